@@ -1,0 +1,1 @@
+"""Elimination, counting and conjugate families, on arrays only."""

@@ -1,0 +1,116 @@
+"""The plan of a variable elimination: which tables to multiply, and in what order.
+
+A plan holds no numbers. Executors run it for enumeration, E-steps, prediction and network queries.
+"""
+
+import heapq
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+Scope = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Multiply some tables and remove one variable from the product.
+
+    Tables are numbered: first those given to the plan, then the output of each step in turn.
+    """
+
+    inputs: tuple[int, ...]
+    variable: str
+    output: Scope
+
+    @property
+    def clique(self) -> Scope:
+        return (self.variable, *self.output)
+
+
+@dataclass(frozen=True)
+class Elimination:
+    steps: tuple[Step, ...]
+    scopes: tuple[Scope, ...]  # of every table, by number
+    remaining: tuple[int, ...]  # tables that no step consumes; they hold only kept variables
+    sizes: Mapping[str, int]
+
+    def cells(self, scope: Scope) -> int:
+        return math.prod(self.sizes[variable] for variable in scope)
+
+    @property
+    def cost(self) -> int:
+        """Cells of all the products together."""
+        return sum(self.cells(step.clique) for step in self.steps)
+
+    @property
+    def widest(self) -> Scope:
+        return max((step.clique for step in self.steps), key=self.cells, default=())
+
+
+def plan_elimination(
+    scopes: Sequence[Scope],
+    sizes: Mapping[str, int],
+    keep: Collection[str] = (),
+    stages: Mapping[str, int] | None = None,
+) -> Elimination:
+    """Order the variables by weighted minimum fill. A variable of a lower stage always goes first."""
+    order = _order(scopes, sizes, keep, stages or {})
+    position = {variable: place for place, variable in enumerate([*order, *keep])}
+    tables = list(scopes)
+    buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
+
+    def file(table: int) -> None:
+        buckets[min([len(order), *(position[variable] for variable in tables[table])])].append(table)
+
+    for table in range(len(tables)):
+        file(table)
+    steps = []
+    for variable, bucket in zip(order, buckets, strict=False):
+        others = {other for table in bucket for other in tables[table]} - {variable}
+        steps.append(Step(tuple(bucket), variable, tuple(sorted(others, key=position.__getitem__))))
+        tables.append(steps[-1].output)
+        file(len(tables) - 1)
+    return Elimination(tuple(steps), tuple(tables), tuple(buckets[-1]), sizes)
+
+
+_CROWD = 40  # beyond this many neighbours a variable is never the best choice, so its fill is not counted
+
+
+def _order(
+    scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], stages: Mapping[str, int]
+) -> list[str]:
+    neighbours: dict[str, set[str]] = {}
+    for scope in scopes:
+        for variable in scope:
+            neighbours.setdefault(variable, set()).update(other for other in scope if other != variable)
+    seen = {variable: place for place, variable in enumerate(neighbours)}
+
+    def priority(variable: str) -> tuple[float, ...]:
+        near = neighbours[variable]
+        if len(near) > _CROWD:
+            return stages.get(variable, 0), math.inf, len(near), seen[variable]
+        fill = sum(sizes[a] * sizes[b] for a, b in combinations(near, 2) if b not in neighbours[a])
+        return stages.get(variable, 0), fill, math.prod(sizes[other] for other in near), seen[variable]
+
+    current = {variable: priority(variable) for variable in neighbours if variable not in keep}
+    heap = [(key, variable) for variable, key in current.items()]
+    heapq.heapify(heap)
+    order = []
+    while heap:
+        key, variable = heapq.heappop(heap)
+        if current.get(variable) != key:
+            continue
+        del current[variable]
+        order.append(variable)
+        near = neighbours.pop(variable)
+        changed = set(near)
+        for other in near:
+            neighbours[other].discard(variable)
+            for joined in near - neighbours[other] - {other}:
+                changed |= neighbours[other] & neighbours[joined]
+                neighbours[other].add(joined)
+        for other in changed & current.keys():
+            current[other] = priority(other)
+            heapq.heappush(heap, (current[other], other))
+    return order

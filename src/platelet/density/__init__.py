@@ -1,0 +1,1 @@
+"""A program's log density and its gradient."""

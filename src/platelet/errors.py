@@ -1,0 +1,42 @@
+"""What a user can be told."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PlateletError(Exception):
+    """Base of every error that is the user's to fix."""
+
+
+class DataError(PlateletError, ValueError):
+    """The data cannot be read, or does not fit the model."""
+
+
+class ModelError(PlateletError):
+    """The model fails, or asks for something that no engine can do."""
+
+
+class NotApplicableError(PlateletError):
+    """An engine or a shortcut does not apply to this program; the message says why."""
+
+
+class UndefinedError(PlateletError):
+    """The question has no answer: impossible evidence, 0/0, or a tie."""
+
+
+class LimitError(PlateletError):
+    """The work would not fit in memory or time, and was not started."""
+
+
+def did_you_mean(name: object, known: Iterable[object]) -> str:
+    """A sentence that suggests the nearest known name, or lists them. It starts with a space."""
+    names = [str(candidate) for candidate in known]
+    if close := difflib.get_close_matches(str(name), names, n=1):
+        return f" Did you mean {close[0]!r}?"
+    return f" Expected one of: {listing(names)}." if names else ""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quoted names for a message, cut short when there are many."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
