@@ -1,0 +1,58 @@
+"""A network as a reader collects it, before it is checked."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from platelet.errors import DataError
+from platelet.networks.definition import check_size, table_shape
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.states: dict[str, list[str]] = {}
+        self.parents: dict[str, Sequence[str]] = {}
+        self.tables: dict[str, np.ndarray] = {}
+        self._cells = 0
+
+    def declare(self, node: str, states: list[str]) -> None:
+        if node in self.states:
+            raise DataError(f"Node {node!r} is declared twice. Rename or remove one.")
+        self.states[node] = states
+
+    def connect(self, node: str, parents: Sequence[str]) -> tuple[int, ...]:
+        """Record the node's parents, and return the shape that its table must have."""
+        if node in self.parents:
+            raise DataError(f"Node {node!r} has two tables. Remove one.")
+        shape = table_shape(node, parents, self.states)
+        self._cells += math.prod(shape)
+        check_size(self._cells)
+        self.parents[node] = parents
+        return shape
+
+
+def as_table(node: str, words: Sequence[str], shape: tuple[int, ...], node_first: bool = False) -> np.ndarray:
+    """Numbers listed with the node's state changing fastest or, with `node_first`, slowest."""
+    if len(words) != math.prod(shape):
+        raise DataError(
+            f"The table of {node!r} has {len(words):,} numbers, but its states and parents call for "
+            f"{math.prod(shape):,}. Decimals take a point, not a comma."
+        )
+    try:
+        values = np.array(words, dtype=np.float64)
+    except ValueError as error:
+        raise DataError(f"The table of {node!r} holds something other than a number ({error}).") from None
+    return (values.reshape(shape[-1], -1).T if node_first else values).reshape(shape)
+
+
+def not_a_chance_node(node: str, kind: str) -> DataError:
+    return DataError(
+        f"Node {node!r} is of the kind {kind!r}, but a network holds only discrete chance nodes. "
+        "Remove it, or turn it into one."
+    )
+
+
+def written_rows(table: np.ndarray, separator: str = " ") -> list[str]:
+    """Each row as text, with the digits that give the same floats back."""
+    return [separator.join(map(repr, row)) for row in table.reshape(-1, table.shape[-1]).tolist()]

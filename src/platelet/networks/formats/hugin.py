@@ -1,0 +1,110 @@
+"""Hugin's NET language, as Hugin, SamIam and aGrUM write it."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+from lark import Lark, Token, Transformer
+
+from platelet.errors import DataError
+from platelet.networks.definition import Definition
+from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, written_rows
+from platelet.networks.formats.names import as_identifier, as_text, restored
+from platelet.networks.formats.syntax import parse
+
+# The brackets within a value only repeat the table's shape, so a value is kept flat and nesting costs nothing.
+_GRAMMAR = r"""
+start: _block* | "class" NAME "{" (attribute | _block)* "}"
+_block: net | node | potential
+net: "net" attributes
+node: KIND+ NAME attributes
+potential: "potential" "(" NAME ("|" NAME*)? ")" attributes
+attributes: "{" attribute* "}"
+attribute: NAME "=" (STRING | PLAIN)* ";"
+
+KIND: /(node|discrete|continuous|decision|utility|function)\b/
+NAME: /\w[\w.-]*/
+STRING: /"(?:[^"\\]++|\\[\s\S])*+"/
+PLAIN: /[^\s";%{}][^";%{}]*/
+%ignore /\s+|%.*/
+"""
+_BRACKETS = str.maketrans("(),", "   ")
+_ESCAPED = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
+
+Attributes = dict[str, list[Token]]
+
+
+class _Blocks(Transformer):
+    def start(self, blocks: list[Any]) -> list[Any]:
+        return [block for block in blocks if getattr(block, "data", None) in ("node", "potential")]
+
+    def attributes(self, entries: list[Any]) -> Attributes:
+        found: Attributes = {}
+        for name, *value in (entry.children for entry in entries):
+            if name in found and name in ("data", "states"):
+                raise DataError(f"Line {name.line}: `{name}` is given twice. Remove one.")
+            found[str(name)] = value
+        return found
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", transformer=_Blocks())
+
+
+def read(text: str) -> Draft:
+    blocks = parse(_parser(), text, "Hugin NET")
+    draft = Draft()
+    for *kinds, name, attributes in (block.children for block in blocks if block.data == "node"):
+        node = restored(str(name))
+        if set(kinds) - {"discrete", "node"}:
+            raise not_a_chance_node(node, " ".join(kinds))
+        draft.declare(node, _states(attributes))
+    for *family, attributes in (block.children for block in blocks if block.data == "potential"):
+        node, *parents = (restored(str(name)) for name in family)
+        shape = draft.connect(node, parents)
+        if "data" not in attributes:
+            raise DataError(
+                f"Line {family[0].line}: the potential of {node!r} has no `data`. "
+                "If it is an expression, generate its table in Hugin and save again."
+            )
+        # Hugin takes a row as weights, and its files often hold counts.
+        weights = as_table(node, _words(attributes["data"]), shape)
+        with np.errstate(all="ignore"):
+            totals = weights.sum(-1, keepdims=True)
+            draft.tables[node] = weights / np.where((totals > 0) & (abs(totals - 1) > 1e-13), totals, 1.0)
+    return draft
+
+
+def _words(value: list[Token]) -> list[str]:
+    return " ".join(value).translate(_BRACKETS).split()
+
+
+def _states(attributes: Attributes) -> list[str]:
+    quoted = [token[1:-1] for token in attributes.get("states", []) if token.type == "STRING"]
+    if any(quoted):
+        return [restored(re.sub(r"\\(.)", lambda at: _ESCAPED.get(at[1], at[0]), label)) for label in quoted]
+    # Numbered, interval and Boolean nodes may leave their labels empty.
+    values = _words(attributes.get("state_values", []))
+    if len(values) == len(quoted) + 1:
+        return [f"{values[place]} - {values[place + 1]}" for place in range(len(quoted))]
+    if _words(attributes.get("subtype", [])) == ["boolean"]:
+        return ["false", "true"]
+    return values or [str(code) for code in range(len(quoted))]
+
+
+def write(definition: Definition) -> str:
+    lines = ["net", "{", "}"]
+    for node, states in definition.states.items():
+        listed = " ".join(f'"{as_text(state)}"' for state in states)
+        lines += [f"node {as_identifier(node)}", "{", f'  label = "{as_text(node)}";']
+        lines += [f"  states = ({listed});", "}"]
+    for node, parents in definition.parents.items():
+        table = definition.tables[node]
+        groups = [f"({row})" for row in written_rows(table)]
+        for size in reversed(table.shape[:-1]):
+            groups = ["(" + "\n    ".join(groups[at : at + size]) + ")" for at in range(0, len(groups), size)]
+        given = f" | {' '.join(map(as_identifier, parents))}" if parents else ""
+        lines += [f"potential ({as_identifier(node)}{given})", "{", f"  data = {groups[0]};", "}"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,84 @@
+"""GeNIe's XDSL, with plain, deterministic and noisy-max nodes."""
+
+import math
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+from platelet.errors import DataError, did_you_mean
+from platelet.networks.definition import Definition, checked_table
+from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, written_rows
+from platelet.networks.formats.markup import add_text, parse_xml, text_of, written_xml
+from platelet.networks.formats.names import as_identifier, restored
+
+
+def read(text: str) -> Draft:
+    root = parse_xml(text)
+    if root.find("dynamic") is not None:
+        raise DataError("This is a dynamic network. Unroll it in GeNIe, and save the result.")
+    draft = Draft()
+    elements = [(restored(element.get("id", "")), element) for element in root.iterfind("nodes/*")]
+    for node, element in elements:
+        if element.tag not in _TABLES:
+            raise not_a_chance_node(node, element.tag)
+        draft.declare(node, [restored(state.get("id", "")) for state in element.iterfind("state")])
+    for node, element in elements:
+        shape = draft.connect(node, [restored(parent) for parent in element.findtext("parents", "").split()])
+        draft.tables[node] = _TABLES[element.tag](draft, node, element, shape)
+    return draft
+
+
+def _plain(draft: Draft, node: str, element: Element, shape: tuple[int, ...]) -> np.ndarray:
+    return as_table(node, text_of(element, "probabilities").split(), shape)
+
+
+def _deterministic(draft: Draft, node: str, element: Element, shape: tuple[int, ...]) -> np.ndarray:
+    codes = {state: code for code, state in enumerate(draft.states[node])}
+    results = [restored(state) for state in text_of(element, "resultingstates").split()]
+    if len(results) != (rows := math.prod(shape[:-1])):
+        raise DataError(
+            f"Node {node!r} lists {len(results)} resulting states, but its parents call for {rows}."
+        )
+    for state in results:
+        if state not in codes:
+            raise DataError(f"Node {node!r} has no state {state!r}.{did_you_mean(state, codes)}")
+    return np.equal.outer([codes[state] for state in results], np.arange(shape[-1])).reshape(shape)
+
+
+def _noisy_max(draft: Draft, node: str, element: Element, shape: tuple[int, ...]) -> np.ndarray:
+    """Each parent, and a leak, causes a state independently; the node takes the earliest of those states.
+
+    <parameters> has a row for each state of each parent, in the order of <strengths>, and then the leak's.
+    """
+    *sizes, size = shape
+    causes = as_table(node, text_of(element, "parameters").split(), (sum(sizes) + 1, size))
+    causes = checked_table(node, [""], {"": range(len(causes)), node: draft.states[node]}, causes)
+    at_or_after = causes[:, ::-1].cumsum(-1)
+    at_or_after /= at_or_after[:, -1:]
+    strengths = element.findtext("strengths", "").split()
+    table, start = at_or_after[-1], 0
+    for parent, count in zip(draft.parents[node], sizes, strict=True):
+        ranked = strengths[start : start + count]
+        if len(strengths) != sum(sizes) or set(ranked) != {str(code) for code in range(count)}:
+            raise DataError(
+                f"The <strengths> of {node!r} must list each state of {parent!r} once, by number."
+            )
+        table = table[..., None, :] * at_or_after[start + np.argsort([int(code) for code in ranked])]
+        start += count
+    return np.diff(table, prepend=0.0)[..., ::-1]
+
+
+_TABLES = {"cpt": _plain, "deterministic": _deterministic, "noisymax": _noisy_max}
+
+
+def write(definition: Definition) -> str:
+    root = Element("smile", version="1.0", id="unknown", numsamples="10000")
+    nodes = SubElement(root, "nodes")
+    for node in definition.order:  # GeNIe needs parents before their children
+        element = SubElement(nodes, "cpt", id=as_identifier(node))
+        for state in definition.states[node]:
+            SubElement(element, "state", id=as_identifier(state))
+        if definition.parents[node]:
+            add_text(element, "parents", " ".join(map(as_identifier, definition.parents[node])))
+        add_text(element, "probabilities", " ".join(written_rows(definition.tables[node])))
+    return written_xml(root)
