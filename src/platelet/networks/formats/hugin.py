@@ -23,7 +23,7 @@ potential: "potential" "(" NAME ("|" NAME*)? ")" attributes
 attributes: "{" attribute* "}"
 attribute: NAME "=" (STRING | PLAIN)* ";"
 
-KIND: /(node|discrete|continuous|decision|utility|function)\b/
+KIND.2: /(node|discrete|continuous|decision|utility|function)\b/
 NAME: /\w[\w.-]*/
 STRING: /"(?:[^"\\]++|\\[\s\S])*+"/
 PLAIN: /[^\s";%{}][^";%{}]*/
