@@ -1,0 +1,79 @@
+"""The trajectory as machine code: compiled on first use, and kept beside Python's own bytecode."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+from importlib.util import cache_from_source
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from platelet.errors import PlateletError
+from platelet.files import write_file
+from platelet.solvers.nuts import trajectory
+from platelet.solvers.nuts.translate import FLOAT, INT, POINTER, machine_type, translate
+
+CACHE = Path(cache_from_source(trajectory.__file__)).parent
+_C_TYPES = {INT: ctypes.c_int64, FLOAT: ctypes.c_double, POINTER: ctypes.c_void_p}
+
+
+class State(ctypes.Structure):
+    """`trajectory.State` as the machine code sees it, with addresses in place of vectors and functions."""
+
+    _fields_ = tuple(
+        (name, _C_TYPES[machine_type(kind)]) for name, kind in trajectory.State.__annotations__.items()
+    )
+
+
+class Kernel:
+    """The entry points of `trajectory`. Each releases the GIL."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+        machine = llvm.Target.from_default_triple().create_target_machine(**host, opt=2, jit=True)
+        code = _object_code(machine, f"{host} {machine.triple} {llvmlite.__version__}")
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)  # owns the code
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, ctypes.POINTER(State))
+        self.begin, self.advance, self.run = (
+            signature(self._engine.get_function_address(name)) for name in ("begin", "advance", "run")
+        )
+
+
+@functools.cache
+def kernel() -> Kernel:
+    return Kernel()
+
+
+def _object_code(machine: llvm.TargetMachine, host: str) -> bytes:
+    sources = (Path(__file__).with_name(f"{name}.py") for name in ("trajectory", "translate", "machine"))
+    key = hashlib.sha256(b"".join([host.encode(), *(source.read_bytes() for source in sources)]))
+    path = CACHE / f"trajectory.{key.hexdigest()[:16]}.o"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        digest, code = stored[: key.digest_size], stored[key.digest_size :]
+        if hashlib.sha256(code).digest() == digest:  # damaged code would crash the process
+            return code
+    code = _compile(machine)
+    with contextlib.suppress(PlateletError, OSError):  # a read-only installation compiles in each process
+        CACHE.mkdir(parents=True, exist_ok=True)
+        write_file(path, hashlib.sha256(code).digest() + code)
+    return code
+
+
+def _compile(machine: llvm.TargetMachine) -> bytes:
+    module = llvm.parse_assembly(translate(trajectory))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = True
+    tuning.loop_unrolling = False
+    tuning.inlining_threshold = 0  # vectorising each loop once keeps the compilation short
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)

@@ -1,0 +1,82 @@
+"""Learn a linear change of coordinates that makes the posterior round, from draws and their gradients.
+
+The covariance that brings the posterior closest to a standard normal in Fisher divergence is the geometric
+mean of Cov(x) and Cov(gradient)^-1 (Seyboldt, Carlson and Carpenter, the method of nutpie). It is exact for
+a Gaussian wherever the draws lie, so it can be learnt long before a chain has mixed.
+
+Here the directions come from some of the draws and their lengths from the rest, so that directions which
+only fit noise are measured as round, and dropped.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+WORTH_STRETCHING = 1.25  # a direction is kept if its sd is off by more than this factor
+MOST_ENTRIES = 250_000  # of the directions, which every leapfrog reads four times
+MOST_DRAWS_FOR_SUBSPACE = 100
+RIDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class Metric:
+    """x = scale * (I + directions' diag(stretch) directions) z, with orthonormal rows of `directions`."""
+
+    scale: np.ndarray
+    directions: np.ndarray
+    stretch: np.ndarray
+
+
+def diagonal_metric(scale: np.ndarray) -> Metric:
+    return Metric(scale, np.empty((0, len(scale))), np.empty(0))
+
+
+def learn_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    """Both arrays are (chains, draws, size)."""
+    with np.errstate(all="ignore"):
+        scale = _best_scale(_centred(positions), _centred(gradients), previous.scale)
+        positions, gradients = positions / scale, gradients * scale
+        cut = 2 * positions.shape[1] // 3
+        if (
+            len(scale) == 1
+            or cut < 4
+            or not np.isfinite(np.square(positions).sum() + np.square(gradients).sum())
+        ):
+            return diagonal_metric(scale)
+        directions = _principal_directions(_centred(positions[:, :cut]), _centred(gradients[:, :cut]))
+        held_out = (_centred(part[:, cut:]) @ directions.T for part in (positions, gradients))
+        lengths = _best_scale(next(held_out), next(held_out), np.ones(len(directions)))
+    misfit = np.abs(np.log(lengths))
+    kept = np.argsort(-misfit)[: min((misfit > np.log(WORTH_STRETCHING)).sum(), MOST_ENTRIES // len(scale))]
+    return Metric(scale, np.ascontiguousarray(directions[kept]), lengths[kept] - 1)
+
+
+def _centred(draws: np.ndarray) -> np.ndarray:
+    shifted = draws - draws[:, :1]  # makes a constant column exactly zero
+    return (shifted - shifted.mean(axis=1, keepdims=True)).reshape(-1, draws.shape[-1])
+
+
+def _best_scale(positions: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    spread, steepness = (np.sqrt(np.square(part).mean(axis=0)) for part in (positions, gradients))
+    # Where the density is flat or exponential the gradient does not vary, and the draws alone must do.
+    scale = np.where(
+        steepness * spread > 1e-14 * (spread / fallback) ** 2, np.sqrt(spread / steepness), spread
+    )
+    return np.where(np.isfinite(scale) & (scale > 0), scale, fallback)
+
+
+def _principal_directions(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    draws, size = positions.shape
+    if draws <= size and size > 2 * min(draws, MOST_DRAWS_FOR_SUBSPACE):
+        every = -(-draws // MOST_DRAWS_FOR_SUBSPACE)
+        positions, gradients = positions[::every], gradients[::every]
+        span = np.linalg.qr(np.vstack([positions, gradients]).T).Q
+        return _principal_directions(positions @ span, gradients @ span) @ span.T
+    ridge = (RIDGE if draws > size else 1e-5) * np.square(positions).sum() / size + 1e-300
+    # With Cov(gradient) = A'A and Cov(x) = B'B, the geometric mean is A^-1 (A B'B A')^(1/2) A^-T.
+    steep, wide = (
+        np.linalg.qr(np.vstack([part, np.sqrt(ridge) * np.eye(size)]), mode="r")
+        for part in (gradients, positions)
+    )
+    left, singular, _ = np.linalg.svd(steep @ wide.T)
+    return np.linalg.svd(np.linalg.solve(steep, left * np.sqrt(singular))).U.T

@@ -1,0 +1,133 @@
+"""Run chains of NUTS, and go on from where they stopped."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from platelet.density.target import Target
+from platelet.errors import PlateletError
+from platelet.progress import Progress
+from platelet.solvers.nuts import trajectory
+from platelet.solvers.nuts.chain import Chain, draw
+from platelet.solvers.nuts.warmup import warm_up
+
+TARGET_ACCEPTANCE = 0.85
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Draws after warm-up. Arrays start with the axes (chains, draws).
+
+    `extend` and `retune` move the underlying chains on, so call them on the latest result only.
+    """
+
+    positions: np.ndarray
+    warmup: int  # draws per chain that were discarded
+    warmup_gradients: int  # spent on them, over all chains
+    _records: np.ndarray
+    _chains: list[Chain]
+
+    @property
+    def log_density(self) -> np.ndarray:
+        return self._records[..., trajectory.VALUE]
+
+    @property
+    def diverging(self) -> np.ndarray:
+        """Whether each draw's trajectory ended because its energy blew up."""
+        return self._records[..., trajectory.OUTCOME] == trajectory.DIVERGED
+
+    @property
+    def divergences(self) -> int:
+        return int(self.diverging.sum())
+
+    @property
+    def left_domain(self) -> int:
+        """How many trajectories ended where the density is zero or undefined."""
+        return int((self._records[..., trajectory.OUTCOME] == trajectory.LEFT_DOMAIN).sum())
+
+    @property
+    def saturated(self) -> int:
+        """How many trajectories were cut short at the largest tree depth."""
+        return int((self._records[..., trajectory.OUTCOME] == trajectory.SATURATED).sum())
+
+    @property
+    def step_sizes(self) -> np.ndarray:
+        return self._records[:, -1, trajectory.STEP]
+
+    @property
+    def leapfrogs(self) -> np.ndarray:
+        return self._records[..., trajectory.LEAPFROGS].astype(np.int64)
+
+    @property
+    def gradients(self) -> int:
+        """Evaluations of the density so far, warm-up included."""
+        return self.warmup_gradients + int(self.leapfrogs.sum())
+
+    def extend(self, draws: int, progress: Progress | None = None) -> "Chains":
+        """These draws followed by more, with no further warm-up."""
+        _check_count("draws", draws, least=1)
+        more = draw(self._chains, draws, progress or _silent())
+        return replace(
+            self,
+            positions=np.concatenate([self.positions, more.positions], axis=1),
+            _records=np.concatenate([self._records, more.records], axis=1),
+        )
+
+    def retune(
+        self, *, draws: int, warmup: int | None, target_acceptance: float, progress: Progress | None = None
+    ) -> "Chains":
+        """Discard these draws, warm up again from where the chains are, and draw afresh."""
+        fresh = _warm_up_and_draw(self._chains, draws, warmup, target_acceptance, progress or _silent())
+        return replace(
+            fresh,
+            warmup=self.warmup + self.positions.shape[1] + fresh.warmup,
+            warmup_gradients=self.gradients + fresh.warmup_gradients,
+        )
+
+
+def sample(
+    target: Target,
+    starts: np.ndarray,
+    *,
+    draws: int = 1000,
+    warmup: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    target_acceptance: float = TARGET_ACCEPTANCE,
+) -> Chains:
+    """Run one chain from each row of `starts`. `progress` advances once for each draw of each chain."""
+    starts = np.asarray(starts, dtype=np.float64)
+    if starts.ndim != 2 or starts.shape[1] != target.size or not starts.size:
+        raise ValueError(f"Expected starts of shape (chains, {target.size}), but found {starts.shape}.")
+    seeds = np.random.SeedSequence(seed).spawn(len(starts))
+    chains = [Chain(target, start, chain_seed) for start, chain_seed in zip(starts, seeds, strict=True)]
+    return _warm_up_and_draw(chains, draws, warmup, target_acceptance, progress or _silent())
+
+
+def _warm_up_and_draw(
+    chains: list[Chain], draws: int, warmup: int | None, target_acceptance: float, progress: Progress
+) -> Chains:
+    _check_count("draws", draws, least=1)
+    if warmup is not None:
+        _check_count("warmup", warmup, least=0)
+    if not 0 < target_acceptance < 1:
+        raise PlateletError(f"target_acceptance must lie between 0 and 1, but is {target_acceptance!r}.")
+    discarded = [window.records for window in warm_up(chains, warmup, target_acceptance, progress)]
+    kept = draw(chains, draws, progress)
+    return Chains(
+        kept.positions,
+        warmup=sum(records.shape[1] for records in discarded),
+        warmup_gradients=int(sum(records[..., trajectory.LEAPFROGS].sum() for records in discarded)),
+        _records=kept.records,
+        _chains=chains,
+    )
+
+
+def _check_count(name: str, count: int, least: int) -> None:
+    if not isinstance(count, Integral) or count < least:
+        raise PlateletError(f"{name} must be a whole number of at least {least}, but is {count!r}.")
+
+
+def _silent() -> Progress:
+    return Progress("Sampling", show=False)

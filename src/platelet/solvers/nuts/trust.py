@@ -1,0 +1,149 @@
+"""Sample until the diagnostics pass or the budget is spent, and say which."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from platelet.density.target import Target
+from platelet.progress import Progress
+from platelet.solvers.convergence import Diagnostics, diagnose
+from platelet.solvers.nuts.sampler import TARGET_ACCEPTANCE, Chains, sample
+
+DEFAULT_DRAWS = 1000
+LARGEST_R_HAT = 1.01
+SMALLEST_ESS = 400  # bulk and tail; below it R-hat itself is unreliable (Vehtari et al. 2021)
+AMPLE_ESS = 1000  # bulk; it puts a mean within 0.1 sd at three standard errors
+TOLERATED_DIVERGENCES = 0.001  # as a share of the draws
+UNMIXED_R_HAT = 1.05  # more draws under the same tuning seldom mend this
+CAUTIOUS_ACCEPTANCES = (0.95, 0.99)
+RETRY_WARMUP = 400
+
+# The budget counts work and not time, so that a seed always gives the same draws.
+MOST_ROUNDS = 6
+MOST_DRAWS = 16_000  # per chain
+MOST_NUMBERS = 100_000_000  # held in the positions
+NATIVE_GRADIENTS = 3_000_000
+EAGER_GRADIENTS = 200_000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    chains: Chains
+    positions: np.ndarray  # the chains' positions after `align`
+    diagnostics: Diagnostics  # of each coordinate of `positions`
+    problems: dict[str, str]  # advice by kind: "divergences", "modes", "r_hat", "ess" or "depth"
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    @property
+    def advice(self) -> str:
+        return " ".join(self.problems.values())
+
+
+def sample_until_trusted(
+    target: Target,
+    starts: np.ndarray,
+    *,
+    draws: int | None = None,
+    warmup: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    align: Callable[[np.ndarray], np.ndarray] | None = None,
+    max_gradients: int | None = None,
+) -> Verdict:
+    """Extend a run that is too short; tune again one that diverges or has not mixed.
+
+    Given `draws`, the result has exactly that many, and given `warmup`, every attempt warms up for that
+    long. No further round begins that is expected to pass `max_gradients` in all.
+    """
+    if max_gradients is None:
+        max_gradients = NATIVE_GRADIENTS if target.native else EAGER_GRADIENTS
+    first = DEFAULT_DRAWS if draws is None else draws
+    verdict = judge(sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress), align)
+    acceptance, cautious, retuned = TARGET_ACCEPTANCE, list(CAUTIOUS_ACCEPTANCES), False
+    for _ in range(MOST_ROUNDS):
+        chains = verdict.chains
+        affordable = (max_gradients - chains.gradients) / chains.leapfrogs.sum(axis=0).mean()
+        diverged = "divergences" in verdict.problems
+        unmixed = "depth" in verdict.problems or verdict.diagnostics.r_hat.max() > UNMIXED_R_HAT
+        if (diverged and cautious) or (unmixed and not retuned and first >= SMALLEST_ESS // len(starts)):
+            length = RETRY_WARMUP if warmup is None else warmup
+            if length == 0 or affordable < first + length:
+                break
+            acceptance, retuned = cautious.pop(0) if diverged and cautious else acceptance, True
+            chains = chains.retune(
+                draws=first, warmup=length, target_acceptance=acceptance, progress=progress
+            )
+        elif draws is None and (more := _further_draws(verdict, affordable)):
+            chains = chains.extend(more, progress)
+        else:
+            break
+        verdict = judge(chains, align)
+    return verdict
+
+
+def _further_draws(verdict: Verdict, affordable: float) -> int:
+    """How many more draws should make the run trustworthy; zero if it is, or if they would not help."""
+    count, draws, size = verdict.chains.positions.shape
+    found = verdict.diagnostics
+    if {"divergences", "modes"} & verdict.problems.keys() or not np.isfinite(found.r_hat).all():
+        return 0
+    shortfall = max(
+        AMPLE_ESS / found.ess_bulk.min(),
+        SMALLEST_ESS / found.ess_tail.min(),
+        (found.r_hat.max() - 1) / (LARGEST_R_HAT - 1),
+    )
+    if shortfall <= 1:
+        return 0
+    room = min(affordable, min(MOST_DRAWS, MOST_NUMBERS // (count * size)) - draws)
+    more = min(draws * np.clip(1.25 * shortfall - 1, 0.5, 3), room)
+    return int(more) // 100 * 100 if more >= draws / 4 else 0
+
+
+def judge(chains: Chains, align: Callable[[np.ndarray], np.ndarray] | None = None) -> Verdict:
+    positions = align(chains.positions) if align else chains.positions
+    found = diagnose(positions)
+    total = chains.log_density.size
+    r_hat, ess = found.r_hat.max(), np.minimum(found.ess_bulk, found.ess_tail).min()
+    problems = {}
+    if chains.divergences > TOLERATED_DIVERGENCES * total:
+        problems["divergences"] = (
+            f"{chains.divergences} of {total} trajectories diverged, so part of the posterior may be missing. "
+            "Write hierarchies in non-centred form (mean + scale * a standard normal), or give scales "
+            "priors that keep them away from zero."
+        )
+    if not np.isfinite(r_hat):
+        problems["r_hat"] = (
+            "The chains are too short to judge, or did not move. Ask for more draws, and check that every "
+            "prior is proper and the density is smooth."
+        )
+    elif r_hat > UNMIXED_R_HAT and _in_separate_modes(positions[..., found.r_hat.argmax()]):
+        problems["modes"] = (
+            f"The chains settled in separate modes (R-hat {r_hat:.2f}), whose weights they cannot tell. "
+            "Break the symmetry with an ordering or a sign constraint, or use more informative priors."
+        )
+    elif r_hat > LARGEST_R_HAT:
+        problems["r_hat"] = (
+            f"The chains disagree (R-hat {r_hat:.3f}, above {LARGEST_R_HAT}). Ask for more draws and warmup, "
+            "and look for parameters that neither the data nor their priors pin down."
+        )
+    elif not ess >= SMALLEST_ESS:
+        problems["ess"] = (
+            f"The draws are worth only {ess:.0f} independent ones, and {SMALLEST_ESS} are needed. "
+            "Ask for more draws."
+        )
+    if problems and chains.saturated > total / 10:
+        problems["depth"] = (
+            f"{chains.saturated} of {total} trajectories were cut short: the posterior is improper, or a "
+            "long curved ridge. Tighten the priors, or reparameterise."
+        )
+    return Verdict(chains, positions, found, problems)
+
+
+def _in_separate_modes(draws: np.ndarray) -> bool:
+    """Whether each chain mixes well by itself, though together they do not. `draws` is (chains, draws)."""
+    alone = diagnose(draws.T[None])
+    return len(draws) > 1 and bool(alone.ess_bulk.min() > max(draws.shape[1] / 20, 30))

@@ -1,0 +1,82 @@
+"""A short warm-up in windows, after each of which the chains learn a metric together."""
+
+import numpy as np
+
+from platelet.progress import Progress
+from platelet.solvers.nuts.chain import MAX_DEPTH, Chain, Window, draw
+from platelet.solvers.nuts.metric import learn_metric
+from platelet.solvers.nuts.trajectory import STEP, VALUE
+
+DEFAULT_WARMUP = 200
+SHORT_WINDOW = 12
+EARLY_DEPTH = 5  # long trajectories under a poor metric teach little for what they cost
+EARLY_ACCEPTANCE = 0.7
+MOST_EXTRA_WINDOWS = 40
+
+
+def warm_up(
+    chains: list[Chain], length: int | None, target_acceptance: float, progress: Progress
+) -> list[Window]:
+    """With no length given, the first phase goes on for as long as some chain is still climbing."""
+    total = DEFAULT_WARMUP if length is None else length
+    arriving, learning, final = _schedule(total)
+    windows = []
+    for draws in arriving:
+        windows.append(draw(chains, draws, progress, EARLY_ACCEPTANCE, EARLY_DEPTH))
+        _learn(chains, windows[-1])
+    for extra in range(MOST_EXTRA_WINDOWS if length is None else 0):
+        if not _climbing(*windows[-2:]):
+            break
+        windows.append(
+            draw(chains, SHORT_WINDOW, progress, EARLY_ACCEPTANCE, min(EARLY_DEPTH + extra // 2, 8))
+        )
+        _learn(chains, windows[-1])
+    for index, draws in enumerate(learning):
+        depth = MAX_DEPTH if index else EARLY_DEPTH + 2
+        windows.append(draw(chains, draws, progress, target_acceptance, depth))
+        _learn(chains, windows[-1])
+    if final:
+        windows.append(draw(chains, final, progress, target_acceptance))
+        _settle_steps(chains, windows[-1])
+    return windows
+
+
+def _schedule(total: int) -> tuple[list[int], list[int], int]:
+    """The lengths of the windows in which to arrive, to learn the metric, and to settle the step."""
+    final = total // 4
+    arriving = [SHORT_WINDOW] * min(
+        max(total // 5, 3 * SHORT_WINDOW) // SHORT_WINDOW, (total - final) // SHORT_WINDOW
+    )
+    left = total - final - sum(arriving)
+    if left < SHORT_WINDOW:
+        return arriving, [], final + left
+    return arriving, [left] if left < 4 * SHORT_WINDOW else [left // 3, left - left // 3], final
+
+
+def _climbing(before: Window, after: Window) -> bool:
+    # In equilibrium the log density has an sd of about sqrt(size / 2).
+    gain = after.records[..., VALUE].mean(axis=1) - before.records[..., VALUE].mean(axis=1)
+    return bool(gain.max() > 3 + 2 * np.sqrt(after.positions.shape[-1]))
+
+
+def _learn(chains: list[Chain], window: Window) -> None:
+    """Chains that are in the same region pool their draws; others have different shapes to learn."""
+    positions, gradients = window.positions, window.gradients
+    values = window.records[..., VALUE].mean(axis=1)
+    with np.errstate(all="ignore"):
+        level = np.ptp(values) < 10 + 4 * np.sqrt(positions.shape[-1])
+    groups = [slice(None)] if level else [slice(k, k + 1) for k in range(len(chains))]
+    for group in groups:
+        metric = learn_metric(positions[group], gradients[group], chains[group][0].metric)
+        for chain in chains[group]:
+            chain.metric = metric
+            # A step that suited the old metric may be far too small for the new.
+            chain.state.step = np.sqrt(chain.state.step * positions.shape[-1] ** -0.25)
+
+
+def _settle_steps(chains: list[Chain], window: Window) -> None:
+    log_steps = np.log(window.records[:, window.records.shape[1] // 4 :, STEP]).mean(axis=1)
+    if np.ptp(log_steps) < 1 and all(chain.metric is chains[0].metric for chain in chains):
+        log_steps[:] = log_steps.mean()
+    for chain, log_step in zip(chains, log_steps, strict=True):
+        chain.state.step = np.exp(log_step)

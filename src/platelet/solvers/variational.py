@@ -1,0 +1,194 @@
+"""Fit a Gaussian to a density by maximising the ELBO, with natural gradients and no learning rate to tune.
+
+The best Gaussian has E[gradient] = 0 and precision E[-Hessian] (its diagonal, for a mean-field guide).
+Each iteration estimates both from mirrored pairs of draws, less what the current quadratic model already
+predicts, so only the posterior's departure from a Gaussian is noise. Iterates are averaged until the Monte
+Carlo error of the average is small.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from platelet.density.target import Target
+from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
+from platelet.progress import Progress
+from platelet.solvers.guides import Evaluate, FullRank, MeanField, mirrored, rough_fit, spread
+from platelet.solvers.pareto import pareto_k
+
+Minibatch = Callable[[np.ndarray, np.random.Generator], tuple[float, np.ndarray]]
+
+GUIDES = ("auto", "meanfield", "fullrank")
+LARGEST_DENSE = 200  # "auto" is full-rank up to this size
+LARGEST_FULLRANK = 3000
+FIRST_PAIRS, MOST_PAIRS = 8, 256
+FEWEST_AVERAGED = 4
+ELBO_BATCH, MOST_ELBO_BATCHES = 100, 20
+ELBO_ERROR = 0.02
+
+
+@dataclass(frozen=True)
+class Variational:
+    mean: np.ndarray
+    factor: np.ndarray  # the sds of a mean-field guide, or the covariance's Cholesky factor
+    elbo: float
+    elbo_error: float  # its Monte Carlo standard error
+    pareto_k: float  # above 0.7, the guide misses some of the posterior's mass
+    converged: bool
+    iterations: int
+
+    @property
+    def guide(self) -> str:
+        return "meanfield" if self.factor.ndim == 1 else "fullrank"
+
+    @property
+    def sd(self) -> np.ndarray:
+        return _sd(self.factor)
+
+    def sample(self, k: int, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + spread(self.factor, rng.standard_normal((k, len(self.mean))))
+
+
+@np.errstate(all="ignore")
+def fit_gaussian(
+    target: Target,
+    start: np.ndarray,
+    *,
+    guide: str = "auto",
+    max_iter: int = 1000,
+    tol: float = 0.01,
+    seed: int = 0,
+    progress: Progress | None = None,
+    minibatch: Minibatch | None = None,
+) -> Variational:
+    """`tol` bounds the root-mean-square Monte Carlo error of the means and sds, in units of the sds.
+
+    `minibatch(point, rng)` estimates the value and gradient without bias from rows chosen by `rng`. It then
+    serves for the draws, and `target` only for the start and once an iteration.
+    """
+    if guide not in GUIDES:
+        raise PlateletError(f"There is no guide called {guide!r}.{did_you_mean(guide, GUIDES)}")
+    if guide == "fullrank" and target.size > LARGEST_FULLRANK:
+        raise LimitError(f"A full-rank guide on {target.size} numbers is too large. Use guide='meanfield'.")
+    rng, start = np.random.default_rng(seed), np.array(start, dtype=np.float64)
+    if not np.isfinite(target.value_and_gradient(start)[0]):
+        raise ModelError(
+            "The log density is not finite at the start. Pass init= with values that the model allows."
+        )
+    dense = guide == "fullrank" or target.size <= LARGEST_DENSE
+    family = FullRank if dense and guide != "meanfield" else MeanField
+    current = family(*rough_fit(target, _evaluator(target, None, start, rng), start, dense, rng))
+
+    history = _History(max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0))
+    converged, iterations = False, 0
+    while iterations < max_iter and not converged:
+        noise = rng.standard_normal((history.pairs, target.size))
+        history.add(current, _improve(current, _evaluator(target, minibatch, current.mean, rng), noise))
+        converged, iterations = history.error() <= tol, iterations + 1
+        if progress:
+            progress.advance()
+    mean, factor = history.average() if iterations else (current.mean, current.factor)
+    log_ratios = _log_ratios(_evaluator(target, minibatch, mean, rng), mean, factor, rng)
+    if not np.isfinite(log_ratios).all():  # some draws fall where the density is zero
+        return Variational(mean, factor, -np.inf, np.inf, np.inf, False, iterations)
+    error = log_ratios.std(ddof=1) / np.sqrt(len(log_ratios))
+    return Variational(
+        mean, factor, float(log_ratios.mean()), float(error), pareto_k(log_ratios), converged, iterations
+    )
+
+
+def _improve(guide: FullRank | MeanField, evaluate: Evaluate, noise: np.ndarray) -> float:
+    slopes, bends = mirrored(evaluate, guide.mean, spread(guide.factor, noise))
+    usable = np.isfinite(slopes).all(axis=1)
+    if usable.mean() < 0.5:
+        guide.factor = guide.factor / 3
+        return np.inf
+    return guide.step(evaluate, noise[usable], slopes[usable], bends[usable])
+
+
+class _History:
+    """The iterates since the last large move. The later two thirds make the answer."""
+
+    def __init__(self, pairs: int) -> None:
+        self.pairs = pairs
+        self._iterates: list[tuple[np.ndarray, np.ndarray]] = []
+        self._count = 0
+
+    def add(self, guide: FullRank | MeanField, move: float) -> None:
+        self._count += 1
+        if self._count % 4 == 0 and self.pairs < MOST_PAIRS:
+            self.pairs += self.pairs // 4
+        if move > 1:
+            self._iterates.clear()
+        self._iterates.append((guide.mean, guide.factor))
+
+    def _recent(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self._iterates[len(self._iterates) // 3 :]
+
+    def average(self) -> tuple[np.ndarray, np.ndarray]:
+        means, factors = zip(*self._recent(), strict=True)
+        return sum(means) / len(means), sum(factors) / len(factors)
+
+    def error(self) -> float:
+        recent = self._recent()
+        if len(recent) < FEWEST_AVERAGED:
+            return np.inf
+        means, sds = np.array([(mean, _sd(factor)) for mean, factor in recent]).swapaxes(0, 1)
+        errors = []
+        for series in (means, sds):
+            centred = (series - series.mean(axis=0)) / sds.mean(axis=0)
+            variance = np.square(centred).mean(axis=0) + 1e-300
+            # Successive iterates are correlated, and a drift looks like a correlation near one.
+            correlation = np.clip(1 - np.square(np.diff(centred, axis=0)).mean(axis=0) / (2 * variance), 0, 1)
+            errors.append(
+                np.mean(variance * (1 + correlation) / (1 - correlation + 1e-9)) / (len(recent) - 1)
+            )
+        return float(np.sqrt(np.max(errors)))
+
+
+def _sd(factor: np.ndarray) -> np.ndarray:
+    return factor if factor.ndim == 1 else np.linalg.norm(factor, axis=1)
+
+
+def _evaluator(
+    target: Target, minibatch: Minibatch | None, centre: np.ndarray, rng: np.random.Generator
+) -> Evaluate:
+    """A function from points near `centre` to their values and gradients."""
+    if minibatch:
+        centre_value, centre_gradient = target.value_and_gradient(centre)
+
+    def at(point: np.ndarray) -> tuple[float, np.ndarray]:
+        if not minibatch:
+            return target.value_and_gradient(point)
+        # The same rows' error at the centre is nearly their error at the point, and is taken off (SVRG).
+        rows = rng.integers(2**63)
+        value, gradient = minibatch(point, np.random.default_rng(rows))
+        rough_value, rough_gradient = minibatch(centre, np.random.default_rng(rows))
+        correction = centre_gradient - rough_gradient
+        return value + centre_value - rough_value + correction @ (point - centre), gradient + correction
+
+    def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = np.empty(len(points)), np.empty_like(points)
+        for index, point in enumerate(points):
+            values[index], gradients[index] = at(point)
+        return values, gradients
+
+    return evaluate
+
+
+def _log_ratios(
+    evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """log p - log q at draws from q; the worse the fit, the more draws."""
+    constant = (
+        np.log(factor if factor.ndim == 1 else np.diag(factor)).sum() + len(mean) * np.log(2 * np.pi) / 2
+    )
+    ratios = np.empty(0)
+    for _ in range(MOST_ELBO_BATCHES):
+        noise = rng.standard_normal((ELBO_BATCH, len(mean)))
+        values, _ = evaluate(mean + spread(factor, noise))
+        ratios = np.append(ratios, values + np.square(noise).sum(axis=1) / 2 + constant)
+        if not ratios.std() > ELBO_ERROR * np.sqrt(len(ratios)):
+            break
+    return ratios
