@@ -1,0 +1,91 @@
+"""A layout as DOT. Positions are fixed, so Graphviz draws the same picture, crossing plates included."""
+
+from collections.abc import Sequence
+from html import escape
+
+from platelet.draw import labels
+from platelet.draw.engine import INCH
+from platelet.draw.geometry import Box
+from platelet.draw.layout import Layout, Node
+from platelet.draw.marks import PLATE_INK, SHADE, Shape, Text
+from platelet.draw.writers import number, pair
+
+
+def to_dot(panels: Sequence[tuple[Layout, complex]], signs: Sequence[Text], size: complex) -> str:
+    lines = [
+        "digraph {",
+        f'graph [layout=nop2, bb="0,0,{pair(size)}", fontname=Times];',
+        "node [fixedsize=true, margin=0, fontname=Times];",
+        "edge [fontname=Times, arrowsize=0.6];",
+    ]
+    taken: set[str] = set()
+    for panel, (layout, offset) in enumerate(panels):
+        lines += _panel(layout, offset - 1j * size.imag, f"cluster_{panel}", taken)
+    lines += [_note(sign, -1j * size.imag, taken) for sign in signs]
+    return "\n".join([*lines, "}\n"])
+
+
+def _panel(layout: Layout, offset: complex, prefix: str, taken: set[str]) -> list[str]:
+    names = [_identifier(node.name, taken) for node in layout.nodes]
+    lines = [f"{name} [{_node(node, offset)}];" for name, node in zip(names, layout.nodes, strict=True)]
+    for count, frame in enumerate(layout.frames):
+        low, high = frame.box.top_left, frame.box.bottom_right
+        corners = f"{_at(complex(low.real, high.imag), offset)},{_at(complex(high.real, low.imag), offset)}"
+        lines.append(
+            f'subgraph {prefix}_{count} {{ graph [bb="{corners}", style=rounded, color="{PLATE_INK}", '
+            f'label=<{_html(frame.label)}>, lp="{_at(frame.label.centre, offset)}"]; '
+            f"{'; '.join(names[member] for member in sorted(frame.members))} }}"
+        )
+    for edge in layout.edges:
+        assert not isinstance(edge.shaft.form, Box)
+        points = [f"e,{_at(edge.arrow[0], offset)}"] if edge.arrow else []
+        points += [_at(point, offset) for point in edge.shaft.form]
+        style = f'pos="{" ".join(points)}", penwidth={number(edge.shaft.weight)}'
+        style += ("" if edge.arrow else ", dir=none") + (", style=dashed" if edge.shaft.dashed else "")
+        if edge.label:
+            style += f', label=<{_html(edge.label)}>, lp="{_at(edge.label.centre, offset)}"'
+        lines.append(f"{names[edge.tail]} -> {names[edge.head]} [{style}];")
+    return lines + [_note(note, offset, taken) for note in layout.notes]
+
+
+def _node(node: Node, offset: complex) -> str:
+    box, kind = node.box, node.attributes.get("kind")
+    rows: dict[float, list[str]] = {}
+    for mark in node.marks:
+        if isinstance(mark, Text):
+            rows.setdefault(mark.centre.imag, []).append(_html(mark))
+    text = "<br/>".join(" ".join(row) for row in rows.values()) or ("…" if kind == "ellipsis" else " ")
+    style = f'pos="{_at(box.centre, offset)}", width={box.width / INCH:.3f}, height={box.height / INCH:.3f}'
+    body = node.marks[0]
+    if kind == "ellipsis" or not isinstance(body, Shape):
+        return f"label=<{text}>, {style}, shape=plaintext"
+    fill = f"{SHADE};0.5:{body.fill}" if node.attributes.get("partly_observed") else body.fill
+    shape = "circle" if box.width == 2 * box.radius else "box"
+    style += f', shape={shape}, style="filled{",rounded" if box.radius > 2 else ""}", fillcolor="{fill}"'
+    return f"label=<{text}>, {style}" + (", peripheries=2" if kind == "deterministic" else "")
+
+
+def _note(text: Text, offset: complex, taken: set[str]) -> str:
+    name = _identifier("note", taken)
+    return f'{name} [label=<{_html(text)}>, pos="{_at(text.centre, offset)}", shape=plain, fixedsize=false];'
+
+
+def _at(point: complex, offset: complex) -> str:
+    return pair((point + offset).conjugate())  # Graphviz's y grows up the page
+
+
+def _identifier(name: object, taken: set[str]) -> str:
+    text = labels.plain(name)[0].text
+    while text in taken:
+        text += "'"
+    taken.add(text)
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _html(text: Text) -> str:
+    parts = []
+    for run in filter(lambda run: run.text, text.label):
+        part = escape(run.text).replace("\\", "\\\\")  # Graphviz expands \N and \G even in HTML labels
+        part = f"<i>{part}</i>" if run.italic else part
+        parts.append(f"<sub>{part}</sub>" if run.subscript else part)
+    return f'<font point-size="{number(text.size)}">{"".join(parts) or " "}</font>'

@@ -1,0 +1,126 @@
+"""Boxes and curves. A point is a complex number in printer's points, with y growing down the page."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+Curve = tuple[complex, ...]
+"""Cubic Bézier pieces: a start, then two control points and an end for each piece."""
+
+
+class Box(NamedTuple):
+    """A rectangle with round corners. A circle is one whose radius is half its side."""
+
+    centre: complex
+    width: float
+    height: float
+    radius: float = 0.0
+
+    @classmethod
+    def between(cls, top_left: complex, bottom_right: complex, radius: float = 0.0) -> "Box":
+        size = bottom_right - top_left
+        return cls(top_left + size / 2, size.real, size.imag, radius)
+
+    @classmethod
+    def around(cls, points: Iterable[complex]) -> "Box":
+        cloud = np.array(list(points) or [0j])
+        low, high = complex(cloud.real.min(), cloud.imag.min()), complex(cloud.real.max(), cloud.imag.max())
+        return cls.between(low, high)
+
+    @property
+    def top_left(self) -> complex:
+        return self.centre - complex(self.width, self.height) / 2
+
+    @property
+    def bottom_right(self) -> complex:
+        return self.centre + complex(self.width, self.height) / 2
+
+    def grown(self, margin: float) -> "Box":
+        radius = max(self.radius + margin, 0.0) if self.radius else 0.0
+        return Box(self.centre, self.width + 2 * margin, self.height + 2 * margin, radius)
+
+    def overlaps(self, other: "Box") -> bool:
+        apart = other.centre - self.centre
+        return (
+            2 * abs(apart.real) < self.width + other.width
+            and 2 * abs(apart.imag) < self.height + other.height
+        )
+
+    def outline(self) -> Curve:
+        """The border, clockwise from the top left."""
+        half = complex(self.width, self.height) / 2
+        points: list[complex] = []
+        for sign_x, sign_y, heading in ((-1, -1, -1j), (1, -1, 1), (1, 1, 1j), (-1, 1, -1)):
+            corner = self.centre + complex(sign_x * half.real, sign_y * half.imag)
+            before, after = -heading * self.radius, heading * 1j * self.radius
+            points += line(points[-1], corner + before)[1:] if points else [corner + before]
+            points += [corner + 0.4477 * before, corner + 0.4477 * after, corner + after]  # a quarter circle
+        return (*points, *line(points[-1], points[0])[1:])
+
+
+class Obstacles:
+    """Many boxes, measured against many points at once."""
+
+    def __init__(self, boxes: Sequence[Box]) -> None:
+        self._centres = np.array([box.centre for box in boxes], dtype=complex)[:, None]
+        self._radii = np.array([box.radius for box in boxes])[:, None]
+        self._half_widths = np.array([box.width / 2 for box in boxes])[:, None] - self._radii
+        self._half_heights = np.array([box.height / 2 for box in boxes])[:, None] - self._radii
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """Boxes x points: how far each point is outside each box, negative inside."""
+        apart = points - self._centres
+        x, y = np.abs(apart.real) - self._half_widths, np.abs(apart.imag) - self._half_heights
+        return np.hypot(np.maximum(x, 0), np.maximum(y, 0)) + np.minimum(np.maximum(x, y), 0) - self._radii
+
+
+def line(*corners: complex) -> Curve:
+    """Straight pieces through the corners."""
+    points = [corners[0]]
+    for end in corners[1:]:
+        start = points[-1]
+        points += [start + (end - start) / 3, end - (end - start) / 3, end]
+    return tuple(points)
+
+
+def pieces(curve: Curve) -> list[Curve]:
+    return [curve[start : start + 4] for start in range(0, len(curve) - 1, 3)]
+
+
+def _at(piece: Curve, t: np.ndarray) -> np.ndarray:
+    a, b, c, d = piece
+    return (1 - t) ** 3 * a + 3 * (1 - t) ** 2 * t * b + 3 * (1 - t) * t**2 * c + t**3 * d
+
+
+def _steps(piece: Curve, spacing: float) -> np.ndarray:
+    return np.linspace(0, 1, 2 + int(np.abs(np.diff(piece)).sum() / spacing))
+
+
+def sample(curve: Curve, spacing: float = 3.0) -> np.ndarray:
+    """Points along the curve, about `spacing` apart."""
+    return np.concatenate([_at(piece, _steps(piece, spacing)) for piece in pieces(curve)])
+
+
+def trim_start(curve: Curve, box: Box) -> Curve:
+    """The curve from where it first leaves the box."""
+    inside = Obstacles([box])
+    for number, piece in enumerate(pieces(curve)):
+        steps = _steps(piece, 1.0)
+        distances = inside.distances(_at(piece, steps))[0]
+        first = int(np.argmax(distances > 0))
+        if distances[first] > 0:
+            t = (
+                float(np.interp(0, distances[first - 1 : first + 1], steps[first - 1 : first + 1]))
+                if first
+                else 0
+            )
+            a, b, c, d = piece  # de Casteljau's split at t
+            ab, bc, cd = a + t * (b - a), b + t * (c - b), c + t * (d - c)
+            abc, bcd = ab + t * (bc - ab), bc + t * (cd - bc)
+            return (abc + t * (bcd - abc), bcd, cd, *curve[3 * number + 3 :])
+    return curve
+
+
+def trim_end(curve: Curve, box: Box) -> Curve:
+    return trim_start(curve[::-1], box)[::-1]

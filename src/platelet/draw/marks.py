@@ -1,0 +1,62 @@
+"""The two kinds of ink that every writer knows: shapes and text."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from platelet.draw import labels
+from platelet.draw.geometry import Box, Curve
+
+INK = "#1a1a1a"
+PAPER = "#ffffff"
+SHADE = "#c9ced6"
+PLATE_INK = "#4d5560"
+BAR = "#3b75af"
+TRACK = "#e8ebef"
+
+NAME_SIZE = 14.0
+NOTE_SIZE = 10.0
+
+
+class Shape(NamedTuple):
+    """A rounded box or a curve, stroked, filled or both."""
+
+    form: Box | Curve
+    stroke: str | None = INK
+    fill: str | None = None
+    weight: float = 0.9
+    dashed: bool = False
+
+    def moved(self, offset: complex) -> "Shape":
+        if isinstance(self.form, Box):
+            return self._replace(form=self.form._replace(centre=self.form.centre + offset))
+        return self._replace(form=tuple(point + offset for point in self.form))
+
+
+class Text(NamedTuple):
+    """A label, centred on a point."""
+
+    label: labels.Label
+    centre: complex = 0j
+    size: float = NAME_SIZE
+    colour: str = INK
+
+    @property
+    def box(self) -> Box:
+        return Box(self.centre, labels.width(self.label, self.size), 1.1 * self.size)
+
+    @property
+    def baseline(self) -> float:
+        return self.centre.imag + 0.27 * self.size
+
+    def moved(self, offset: complex) -> "Text":
+        return self._replace(centre=self.centre + offset)
+
+    def runs(self) -> Iterator[tuple[labels.Run, complex]]:
+        """Each run, with the left end of its baseline."""
+        x = self.box.top_left.real
+        for run in self.label:
+            yield run, complex(x, self.baseline + run.subscript * labels.SUBSCRIPT_DROP * self.size)
+            x += labels.run_width(run, self.size)
+
+
+Mark = Shape | Text

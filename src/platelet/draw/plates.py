@@ -1,0 +1,323 @@
+"""Place nodes and plates so that a plate's box holds its members and nothing else.
+
+Graphviz can only nest its clusters, so its layout is taken as a sketch. Every pair of things that must not
+touch is then given a side (left, right, above or below), as near to the sketch as the earlier choices allow,
+and each axis is solved as a linear program. Some families of sets have no picture in rectangles; then a plate
+is drawn as several boxes with one label. A node is never drawn twice.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import kiwisolver
+
+from platelet.draw.engine import Link, layered
+from platelet.draw.geometry import Box
+from platelet.draw.marks import Text
+from platelet.draw.ordering import Axis
+
+PAD = 11.0  # between a plate's border and what it holds
+GAP = 11.0  # between a plate's border and what it does not
+BAND = 22.0  # the margin that holds the label
+INSET = 5.0  # between the label and the border
+X, Y = 0, 1
+POINT = Box(0j, 0, 0)
+
+
+class Frame(NamedTuple):
+    """One box of a plate."""
+
+    plate: Hashable
+    members: frozenset[int]
+    label: Text
+    box: Box = POINT
+
+
+class Arrangement(NamedTuple):
+    centres: list[complex]
+    frames: list[Frame]
+
+
+def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], gaps: complex) -> Arrangement:
+    """Frames come outermost first. `boxes` give the room that each node needs."""
+    while True:
+        found, blamed = [], []
+        for clusters in itertools.islice(_nestings(frames), 4):
+            sketch = layered(boxes, links, gaps=gaps, clusters=clusters).centres
+            problem = _Problem(boxes, links, frames, sketch, gaps)
+            if stuck := problem.choose_sides():
+                blamed += [(number, clusters) for number in stuck]
+            else:
+                found.append(problem.solve())
+        if found:
+            return min(found, key=lambda arrangement: _sprawl(arrangement, links))
+        number, clusters = min(
+            blamed,
+            key=lambda blame: (len(frames[blame[0]].members) == 1, frames[blame[0]].members in blame[1]),
+        )
+        frames = [*frames[:number], *_split(frames[number], clusters), *frames[number + 1 :]]
+
+
+def _cross(first: frozenset[int], second: frozenset[int]) -> bool:
+    return bool(first & second and first - second and second - first)
+
+
+def _nestings(frames: list[Frame]) -> Iterator[list[frozenset[int]]]:
+    """Largest families of plates that do not cross, each starting from another crossing plate."""
+    sets = [frame.members for frame in frames]
+    crossing = [members for members in sets if any(_cross(members, other) for other in sets)]
+    for first in crossing or sets[:1]:
+        family = [first]
+        for members in sets:
+            if not any(_cross(members, other) for other in family):
+                family.append(members)
+        yield family
+
+
+def _split(frame: Frame, clusters: list[frozenset[int]]) -> list[Frame]:
+    """Cut a frame along the plates that cross it, or failing that, around each node."""
+    parts = defaultdict(set)
+    for node in sorted(frame.members):
+        parts[tuple(node in other for other in clusters if _cross(other, frame.members))].add(node)
+    groups = list(parts.values()) if len(parts) > 1 else [{node} for node in sorted(frame.members)]
+    return [frame._replace(members=frozenset(group)) for group in groups]
+
+
+def _sprawl(arrangement: Arrangement, links: Sequence[Link]) -> float:
+    edges = sum(abs(arrangement.centres[link.tail] - arrangement.centres[link.head]) for link in links)
+    return edges + sum(frame.box.width + frame.box.height for frame in arrangement.frames)
+
+
+class _Thing(NamedTuple):
+    """A node or a frame, as the constraints see it."""
+
+    low: Hashable  # the variables for its two ends; a node has only its centre
+    high: Hashable
+    room: Box  # how far it reaches past them
+    sketch: Box
+    frame: int | None = None
+
+    def before(self, axis: int) -> float:
+        return -_part(self.room.top_left, axis)
+
+    def after(self, axis: int) -> float:
+        return _part(self.room.bottom_right, axis)
+
+
+def _part(point: complex, axis: int) -> float:
+    return point.imag if axis == Y else point.real
+
+
+class _Problem:
+    def __init__(
+        self,
+        boxes: Sequence[Box],
+        links: Sequence[Link],
+        frames: list[Frame],
+        sketch: list[complex],
+        gaps: complex,
+    ) -> None:
+        self.links, self.frames, self.sketch, self.gaps = links, frames, sketch, gaps
+        self.axes = (Axis(), Axis())
+        self.nodes = [
+            _Thing(number, number, box, Box(centre, 1, 1))
+            for number, (box, centre) in enumerate(zip(boxes, sketch, strict=True))
+        ]
+        self.plates = [
+            _Thing(("low", n), ("high", n), POINT, Box.around(sketch[m] for m in frame.members).grown(1), n)
+            for n, frame in enumerate(frames)
+        ]
+        rows = defaultdict(list)
+        for number in sorted(range(len(sketch)), key=lambda number: sketch[number].real):
+            rows[round(sketch[number].imag)].append(number)
+        self.rows = [rows[level] for level in sorted(rows)]
+        self.label_on_top = [self._only_has_exits(frame) for frame in frames]
+        self.label_on_left = [self._leans_left(number) for number in range(len(frames))]
+
+    def _crossings(self, frame: Frame, downward: bool) -> list[tuple[int, int]]:
+        """Edges that leave the frame through its bottom or its top, as (member, outsider)."""
+        levels = [self.sketch[member].imag for member in frame.members]
+        return [
+            (inner, outer)
+            for link in self.links
+            for inner, outer in (link[:2], link[1::-1])
+            if inner in frame.members
+            and (self.sketch[outer].imag > max(levels) if downward else self.sketch[outer].imag < min(levels))
+        ]
+
+    def _only_has_exits(self, frame: Frame) -> bool:
+        return bool(self._crossings(frame, downward=True)) and not self._crossings(frame, downward=False)
+
+    def _leans_left(self, number: int) -> bool:
+        """Whether the label is better off on the left: away from a crossing plate, or from the edges."""
+        frame, centre = self.frames[number], self.plates[number].sketch.centre
+        pulls = [
+            plate.sketch.centre - centre
+            for other, plate in zip(self.frames, self.plates, strict=True)
+            if _cross(frame.members, other.members)
+        ]
+        exits = self._crossings(frame, downward=not self.label_on_top[number])
+        return sum(pulls or [self.sketch[outer] - centre for _, outer in exits]).real > 1
+
+    def _margins(self, number: int, axis: int) -> tuple[float, float]:
+        if axis == X:
+            return PAD, PAD
+        return (BAND, PAD) if self.label_on_top[number] else (PAD, BAND)
+
+    def _holds(self, outer: int, inner: int) -> bool:
+        first, second = self.frames[outer].members, self.frames[inner].members
+        return second < first or (second == first and outer < inner)
+
+    def choose_sides(self) -> list[int]:
+        """State every hard constraint. Returns the frames of a pair that has no side left, if there is one."""
+        self._stack_rows()
+        pairs = []
+        for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
+            inside = [self.nodes[member] for member in sorted(frame.members)]
+            inside += [other for n, other in enumerate(self.plates) if self._holds(number, n)]
+            for axis, thing in itertools.product((X, Y), inside):
+                before, after = self._margins(number, axis)
+                self.axes[axis].require(plate.low, thing.low, before + thing.before(axis))
+                self.axes[axis].require(thing.high, plate.high, after + thing.after(axis))
+            self.axes[X].require(plate.low, plate.high, frame.label.box.width + 2 * INSET)
+            pairs += [(plate, node) for n, node in enumerate(self.nodes) if n not in frame.members]
+            pairs += [
+                (plate, self.plates[n]) for n in range(number) if not frame.members & self.frames[n].members
+            ]
+        # The tightest pairs choose first, while there is most freedom; far pairs are then mostly implied.
+        choices = [(self._sides(*pair), pair) for pair in pairs]
+        for sides, pair in sorted(choices, key=lambda choice: max(side[0] for side in choice[0])):
+            if not self._separate(sides):
+                return [thing.frame for thing in pair if thing.frame is not None]
+        for first, second in itertools.combinations(range(len(self.frames)), 2):
+            if _cross(self.frames[first].members, self.frames[second].members):
+                self._stagger(first, second)
+        for row in self.rows:
+            for left, right in itertools.pairwise(self.axes[X].in_order(row)):
+                room = self.nodes[left].after(X) + self.nodes[right].before(X) + self.gaps.real
+                self.axes[X].require(left, right, room)
+        return []
+
+    def _stack_rows(self) -> None:
+        for level, row in enumerate(self.rows):
+            for node in row:
+                room = self.nodes[node].after(Y) + self.gaps.imag / 2
+                self.axes[Y].require(("row", level), node, room)
+                self.axes[Y].require(node, ("row", level + 1), room)
+
+    @staticmethod
+    def _sides(first: _Thing, second: _Thing) -> list[tuple[float, int, _Thing, _Thing]]:
+        """The four ways to part two things, with the room that the sketch leaves for each. Best first."""
+        sides = [
+            (_part(after.sketch.top_left - before.sketch.bottom_right, axis), axis, before, after)
+            for axis in (X, Y)
+            for before, after in ((first, second), (second, first))
+        ]
+        # Rows that are already apart cost nothing. Otherwise, moving sideways keeps the rows level.
+        return sorted(sides, key=lambda side: (not (side[1] == Y and side[0] > 0), side[1], -side[0]))
+
+    def _separate(self, sides: list[tuple[float, int, _Thing, _Thing]]) -> bool:
+        if any(self.axes[axis].precedes(before.high, after.low) for _, axis, before, after in sides):
+            return True
+        for _, axis, before, after in sides:
+            if not self.axes[axis].precedes(after.low, before.high):
+                self.axes[axis].require(before.high, after.low, before.after(axis) + after.before(axis) + GAP)
+                return True
+        return False
+
+    def _stagger(self, first: int, second: int) -> None:
+        """Keep the borders of two crossing plates off each other, and off each other's labels."""
+        for axis, end in itertools.product((X, Y), ("low", "high")):
+            corner = "top_left" if end == "low" else "bottom_right"
+            before, after = sorted(
+                (first, second), key=lambda n: round(_part(getattr(self.plates[n].sketch, corner), axis))
+            )
+            if self.axes[axis].precedes((end, after), (end, before)):
+                before, after = after, before
+            outer = before if end == "low" else after
+            gap = self._margins(outer, axis)[end == "high"]
+            if axis == X and self.label_on_left[outer] == (end == "low"):
+                gap = self.frames[outer].label.box.width + 2 * INSET
+            self.axes[axis].require((end, before), (end, after), gap)
+
+    def solve(self) -> Arrangement:
+        across, down = self.axes
+        down.wish(down["row", len(self.rows)] == down["row", 0], 1)
+        for row in self.rows:
+            for left, right in itertools.pairwise(row):
+                down.wish(down[left] == down[right], 20)
+        for axis, plate in itertools.product(self.axes, self.plates):
+            axis.wish(axis[plate.high] == axis[plate.low], 1.5)
+        self._align(down, 0.1)
+        y = down.solve()
+        self._align(across, 1)
+        self._centre()
+        self._clear_edges(y)
+        x = across.solve()
+
+        frames = []
+        for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
+            low, high = complex(x[plate.low], y[plate.low]), complex(x[plate.high], y[plate.high])
+            reach = INSET + frame.label.box.width / 2
+            spot = complex(
+                low.real + reach if self.label_on_left[number] else high.real - reach,
+                self._label_level(number, y),
+            )
+            frames.append(frame._replace(box=Box.between(low, high, 5.0), label=frame.label.moved(spot)))
+        return Arrangement([complex(x[node], y[node]) for node in range(len(self.nodes))], frames)
+
+    def _label_level(self, number: int, y: dict[Hashable, float]) -> float:
+        return y["low", number] + 9.5 if self.label_on_top[number] else y["high", number] - 9.5
+
+    def _align(self, axis: Axis, weight: float) -> None:
+        """Short edges; and a slight pull together for nodes that have none."""
+        for link in self.links:
+            axis.wish(axis[link.tail] == axis[link.head], weight)
+        for node in range(len(self.nodes)):
+            axis.wish(axis[node] == axis[0], 0.001)
+
+    def _centre(self) -> None:
+        """A node sits midway over its children and under its parents, and a plate around its members."""
+        across = self.axes[X]
+        children, parents = defaultdict(list), defaultdict(list)
+        for link in self.links:
+            children[link.tail].append(link.head)
+            parents[link.head].append(link.tail)
+        for node, others in (*children.items(), *parents.items()):
+            if len(others) > 1:
+                across.wish(across[node] == sum(across[other] for other in others) / len(others), 0.6)
+        for frame, plate in zip(self.frames, self.plates, strict=True):
+            middle = sum(across[member] for member in sorted(frame.members)) / len(frame.members)
+            weight = 1.3 if len(frame.members) == 1 else 0.05
+            across.wish((across[plate.low] + across[plate.high]) / 2 == middle, weight)
+
+    def _clear_edges(self, y: dict[Hashable, float]) -> None:
+        """Make room for each edge to run straight past the nodes and labels on its way."""
+        across = self.axes[X]
+
+        def edge_at(tail: int, head: int, level: float) -> kiwisolver.Expression:
+            share = (level - y[tail]) / (y[head] - y[tail])
+            return (1 - share) * across[tail] + share * across[head]
+
+        passes = [
+            (tail, head, node)
+            for tail, head, _ in self.links
+            for node in range(len(self.nodes))
+            if min(y[tail], y[head]) + 20 < y[node] < max(y[tail], y[head]) - 20
+        ]
+        for tail, head, node in passes if len(passes) <= 300 else ():  # a dense graph bends its edges instead
+            share = (y[node] - y[tail]) / (y[head] - y[tail])
+            sketched = (1 - share) * self.sketch[tail].real + share * self.sketch[head].real
+            side = 1 if self.sketch[node].real >= sketched else -1
+            thing = self.nodes[node]
+            reach = thing.before(X) if side > 0 else thing.after(X)
+            for level in (y[node] - 0.7 * thing.before(Y), y[node] + 0.7 * thing.after(Y)):
+                across.wish(side * (across[node] - edge_at(tail, head, level)) >= reach + 5, 6)
+        for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
+            level, room = self._label_level(number, y), frame.label.box.width + INSET + 5
+            side, border = (1, plate.low) if self.label_on_left[number] else (-1, plate.high)
+            for inner, outer in self._crossings(frame, downward=not self.label_on_top[number]):
+                for edge in (level - 6, level + 6):
+                    across.wish(side * (edge_at(inner, outer, edge) - across[border]) >= room, 8)
