@@ -1,0 +1,318 @@
+"""One named array of the data, read as numbers or as labels on demand."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from platelet.data.cells import (
+    Cells,
+    Pooled,
+    all_finite,
+    code_type,
+    drop_unused,
+    look_up,
+    pool_numbers,
+    to_cells,
+)
+from platelet.data.meaning import INFINITE, Meaning, interpret, match_states
+from platelet.data.spelling import MISSING, is_number, loose_key, plain_number, tidy
+from platelet.errors import DataError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where cells came from, for messages and for reading their numbers."""
+
+    file: str | None = None
+    rows: Any = None  # what the user calls each row; None for positions counted from 0
+    decimal: str | None = "."  # None if the file does not show which mark it uses
+
+    def where(self, row: int | None = None, column: str | None = None) -> str:
+        parts = [repr(self.file)] if self.file else []
+        if row is not None:
+            label = row if self.rows is None else self.rows[row]
+            parts.append(f"row {label!r}" if isinstance(label, str) else f"row {label}")
+        if column is not None:
+            parts.append(f"column {column!r}")
+        return ", ".join(parts)
+
+    def take(self, rows: np.ndarray | slice, length: int) -> "Origin":
+        names = range(length) if self.rows is None else self.rows
+        if isinstance(names, range) and not isinstance(rows, slice):
+            names = np.arange(names.start, names.stop, names.step)
+        return replace(self, rows=names[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Nothing is read until it is asked for, so a fault in an unused column is never raised."""
+
+    name: str
+    load: Callable[[], Cells | None] = field(repr=False)
+    length: int | None = field(repr=False)  # of the first axis; None for a scalar
+    origin: Origin = field(default=Origin(), repr=False)
+    # A file's cells before its parser turned "NA" into a gap and "01" into 1.
+    load_verbatim: Callable[[], Cells | None] | None = field(default=None, repr=False)
+
+    @staticmethod
+    def of(name: object, values: Any) -> "Column":
+        """A column from any array-like, or a 0-d one from a scalar."""
+        if isinstance(values, Column):
+            return values if values.name == name else replace(values, name=str(name))
+        return Column.holding(str(name), _or_refuse(to_cells(values), f"Column {str(name)!r}"))
+
+    @staticmethod
+    def holding(name: str, cells: Cells) -> "Column":
+        shape = _array(cells).shape
+        return Column(name, lambda: cells, shape[0] if shape else None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _array(self._cells).shape
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the cells are labels. A column of numbers with a typo in it is not text."""
+        return isinstance(self._cells, Pooled) and (self._cells.is_declared or self._meaning.is_text)
+
+    @property
+    def declared_states(self) -> tuple[Any, ...] | None:
+        """A Categorical's categories, in their order."""
+        if isinstance(self._cells, Pooled) and self._cells.is_declared:
+            return tuple(map(plain_number, self._cells.pool))
+        return None
+
+    def numbers(self) -> np.ndarray:
+        """int64 for whole input with no gaps, else float64 with NaN for gaps. Shared: do not write to it."""
+        return self._numbers
+
+    def labels(self) -> tuple[Any, ...]:
+        """The distinct values, with spelling variants merged: in declared order, else sorted."""
+        if (declared := self.declared_states) is not None:
+            return declared
+        self._refuse(self._meaning.faults)
+        return self._labels
+
+    def spellings(self) -> tuple[Any, ...]:
+        """The labels, and also the cells that `labels` refuses: for a user who says that all are labels."""
+        return _in_order([*self._labels, *(tidy(str(self._pooled.pool[p])) for p in self._meaning.faults)])
+
+    def codes(self, states: Sequence[Any], unknown: str = "error") -> np.ndarray:
+        """Each cell's place in `states`, or -1 for a gap; with unknown="missing", -1 for other labels too."""
+        if unknown not in ("error", "missing"):
+            raise DataError(f"unknown= must be 'error' or 'missing', not {unknown!r}.")
+        if self.load_verbatim and any(map(_parsers_change, states)):
+            return self._verbatim.codes(states, unknown)
+        index, pool, _ = self._pooled
+        values, faults = self._meaning.values, self._meaning.faults
+        codes = match_states(pool, values, states)
+        strangers = [place for place, code in enumerate(codes) if code is None]
+        self._refuse({place: faults[place] for place in strangers if place in faults})
+        if unknown == "error" and strangers:
+            fault = (
+                f"is not one of the known states: {listing(states)}. Correct it, or declare it as a state."
+            )
+            self._refuse(dict.fromkeys(strangers, fault))
+        return look_up(
+            np.array([-1 if c is None else c for c in (*codes, -1)], code_type(len(states))), index
+        )
+
+    def missing(self) -> np.ndarray | None:
+        """A mask of the gaps, or None if there are none. A site that declares "NA" a state needs `codes`."""
+        return self._missing
+
+    def where(self, position: int) -> str:
+        """The cell at a flat position, as its user would look for it."""
+        if not self.shape:
+            return self.origin.where(column=self.name)
+        row, *within = map(int, np.unravel_index(position, self.shape))
+        return self.origin.where(row, self.name) + (f", entry {within}" if within else "")
+
+    def cell(self, position: int) -> Any:
+        """The cell at a flat position, before any interpretation; None for a gap."""
+        value = _array(self._cells).flat[position].item()
+        if isinstance(self._cells, Pooled):
+            return self._cells.pool[value] if value >= 0 else None
+        return value if value == value else None
+
+    def rows_spelled(self, text: str) -> np.ndarray:
+        """The flat positions of the cells that hold this tidy text."""
+        pool = self._cells.pool if isinstance(self._cells, Pooled) else ()
+        places = [place for place, cell in enumerate(pool) if isinstance(cell, str) and tidy(cell) == text]
+        return np.flatnonzero(np.isin(_array(self._cells), places) if places else [])
+
+    def take(self, rows: np.ndarray | slice, origin: Origin) -> "Column":
+        """These rows, which `origin` names."""
+        verbatim = self.load_verbatim and (lambda: _rows_of(self._verbatim._cells, rows))
+        return _Rows(self.name, lambda: _rows_of(self._cells, rows), len(origin.rows), origin, verbatim, self)
+
+    def split(self, names: Sequence[str]) -> list["Column"]:
+        """The columns of a 2-D column."""
+        if isinstance(self._cells, Pooled):
+            cells = np.array([*self._cells.pool, None], object)[self._cells.index_]
+            return [Column.of(name, cells[:, place]) for place, name in enumerate(names)]
+        block = self._cells
+        return [
+            _Strided(name, partial(block.__getitem__, (slice(None), place)), self.length, whole=self)
+            for place, name in enumerate(names)
+        ]
+
+    def array(self) -> np.ndarray:
+        """Numbers, or labels as objects with None for gaps. A cell that cannot be read stays as it was typed."""
+        if isinstance(self._cells, np.ndarray):
+            return self._cells
+        is_text, values, faults = self._meaning
+        if not (self.is_text or is_text or faults):
+            return self.numbers()
+        shown = [self._cells.pool[place] if place in faults else value for place, value in enumerate(values)]
+        return np.array([*shown, None], object)[self._cells.index_]
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return _or_refuse(self.load(), self.origin.where(column=self.name))
+
+    @cached_property
+    def _verbatim(self) -> "Column":
+        return Column(self.name, self.load_verbatim or self.load, self.length, self.origin)
+
+    @cached_property
+    def _pooled(self) -> Pooled:
+        return self._cells if isinstance(self._cells, Pooled) else pool_numbers(self._cells)
+
+    @cached_property
+    def _meaning(self) -> Meaning:
+        index, pool, is_declared = self._pooled
+        if is_declared:
+            return Meaning(True, list(map(plain_number, pool)), {})
+
+        def count() -> np.ndarray:
+            return np.bincount(index[index >= 0], minlength=len(pool))
+
+        return interpret(pool, count, self.origin.decimal)
+
+    @cached_property
+    def _labels(self) -> tuple[Any, ...]:
+        return _in_order(self._meaning.values)
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return all_finite(_array(self._cells))
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        cells = self._cells
+        if isinstance(cells, Pooled):
+            return self._parse(cells)
+        if not self._is_finite and (infinite := np.flatnonzero(np.isinf(cells))).size:
+            raise DataError(f"{_sentence(self.where(infinite[0]))}: {cells.flat[infinite[0]]} {INFINITE}")
+        is_whole = cells.dtype.kind in "bi" or (cells.dtype.kind == "u" and cells.max(initial=0) < 2**63)
+        return cells.astype(np.int64 if is_whole else np.float64, copy=False)
+
+    def _parse(self, cells: Pooled) -> np.ndarray:
+        values = self._meaning.values
+        self._refuse(self._meaning.faults)
+        if self.is_text:
+            values = [loose_key(value) for value in values]
+            fault = (
+                "is a label, but numbers are needed here. Give numbers, or model the column as categorical."
+            )
+            self._refuse({place: fault for place, value in enumerate(values) if isinstance(value, str)})
+            self._refuse({p: INFINITE for p, value in enumerate(values) if value in (np.inf, -np.inf)})
+        numbers = [value if isinstance(value, int | float) else None for value in (*values, None)]
+        if self._missing is None and all(
+            n is None or (isinstance(n, int) and abs(n) < 2**63) for n in numbers
+        ):
+            return look_up(np.array([number or 0 for number in numbers], np.int64), cells.index_)
+        return look_up(np.array(numbers, np.float64), cells.index_)
+
+    @cached_property
+    def _missing(self) -> np.ndarray | None:
+        cells = self._cells
+        if isinstance(cells, Pooled):
+            _, values, faults = self._meaning
+            is_gap = [value is None and place not in faults for place, value in enumerate(values)]
+            mask = look_up(np.array([*is_gap, True]), cells.index_) if any(is_gap) else cells.index_ < 0
+        elif self._is_finite:
+            return None
+        else:
+            mask = np.isnan(cells)
+        return np.asarray(mask) if mask.any() else None
+
+    def _refuse(self, faults: dict[int, str]) -> None:
+        """Raise for the first cell that is at one of these places in the pool."""
+        if not faults:
+            return
+        index, pool, _ = self._pooled
+        positions = np.flatnonzero(np.isin(index, list(faults)))
+        if positions.size:
+            place = int(index.flat[positions[0]])
+            others = f" The column has {positions.size} such cells." if positions.size > 1 else ""
+            cell = _SHORT.repr(pool[place])
+            raise DataError(f"{_sentence(self.where(positions[0]))}: {cell} {faults[place]}{others}")
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows(Column):
+    """Some rows of a column. What the cells mean was settled on all of its rows."""
+
+    whole: Column = field(default=None, repr=False)  # type: ignore[assignment]
+
+    @cached_property
+    def _meaning(self) -> Meaning:
+        return self.whole._meaning if isinstance(self._cells, Pooled) else super()._meaning
+
+    @cached_property
+    def _labels(self) -> tuple[Any, ...]:
+        if self.is_text or isinstance(self._cells, np.ndarray):
+            return super()._labels
+        return _in_order(drop_unused(Pooled(self._cells.index_, self._meaning.values)).pool)
+
+
+@dataclass(frozen=True, eq=False)
+class _Strided(Column):
+    """A column of a 2-D array. One pass over the whole array is far cheaper than a strided pass per column."""
+
+    whole: Column = field(default=None, repr=False)  # type: ignore[assignment]
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return self.whole._is_finite or super()._is_finite
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 80
+
+
+def _array(cells: Cells) -> np.ndarray:
+    return cells.index_ if isinstance(cells, Pooled) else cells
+
+
+def _rows_of(cells: Cells, rows: np.ndarray | slice) -> Cells:
+    return cells._replace(index_=cells.index_[rows]) if isinstance(cells, Pooled) else cells[rows]
+
+
+def _or_refuse(cells: Cells | None, where: str) -> Cells:
+    if cells is None:
+        raise DataError(
+            f"{_sentence(where)} is not an array of numbers or labels. "
+            "Give one value in each cell, or lists of one length, padded with None."
+        )
+    return cells
+
+
+def _in_order(values: Sequence[Any]) -> tuple[Any, ...]:
+    """Numbers, then text without regard to case, so that a file's letter case does not change the codes."""
+    distinct = set(values) - {None}
+    return tuple(sorted(distinct, key=lambda v: (1, v.casefold(), v) if isinstance(v, str) else (0, v)))
+
+
+def _parsers_change(state: Any) -> bool:
+    return isinstance(state, str) and (state in MISSING or is_number(state))
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,168 @@
+"""Open a data file and hand it to the reader for its format."""
+
+import gzip
+import io
+import json
+import zlib
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import chardet
+import numpy as np
+
+from platelet.data import limits
+from platelet.data.cells import to_cells
+from platelet.data.column import Column, Origin
+from platelet.data.frames import by_name, from_pandas
+from platelet.data.spelling import tidy
+from platelet.data.table import Table
+from platelet.errors import DataError, PlateletError
+
+_UNREAD = {
+    ".xls",
+    ".xlsb",
+    ".ods",
+    ".numbers",
+    ".zip",
+    ".bz2",
+    ".xz",
+    ".pkl",
+    ".npy",
+    ".npz",
+    ".feather",
+    ".sav",
+    ".dta",
+}
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1250",
+    "cp1251",
+    "cp1252",
+]
+
+
+def read_file(name: str) -> Table:
+    sheet = None
+    if ".xls" in name.lower().rpartition("#")[0] and not Path(name).exists():
+        name, _, sheet = name.rpartition("#")
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in _UNREAD:
+        raise DataError(f"Cannot read {name!r}: {suffix} is not supported. Save it as CSV, .xlsx or Parquet.")
+    content = _read_bytes(name)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return _read_json(name, _decode(name, content))
+    if suffix not in (".xlsx", ".xlsm", ".parquet", ".pq"):
+        from platelet.data.delimited import read_delimited
+
+        return read_delimited(name, _decode(name, content))
+    try:
+        if suffix in (".parquet", ".pq"):
+            return _read_parquet(name, content)
+        from platelet.data.workbook import read_workbook
+
+        return read_workbook(name, content, sheet)
+    except (PlateletError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # damage surfaces from deep in these libraries, as errors of any type
+        raise DataError(f"{name!r} is damaged or is not a {suffix} file ({error}). Save it again.") from error
+
+
+def _read_bytes(name: str) -> bytes:
+    path = Path(name).expanduser()
+    try:
+        limits.check_bytes(name, path.stat().st_size)
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as stream:
+            # Seeking unpacks without keeping anything, so a refusal costs no memory.
+            limits.check_bytes(name, stream.seek(limits.MAX_FILE_BYTES + 1))
+            stream.seek(0)
+            return stream.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"Cannot read {name!r}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _decode(name: str, content: bytes) -> str:
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeError as error:
+        raise DataError(f"{name!r} is not text in a known encoding. Save it as CSV in UTF-8.") from error
+    if "\0" in text:
+        raise DataError(f"{name!r} is damaged or is not a text file. Save it as CSV in UTF-8.")
+    return text
+
+
+def _read_parquet(name: str, content: bytes) -> Table:
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(io.BytesIO(content))
+    about = file.metadata
+    limits.check_bytes(
+        name, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    )
+    limits.check_shape(name, about.num_rows, about.num_columns)
+    frame = file.read().to_pandas()
+    if any(level is not None and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index()
+    return from_pandas(frame, Origin(name, range(1, len(frame) + 1)))
+
+
+def _read_json(name: str, text: str) -> Table:
+    """One object on each line, or one array of objects."""
+    if text.lstrip().startswith("["):
+        records = dict(enumerate(_load_json(name, text, 1), 1))
+    else:
+        lines = enumerate(io.StringIO(text, newline=None), 1)
+        records = {number: _load_json(name, line.rstrip(), number) for number, line in lines if line.strip()}
+    keys: dict[str, Any] = {}
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise DataError(
+                f'{name!r}, row {number} is not an object. Write each row as {{"column": value}}.'
+            )
+        keys.update(record)
+    if not keys:
+        raise DataError(f"{name!r} is empty. It needs one JSON object for each observation.")
+    limits.check_shape(name, len(records), len(keys))
+    origin = Origin(name, np.array(list(records)))
+    columns = (
+        Column(
+            tidy(key),
+            partial(to_cells, [record.get(key) for record in records.values()]),
+            len(records),
+            origin,
+        )
+        for key in keys
+    )
+    return Table(by_name(columns), is_frame=True)
+
+
+def _load_json(name: str, text: str, first_line: int) -> Any:
+    try:
+        return _JSON.decode(text)
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{name!r}, row {first_line + error.lineno - 1} is not valid JSON: {error.msg} at character "
+            f"{error.colno}. Write one whole object on each line."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name!r}, row {first_line} cannot be read: {error}.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} occurs twice")
+    return record
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)

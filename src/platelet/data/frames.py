@@ -1,0 +1,37 @@
+"""Tables from pandas, Polars and Arrow frames."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from platelet.data.cells import to_cells
+from platelet.data.column import Column, Origin
+from platelet.data.table import Table
+from platelet.errors import DataError
+
+
+def by_name(columns: Iterable[Column]) -> dict[str, Column]:
+    named: dict[str, Column] = {}
+    for column in columns:
+        if named.setdefault(column.name, column) is not column:
+            source = column.origin.where() or "The data"
+            raise DataError(f"{source} has two columns named {column.name!r}. Rename or remove one.")
+    return named
+
+
+def from_pandas(frame: Any, origin: Origin | None = None) -> Table:
+    index = None if origin else frame.index
+    origin = origin or Origin(rows=index)
+    # A shallow copy keeps later edits of the frame's own columns out of the table.
+    series = frame.copy(deep=False).items()
+    columns = (Column(str(name), partial(to_cells, values), len(frame), origin) for name, values in series)
+    return Table(by_name(columns), is_frame=True, index=index)
+
+
+def from_arrow(frame: Any) -> Table:
+    import pyarrow as pa
+
+    table = pa.table(frame)
+    named = zip(table.column_names, table.columns, strict=True)
+    columns = (Column(name, partial(to_cells, values), table.num_rows) for name, values in named)
+    return Table(by_name(columns), is_frame=True)

@@ -1,0 +1,142 @@
+"""Choose a distribution's kind for each column, for the model builders."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from platelet.data.column import Column
+from platelet.data.meaning import FEW
+from platelet.data.table import Table
+from platelet.errors import DataError, did_you_mean, listing
+
+_GLANCE = 1000  # cells that usually settle a question without a pass over the column
+_MOST_STATES = 1000
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames)$|^unnamed: \d+$)|[a-z](Id|ID)$")
+
+
+class ColumnType(NamedTuple):
+    kind: str
+    states: tuple[Any, ...] | None  # for "categorical" and "bernoulli"
+    n_missing: int
+    reason: str
+
+
+def column_types(
+    table: Table, types: Mapping[str, str] | None = None, kinds: Sequence[str] = ("categorical", "gaussian")
+) -> dict[str, ColumnType]:
+    """Each column's type, in the table's order. `types` overrides, with any of `kinds`."""
+    chosen = {}
+    for name, kind in (types or {}).items():
+        if (column := table.find(name)) is None:
+            raise DataError(
+                f"types= names {name!r}, which is not a column.{did_you_mean(name, table.columns)}"
+            )
+        if kind not in kinds:
+            raise DataError(
+                f"Column {name!r} cannot have the type {kind!r} here. Use one of: {listing(kinds)}."
+            )
+        chosen[column.name] = kind
+    return {
+        name: _as_told(column, chosen[name]) if name in chosen else _infer(column, kinds)
+        for name, column in table.columns.items()
+    }
+
+
+def _count_missing(column: Column) -> int:
+    mask = column.missing()
+    return 0 if mask is None else int(np.count_nonzero(mask))
+
+
+def _as_told(column: Column, kind: str) -> ColumnType:
+    states = None
+    if kind == "ignore":
+        return ColumnType(kind, None, 0, "set by types=")
+    if kind == "categorical":
+        states = column.declared_states or column.spellings()
+    elif kind == "bernoulli":
+        states = column.labels()
+        if not column.is_text and set(states) <= {0, 1}:
+            states = (0, 1)
+        if len(states) != 2:
+            raise DataError(
+                f"A 'bernoulli' column needs two labels, but {column.name!r} has {listing(states)}. "
+                "Use 'categorical'."
+            )
+    else:
+        numbers = column.numbers()
+        if kind == "poisson" and (wrong := np.flatnonzero((numbers < 0) | (numbers % 1 > 0))).size:
+            raise DataError(
+                f"{column.where(wrong[0])} holds {numbers.flat[wrong[0]]}, but a 'poisson' column "
+                "needs counts: 0, 1, 2, ... Correct it, or use 'gaussian'."
+            )
+    return ColumnType(kind, states, _count_missing(column), "set by types=")
+
+
+def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
+    n_missing = _count_missing(column)
+    filled = int(np.prod(column.shape)) - n_missing
+
+    def refuse(finding: str, kind: str) -> DataError:
+        drop = f"Pass types={{{column.name!r}: 'ignore'}}" if "ignore" in kinds else "Remove it from the data"
+        keep = f", or pass types={{{column.name!r}: {kind!r}}} to model it" if kind in kinds else ""
+        where = f" of {column.origin.file!r}" if column.origin.file else ""
+        return DataError(f"Column {column.name!r}{where} {finding}. {drop}{keep}.")
+
+    def categorical(reason: str) -> ColumnType:
+        if "categorical" not in kinds:
+            raise refuse(f"holds labels, but this model takes only {listing(kinds)} columns", "bernoulli")
+        return ColumnType("categorical", column.labels(), n_missing, reason)
+
+    if column.declared_states is not None:
+        return categorical("declared categories")
+    if not filled:
+        raise refuse("has no values", "gaussian")
+    if column.is_text:
+        count = len(column.labels())
+        if _too_many_labels(column.name, count, filled):
+            raise refuse(
+                f"looks like an identifier or free text: {count} labels in {filled} rows", "categorical"
+            )
+        return categorical(f"text with {count} labels")
+
+    glance = np.unique(column.numbers().flat[:_GLANCE])
+    glance = glance[~np.isnan(glance)]
+    if _are_whole(glance) and _is_identifier(column, len(glance), filled):
+        raise refuse("looks like an identifier: it numbers the rows", "gaussian")
+    if "gaussian" not in kinds:
+        labels = column.labels()
+        if _too_many_labels("", len(labels), filled) or (len(labels) > FEW and not _are_whole(labels)):
+            raise refuse(
+                f"holds {len(labels)} different numbers, too many for states unless binned", "categorical"
+            )
+        return categorical(f"{len(labels)} different numbers")
+    if "categorical" in kinds and len(glance) <= FEW and _are_whole(glance):
+        labels = column.labels()
+        # In a handful of rows, ages are few too; codes repeat, or are small.
+        are_codes = 2 * len(labels) <= filled or max(map(abs, labels)) <= FEW
+        if len(labels) <= FEW and _are_whole(labels) and are_codes:
+            return categorical(
+                "true or false" if isinstance(labels[0], bool) else f"{len(labels)} whole numbers"
+            )
+    return ColumnType("gaussian", None, n_missing, "numbers")
+
+
+def _are_whole(numbers: Any) -> bool:
+    return not np.any(np.asarray(numbers, float) % 1)
+
+
+def _too_many_labels(name: str, count: int, filled: int) -> bool:
+    if count == filled and (count > FEW or (count > 2 and _ID_NAME.search(name))):
+        return True
+    return count > _MOST_STATES or (count > 3 * FEW and 2 * count > filled)
+
+
+def _is_identifier(column: Column, distinct_at_a_glance: int, filled: int) -> bool:
+    """Whole numbers that never repeat, and are either named like an identifier or an unbroken run."""
+    if filled < 3 or column.missing() is not None or distinct_at_a_glance < min(filled, _GLANCE):
+        return False
+    numbers = column.numbers()
+    is_run = filled > FEW and numbers.max() - numbers.min() + 1 == filled
+    return bool(is_run or _ID_NAME.search(column.name)) and len(np.unique(numbers)) == filled

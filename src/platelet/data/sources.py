@@ -1,0 +1,69 @@
+"""Turn whatever a user passes as data into a table."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from platelet.data.cells import is_instance, to_cells
+from platelet.data.column import Column
+from platelet.data.frames import by_name, from_arrow, from_pandas
+from platelet.data.table import Table
+from platelet.errors import DataError
+
+
+def read_data(source: Any) -> Table:
+    """A table from a path, a pandas, Polars or Arrow frame, a mapping, an array, a table or None."""
+    if source is None:
+        return Table()
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        from platelet.data.formats import read_file
+
+        return read_file(os.fspath(source))
+    if isinstance(source, Mapping):
+        return _from_mapping(source)
+    if is_instance(source, "pandas", "DataFrame"):
+        return from_pandas(source)
+    if is_instance(source, "pandas", "Series"):
+        return from_pandas(source.to_frame("x" if source.name is None else source.name))
+    if is_instance(source, "polars", "DataFrame") or is_instance(source, "pyarrow", "Table", "RecordBatch"):
+        return from_arrow(source)
+    if isinstance(source, np.ndarray) or is_instance(source, "torch", "Tensor"):
+        return _from_array(source)
+    raise DataError(
+        f"Cannot use a {type(source).__name__} as data. Pass a file's path, a DataFrame, "
+        "or a mapping from names to values, such as {'x': values}."
+    )
+
+
+def _from_mapping(source: Mapping[Any, Any]) -> Table:
+    columns, constants = [], {}
+    for key, value in source.items():
+        if isinstance(value, Column):
+            columns.append(Column.of(key, value))
+        elif _is_array_like(value) and (cells := to_cells(value)) is not None:
+            columns.append(Column.holding(str(key), cells))
+        else:
+            constants[str(key)] = value
+    return Table(by_name(columns), constants)
+
+
+def _is_array_like(value: Any) -> bool:
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic | type)
+    return is_array or isinstance(value, list | tuple | range)
+
+
+def _from_array(array: Any) -> Table:
+    if fields := getattr(array.dtype, "names", None):
+        return Table(by_name(Column.of(name, array[name]) for name in fields), is_frame=True)
+    if array.ndim not in (1, 2):
+        raise DataError(
+            f"A bare array needs one or two axes, but this has shape {tuple(array.shape)}. "
+            "Name it after its site or argument: {'x': array}."
+        )
+    whole = Column.of("x", array)
+    columns = [whole] if array.ndim == 1 else whole.split([f"x{place}" for place in range(array.shape[1])])
+    return Table(by_name(columns), is_frame=True)

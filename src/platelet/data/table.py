@@ -1,0 +1,81 @@
+"""Named columns, and the values of a mapping that are not arrays."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from platelet.data.column import Column, Origin
+from platelet.data.spelling import fold
+from platelet.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: dict[str, Column] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    is_frame: bool = False  # a file or frame, whose names match loosely, as opposed to a mapping
+    index: Any = None  # a pandas frame's index
+
+    @cached_property
+    def n_rows(self) -> int | None:
+        """The common length of the columns; None if they differ or there is none."""
+        lengths = {column.length for column in self.columns.values()} - {None}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def find(self, name: object) -> Column | None:
+        """The column of this name. A frame also ignores case, spacing and accent composition, if only one fits."""
+        if str(name) in self.columns or not self.is_frame:
+            return self.columns.get(str(name))
+        return self._by_folded_name.get(fold(str(name)))
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, Column | None]:
+        found: dict[str, Column | None] = {}
+        for name, column in self.columns.items():
+            found[fold(name)] = None if fold(name) in found else column
+        return found
+
+    def take(self, rows: np.ndarray | slice, length: int | None = None) -> "Table":
+        """These rows of the columns whose first axis has `length`. Messages still name the original rows."""
+        length = self.n_rows if length is None else length
+        if length is None:
+            if any(column.length is not None for column in self.columns.values()):
+                raise self._unequal_lengths()
+            return self
+        if not isinstance(rows, slice):
+            rows = np.asarray(rows) if len(rows) else np.empty(0, int)
+        origins: dict[Origin, Origin] = {}
+        columns = dict(self.columns)
+        for name, column in self.columns.items():
+            if column.length == length:
+                if column.origin not in origins:
+                    origins[column.origin] = column.origin.take(rows, length)
+                columns[name] = column.take(rows, origins[column.origin])
+        index = self.index[rows] if self.index is not None and len(self.index) == length else self.index
+        return replace(self, columns=columns, index=index)
+
+    def frame(self) -> "pd.DataFrame":
+        """The columns as they were understood. A row of a wider column is a list."""
+        import pandas as pd
+
+        if self.n_rows is None and any(column.length is not None for column in self.columns.values()):
+            raise self._unequal_lengths()
+        index = pd.RangeIndex(self.n_rows or 0) if self.index is None else self.index
+        content: dict[str, Any] = {}
+        for name, column in self.columns.items():
+            if len(column.shape) != 1:
+                content[name] = column.array().tolist()
+            elif (states := column.declared_states) is not None:
+                content[name] = pd.Categorical.from_codes(column.codes(states), list(states))
+            else:
+                content[name] = column.array()
+        return pd.DataFrame(content, index=index)
+
+    def _unequal_lengths(self) -> DataError:
+        lengths = ", ".join(f"{name!r} has {column.length}" for name, column in self.columns.items())
+        return DataError(f"Rows are needed here, but the columns differ in length: {lengths}.")
