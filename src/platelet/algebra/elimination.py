@@ -11,6 +11,12 @@ from itertools import combinations
 
 Scope = tuple[str, ...]
 
+_CROWD = 40  # beyond this many neighbours a variable is never the best choice, so its fill is not counted
+_CHEAP, _HOPELESS = (
+    3_000,
+    10**14,
+)  # cells a step, and in all: only between them is a second order worth finding
+
 
 @dataclass(frozen=True)
 class Step:
@@ -55,7 +61,17 @@ def plan_elimination(
     stages: Mapping[str, int] | None = None,
 ) -> Elimination:
     """Order the variables by weighted minimum fill. A variable of a lower stage always goes first."""
-    order = _order(scopes, sizes, keep, stages or {})
+    plan = _plan(scopes, sizes, keep, _order(scopes, sizes, keep, stages or {}, relative=False))
+    if not _CHEAP * len(plan.steps) < plan.cost < _HOPELESS:
+        return plan
+    # Fill relative to the edges that a step removes often does better on wide graphs, though not on all.
+    rival = _plan(scopes, sizes, keep, _order(scopes, sizes, keep, stages or {}, relative=True))
+    return rival if rival.cost < plan.cost else plan
+
+
+def _plan(
+    scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], order: list[str]
+) -> Elimination:
     position = {variable: place for place, variable in enumerate([*order, *keep])}
     tables = list(scopes)
     buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
@@ -74,11 +90,12 @@ def plan_elimination(
     return Elimination(tuple(steps), tuple(tables), tuple(buckets[-1]), sizes)
 
 
-_CROWD = 40  # beyond this many neighbours a variable is never the best choice, so its fill is not counted
-
-
 def _order(
-    scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], stages: Mapping[str, int]
+    scopes: Sequence[Scope],
+    sizes: Mapping[str, int],
+    keep: Collection[str],
+    stages: Mapping[str, int],
+    relative: bool,
 ) -> list[str]:
     neighbours: dict[str, set[str]] = {}
     for scope in scopes:
@@ -90,7 +107,9 @@ def _order(
         near = neighbours[variable]
         if len(near) > _CROWD:
             return stages.get(variable, 0), math.inf, len(near), seen[variable]
-        fill = sum(sizes[a] * sizes[b] for a, b in combinations(near, 2) if b not in neighbours[a])
+        fill: float = sum(sizes[a] * sizes[b] for a, b in combinations(near, 2) if b not in neighbours[a])
+        if relative and fill:
+            fill /= sizes[variable] * sum(sizes[other] for other in near)
         return stages.get(variable, 0), fill, math.prod(sizes[other] for other in near), seen[variable]
 
     current = {variable: priority(variable) for variable in neighbours if variable not in keep}

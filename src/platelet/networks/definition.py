@@ -142,6 +142,8 @@ def _checked_states(node: str, states: Sequence[Any]) -> list[Any]:
     if isinstance(states, str | int | set):
         raise DataError(f"The states of {node!r} must be a list of labels in order, but found {states!r}.")
     labels = [state.item() if isinstance(state, np.generic) else state for state in states]
+    if any(label is None or label != label for label in labels):
+        raise DataError(f"Node {node!r} has None or NaN as a state, but that marks a missing cell. Use text.")
     for spelling in (labels, [str(label) for label in labels]):
         if len(set(spelling)) < len(labels):
             raise DataError(f"Node {node!r} has the state {_repeated(spelling)!r} twice. Rename one.")

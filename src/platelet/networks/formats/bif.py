@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from lark import Lark, Token, Transformer
+from lark import Lark, Token
 
 from platelet.errors import DataError, did_you_mean
 from platelet.networks.definition import Definition, describe_row
@@ -15,90 +15,102 @@ from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, 
 from platelet.networks.formats.names import as_text, restored
 from platelet.networks.formats.syntax import parse
 
-# A list of names or of numbers is one token: a token for each would make large files slow to read.
-_GRAMMAR = r"""
+# The grammar's tokens are whole statements: a token for each name and number is five times slower to read.
+_VARIABLE = re.compile(r'variable\s*+("[^"\n]*"|[^\s,;{}()|"]++)\s*+\{')
+_TYPE = re.compile(r'type\s++(\w++)\s*+(?:\[\s*+(\d{1,9})\s*+\]\s*+\{((?:[^{}";]++|"[^"\n]*")*+)\})?\s*+;')
+_PROBABILITY = re.compile(r'probability\s*+\(((?:[^();"]++|"[^"\n]*")*+)\)\s*+\{')
+_ENTRY = re.compile(r'(table|default|\((?:[^();"]++|"[^"\n]*")*+\))([-+.\deE,\s]*+);\s*+')
+_GRAMMAR = rf"""
 start: (network | variable | probability)*
-network: "network" NAME* "{" _PROPERTY* "}"
-variable: "variable" NAME "{" _PROPERTY* "type" NAME [SIZE BRACED] ";" _PROPERTY* "}"
-probability: "probability" BRACKETED "{" (_PROPERTY | entry)* "}"
-entry: (BRACKETED | KEYWORD) NUMBERS+ ";"
+network: _NETWORK PROPERTY* _END
+variable: VARIABLE PROPERTY* TYPE PROPERTY* _END
+probability: PROBABILITY (PROPERTY | ENTRIES)* _END
 
-KEYWORD: "table" | "default"
-NAME: /"[^"\n]*"|(?!\/[\/*])[^\s,;{}()\[\]|"]+/
-SIZE: /\[\s*\d{1,9}\s*\]/
-BRACED: /\{(?:[^{}"\/]++|"[^"\n]*"|\/\/.*|\/\*[\s\S]*?(?:\*\/|\Z)|\/)*+\}/
-BRACKETED: /\((?:[^()"]++|"[^"\n]*")*+\)/
-NUMBERS: /[-+.\d,][-+.\deE,\s]*/
-_PROPERTY: /property\b(?:[^;"]++|"[^"]*")*+;/
-%ignore /\s+|\/\/.*|\/\*[\s\S]*?\*\//
+_NETWORK: /network\b(?:[^{{}};"]++|"[^"\n]*")*+\{{/
+VARIABLE: /{_VARIABLE.pattern}\s*/
+TYPE: /{_TYPE.pattern}\s*/
+PROBABILITY: /{_PROBABILITY.pattern}\s*/
+ENTRIES: /(?:{_ENTRY.pattern})++/
+PROPERTY: /property\b(?:[^;"\n]++|"[^"]*")*+\s*+;?\s*/
+_END: /\}}\s*/
+%ignore /\s+/
 """
-_LISTED_NAME = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|("[^"\n]*"|(?:[^\s,|"/]|/(?![/*]))+)')
+_QUOTE_OR_COMMENT = re.compile(r'("[^"\n]*")|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)')
+_NAME = re.compile(r'"[^"\n]*"|[^\s,|"]+')
 _BARE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
-
-
-class _Blocks(Transformer):
-    def start(self, blocks: list[Any]) -> list[Any]:
-        return blocks
-
-    def entry(self, parts: list[Token]) -> tuple[Token, list[str]]:
-        return parts[0], " ".join(parts[1:]).replace(",", " ").split()
 
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", transformer=_Blocks())
+    return Lark(_GRAMMAR, parser="lalr")
 
 
 def read(text: str) -> Draft:
-    blocks = parse(_parser(), text, "BIF")
+    if "/" in text:
+        text = _QUOTE_OR_COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+    blocks = parse(_parser(), text, "BIF").children
     draft = Draft()
-    for name, kind, size, listed in (block.children for block in blocks if block.data == "variable"):
-        node = restored(name.strip('"'))
+    for head, *statements in (block.children for block in blocks if block.data == "variable"):
+        node = _names(_VARIABLE.findall(head)[0])[0]
+        kind, size, listed = _TYPE.findall(next(token for token in statements if token.type == "TYPE"))[0]
         if kind != "discrete":
-            raise not_a_chance_node(node, str(kind))
-        draft.declare(node, _names(listed) if listed else [])
-        if size and int(size[1:-1]) != len(draft.states[node]):
+            raise not_a_chance_node(node, kind)
+        draft.declare(node, _names(listed))
+        if size and int(size) != len(draft.states[node]):
             raise DataError(
-                f"Line {name.line}: node {node!r} announces {int(size[1:-1])} states, but lists "
+                f"Line {head.line}: node {node!r} announces {size} states, but lists "
                 f"{len(draft.states[node])}. Correct the count, or quote the names that hold spaces."
             )
-    for family, *entries in (block.children for block in blocks if block.data == "probability"):
-        if not _names(family):
-            raise DataError(f"Line {family.line}: this probability block names no node.")
-        node, *parents = _names(family)
-        draft.tables[node] = _table(draft, node, parents, entries)
+    labels: dict[str, list[str]] = {}
+    for head, *statements in (block.children for block in blocks if block.data == "probability"):
+        if not (family := _names(_PROBABILITY.findall(head)[0])):
+            raise DataError(f"Line {head.line}: this probability block names no node.")
+        draft.tables[family[0]] = _table(draft, family[0], family[1:], statements, labels)
     return draft
 
 
 def _names(listed: str) -> list[str]:
-    return [restored(name.strip('"')) for name in _LISTED_NAME.findall(listed[1:-1]) if name]
+    return [restored(name.strip('"')) for name in _NAME.findall(listed)]
 
 
-def _table(draft: Draft, node: str, parents: list[str], entries: list[tuple[Token, list[str]]]) -> np.ndarray:
-    """Single rows go over a whole `table`, which goes over the `default` row."""
+def _table(
+    draft: Draft, node: str, parents: list[str], statements: list[Token], labels: dict[str, list[str]]
+) -> np.ndarray:
+    """Single rows go over a whole `table`, which goes over the `default` row.
+
+    `labels` keeps the names in each row's head, since a file repeats few heads many times.
+    """
     shape = draft.connect(node, parents)
     codes = [{state: code for code, state in enumerate(draft.states[parent])} for parent in parents]
-    wholes: dict[str, list[str]] = {}
-    rows: dict[int, list[str]] = {}
-    for head, words in entries:
-        found: dict[Any, list[str]] = wholes if head.type == "KEYWORD" else rows
-        key = str(head) if found is wholes else _row_number(node, parents, codes, head)
-        if key in found:
-            raise DataError(f"Line {head.line}: node {node!r} has the entry {head} twice. Remove one.")
-        if key != "table" and len(words) != shape[-1]:
+    rows: dict[Any, list[str]] = {}
+    for head, numbers in _ENTRY.findall("".join(token for token in statements if token.type == "ENTRIES")):
+        key = head
+        if head[0] == "(":
+            if head not in labels:
+                labels[head] = _names(head[1:-1])
+            key = _row_number(node, parents, codes, labels[head])
+        if key in rows:
+            raise DataError(f"The table of {node!r} has the entry {head} twice. Remove one.")
+        rows[key] = words = numbers.replace(",", " ").split()
+        if len(words) != shape[-1] and head != "table":
             raise DataError(
-                f"Line {head.line}: the entry {head} has {len(words)} numbers, but {node!r} has "
-                f"{shape[-1]} states. Decimals take a point, not a comma."
+                f"The entry {head} of {node!r} has {len(words)} numbers, but the node has {shape[-1]} states. "
+                "Decimals take a point, not a comma."
             )
-        found[key] = words
     table = np.empty(shape)
-    if "table" in wholes:
-        table[...] = as_table(node, wholes["table"], shape, node_first=True)
-    elif "default" in wholes:
-        table[...] = as_table(node, wholes["default"], shape[-1:])
+    default, whole = rows.pop("default", None), rows.pop("table", None)
+    if whole is not None:
+        table[...] = as_table(node, whole, shape, node_first=True)
+    elif default is not None:
+        table[...] = as_table(node, default, shape[-1:])
     elif len(rows) < math.prod(shape[:-1]):
         absent = np.unravel_index(next(row for row in itertools.count() if row not in rows), shape[:-1])
         row = describe_row(node, parents, draft.states, [int(code) for code in absent])
+        if any(re.match(r"property\s+function\b", statement) for statement in statements):
+            raise DataError(
+                f"The {row} is missing: the file leaves it to a `property function` (a noisy gate), "
+                "whose rule BIF does not define. Write every row out, or use a noisy-max node in XDSL."
+            )
         raise DataError(f"The {row} is missing. Add it, or a `default` entry.")
     if rows:
         words = list(itertools.chain.from_iterable(rows.values()))
@@ -106,20 +118,20 @@ def _table(draft: Draft, node: str, parents: list[str], entries: list[tuple[Toke
     return table
 
 
-def _row_number(node: str, parents: list[str], codes: list[dict[str, int]], head: Token) -> int:
-    labels = _names(head)
+def _row_number(node: str, parents: list[str], codes: list[dict[str, int]], labels: list[str]) -> int:
     if len(labels) != len(parents):
         raise DataError(
-            f"Line {head.line}: the row {head} names {len(labels)} states, "
-            f"but {node!r} has {len(parents)} parents."
+            f"The row ({', '.join(labels)}) of {node!r} names {len(labels)} states, "
+            f"but the node has {len(parents)} parents."
         )
     number = 0
-    for parent, known, label in zip(parents, codes, labels, strict=True):
-        if label not in known:
+    for place, label in enumerate(labels):
+        if label not in codes[place]:
             raise DataError(
-                f"Line {head.line}: {parent!r} has no state {label!r}.{did_you_mean(label, known)}"
+                f"The row ({', '.join(labels)}) of {node!r} names {label!r}, which is not a state of "
+                f"{parents[place]!r}.{did_you_mean(label, codes[place])}"
             )
-        number = number * len(known) + known[label]
+        number = number * len(codes[place]) + codes[place][label]
     return number
 
 

@@ -1,6 +1,7 @@
 """GeNIe's XDSL, with plain, deterministic and noisy-max nodes."""
 
 import math
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
@@ -9,7 +10,7 @@ from platelet.errors import DataError, did_you_mean
 from platelet.networks.definition import Definition, checked_table
 from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, written_rows
 from platelet.networks.formats.markup import add_text, parse_xml, text_of, written_xml
-from platelet.networks.formats.names import as_identifier, restored
+from platelet.networks.formats.names import as_identifier, as_text, restored
 
 
 def read(text: str) -> Draft:
@@ -74,6 +75,9 @@ _TABLES = {"cpt": _plain, "deterministic": _deterministic, "noisymax": _noisy_ma
 def write(definition: Definition) -> str:
     root = Element("smile", version="1.0", id="unknown", numsamples="10000")
     nodes = SubElement(root, "nodes")
+    picture = SubElement(SubElement(root, "extensions"), "genie", version="1.0", name="unknown")
+    depths: dict[str, int] = {}
+    filled: Counter[int] = Counter()
     for node in definition.order:  # GeNIe needs parents before their children
         element = SubElement(nodes, "cpt", id=as_identifier(node))
         for state in definition.states[node]:
@@ -81,4 +85,14 @@ def write(definition: Definition) -> str:
         if definition.parents[node]:
             add_text(element, "parents", " ".join(map(as_identifier, definition.parents[node])))
         add_text(element, "probabilities", " ".join(written_rows(definition.tables[node])))
+
+        depth = depths[node] = max((depths[parent] + 1 for parent in definition.parents[node]), default=0)
+        left, top = 20 + 150 * filled[depth], 20 + 100 * depth
+        filled[depth] += 1
+        shown = SubElement(picture, "node", id=as_identifier(node))
+        add_text(shown, "name", as_text(node))
+        SubElement(shown, "interior", color="ffffff")
+        SubElement(shown, "outline", color="000000")
+        SubElement(shown, "font", color="000000", name="Arial", size="8")
+        add_text(shown, "position", f"{left} {top} {left + 120} {top + 50}")
     return written_xml(root)

@@ -1,0 +1,116 @@
+"""Turn labelled evidence into codes."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Mapping, Set
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from platelet.data import Column, Table, read_data
+from platelet.errors import DataError, listing
+from platelet.networks.definition import Definition
+from platelet.networks.inference import Evidence
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def is_single(given: Any) -> bool:
+    """Whether this is one set of evidence (a dict, or one row of a DataFrame) and not a table of rows."""
+    pandas = sys.modules.get("pandas")
+    return (
+        given is None
+        or isinstance(given, Mapping)
+        or (pandas is not None and isinstance(given, pandas.Series))
+    )
+
+
+def read_evidence(definition: Definition, given: Any) -> tuple[Evidence, pd.Index | None]:
+    """The evidence, and the index of its rows if it is a table."""
+    if is_single(given):
+        return _one_set(definition, {} if given is None else given), None
+    return _rows(definition, given)
+
+
+def _one_set(definition: Definition, given: Mapping[str, Any]) -> Evidence:
+    codes, likelihoods, log_scale = {}, {}, 0.0
+    for node, value in given.items():
+        states = definition.states[definition.require(node)]
+        if isinstance(value, str) or not hasattr(value, "__len__"):
+            codes[node] = _code(node, states, value)
+        else:
+            likelihood = _likelihood(node, states, value)
+            likelihoods[node] = likelihood / likelihood.max()
+            log_scale += np.log(likelihood.max())
+    return Evidence(tuple(codes), np.array([list(codes.values())], np.int64), likelihoods, log_scale)
+
+
+def _likelihood(node: str, states: list[Any], value: Any) -> np.ndarray:
+    if not isinstance(value, Mapping | Set):
+        raise DataError(
+            f"The evidence on {node!r} is a {type(value).__name__}. Give one state, a set of states, or a dict "
+            "with a likelihood for each state. For rows of evidence, give a DataFrame."
+        )
+    codes = [_code(node, states, label) for label in value]
+    if -1 in codes or (isinstance(value, Mapping) and sorted(codes) != list(range(len(states)))):
+        raise DataError(
+            f"The evidence on {node!r} names {listing(value)}, but its states are {listing(states)}. "
+            "A likelihood needs each of them once."
+        )
+    likelihood = np.zeros(len(states))
+    try:
+        likelihood[codes] = list(value.values()) if isinstance(value, Mapping) else 1.0
+    except (TypeError, ValueError):
+        likelihood[:] = np.nan
+    if not (likelihood.min() >= 0 and 0 < likelihood.max() < np.inf):
+        raise DataError(
+            f"The likelihoods of {node!r} must be finite numbers, zero or more and not all zero, but found {value!r}."
+        )
+    return likelihood
+
+
+def _code(node: str, states: list[Any], label: Any) -> int:
+    if isinstance(label, str | int) and label in states:
+        return states.index(label)
+    return int(Column.of(node, label).codes(states))
+
+
+def _rows(definition: Definition, given: Any) -> tuple[Evidence, pd.Index]:
+    import pandas as pd
+
+    table = read_data(given)
+    columns = _columns_by_node(definition, table)
+    index = pd.RangeIndex(table.n_rows) if table.index is None else table.index
+    codes = np.stack([column.codes(definition.states[node]) for node, column in columns.items()], 1)
+    return Evidence(tuple(columns), codes), index
+
+
+def _columns_by_node(definition: Definition, table: Table) -> dict[str, Column]:
+    """Extra columns are left alone, unless one looks like a misspelling of a node that has no column."""
+    columns = {node: table.columns[node] for node in definition.states if node in table.columns}
+    loose = {node: table.find(node) for node in definition.states if node not in columns}
+    claims = Counter([*columns.values(), *loose.values()])
+    columns |= {node: column for node, column in loose.items() if column and claims[column] == 1}
+    absent = {node.casefold(): node for node in definition.states if node not in columns}
+    used = set(columns.values())
+    for name, column in table.columns.items():
+        if column not in used and (close := get_close_matches(name.casefold(), absent, 1, cutoff=0.8)):
+            raise DataError(
+                f"The column {name!r} is no node of the network. Did you mean {absent[close[0]]!r}? "
+                "Rename the column, or drop it."
+            )
+    if not columns:
+        raise DataError(
+            f"None of the columns ({listing(table.columns)}) is a node of the network. "
+            f"Name them after its nodes: {listing(definition.states)}."
+        )
+    for node, column in columns.items():
+        if column.shape != (table.n_rows,):
+            raise DataError(
+                f"The column of {node!r} has shape {column.shape}, but needs one state in each row."
+            )
+    return columns
