@@ -1,0 +1,60 @@
+"""Compile a log density, written in ordinary PyTorch, to machine code for its value and gradient.
+
+The stages: `recorder` runs it once and builds a `graph`; `derivatives` adds the gradient; `schedule` fuses
+loops; `emit` writes LLVM IR; `machine` loads it.
+"""
+
+import numpy as np
+import torch
+
+from platelet.density.compiler.derivatives import gradient
+from platelet.density.compiler.graph import Unsupported
+from platelet.density.compiler.machine import MachineCode
+from platelet.density.compiler.recorder import Recorder
+from platelet.density.target import LogDensity, Native, Target, eager_target
+
+__all__ = ["compile_density"]
+
+
+def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
+    """Compile a function of a flat float64 vector like `example`, with its constants as they are now.
+
+    What cannot be compiled is differentiated by PyTorch at each call, and the target says why.
+    """
+    example = example.detach().to(torch.float64).contiguous()
+    size = len(example)
+    try:
+        with np.errstate(all="ignore"):  # constants may hold infinities and NaN
+            recorder = Recorder(size)
+            value = recorder.record(log_density, example)
+            code = MachineCode(value, gradient(value))
+            compiled = Target(size, code.value_and_gradient, Native(code.address, code.new_workspace))
+            tolerance = 1e-7 if recorder.lowest_precision == torch.float64 else 1e-4
+            _check(compiled, eager_target(log_density, size, ""), example.numpy(), tolerance)
+    except Unsupported as refusal:
+        return eager_target(log_density, size, str(refusal))
+    except Exception as error:
+        # If the fault is the density's own, its author should see it as it is.
+        log_density(example.clone().requires_grad_())
+        return eager_target(log_density, size, f"compiling it failed ({type(error).__name__}: {error})")
+    return compiled
+
+
+def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: float) -> None:
+    """Compare with PyTorch away from the recorded point, coming closer until the density is finite."""
+    direction = np.random.default_rng(0).uniform(-1, 1, len(example))
+    for distance in (0.3, -0.03, 0.001):
+        point = example + distance * direction
+        value, slopes = compiled.value_and_gradient(point)
+        expected, expected_slopes = eager.value_and_gradient(point)
+        if not np.isfinite(expected) and not np.isfinite(value):
+            continue
+        if not np.isclose(value, expected, rtol=tolerance, atol=tolerance):
+            raise Unsupported(f"its compiled value ({value:.10g}) differs from PyTorch's ({expected:.10g})")
+        known = np.isfinite(
+            expected_slopes
+        )  # PyTorch gives NaN for a masked NaN, which compiled code may skip
+        slack = tolerance * (1 + np.abs(expected_slopes[known]).max(initial=0) / 10)
+        if not np.allclose(slopes[known], expected_slopes[known], rtol=10 * tolerance, atol=slack):
+            raise Unsupported("its compiled gradient differs from PyTorch's, as it may after detach()")
+        return

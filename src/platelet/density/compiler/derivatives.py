@@ -1,0 +1,149 @@
+"""Reverse-mode differentiation of the graph."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from platelet.density.compiler.arrays import Array, addresses, apply, scan, vector
+from platelet.density.compiler.graph import ROUTINES, Graph, Node, Unsupported, ancestors, fold
+from platelet.density.compiler.matrices import matmul, solve_triangular
+from platelet.density.compiler.sums import plain_total
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+def _share_of_maximum(g: Node, mine: Node, other: Node) -> Node:
+    return (mine < other).choose(0.0, mine.call("eq", other).choose(g * 0.5, g))
+
+
+def _gap(a: Node, b: Node) -> Node:
+    return a.call("gap", b)
+
+
+# For each argument, a rule from (the result's adjoint g, the result y, the arguments) to the argument's adjoint.
+RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
+    "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
+    "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "div": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y)),
+    "neg": (lambda g, y, x: -g,),
+    "spread": (lambda g, y, x: g,),
+    "sum": (lambda g, y, x: g,),
+    "max": (lambda g, y, x: x.call("eq", y).choose(g / plain_total(x.call("eq", y), x.length), 0.0),),
+    "where": (None, lambda g, y, c, a, b: c.choose(g, 0.0), lambda g, y, c, a, b: c.choose(0.0, g)),
+    "maximum": (lambda g, y, a, b: _share_of_maximum(g, a, b), lambda g, y, a, b: _share_of_maximum(g, b, a)),
+    "abs": (lambda g, y, x: g * ((x > 0.0) - (x < 0.0)),),
+    "sqrt": (lambda g, y, x: g * (0.5 / y),),
+    "exp": (lambda g, y, x: g * y,),
+    "expm1": (lambda g, y, x: g * x.call("exp"),),
+    "log": (lambda g, y, x: g / x,),
+    "log_of_sum": (lambda g, y, x: x.call("eq", 0.0).choose(0.0, g / x),),
+    "log1p": (lambda g, y, x: g / (x + 1.0),),
+    "softplus": (lambda g, y, x: g * x.call("sigmoid"),),
+    "sigmoid": (lambda g, y, x: g * (y * x.call("sigmoid_complement")),),
+    "logaddexp": (
+        lambda g, y, a, b: g * _gap(a, b).call("sigmoid"),
+        lambda g, y, a, b: g * _gap(a, b).call("sigmoid_complement"),
+    ),
+    "pow": (
+        lambda g, y, a, b: b.call("eq", 0.0).choose(0.0, g * b * a.call("pow", b - 1.0)),
+        lambda g, y, a, b: a.call("eq", 0.0).choose(0.0, g * y * a.call("log")),
+    ),
+    "lgamma": (lambda g, y, x: g * x.call("digamma"),),
+    "digamma": (lambda g, y, x: g * x.call("trigamma"),),
+    "erf": (lambda g, y, x: g * _ERF_SLOPE * (-(x * x)).call("exp"),),
+    "erfc": (lambda g, y, x: g * -_ERF_SLOPE * (-(x * x)).call("exp"),),
+    "sin": (lambda g, y, x: g * x.call("cos"),),
+    "cos": (lambda g, y, x: -(g * x.call("sin")),),
+    "tan": (lambda g, y, x: g * (y * y + 1.0),),
+    "asin": (lambda g, y, x: g / (1.0 - x * x).call("sqrt"),),
+    "acos": (lambda g, y, x: -(g / (1.0 - x * x).call("sqrt")),),
+    "atan": (lambda g, y, x: g / (x * x + 1.0),),
+    "atan2": (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -(g * a / (a * a + b * b))),
+    "sinh": (lambda g, y, x: g * x.call("cosh"),),
+    "cosh": (lambda g, y, x: g * x.call("sinh"),),
+    "tanh": (lambda g, y, x: g * (1.0 - y * y),),
+    "asinh": (lambda g, y, x: g / (x * x + 1.0).call("sqrt"),),
+    "acosh": (lambda g, y, x: g / (x * x - 1.0).call("sqrt"),),
+    "atanh": (lambda g, y, x: g / (1.0 - x * x),),
+}
+_FLAT = frozenset({"constant", "input", "detach", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
+
+
+def gradient(value: Node) -> Node:
+    """The derivative of a scalar with respect to the graph's input."""
+    graph = value.graph
+    dense: dict[Node, list[Node]] = defaultdict(list)
+    sparse: dict[Node, list[tuple[Node, Any]]] = defaultdict(list)
+
+    def adjoint_of(node: Node) -> Node:
+        parts = dense.pop(node, [])
+        if node in sparse:
+            parts.append(graph.scatter(sparse.pop(node), node.length))
+        return fold("add", parts) if parts else graph.zero
+
+    dense[value].append(graph.one)
+    for node in reversed(ancestors([value])):
+        if node.op == "unknown":
+            raise Unsupported(node.data)
+        if node.op in _FLAT or (adjoint := adjoint_of(node)) is graph.zero:
+            continue
+        if node.op == "take":
+            sparse[node.args[0]].append((adjoint, node.data))
+        elif node.op == "scatter":
+            for arg, place in zip(node.args, node.data, strict=True):
+                dense[arg].append((graph.element if isinstance(place, int) else graph.take)(adjoint, place))
+        elif node.op in ROUTINES:
+            for arg, rule in zip(node.args, _routine_rules(graph, node, adjoint), strict=True):
+                if arg.op != "constant":
+                    dense[arg].append(vector(graph, rule()))
+        else:
+            for arg, formula in zip(node.args, RULES[node.op], strict=True):
+                if formula is not None and arg.op not in ("constant", "larger", "detach"):
+                    part = formula(adjoint, node, *node.args)
+                    dense[arg].append(plain_total(part, node.length) if arg.length < node.length else part)
+    return graph.spread(adjoint_of(graph.input), graph.input.length)
+
+
+def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[], Array]]:
+    """For each argument of a routine, a function that builds its adjoint."""
+    batch, order, *sizes = node.data
+
+    def shaped(source: Node, rows: int, columns: int) -> Array:
+        return addresses(source, (batch, rows, columns))
+
+    if node.op == "cumsum":
+        return [lambda: scan(graph, "add", shaped(adjoint, 1, order)[..., ::-1], -1)[..., ::-1]]
+    if node.op == "matmul":
+        inner, columns = sizes
+        left, right = shaped(node.args[0], order, inner), shaped(node.args[1], columns, inner)
+        bar = shaped(adjoint, order, columns)
+        return [lambda: matmul(graph, bar, right), lambda: matmul(graph, bar.mT, left)]
+    if node.op == "solve_lower":
+        (columns,) = sizes
+        lower = shaped(node.args[0], order, order)
+        pulled = solve_triangular(graph, lower.mT, shaped(adjoint, columns, order).mT, upper=True)
+        negated = apply(graph, lambda x: -x, pulled)
+        return [lambda: np.tril(matmul(graph, negated, shaped(node, columns, order))), lambda: pulled.mT]
+    if node.op == "cholesky":
+        return [lambda: _cholesky_adjoint(graph, shaped(node, order, order), shaped(adjoint, order, order))]
+    packed, bar = (shaped(each, 1, 2 * order**2 + 2) for each in (node, adjoint))
+    return [lambda: _inverse_adjoint(graph, packed, bar, order)]
+
+
+def _cholesky_adjoint(graph: Graph, factor: Array, bar: Array) -> Array:
+    """With Φ the lower triangle with its diagonal halved, and S = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹, this is Φ(S + Sᵀ)."""
+    halves = 1 - np.eye(factor.shape[-1]) / 2
+    inner = np.tril(apply(graph, lambda x, half: x * half, matmul(graph, factor.mT, np.tril(bar)), halves))
+    for _ in range(2):
+        inner = solve_triangular(graph, factor.mT, inner, upper=True).mT
+    return np.tril(apply(graph, lambda a, b, half: (a + b) * half, inner, inner.mT, halves))
+
+
+def _inverse_adjoint(graph: Graph, packed: Array, bar: Array, order: int) -> Array:
+    inverse, inverse_bar = (each[..., : order**2].reshape(-1, order, order) for each in (packed, bar))
+    through_inverse = matmul(graph, matmul(graph, inverse.mT, inverse_bar), inverse.mT)
+    return apply(graph, lambda g, slope, rest: g * slope - rest, bar[..., -2:-1], inverse.mT, through_inverse)

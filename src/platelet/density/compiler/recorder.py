@@ -1,0 +1,232 @@
+"""Run a density once, and translate each ATen operation on varying values into the graph.
+
+Each storage that depends on the input has a twin array of addresses, so views and in-place writes behave
+exactly as PyTorch's do. Operations on constants simply run, which folds them.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from platelet.density.compiler.arrays import Array, addresses, apply, as_addresses, vector
+from platelet.density.compiler.elementwise import FORMULAS
+from platelet.density.compiler.graph import Graph, Node, Unsupported
+from platelet.density.compiler.operations import MOVES, OPERATIONS, add_at
+from platelet.density.target import LogDensity
+from platelet.torch_hooks import intercept_operations, signature
+
+# These read only a tensor's shape, or change only its view.
+_IGNORED = frozenset(
+    [f"{name}_like" for name in ("zeros", "ones", "full", "empty")]
+    + [f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")]
+    + [
+        "_unsafe_view",
+        "unsafe_split",
+        "is_same_size",
+        "squeeze_",
+        "unsqueeze_",
+        "transpose_",
+        "t_",
+        "detach_",
+    ]
+)
+# These hand a tensor's numbers to Python without any ATen operation.
+_EXPORTS = frozenset(
+    {"tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__", "__deepcopy__", "apply_"}
+)
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+_READS_A_NUMBER = "it turns a value that depends on the parameters into a Python number or branches on it"
+
+
+@cache
+def _describe(operation: Any) -> tuple[str, bool, tuple[int, ...]]:
+    """The name of its out-of-place form, whether it can be ignored, and which arguments it changes."""
+    name, is_view, writes = signature(operation)
+    if torch.Tag.nondeterministic_seeded in operation.tags:
+        raise Unsupported(f"it draws random numbers ({name})")
+    ignored = (is_view and operation is not torch.ops.aten.view.dtype) or name in _IGNORED
+    return name.removesuffix("_") if writes else name, ignored, writes
+
+
+def _tensors(items: Any) -> Iterator[torch.Tensor]:
+    for item in items:
+        if isinstance(item, torch.Tensor):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _tensors(item)
+
+
+def _convert(item: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(item, list | tuple):
+        return [_convert(each, convert) for each in item]
+    return convert(item) if isinstance(item, torch.Tensor) else item
+
+
+def _storage_key(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.graph = Graph(size)
+        self.lowest_precision = torch.float64
+        self._twins: dict[int, Array] = {}
+        self._alive: list[Any] = []  # so that no storage's key is used twice
+        self._refusal: Unsupported | None = None
+
+    def record(self, log_density: LogDensity, example: torch.Tensor) -> Node:
+        """The node that computes the density."""
+        operations = intercept_operations(self._operation)
+        if operations is None:
+            raise Unsupported("this version of PyTorch cannot record operations")
+        point = example.clone()
+        self._write(point, addresses(self.graph.input, (self.graph.input.length,))[: len(point)])
+        try:
+            with torch.no_grad(), self, operations:
+                value = log_density(point)
+        finally:
+            if self._refusal is not None:  # even if the density caught it
+                raise self._refusal
+        if value.numel() != 1:
+            raise ValueError(f"A log density must be a scalar, but this one has shape {tuple(value.shape)}.")
+        return vector(self.graph, self._read(value))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        if name in _EXPORTS or name in _CONSTRUCTORS:
+            given = [*args, *kwargs.values()]
+            read = given if name in _EXPORTS else [item for item in given if isinstance(item, list | tuple)]
+            if any(map(self._varies, _tensors(read))):
+                self._refusal = Unsupported(f"it passes values that depend on the parameters to {name}()")
+                raise self._refusal
+        return func(*args, **kwargs)
+
+    def _varies(self, tensor: torch.Tensor) -> bool:
+        return _storage_key(tensor) in self._twins
+
+    def _twin(self, tensor: torch.Tensor) -> Array:
+        strides = [8 * stride for stride in tensor.stride()]
+        buffer = self._twins[_storage_key(tensor)]
+        return np.ndarray(tensor.shape, np.int64, buffer, 8 * int(tensor.storage_offset()), strides)
+
+    def _read(self, tensor: torch.Tensor) -> Array:
+        if tensor.layout != torch.strided or tensor.is_complex():
+            raise Unsupported("it uses sparse or complex tensors")
+        if self._varies(tensor) and tensor.numel():
+            return self._twin(tensor)
+        return tensor.detach().to(torch.float64).numpy(force=True)
+
+    def _write(self, tensor: torch.Tensor, array: Array) -> None:
+        if tensor.numel() == 0:
+            return
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in self._twins:
+            self._twins[storage.data_ptr()] = np.zeros(storage.nbytes() // tensor.element_size(), np.int64)
+            self._alive.append(storage)
+        self._twin(tensor)[...] = as_addresses(self.graph, array).reshape(tensor.shape)
+
+    def _operation(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            name, ignored, writes = _describe(operation)
+            if ignored or not any(map(self._varies, _tensors([*args, *kwargs.values()]))):
+                return operation(*args, **kwargs)
+            if name == "_linalg_check_errors":
+                return None  # a failed factorisation gives NaN instead
+            return self._translate(operation, name, writes, args, kwargs)
+        except Unsupported as refusal:
+            self._refusal = self._refusal or refusal
+            raise
+
+    def _translate(
+        self,
+        operation: Any,
+        name: str,
+        writes: tuple[int, ...],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        if writes not in ((), (0,)):
+            raise Unsupported(f"it calls {name} with out=")
+        if writes and args[0].numel() and not self._varies(args[0]):
+            whole = torch.empty(0, dtype=args[0].dtype).set_(args[0].untyped_storage())
+            self._write(whole, self._read(whole))
+        if name.startswith("bitwise_") and all(tensor.dtype == torch.bool for tensor in _tensors(args)):
+            name = name.replace("bitwise", "logical")
+        if name in FORMULAS:
+            arrays: Any = self._elementwise(FORMULAS[name], args, kwargs)
+        elif name in MOVES:
+            arrays = self._move(operation, name, args, kwargs)
+        elif name in OPERATIONS:
+            options = {key: _convert(item, self._read) for key, item in kwargs.items()}
+            arrays = OPERATIONS[name](self.graph, *_convert(args, self._read), **options)
+        elif name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
+            raise Unsupported(f"{_READS_A_NUMBER} (.item(), float(), bool() or if)")
+        else:
+            raise Unsupported(f"the compiler has no rule for the operation {name}")
+
+        result = operation(*args, **kwargs)
+        given = list(arrays) if isinstance(arrays, tuple) else [arrays]
+        for tensor in _tensors([result]):
+            if given:
+                self._write(tensor, self._cast(given.pop(0), tensor.dtype, name))
+            else:
+                reason = f"it uses the indices or status that {name} returns"
+                self._write(tensor, addresses(self.graph.node("unknown", (), 1, reason), tuple(tensor.shape)))
+        return result
+
+    def _cast(self, array: Array, dtype: torch.dtype, name: str) -> Array:
+        if dtype.is_complex:
+            raise Unsupported("it uses complex tensors")
+        if dtype.is_floating_point:
+            if dtype != torch.float64:
+                self.lowest_precision = dtype
+            return array
+        if name in MOVES:
+            return array
+        if dtype == torch.bool:
+            return apply(
+                self.graph, lambda x: x if x.op in ("lt", "le", "eq", "ne") else x.call("ne", 0.0), array
+            )
+        return apply(self.graph, FORMULAS["trunc"], array)
+
+    def _elementwise(
+        self, formula: Callable[..., Node], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Array:
+        items = [*args, *kwargs.values()]
+        places = [place for place, item in enumerate(items) if isinstance(item, torch.Tensor)]
+        arrays = [self._read(items[place]) for place in places]
+        items = [self.graph.scalar(item) if isinstance(item, int | float) else item for item in items]
+
+        def on_nodes(*nodes: Node) -> Node:
+            for place, node in zip(places, nodes, strict=True):
+                items[place] = node
+            return formula(*items[: len(args)], **dict(zip(kwargs, items[len(args) :], strict=True)))
+
+        return apply(self.graph, on_nodes, *arrays)
+
+    def _move(self, operation: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+        moved = MOVES[name]
+        if any(map(self._varies, _tensors(item for place, item in enumerate(args) if place not in moved))):
+            raise Unsupported(f"it indexes by values that depend on the parameters ({name})")
+        if "reduce" in kwargs:
+            raise Unsupported("it calls scatter with reduce=")
+        if "index_put" in name and len(args) > 3 and args[3]:  # accumulate
+            places = torch.ops.aten.index(torch.arange(args[0].numel()).reshape(args[0].shape), args[1])
+            return add_at(self.graph, self._read(args[0]), places.numpy(), self._read(args[2]))
+
+        def twin(tensor: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(np.array(as_addresses(self.graph, self._read(tensor))))
+
+        items = list(args)
+        for place, item in enumerate(args):
+            if place in moved and isinstance(item, int | float):
+                items[place] = int(addresses(self.graph.scalar(item), ()))
+            elif place in moved:
+                items[place] = _convert(item, twin)
+        return operation(*items, **kwargs).numpy()

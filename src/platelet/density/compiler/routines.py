@@ -1,0 +1,153 @@
+"""Loops that read and write whole arrays. Each takes its result, its arguments, then its sizes.
+
+Matrices are stored by rows, and every inner loop is a dot product of two rows.
+"""
+
+import math
+from collections.abc import Callable
+
+from platelet.density.compiler.assembly import Function, Value
+
+_LANES = 8
+
+
+def _parameters(code: Function, pointers: int, sizes: int) -> list[Value]:
+    return [code.parameter(element) for element in ["ptr"] * pointers + ["i64"] * sizes]
+
+
+def _dot(left: Value, right: Value, length: Value) -> Value:
+    """Reads past both ends, into padding, and leaves out what it finds there."""
+    code = left.code
+    whole = length.binary("and", -_LANES)
+    inside = code.lane_numbers(_LANES) < (length - whole).splat(_LANES)
+    sums = [inside.choose((left + whole).load(_LANES) * (right + whole).load(_LANES), 0.0)]
+    with code.loop(0, whole, _LANES, sums) as k:
+        sums[0] = (left + k).load(_LANES) * (right + k).load(_LANES) + sums[0]
+    return sums[0].across_lanes("sum")
+
+
+def _matmul(code: Function) -> None:
+    """The right matrix comes transposed."""
+    out, left, right, batch, rows, inner, columns = _parameters(code, 3, 4)
+    with code.loop(0, batch) as b, code.loop(b * rows, (b + 1) * rows) as i, code.loop(0, columns) as j:
+        (out + (i * columns + j)).store(_dot(left + i * inner, right + (b * columns + j) * inner, inner))
+
+
+def _cholesky(code: Function) -> None:
+    out, source, batch, order = _parameters(code, 2, 2)
+    with code.loop(0, batch) as b, code.loop(0, order) as j:
+        factor, matrix = out + b * order * order, source + b * order * order
+        row = factor + j * order
+        square = (matrix + (j * order + j)).load() - _dot(row, row, j)
+        pivot = (square > 0.0).choose(square, math.nan).intrinsic("sqrt")
+        (row + j).store(pivot)
+        reciprocal = 1.0 / pivot
+        with code.loop(j + 1, order) as i:
+            rest = (matrix + (i * order + j)).load() - _dot(factor + i * order, row, j)
+            (factor + (i * order + j)).store(rest * reciprocal)
+            (row + i).store(0.0)
+
+
+def _solve_lower(code: Function) -> None:
+    """The right-hand sides and the solutions are rows."""
+    out, lower, right, batch, order, columns = _parameters(code, 3, 3)
+    with code.loop(0, batch) as b, code.loop(0, order) as i:
+        row = lower + (b * order + i) * order
+        reciprocal = 1.0 / (row + i).load()
+        with code.loop(b * columns, (b + 1) * columns) as j:
+            rest = (right + (j * order + i)).load() - _dot(row, out + j * order, i)
+            (out + (j * order + i)).store(rest * reciprocal)
+
+
+def _invert(code: Function) -> None:
+    """Gauss-Jordan elimination with row pivoting. Writes the inverse, scratch, log |det| and det's sign."""
+    out, source, batch, order = _parameters(code, 2, 2)
+    cells = order * order
+    with code.loop(0, batch) as b:
+        inverse = out + b * (cells * 2 + 2)
+        work = inverse + cells
+        with code.loop(0, order) as i, code.loop(0, order) as j:
+            (work + (i * order + j)).store((source + (b * cells + i * order + j)).load())
+            (inverse + (i * order + j)).store(i.compare("eq", j).choose(1.0, 0.0))
+        determinant = [code.literal(0.0), code.literal(1.0)]
+        with code.loop(0, order, carried=determinant) as k:
+            best = [k, (work + (k * order + k)).load()]
+            with code.loop(k + 1, order, carried=best) as i:
+                entry = (work + (i * order + k)).load()
+                better = abs(entry) > abs(best[1])
+                best[:] = better.choose(i, best[0]), better.choose(entry, best[1])
+            row, pivot = best
+            singular = pivot.compare("oeq", 0.0)
+            sign = singular.choose(0.0, (pivot < 0.0).choose(-determinant[1], determinant[1]))
+            magnitude = sign.compare("oeq", 0.0).choose(-math.inf, determinant[0] + abs(pivot).call("log"))
+            determinant[:] = magnitude, row.compare("eq", k).choose(sign, -sign)
+            _eliminate_column([inverse, work], order, k, row, pivot)
+        (work + cells).store(determinant[0])
+        (work + cells + 1).store(determinant[1])
+
+
+def _eliminate_column(matrices: list[Value], order: Value, k: Value, row: Value, pivot: Value) -> None:
+    """Bring the pivot's row to row k, and clear the rest of column k in the last matrix."""
+    code = order.code
+    with code.loop(0, order) as j:
+        for matrix in matrices:
+            here, there = matrix + (k * order + j), matrix + (row * order + j)
+            scaled = there.load() / pivot
+            there.store(here.load())
+            here.store(scaled)
+    with code.loop(0, order) as i:
+        multiple = i.compare("eq", k).choose(0.0, (matrices[-1] + (i * order + k)).load())
+        with code.loop(0, order) as j:
+            for matrix in matrices:
+                cell = matrix + (i * order + j)
+                cell.store(cell.load() - multiple * (matrix + (k * order + j)).load())
+
+
+def _cumsum(code: Function) -> None:
+    out, source, batch, length = _parameters(code, 2, 2)
+    with code.loop(0, batch) as b:
+        running = [code.literal(0.0)]
+        with code.loop(b * length, (b + 1) * length, carried=running) as i:
+            running[0] = running[0] + (source + i).load()
+            (out + i).store(running[0])
+
+
+def _position(table: Value, place: Value) -> Value:
+    entry = table.code.pure(f"getelementptr i32, {table}, {place}", "ptr")
+    return entry.load(element="i32").cast("zext", "i64")
+
+
+def _gather(code: Function) -> None:
+    """Eight at a time: the table and the result are padded."""
+    out, source, table, length = _parameters(code, 3, 1)
+    with code.loop(0, length, _LANES) as i:
+        for place in [i + lane for lane in range(_LANES)]:
+            (out + place).store((source + _position(table, place)).load())
+
+
+def _scatter(code: Function) -> None:
+    """The table holds pairs: where to read, and where to add."""
+    out, source, table, length = _parameters(code, 3, 1)
+    with code.loop(0, length * 2, 2) as i:
+        cell = out + _position(table, i + 1)
+        cell.store(cell.load() + (source + _position(table, i)).load())
+
+
+def _add_run(code: Function) -> None:
+    out, source, length = _parameters(code, 2, 1)
+    whole = length.binary("and", -_LANES)
+    for start, stop, lanes in ((0, whole, _LANES), (whole, length, 1)):
+        with code.loop(start, stop, lanes) as i:
+            (out + i).store((out + i).load(lanes) + (source + i).load(lanes))
+
+
+BODIES: dict[str, Callable[[Function], None]] = {
+    "matmul": _matmul,
+    "cholesky": _cholesky,
+    "solve_lower": _solve_lower,
+    "invert": _invert,
+    "cumsum": _cumsum,
+    "gather": _gather,
+    "scatter": _scatter,
+    "add_run": _add_run,
+}
