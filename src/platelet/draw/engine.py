@@ -47,13 +47,12 @@ def layered(
     return _run("dot", lines, len(boxes))
 
 
-def steered(boxes: Sequence[Box], pairs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Curve]:
-    """Curves between the centres of pairs of boxes that avoid all the others."""
+def steered(boxes: Sequence[Box]) -> Curve:
+    """A curve from the centre of the first box to the centre of the second that avoids all the others."""
     lines = ['splines=true; notranslate=true; esep="+2.5"; sep="+4";']
     for number, box in enumerate(boxes):
         lines.append(_node(number, box) + f'{number} [pos="{box.centre.real:.2f},{-box.centre.imag:.2f}"];')
-    lines += [f"{tail} -> {head};" for tail, head in pairs]
-    return _run("nop", lines, len(boxes)).curves
+    return _run("nop", [*lines, "0 -> 1;"], len(boxes)).curves[0, 1]
 
 
 def _node(number: int, box: Box) -> str:

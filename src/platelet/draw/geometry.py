@@ -24,7 +24,7 @@ class Box(NamedTuple):
 
     @classmethod
     def around(cls, points: Iterable[complex]) -> "Box":
-        cloud = np.array(list(points) or [0j])
+        cloud = points if isinstance(points, np.ndarray) else np.array(list(points) or [0j])
         low, high = complex(cloud.real.min(), cloud.imag.min()), complex(cloud.real.max(), cloud.imag.max())
         return cls.between(low, high)
 
@@ -68,11 +68,25 @@ class Obstacles:
         self._half_widths = np.array([box.width / 2 for box in boxes])[:, None] - self._radii
         self._half_heights = np.array([box.height / 2 for box in boxes])[:, None] - self._radii
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
+    def within(self, margin: float, points: np.ndarray) -> list[int]:
+        """The boxes that some point comes nearer to than the margin."""
+        span = Box.around(points)
+        apart, reach = self._centres - span.centre, self._radii + margin
+        near = np.flatnonzero(
+            (np.abs(apart.real) < self._half_widths + reach + span.width / 2)
+            & (np.abs(apart.imag) < self._half_heights + reach + span.height / 2)
+        )
+        return near[self.distances(points, near).min(axis=1) < margin].tolist()
+
+    def distances(self, points: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Boxes x points: how far each point is outside each box, negative inside."""
-        apart = points - self._centres
-        x, y = np.abs(apart.real) - self._half_widths, np.abs(apart.imag) - self._half_heights
-        return np.hypot(np.maximum(x, 0), np.maximum(y, 0)) + np.minimum(np.maximum(x, y), 0) - self._radii
+        apart = points - self._centres[among]
+        x, y = np.abs(apart.real) - self._half_widths[among], np.abs(apart.imag) - self._half_heights[among]
+        return (
+            np.hypot(np.maximum(x, 0), np.maximum(y, 0))
+            + np.minimum(np.maximum(x, y), 0)
+            - self._radii[among]
+        )
 
 
 def line(*corners: complex) -> Curve:

@@ -97,9 +97,8 @@ def lay_out(graph: nx.Graph) -> Layout:
     gaps = 34 + 48j if labelled else 20 + 30j
     gaps += 1j * min(len(links) / 8, 25)  # more edges need more room to be told apart
 
-    suggested: dict[tuple[int, int], Curve] = {}
     if frames := _frames(graph):
-        centres, frames = plates.arrange(rooms, links, frames, gaps)
+        centres, frames, suggested = plates.arrange(rooms, links, frames, gaps)
     else:
         rows = [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]
         centres, suggested = layered(rooms, links, gaps=gaps + (6 if rows else 0), rows=rows)
@@ -110,6 +109,8 @@ def lay_out(graph: nx.Graph) -> Layout:
         for name, (box, marks), centre in zip(names, looks, centres, strict=True)
     ]
 
+    placer = _Placer((node.box for node in nodes), (frame.box.outline() for frame in frames))
+    frames = [frame._replace(label=_label_in_the_clear(frame, placer)) for frame in frames]
     solid = [node.box for node in nodes] + [frame.label.box for frame in frames]
     curves = route(solid, list(edges), suggested)
     drawn = [_edge(pair, curves[pair], nodes, data, graph.is_directed()) for pair, data in edges.items()]
@@ -174,6 +175,14 @@ def _edge(
     length = 5.6 + 1.9 * weight if directed and not data.get("undirected") else 0
     shaft, arrow = with_arrow(curve, nodes[pair[0]].box, nodes[pair[1]].box, length)
     return Edge(*pair, Shape(shaft, INK, weight=weight, dashed=0 not in data.get("lags", (0,))), arrow)
+
+
+def _label_in_the_clear(frame: plates.Frame, placer: _Placer) -> Text:
+    """A plate's label slides along its margin if another plate's border runs through it."""
+    reach = (frame.box.width - frame.label.box.width) / 2 - plates.INSET
+    home = frame.label.centre
+    spots = frame.box.centre.real + np.linspace(-reach, reach, 15) + 1j * home.imag
+    return placer.place(frame.label.moved(-home), sorted(spots.tolist(), key=lambda spot: abs(spot - home)))
 
 
 def _around(box: Box, text: Text) -> list[complex]:

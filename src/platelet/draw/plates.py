@@ -8,15 +8,17 @@ is drawn as several boxes with one label. A node is never drawn twice.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import kiwisolver
+import numpy as np
 
-from platelet.draw.engine import Link, layered
-from platelet.draw.geometry import Box
+from platelet.draw.engine import Link
+from platelet.draw.geometry import Box, Curve, Obstacles, line, sample
 from platelet.draw.marks import Text
 from platelet.draw.ordering import Axis
+from platelet.draw.sketches import SMALL, Sketch, cross, sketches
 
 PAD = 11.0  # between a plate's border and what it holds
 GAP = 11.0  # between a plate's border and what it does not
@@ -38,21 +40,23 @@ class Frame(NamedTuple):
 class Arrangement(NamedTuple):
     centres: list[complex]
     frames: list[Frame]
+    curves: dict[tuple[int, int], Curve]  # the sketch's edges, moved with their rows
 
 
 def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], gaps: complex) -> Arrangement:
     """Frames come outermost first. `boxes` give the room that each node needs."""
     while True:
         found, blamed = [], []
-        for clusters in itertools.islice(_nestings(frames), 4):
-            sketch = layered(boxes, links, gaps=gaps, clusters=clusters).centres
+        for sketch in sketches(boxes, links, [frame.members for frame in frames], gaps):
             problem = _Problem(boxes, links, frames, sketch, gaps)
             if stuck := problem.choose_sides():
-                blamed += [(number, clusters) for number in stuck]
+                blamed += [(number, sketch.clusters) for number in stuck if sketch.clusters]
+            elif len(boxes) > SMALL:
+                return problem.solve()
             else:
                 found.append(problem.solve())
         if found:
-            return min(found, key=lambda arrangement: _sprawl(arrangement, links))
+            return min(found, key=lambda arrangement: _untidiness(arrangement, boxes, links))
         number, clusters = min(
             blamed,
             key=lambda blame: (len(frames[blame[0]].members) == 1, frames[blame[0]].members in blame[1]),
@@ -60,34 +64,24 @@ def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], ga
         frames = [*frames[:number], *_split(frames[number], clusters), *frames[number + 1 :]]
 
 
-def _cross(first: frozenset[int], second: frozenset[int]) -> bool:
-    return bool(first & second and first - second and second - first)
-
-
-def _nestings(frames: list[Frame]) -> Iterator[list[frozenset[int]]]:
-    """Largest families of plates that do not cross, each starting from another crossing plate."""
-    sets = [frame.members for frame in frames]
-    crossing = [members for members in sets if any(_cross(members, other) for other in sets)]
-    for first in crossing or sets[:1]:
-        family = [first]
-        for members in sets:
-            if not any(_cross(members, other) for other in family):
-                family.append(members)
-        yield family
-
-
 def _split(frame: Frame, clusters: list[frozenset[int]]) -> list[Frame]:
     """Cut a frame along the plates that cross it, or failing that, around each node."""
     parts = defaultdict(set)
     for node in sorted(frame.members):
-        parts[tuple(node in other for other in clusters if _cross(other, frame.members))].add(node)
+        parts[tuple(node in other for other in clusters if cross(other, frame.members))].add(node)
     groups = list(parts.values()) if len(parts) > 1 else [{node} for node in sorted(frame.members)]
     return [frame._replace(members=frozenset(group)) for group in groups]
 
 
-def _sprawl(arrangement: Arrangement, links: Sequence[Link]) -> float:
-    edges = sum(abs(arrangement.centres[link.tail] - arrangement.centres[link.head]) for link in links)
-    return edges + sum(frame.box.width + frame.box.height for frame in arrangement.frames)
+def _untidiness(arrangement: Arrangement, boxes: Sequence[Box], links: Sequence[Link]) -> float:
+    """The length of all the lines, with a charge for each edge that has to bend."""
+    centres = arrangement.centres
+    nodes = Obstacles([box._replace(centre=centre) for box, centre in zip(boxes, centres, strict=True)])
+    total = sum(frame.box.width + frame.box.height for frame in arrangement.frames)
+    for tail, head, _ in links:
+        met = len(nodes.within(3.0, sample(line(centres[tail], centres[head]), 6.0)))
+        total += abs(centres[tail] - centres[head]) + 100 * (met > 2)
+    return total
 
 
 class _Thing(NamedTuple):
@@ -116,10 +110,11 @@ class _Problem:
         boxes: Sequence[Box],
         links: Sequence[Link],
         frames: list[Frame],
-        sketch: list[complex],
+        guess: Sketch,
         gaps: complex,
     ) -> None:
-        self.links, self.frames, self.sketch, self.gaps = links, frames, sketch, gaps
+        self.links, self.frames, self.guess, self.gaps = links, frames, guess, gaps
+        self.sketch = sketch = guess.centres
         self.axes = (Axis(), Axis())
         self.nodes = [
             _Thing(number, number, box, Box(centre, 1, 1))
@@ -156,7 +151,7 @@ class _Problem:
         pulls = [
             plate.sketch.centre - centre
             for other, plate in zip(self.frames, self.plates, strict=True)
-            if _cross(frame.members, other.members)
+            if cross(frame.members, other.members)
         ]
         exits = self._crossings(frame, downward=not self.label_on_top[number])
         return sum(pulls or [self.sketch[outer] - centre for _, outer in exits]).real > 1
@@ -192,7 +187,7 @@ class _Problem:
             if not self._separate(sides):
                 return [thing.frame for thing in pair if thing.frame is not None]
         for first, second in itertools.combinations(range(len(self.frames)), 2):
-            if _cross(self.frames[first].members, self.frames[second].members):
+            if cross(self.frames[first].members, self.frames[second].members):
                 self._stagger(first, second)
         for row in self.rows:
             for left, right in itertools.pairwise(self.axes[X].in_order(row)):
@@ -203,7 +198,7 @@ class _Problem:
     def _stack_rows(self) -> None:
         for level, row in enumerate(self.rows):
             for node in row:
-                room = self.nodes[node].after(Y) + self.gaps.imag / 2
+                room = self.nodes[node].after(Y) + (3 if node in self.guess.beside else self.gaps.imag / 2)
                 self.axes[Y].require(("row", level), node, room)
                 self.axes[Y].require(node, ("row", level + 1), room)
 
@@ -250,11 +245,16 @@ class _Problem:
                 down.wish(down[left] == down[right], 20)
         for axis, plate in itertools.product(self.axes, self.plates):
             axis.wish(axis[plate.high] == axis[plate.low], 1.5)
-        self._align(down, 0.1)
+        is_small = len(self.nodes) <= SMALL
+        if is_small:
+            self._align(down, 0.1)
         y = down.solve()
-        self._align(across, 1)
-        self._centre()
-        self._clear_edges(y)
+        if is_small:
+            self._align(across, 1)
+            self._centre()
+            self._clear_edges(y)
+        else:
+            self._keep_spacing()
         x = across.solve()
 
         frames = []
@@ -266,7 +266,33 @@ class _Problem:
                 self._label_level(number, y),
             )
             frames.append(frame._replace(box=Box.between(low, high, 5.0), label=frame.label.moved(spot)))
-        return Arrangement([complex(x[node], y[node]) for node in range(len(self.nodes))], frames)
+        centres = [complex(x[node], y[node]) for node in range(len(self.nodes))]
+        return Arrangement(centres, frames, {} if is_small else self._moved_curves(centres))
+
+    def _keep_spacing(self) -> None:
+        """Stay with the sketch, which left channels for the long edges, and keep those inside their plates."""
+        across = self.axes[X]
+        for node, centre in enumerate(self.sketch):
+            across.wish(
+                across[node] - across["origin"] == centre.real, 0.1 if node in self.guess.beside else 5
+            )
+        for frame, plate in zip(self.frames, self.plates, strict=True):
+            if curves := [curve for pair, curve in self.guess.curves.items() if {*pair} <= frame.members]:
+                span = Box.around(np.concatenate([sample(curve, 20.0) for curve in curves])).grown(PAD)
+                across.wish(across[plate.low] - across["origin"] <= span.top_left.real, 4)
+                across.wish(across[plate.high] - across["origin"] >= span.bottom_right.real, 4)
+
+    def _moved_curves(self, centres: list[complex]) -> dict[tuple[int, int], Curve]:
+        firsts = [row[0] for row in self.rows if not self.guess.beside.issuperset(row)]
+        old, new = ([points[node].imag for node in firsts] for points in (self.sketch, centres))
+        curves = {}
+        for (tail, head), curve in self.guess.curves.items():
+            points = np.array(curve[1:-1])
+            moved = (
+                points.real + (centres[tail] - self.sketch[tail]).real + 1j * np.interp(points.imag, old, new)
+            )
+            curves[tail, head] = (centres[tail], *moved.tolist(), centres[head])
+        return curves
 
     def _label_level(self, number: int, y: dict[Hashable, float]) -> float:
         return y["low", number] + 9.5 if self.label_on_top[number] else y["high", number] - 9.5
@@ -274,7 +300,9 @@ class _Problem:
     def _align(self, axis: Axis, weight: float) -> None:
         """Short edges; and a slight pull together for nodes that have none."""
         for link in self.links:
-            axis.wish(axis[link.tail] == axis[link.head], weight)
+            axis.wish(
+                axis[link.tail] == axis[link.head], weight / (20 if link.tail in self.guess.beside else 1)
+            )
         for node in range(len(self.nodes)):
             axis.wish(axis[node] == axis[0], 0.001)
 
@@ -282,7 +310,7 @@ class _Problem:
         """A node sits midway over its children and under its parents, and a plate around its members."""
         across = self.axes[X]
         children, parents = defaultdict(list), defaultdict(list)
-        for link in self.links:
+        for link in filter(lambda link: link.tail not in self.guess.beside, self.links):
             children[link.tail].append(link.head)
             parents[link.head].append(link.tail)
         for node, others in (*children.items(), *parents.items()):
@@ -304,6 +332,7 @@ class _Problem:
         passes = [
             (tail, head, node)
             for tail, head, _ in self.links
+            if tail not in self.guess.beside
             for node in range(len(self.nodes))
             if min(y[tail], y[head]) + 20 < y[node] < max(y[tail], y[head]) - 20
         ]

@@ -1,13 +1,15 @@
 """Edges: straight where they can be, bowed where something is in the way, and steered as a last resort."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-
-import numpy as np
+from itertools import chain, product
 
 from platelet.draw.engine import steered
 from platelet.draw.geometry import Box, Curve, Obstacles, line, sample, trim_end, trim_start
 
 CLEARANCE = 3.0
+ARROW_ROOM = 5.0
 LOOP_REACH = 20.0
 
 Pair = tuple[int, int]
@@ -17,34 +19,75 @@ def route(boxes: Sequence[Box], pairs: Sequence[Pair], suggested: Mapping[Pair, 
     """A curve from centre to centre for each pair of boxes, clear of all the other boxes."""
     obstacles, wanted = Obstacles(boxes), set(pairs)
 
-    def is_clear(pair: Pair, curve: Curve, margin: float) -> bool:
-        distances = obstacles.distances(sample(curve, 4.0))
-        distances[list(pair)] = np.inf
-        return bool(distances.min() >= margin)
+    def in_the_way(pair: Pair, curve: Curve, margin: float) -> set[int]:
+        return set(obstacles.within(margin, sample(curve, 4.0))) - {*pair}
 
-    def candidates(pair: Pair) -> Iterator[tuple[Curve, float]]:
-        start, end = boxes[pair[0]].centre, boxes[pair[1]].centre
-        two_way = pair[::-1] in wanted
-        if not two_way:
-            yield line(start, end), CLEARANCE
-            if pair in suggested:
-                yield suggested[pair], 0.5
-        for depth in (14, 24, 36, 50, 66, 84):
-            for side in (1,) if two_way else (1, -1):
-                bulge = side * depth * 1j * (end - start) / abs(end - start)
-                yield (
-                    (start, (3 * start + end) / 4 + bulge, (start + 3 * end) / 4 + bulge, end),
-                    2 * CLEARANCE,
-                )
+    def steer(pair: Pair) -> Curve:
+        # Graphviz's time is cubic in the obstacles, so it is told of them only as they are met.
+        curve, known = line(*(boxes[end].centre for end in pair)), list(pair)
+        while met := sorted(in_the_way(pair, curve, 2.0).difference(known)):
+            known += met
+            curve = steered([boxes[number] for number in known])
+        return curve
 
-    curves = {pair: _loop(boxes[pair[0]]) for pair in pairs if pair[0] == pair[1]}
-    for pair in pairs:
-        clear = (curve for curve, margin in candidates(pair) if is_clear(pair, curve, margin))
-        if pair not in curves and (curve := next(clear, None)):
-            curves[pair] = curve
-    if blocked := [pair for pair in pairs if pair not in curves]:
-        curves |= steered(boxes, blocked)
+    curves: dict[Pair, Curve] = {}
+    arrivals: dict[int, list[complex]] = defaultdict(list)
+    for tail, head in pairs:
+        if tail == head:
+            curves[tail, head] = _loop(boxes[head])
+        elif (head, tail) not in wanted:
+            straight = line(boxes[tail].centre, boxes[head].centre)
+            if not in_the_way((tail, head), straight, CLEARANCE):
+                curves[tail, head] = straight
+                arrivals[head].append(trim_end(straight, boxes[head])[-1])
+    for pair in (pair for pair in pairs if pair not in curves):
+        start, end = (boxes[number].centre for number in pair)
+        guesses = chain(
+            ()
+            if pair[::-1] in wanted
+            else _guesses(start, end, suggested.get(pair), suggested.get(pair[::-1])),
+            _bows(start, end, sides=(1,) if pair[::-1] in wanted else (1, -1)),
+        )
+        tried: list[tuple[float, complex, Curve]] = []
+        for curve in (curve for curve, margin in guesses if not in_the_way(pair, curve, margin)):
+            tip = trim_end(curve, boxes[pair[1]])[-1]
+            tried.append(
+                (min((abs(tip - other) for other in arrivals[pair[1]]), default=math.inf), tip, curve)
+            )
+            if tried[-1][0] > ARROW_ROOM or len(tried) == 3:
+                break
+        if tried:
+            _, tip, curves[pair] = tried[-1] if tried[-1][0] > ARROW_ROOM else tried[0]
+            arrivals[pair[1]].append(tip)
+        else:
+            curves[pair] = steer(pair)
     return curves
+
+
+def _guesses(
+    start: complex, end: complex, forward: Curve | None, backward: Curve | None
+) -> Iterator[tuple[Curve, float]]:
+    """Likely curves, each with the clearance that it must have."""
+    if curve := forward or (backward and backward[::-1]):
+        yield curve, 0.5
+    if abs((end - start).real) > 1.5 * abs((end - start).imag) > 0:
+        for slant in (1.0, 0.35, 1.8):
+            yield _along_the_level(start, end, slant), CLEARANCE
+
+
+def _bows(start: complex, end: complex, sides: Sequence[int]) -> Iterator[tuple[Curve, float]]:
+    for depth, side in product((14, 24, 36, 50, 66, 84), sides):
+        bulge = side * depth * 1j * (end - start) / abs(end - start)
+        yield (start, (3 * start + end) / 4 + bulge, (start + 3 * end) / 4 + bulge, end), 2 * CLEARANCE
+
+
+def _along_the_level(start: complex, end: complex, slant: float) -> Curve:
+    """Straight along the tail's own level, then round into the head."""
+    run = math.copysign(
+        min(slant * min(abs((end - start).imag), 60), abs((end - start).real) / 1.5), (end - start).real
+    )
+    corner = complex(end.real, start.imag)
+    return (*line(start, corner - 1.4 * run), corner - 0.7 * run, (corner + end) / 2 - 0.35 * run, end)
 
 
 def _loop(box: Box) -> Curve:

@@ -150,7 +150,7 @@ def _tikz_text(text: Text) -> str:
 
 def to_image(marks: Sequence[Mark], size: complex, format: str) -> bytes:
     """PNG or PDF, whatever Matplotlib's settings are."""
-    import matplotlib
+    from matplotlib import style
     from matplotlib.figure import Figure
     from matplotlib.font_manager import fontManager
     from matplotlib.patches import PathPatch
@@ -160,9 +160,8 @@ def to_image(marks: Sequence[Mark], size: complex, format: str) -> bytes:
 
     families = ["STIXGeneral", "DejaVu Sans", *(f for f in WIDE_FONTS if f in fontManager.get_font_names())]
     dpi = min(DOTS_PER_INCH, 72 * math.sqrt(MOST_PIXELS / (size.real * size.imag)))
-    settings = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    settings |= {"pdf.fonttype": 42, "path.snap": False, "text.hinting": "none", "lines.scale_dashes": False}
-    with matplotlib.rc_context(settings):
+    settings = {"pdf.fonttype": 42, "path.snap": False, "text.hinting": "none", "lines.scale_dashes": False}
+    with style.context(["default", settings]):
         figure = Figure(figsize=(size.real / 72, size.imag / 72), dpi=dpi)
         page = Affine2D().scale(1 / size.real, -1 / size.imag).translate(0, 1) + figure.transFigure
         for mark in marks:
