@@ -1,0 +1,31 @@
+"""Arithmetic on log probabilities in which zero stays zero, and gradients stay finite."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def safe_log(probability: Tensor) -> Tensor:
+    """The logarithm, with a zero gradient at zero instead of NaN."""
+    if not torch.is_grad_enabled():
+        return probability.log()
+    impossible = probability == 0
+    return torch.where(impossible, -math.inf, torch.where(impossible, 1.0, probability).log())
+
+
+def weighted(weights: Tensor, log_values: Tensor) -> Tensor:
+    """The product, in which a weight of zero cancels even an impossible value."""
+    return weights * torch.where(weights == 0, 0.0, log_values)
+
+
+def shifted_exp(log_values: Tensor) -> tuple[Tensor, Tensor]:
+    """The exponential scaled so that its largest entry along the first axis is one, and the log of that scale."""
+    peak = log_values.detach().amax(0).clamp(min=torch.finfo(log_values.dtype).min)
+    return (log_values - peak).exp(), peak
+
+
+def log_sum(log_values: Tensor) -> Tensor:
+    """logsumexp along the first axis."""
+    scaled, peak = shifted_exp(log_values)
+    return safe_log(scaled.sum(0)) + peak

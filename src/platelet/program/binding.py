@@ -1,0 +1,149 @@
+"""Hand each key of the data, by name, to an argument of the model or to a site."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.data import Column, Table
+from platelet.errors import DataError, ModelError, did_you_mean, listing
+
+Model = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A model with its data. The later fields are what a prediction carries over from training."""
+
+    model: Model
+    table: Table
+    rows: int | None = None  # the number of rows, if the table is not to decide it
+    labels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of text arguments
+    states: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of sites
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of plates, whatever the model says
+    summaries: Mapping[str, Tensor] | None = None  # such as x.mean()
+    unplated: frozenset[str] = frozenset()  # sites whose rows have no plate around them
+    forget: frozenset[str] = frozenset()  # sites whose `obs=` is to be ignored unless it comes from an argument
+    unknown: str = "error"
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        function = self.model
+        while isinstance(function, partial) and function.func.__name__ == "_context_wrap":  # a Pyro handler
+            function = function.args[1]
+        if not callable(function):
+            raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
+        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+        return {
+            name: parameter
+            for name, parameter in signature.parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+
+    @cached_property
+    def n_rows(self) -> int:
+        if self.rows is not None:
+            return self.rows
+        lengths = [column.length for column in self.table.columns.values() if column.length is not None]
+        stated = self.table.constants.get("n")
+        return stated if type(stated) is int else max(lengths, default=0)
+
+    @property
+    def traced_rows(self) -> int:
+        """Pyro has no empty plates, so a program with no rows is traced with one that does not count."""
+        return max(self.n_rows, 1)
+
+    @cached_property
+    def arrays(self) -> dict[str, Column]:
+        found = {name: self.table.find(name) for name in self.parameters}
+        return {name: column for name, column in found.items() if column is not None}
+
+    @cached_property
+    def constants(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.table.constants.items() if name in self.parameters}
+        return given | ({"n": self.traced_rows} if "n" in self.parameters and "n" not in self.arrays else {})
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """Required arguments that the data lacks. They arrive as gaps, which is right if they only feed `obs=`."""
+        return [
+            name
+            for name, parameter in self.parameters.items()
+            if parameter.default is parameter.empty and name not in self.arrays and name not in self.constants
+        ]
+
+    def call(self, arrays: Mapping[str, Tensor]) -> None:
+        values = self.constants | dict(arrays)
+        by_position = [n for n, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY and n in values]
+        self.model(*[values.pop(name) for name in by_position], **values)
+
+    def labels_of(self, argument: str) -> tuple[Any, ...] | None:
+        column = self.arrays[argument]
+        return self.labels.get(argument) or (column.labels() if column.is_text else None)
+
+    def array(self, argument: str) -> np.ndarray:
+        """An argument's numbers or codes, with NaN or -1 for gaps. The array is shared with the user's data."""
+        if argument not in self._arrays:
+            self._arrays[argument] = self._read(argument)
+        return self._arrays[argument]
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def _read(self, argument: str) -> np.ndarray:
+        if argument in self.absent:
+            return np.full(self.traced_rows, np.nan)
+        column = self.arrays[argument]
+        if column.length == 0:
+            return np.zeros((1, *column.shape[1:]), np.int64)
+        if (labels := self.labels_of(argument)) is not None:
+            return column.codes(labels).astype(np.int64)
+        return column.array() if column.array().dtype == bool else column.numbers()
+
+    def gaps(self, argument: str) -> np.ndarray | None:
+        return self.arrays[argument].missing() if argument in self.arrays else np.ones(self.traced_rows, bool)
+
+    def column_for(self, site: str) -> Column | None:
+        """The data that goes to a site by name. An argument of the same name comes first."""
+        if site in self.parameters:
+            return None
+        value = self.table.constants.get(site)
+        return self.table.find(site) if value is None else Column.of(site, value)
+
+    def check_names(self, sites: Collection[str], unobserved: Collection[str], used: Collection[str]) -> None:
+        """Refuse keys that went nowhere, since ignoring them would quietly return the prior."""
+        used = {*used, *(column.name for column in self.arrays.values()), *self.parameters}
+        unused = [name for name in (*self.table.columns, *self.table.constants) if name not in used]
+        known = [*self.parameters, *sites]
+        if not self.table.is_frame:
+            for name in unused:
+                raise DataError(f"The data's key {name!r} matches no argument or site.{did_you_mean(name, known)}")
+            return
+        for name in unused:
+            for near in difflib.get_close_matches(name.casefold(), unobserved, n=1, cutoff=0.6):
+                if _is_slip(name.casefold(), near.casefold()):
+                    raise DataError(
+                        f"Column {name!r} nearly matches {near!r}, which has no data. "
+                        f"Rename the column to {near!r}, or drop it if it is something else."
+                    )
+        if unused and len(unused) == len(self.table.columns):
+            raise DataError(
+                f"None of the columns ({listing(unused)}) matches an argument or a site ({listing(known)}). "
+                "Rename the columns, or the sites."
+            )
+
+
+def _is_slip(column: str, site: str) -> bool:
+    """Whether a column's name looks like a slip for a site's, and not like a relative such as `mu_x` for `x`."""
+    if column.rstrip("0123456789") == site.rstrip("0123456789") and column[-1].isdigit() and site[-1].isdigit():
+        return False
+    if set(column) == set(site) and abs(len(column) - len(site)) <= 1:
+        return True
+    return difflib.SequenceMatcher(None, column, site).ratio() >= 0.8 and abs(len(column) - len(site)) <= 2

@@ -1,0 +1,91 @@
+"""Faults in the data or the model that are caught once, before any engine runs."""
+
+import numpy as np
+import torch
+
+from platelet.errors import DataError, ModelError, did_you_mean
+from platelet.program import operations
+from platelet.program.binding import Binding
+from platelet.program.graph import ancestors, unbroadcast
+from platelet.program.observations import check_support
+from platelet.program.program import Program
+from platelet.program.roles import lookups
+from platelet.program.site import Site
+from platelet.program.supports import base_support, has_moving_bounds
+from platelet.program.tracer import Tracer
+
+
+def absent_argument(binding: Binding, name: str, detail: str = "") -> DataError:
+    unused = [key for key in (*binding.table.columns, *binding.table.constants) if key not in binding.parameters]
+    hint = did_you_mean(name, unused).replace("Expected one of", "The data has")
+    return DataError(f"The model's argument {name!r} has no data. Supply a column or key of that name.{hint} {detail}".strip())
+
+
+def check_covariates(binding: Binding, sites: dict[str, Site], run: Tracer) -> None:
+    """A gap can be summed out only where the model says how that cell is distributed."""
+    nodes = [node for site in sites.values() for node in site.nodes]
+    used = frozenset().union(*(node.arguments for node in nodes))
+    escaped = frozenset().union(*(node.arguments for _, node in run.recorder.escapes))
+    has_data = bool(binding.table.columns) and binding.summaries is None and binding.rows is None
+    for name in binding.absent:
+        if name in used | escaped or (has_data and not any(site.data for site in sites.values())):
+            raise absent_argument(binding, name)
+    for name, column in binding.arrays.items():
+        if name in used and (gaps := column.missing()) is not None:
+            steps = ancestors(nodes, lambda node, name=name: name in node.arguments)  # type: ignore[misc]
+            if not any(step.op in operations.SEES_MISSING and name in step.arguments for step in steps):
+                raise DataError(
+                    f"The covariate at {column.where(int(gaps.argmax()))} is missing ({int(gaps.sum())} missing in "
+                    f"all). Fill it in, or give {name!r} a distribution with pyro.sample so that it can be inferred."
+                )
+
+
+def check_values(program: Program) -> None:
+    if not program.is_empty:
+        _check_indices(program)
+    for site in program.sites.values():
+        if site.law is not None and site.law.is_plain and not program.opacity and not program.is_empty:
+            _check_arguments(program, site)
+        if site.data is not None and has_moving_bounds(site.support) and not program.opacity:
+            _check_bounds(program, site)
+
+
+def _check_indices(program: Program) -> None:
+    for table, axis, name in lookups(program):
+        codes, size = program.binding.array(name), table.shape[axis]
+        if codes.max() >= size or codes.min() < 0:
+            column, place = program.binding.arrays[name], int(np.argmax((codes >= size) | (codes < 0)))
+            raise DataError(
+                f"{column.cell(place)!r} at {column.where(place)} picks member {codes.flat[place]} of something that "
+                f"has {size}, counted from 0. Make the plate or table larger, or recode the column."
+            )
+
+
+def _check_arguments(program: Program, site: Site) -> None:
+    assert site.law is not None
+    constraints = site.law.family.arg_constraints  # type: ignore[attr-defined]
+    for name, node in zip(site.law.names, site.law.nodes, strict=True):
+        if node.sites or site.mask is not None:
+            continue
+        value = unbroadcast(program.fixed(node)) if not site.law.event_dim else program.fixed(node)
+        constraint = constraints.get(name) if isinstance(constraints, dict) else None
+        if constraint is None or torch.distributions.constraints.is_dependent(constraint):
+            continue
+        if name == "probs" and constraint.event_dim:
+            value = program.fixed(node)
+        if not constraint.check(value).all():
+            raise ModelError(
+                f"Site {site.name!r} has a {site.law.family.__name__} whose {name} must satisfy {constraint}, "
+                f"but it is {np.array2string(value.numpy(), threshold=8)}."
+            )
+
+
+def _check_bounds(program: Program, site: Site) -> None:
+    """Bounds that the data fixes, such as a Binomial's total count."""
+    assert site.law is not None and site.data is not None
+    is_count = "total_count" in site.law.names and not site.law.argument("total_count").sites
+    if site.mask is None and (is_count or not site.sources):
+        values = site.observed_values()
+        fits = base_support(program.at({}).distribution(site).support).check(values)
+        fits = fits if site.data.missing is None else fits | site.data.missing
+        check_support(site, fits, values, lambda place: f"position {place}")

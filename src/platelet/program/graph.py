@@ -1,0 +1,165 @@
+"""The tensor operations of a program as a graph, which can be replayed with other values."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+_counter = itertools.count()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """One tensor. `op` is "site", "argument" or "constant" for a leaf, and otherwise the operation's name.
+
+    A deterministic site is an operation too: it has a `name`, and passes its input on.
+    """
+
+    op: str
+    shape: Shape
+    dtype: torch.dtype
+    name: str = ""
+    constant: Tensor | None = None
+    function: Callable[..., Any] | None = None
+    args: tuple[Any, ...] = ()  # with a Node wherever the call had a tensor
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    inputs: tuple["Node", ...] = field(init=False)
+    sites: frozenset[str] = field(init=False)  # the sample and param sites that it depends on
+    arguments: frozenset[str] = field(init=False)  # and the model's arguments
+    order: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = tuple(find(Node, (self.args, self.kwargs)))
+        self.sites = _union(self.name if self.op == "site" else None, [n.sites for n in self.inputs])
+        self.arguments = _union(self.name if self.op == "argument" else None, [n.arguments for n in self.inputs])
+        self.order = next(_counter)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name} {self.shape}>"
+
+    def with_inputs(self, inputs: Iterable["Node"], **changes: Any) -> "Node":
+        fresh = iter(inputs)
+        args, kwargs = swap(Node, lambda _: next(fresh), (self.args, self.kwargs))
+        return replace(self, **({"args": args, "kwargs": kwargs} | changes))
+
+
+def _union(own: str | None, sets: list[frozenset[str]]) -> frozenset[str]:
+    if own is not None:
+        return frozenset([own])
+    largest = max(sets, key=len, default=frozenset())
+    return largest if all(other <= largest for other in sets) else largest.union(*sets)
+
+
+def find(kind: type, tree: Any) -> Iterator[Any]:
+    """The objects of one kind among nested arguments."""
+    if isinstance(tree, kind):
+        yield tree
+    elif isinstance(tree, tuple | list):
+        for item in tree:
+            yield from find(kind, item)
+    elif isinstance(tree, dict):
+        yield from find(kind, list(tree.values()))
+
+
+def swap(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
+    """Nested arguments with each object of one kind changed."""
+    if isinstance(tree, kind):
+        return change(tree)
+    if isinstance(tree, tuple):
+        return tuple([swap(kind, change, item) for item in tree])
+    if isinstance(tree, list):
+        return [swap(kind, change, item) for item in tree]
+    if isinstance(tree, dict):
+        return {key: swap(kind, change, item) for key, item in tree.items()}
+    return tree
+
+
+def ancestors(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+    """The roots and all they are computed from, inputs first. The walk stops where `enter` is false."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if enter(node):
+            for parent in node.inputs:
+                if parent not in seen:
+                    seen.add(parent)
+                    pending.append(parent)
+    return sorted(seen, key=lambda node: node.order)
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    changed = dict(replacements)
+    for node in ancestors(roots, lambda node: node not in replacements):
+        if node not in changed and any(parent in changed for parent in node.inputs):
+            changed[node] = node.with_inputs(changed.get(parent, parent) for parent in node.inputs)
+    return [changed.get(root, root) for root in roots]
+
+
+def constant(value: Tensor) -> Node:
+    return Node("constant", tuple(value.shape), value.dtype, constant=value)
+
+
+def cast(node: Node, dtype: torch.dtype) -> Node:
+    return node if node.dtype == dtype else Node("to", node.shape, dtype, function=Tensor.to, args=(node, dtype))
+
+
+def unbroadcast(tensor: Tensor) -> Tensor:
+    """The tensor with every expanded axis back at size one."""
+    return tensor[tuple(slice(1) if stride == 0 else slice(None) for stride in tensor.stride())]
+
+
+class Replay:
+    """Evaluates nodes, each once. `given` makes a replay that shares all work its new values do not affect."""
+
+    def __init__(self, leaf: Callable[[Node], Tensor]) -> None:
+        self._leaf = leaf
+        self._known: dict[Node, Tensor] = {}
+        self._values: Mapping[str, Tensor] = {}
+        self._arguments: Mapping[str, Tensor] = {}
+        self._base: Replay | None = None
+
+    def given(self, values: Mapping[str, Tensor], arguments: Mapping[str, Tensor] | None = None) -> "Replay":
+        child = Replay(lambda node: (values if node.op == "site" else child._arguments)[node.name])
+        child._values, child._arguments, child._base = values, arguments or {}, self
+        return child
+
+    def _owns(self, node: Node) -> bool:
+        return self._base is None or not (
+            self._values.keys().isdisjoint(node.sites) and self._arguments.keys().isdisjoint(node.arguments)
+        )
+
+    def __call__(self, root: Node) -> Tensor:
+        known = self._known
+        if root not in known:
+            for node in ancestors([root], lambda node: node not in known and self._owns(node)):
+                if node not in known:
+                    known[node] = self._compute(node)
+        return known[root]
+
+    def _compute(self, node: Node) -> Tensor:
+        if self._base is not None and not self._owns(node):
+            return self._base(node)
+        if node.constant is not None:
+            return node.constant
+        if node.function is None:
+            return self._leaf(node).expand(node.shape)
+        args, kwargs = swap(Node, self._known.__getitem__, (node.args, node.kwargs))
+        return node.function(*args, **kwargs)
+
+
+def for_each(function: Callable[[dict[str, Tensor]], Any], values: Mapping[str, Tensor], loop: bool = False) -> Any:
+    """Apply a function along the first axis of the values, and stack what it returns (tensors or tuples of them)."""
+    count = len(next(iter(values.values()))) if values else 1
+    if count > 1 and not loop:
+        try:
+            return torch.vmap(function)(dict(values))
+        except RuntimeError:  # an operation that vmap cannot batch; the loop reports any real fault
+            pass
+    results = [function({name: value[i] for name, value in values.items()}) for i in range(count)]
+    stacked = map(torch.stack, zip(*(find(Tensor, result) for result in results), strict=True))
+    return swap(Tensor, lambda _: next(stacked), results[0])

@@ -1,0 +1,158 @@
+"""A site's distribution as a recipe: the nodes that it is made from, and how to make it from their values."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions.torch_distribution import ExpandedDistribution
+from torch import Tensor
+from torch.distributions import Distribution, Transform, constraints
+
+from platelet.program.exact_zeros import REPLACEMENTS
+from platelet.program.graph import Node, cast
+from platelet.program.recorder import hashable
+
+
+@dataclass(frozen=True)
+class Law:
+    """The distribution inside any `to_event` and `mask` wrappers.
+
+    A plain law is rebuilt by its constructor: `names` are the constructor's arguments, and their values may have
+    any batch shape. Any other law is rebuilt as a copy of the traced object, and keeps its shape.
+    """
+
+    family: type
+    nodes: tuple[Node, ...]
+    event_dim: int
+    names: tuple[str, ...] = ()
+    event_dims: tuple[int, ...] = ()  # of each node of a plain law
+    options: tuple[tuple[str, Any], ...] = ()
+    rebuild: Callable[[Sequence[Tensor]], Distribution] | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.rebuild is None
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """What two laws must share to differ in their nodes alone."""
+        return self.family, self.names, self.options, len(self.nodes)
+
+    def argument(self, name: str) -> Node:
+        return self.nodes[self.names.index(name)]
+
+    def with_nodes(self, nodes: Sequence[Node]) -> "Law":
+        return replace(self, nodes=tuple(nodes))
+
+    def build(self, tensors: Sequence[Tensor]) -> Distribution:
+        if self.rebuild is not None:
+            return self.rebuild(tensors)
+        family = REPLACEMENTS.get(self.family, self.family)
+        return family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
+
+
+def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, Tensor | bool]:
+    """The distribution inside the wrappers, and one mask over its batch shape."""
+    mask = True if mask is None else mask
+    while True:
+        if isinstance(fn, dist.MaskedDistribution):
+            if mask is True or fn._mask is False:
+                mask = fn._mask
+            elif mask is not False and fn._mask is not True:
+                mask = mask & fn._mask
+        elif isinstance(fn, torch.distributions.Independent):
+            if isinstance(mask, Tensor):
+                mask = mask.reshape(mask.shape + (1,) * fn.reinterpreted_batch_ndims)
+        elif not isinstance(fn, ExpandedDistribution):
+            return fn, mask
+        fn = fn.base_dist
+
+
+def read_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
+    family = _pyro_family(type(fn))
+    names = _constructor_arguments(fn, family)
+    if names is None:
+        return _copied_law(fn, node_of)
+    options = (("total_count", fn.total_count),) if family is dist.Multinomial else ()
+    nodes = tuple(cast(_unexpanded(node_of(getattr(fn, name))), torch.float64) for name in names)
+    event_dims = tuple(fn.arg_constraints[name].event_dim for name in names)
+    return Law(family, nodes, len(fn.event_shape), names, event_dims, options)
+
+
+@cache
+def _pyro_family(kind: type) -> type:
+    if kind is dist.OrderedLogistic:
+        return dist.Categorical
+    return getattr(dist, kind.__name__, kind) if kind.__module__.startswith("torch.") else kind
+
+
+_ALTERNATIVES = ("probs", "logits", "precision_matrix", "covariance_matrix", "scale_tril")
+
+
+@cache
+def _parameters(family: type) -> tuple[str, ...]:
+    if not family.__module__.startswith(("torch.", "pyro.")):
+        return ("unknown",)
+    ignored = {"self", "validate_args", "is_sparse"} | ({"total_count"} if family is dist.Multinomial else set())
+    return tuple(name for name in inspect.signature(family.__init__).parameters if name not in ignored)  # type: ignore[misc]
+
+
+def _constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | None:
+    parameters = _parameters(family)
+    stored = vars(getattr(fn, "_categorical", fn))
+    chosen = next((name for name in _ALTERNATIVES if name in parameters and name in stored), None)
+    names = tuple(name for name in parameters if name not in _ALTERNATIVES or name == chosen)
+    if chosen is None and len(names) < len(parameters):
+        return None
+    try:
+        known = all(name in fn.arg_constraints and isinstance(getattr(fn, name), Tensor) for name in names)
+    except (NotImplementedError, AttributeError):
+        return None
+    return names if known and names else None
+
+
+def _unexpanded(node: Node) -> Node:
+    """Drop the plates' broadcasting, so that a matrix is factored once and not once a row."""
+    while node.op == "expand":
+        node = node.inputs[0]
+    return node
+
+
+def _copied_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
+    nodes: list[Node] = []
+    settings: list[Any] = []
+
+    def note(tensor: Tensor) -> Tensor:
+        nodes.append(node_of(tensor))
+        return tensor
+
+    template = _copy(fn, note, settings.append, {})
+
+    def rebuild(tensors: Sequence[Tensor]) -> Distribution:
+        fresh = iter(tensors)
+        return _copy(template, lambda _: next(fresh), lambda _: None, {})
+
+    return Law(type(fn), tuple(nodes), len(fn.event_shape), options=hashable([("settings", settings)]), rebuild=rebuild)
+
+
+def _copy(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], None], copies: dict[int, Any]) -> Any:
+    """A copy of a distribution with its tensors changed, down through its parts and transforms."""
+    if isinstance(item, Tensor):
+        return change(item)
+    if type(item) in (list, tuple):
+        return type(item)([_copy(part, change, note, copies) for part in item])
+    if not isinstance(item, Distribution | Transform | constraints.Constraint) or isinstance(item, torch.nn.Module):
+        note(item if isinstance(item, int | float | str) else type(item))
+        return item
+    if id(item) not in copies:
+        copies[id(item)] = twin = copy.copy(item)
+        note(type(item))
+        for name, part in vars(item).items():
+            is_cache = name == "_inv" and not isinstance(part, Transform)  # a weak reference to the old inverse
+            vars(twin)[name] = None if is_cache else _copy(part, change, note, copies)
+    return copies[id(item)]

@@ -1,0 +1,79 @@
+"""Maps from unconstrained vectors onto the support of a continuous site."""
+
+import math
+
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+from torch.distributions import Transform, biject_to
+
+
+class LowerCholesky(Transform):
+    """A lower triangle filled by rows, with the exponential on its diagonal."""
+
+    domain = constraints.real_vector
+    codomain = constraints.lower_cholesky
+    bijective = True
+
+    def forward_shape(self, shape: torch.Size) -> tuple[int, ...]:
+        size = math.isqrt(2 * shape[-1])
+        return (*shape[:-1], size, size)
+
+    def inverse_shape(self, shape: torch.Size) -> tuple[int, ...]:
+        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+
+    def _log_diagonal(self, x: Tensor) -> Tensor:
+        rows = torch.arange(self.forward_shape(x.shape)[-1])
+        return x[..., rows * (rows + 3) // 2]
+
+    def _call(self, x: Tensor) -> Tensor:
+        rows = torch.arange(self.forward_shape(x.shape)[-1])
+        below = rows < rows[:, None]
+        places = below * (rows + (rows * (rows + 1) // 2)[:, None])
+        return x[..., places] * below + self._log_diagonal(x).exp()[..., None] * torch.eye(len(rows))
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        rows, columns = torch.tril_indices(y.shape[-1], y.shape[-1])
+        return torch.where(rows == columns, y[..., rows, columns].log(), y[..., rows, columns])
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._log_diagonal(x).sum(-1)
+
+
+class PositiveDefinite(LowerCholesky):
+    """L times its transpose, for a lower Cholesky factor L."""
+
+    codomain = constraints.positive_definite
+
+    def _call(self, x: Tensor) -> Tensor:
+        factor = super()._call(x)
+        return factor @ factor.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return super()._inverse(torch.linalg.cholesky(y))
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        size = y.shape[-1]
+        return size * math.log(2) + (self._log_diagonal(x) * torch.arange(size + 1.0, 1, -1)).sum(-1)
+
+
+def base_support(support: constraints.Constraint) -> constraints.Constraint:
+    """The constraint on one element, vector or matrix, inside any `independent` wrappers."""
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support
+
+
+def has_moving_bounds(support: constraints.Constraint) -> bool:
+    """Whether the bounds are tensors, as for a Uniform, and so may differ from one evaluation to the next."""
+    return any(isinstance(bound, Tensor) for bound in vars(base_support(support)).values())
+
+
+def onto(support: constraints.Constraint) -> Transform:
+    """A bijection onto the support. Raises NotImplementedError where there is none."""
+    support = base_support(support)
+    if support is constraints.positive_definite:
+        return PositiveDefinite()
+    if support is constraints.lower_cholesky:
+        return LowerCholesky()
+    return biject_to(support)
