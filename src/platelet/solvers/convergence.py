@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from platelet.solvers.threads import thread_pool
+
 FEWEST_DRAWS = 4
-BLOCK = 250_000  # numbers handled at a time, to stay in the processor's cache
+BLOCK = 60_000  # numbers handled at a time, to stay in the processor's cache
 FIRST_LAGS = 12
 
 
@@ -34,12 +36,16 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
         ranks = np.arange(2 * count - 1) / 2 + 1
         scores = torch.special.ndtri(torch.from_numpy((ranks - 0.375) / (count + 0.25))).numpy()
         width = max(BLOCK // count, 1)
-        for start in range(0, columns.shape[-1], width):
+
+        def fill(start: int) -> None:
             block = np.moveaxis(columns[..., start : start + width], -1, 0).astype(np.float64, order="C")
             usable = np.isfinite(block).all(axis=(1, 2)) & (block != block[:, :1, :1]).any(axis=(1, 2))
             if usable.any():
                 with np.errstate(all="ignore"):
                     results[:, start + np.flatnonzero(usable)] = _diagnose_block(block[usable], scores)
+
+        with thread_pool() as pool:
+            list(pool.map(fill, range(0, columns.shape[-1], width)))
     return Diagnostics(*(row.reshape(shape) for row in results))
 
 

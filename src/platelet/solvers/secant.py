@@ -10,17 +10,14 @@ REMEMBERED_STEPS = 20
 class InverseHessian:
     """Of the negative log density, so positive definite.
 
-    The steps correct a base matrix: `factor @ factor.T` if given, and otherwise a diagonal that is learnt
-    from the same steps (Gilbert and Lemaréchal 1989), which copes with coordinates of unlike scales.
+    The steps correct a base matrix: `factor @ factor.T`, or for a vector `diag(factor**2)`. A diagonal goes
+    on learning from the steps (Gilbert and Lemaréchal 1989), which copes with coordinates of unlike scales.
     """
 
-    def __init__(self, size: int, factor: np.ndarray | None = None) -> None:
-        self.factor, self.diagonal = factor, np.ones(size)
+    def __init__(self, factor: np.ndarray) -> None:
+        self.factor = factor if factor.ndim == 2 else None
+        self.diagonal = factor**2 if factor.ndim == 1 else np.ones(len(factor))
         self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
-
-    @property
-    def informed(self) -> bool:
-        return self.factor is not None or bool(self._pairs)
 
     def remember(self, step: np.ndarray, drop: np.ndarray) -> None:
         """`drop` is the gradient before the step minus the gradient after it."""

@@ -14,7 +14,7 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
 from platelet.progress import Progress
-from platelet.solvers.guides import Evaluate, FullRank, MeanField, mirrored, rough_fit, spread
+from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirrored, rough_fit, spread
 from platelet.solvers.pareto import pareto_k
 
 Minibatch = Callable[[np.ndarray, np.random.Generator], tuple[float, np.ndarray]]
@@ -24,6 +24,8 @@ LARGEST_DENSE = 200  # "auto" is full-rank up to this size
 LARGEST_FULLRANK = 3000
 FIRST_PAIRS, MOST_PAIRS = 8, 256
 FEWEST_AVERAGED = 4
+MOST_OUTSIDE = 40  # iterations with draws where the density is zero; then no Gaussian has a finite ELBO
+WIDEST = 1e50  # an sd beyond this is following a flat direction
 ELBO_BATCH, MOST_ELBO_BATCHES = 100, 20
 ELBO_ERROR = 0.02
 
@@ -62,7 +64,8 @@ def fit_gaussian(
     progress: Progress | None = None,
     minibatch: Minibatch | None = None,
 ) -> Variational:
-    """`tol` bounds the root-mean-square Monte Carlo error of the means and sds, in units of the sds.
+    """`tol` bounds the root-mean-square Monte Carlo error of the means and sds, in posterior sds; no single
+    one may have over twice as much.
 
     `minibatch(point, rng)` estimates the value and gradient without bias from rows chosen by `rng`. It then
     serves for the draws, and `target` only for the start and once an iteration.
@@ -80,15 +83,28 @@ def fit_gaussian(
     family = FullRank if dense and guide != "meanfield" else MeanField
     current = family(*rough_fit(target, _evaluator(target, None, start, rng), start, dense, rng))
 
-    history = _History(max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0))
-    converged, iterations = False, 0
-    while iterations < max_iter and not converged:
-        noise = rng.standard_normal((history.pairs, target.size))
-        history.add(current, _improve(current, _evaluator(target, minibatch, current.mean, rng), noise))
-        converged, iterations = history.error() <= tol, iterations + 1
+    count = max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0)
+    average, converged, iterations, outside = _Average(current), False, 0, 0
+    while (
+        iterations < max_iter and not converged and outside < MOST_OUTSIDE and np.max(current.factor) < WIDEST
+    ):
+        evaluate = _evaluator(target, minibatch, current.mean, rng)
+        pairs = mirrored(evaluate, current.mean, current.factor, rng.standard_normal((count, target.size)))
+        usable = np.isfinite(pairs.values)
+        outside += not usable.all()
+        if usable.mean() < 0.5:
+            current.factor, move = current.factor / 3, np.inf
+        else:
+            move = current.step(evaluate, Pairs(*(part[usable] for part in pairs)))
+        average.add(current, move)
+        errors = average.errors(current.posterior_sd)
+        converged = bool(np.sqrt(np.square(errors).mean(axis=1)).max() <= tol and errors.max() <= 2 * tol)
+        iterations += 1
+        if iterations % 3 == 0 and count < MOST_PAIRS:
+            count += count // 4
         if progress:
             progress.advance()
-    mean, factor = history.average() if iterations else (current.mean, current.factor)
+    mean, factor = average.mean, average.factor
     log_ratios = _log_ratios(_evaluator(target, minibatch, mean, rng), mean, factor, rng)
     if not np.isfinite(log_ratios).all():  # some draws fall where the density is zero
         return Variational(mean, factor, -np.inf, np.inf, np.inf, False, iterations)
@@ -98,53 +114,34 @@ def fit_gaussian(
     )
 
 
-def _improve(guide: FullRank | MeanField, evaluate: Evaluate, noise: np.ndarray) -> float:
-    slopes, bends = mirrored(evaluate, guide.mean, spread(guide.factor, noise))
-    usable = np.isfinite(slopes).all(axis=1)
-    if usable.mean() < 0.5:
-        guide.factor = guide.factor / 3
-        return np.inf
-    return guide.step(evaluate, noise[usable], slopes[usable], bends[usable])
+class _Average:
+    """Of the iterates since the last large move, weighted towards the later ones."""
 
-
-class _History:
-    """The iterates since the last large move. The later two thirds make the answer."""
-
-    def __init__(self, pairs: int) -> None:
-        self.pairs = pairs
-        self._iterates: list[tuple[np.ndarray, np.ndarray]] = []
-        self._count = 0
+    def __init__(self, guide: FullRank | MeanField) -> None:
+        self.mean, self.factor = guide.mean, guide.factor
+        self._trail: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, guide: FullRank | MeanField, move: float) -> None:
-        self._count += 1
-        if self._count % 4 == 0 and self.pairs < MOST_PAIRS:
-            self.pairs += self.pairs // 4
         if move > 1:
-            self._iterates.clear()
-        self._iterates.append((guide.mean, guide.factor))
+            self._trail.clear()
+        self._trail.append((guide.mean, np.log(_sd(guide.factor))))
+        weight = 3 / (len(self._trail) + 2)
+        self.mean = self.mean + weight * (guide.mean - self.mean)
+        self.factor = self.factor + weight * (guide.factor - self.factor)
 
-    def _recent(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self._iterates[len(self._iterates) // 3 :]
-
-    def average(self) -> tuple[np.ndarray, np.ndarray]:
-        means, factors = zip(*self._recent(), strict=True)
-        return sum(means) / len(means), sum(factors) / len(factors)
-
-    def error(self) -> float:
-        recent = self._recent()
-        if len(recent) < FEWEST_AVERAGED:
-            return np.inf
-        means, sds = np.array([(mean, _sd(factor)) for mean, factor in recent]).swapaxes(0, 1)
-        errors = []
-        for series in (means, sds):
-            centred = (series - series.mean(axis=0)) / sds.mean(axis=0)
-            variance = np.square(centred).mean(axis=0) + 1e-300
-            # Successive iterates are correlated, and a drift looks like a correlation near one.
-            correlation = np.clip(1 - np.square(np.diff(centred, axis=0)).mean(axis=0) / (2 * variance), 0, 1)
-            errors.append(
-                np.mean(variance * (1 + correlation) / (1 - correlation + 1e-9)) / (len(recent) - 1)
-            )
-        return float(np.sqrt(np.max(errors)))
+    def errors(self, posterior_sd: np.ndarray) -> np.ndarray:
+        """The Monte Carlo error of each mean, in posterior sds, and of each log sd."""
+        recent = np.array(self._trail[len(self._trail) // 3 :])
+        count = len(recent)
+        if count < FEWEST_AVERAGED:
+            return np.full((2, 1), np.inf)
+        recent[:, 0] /= posterior_sd
+        variance = recent.var(axis=0) + 1e-300
+        # Successive iterates are correlated; a short series hides that, and a drift looks like more of it.
+        correlation = np.maximum(1 - np.square(np.diff(recent, axis=0)).mean(axis=0) / (2 * variance), 0)
+        correlation = np.minimum(correlation + (1 + 3 * correlation) / count, 1 - 0.5 / count)
+        drift = recent[count // 2 :].mean(axis=0) - recent[: count // 2].mean(axis=0)
+        return np.sqrt(variance * (1 + correlation) / (1 - correlation) / (count - 1) + drift**2 / 4)
 
 
 def _sd(factor: np.ndarray) -> np.ndarray:

@@ -1,8 +1,7 @@
 """One chain's memory, and the driving of several chains at once."""
 
 import ctypes
-import os
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from platelet.progress import Progress
 from platelet.solvers.nuts.machine import State, kernel
 from platelet.solvers.nuts.metric import diagonal_metric
 from platelet.solvers.nuts.trajectory import RECORD_SIZE
+from platelet.solvers.threads import thread_pool
 
 MAX_DEPTH = 10
 POLL_SECONDS = 0.1
@@ -102,8 +102,7 @@ def draw(
 
 
 def _run_in_threads(states: list[State], progress: Progress) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores) as pool:
+    with thread_pool() as pool:
         try:
             running, reported = {pool.submit(kernel().run, state) for state in states}, 0
             while running:

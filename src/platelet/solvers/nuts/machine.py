@@ -73,7 +73,6 @@ def _compile(machine: llvm.TargetMachine) -> bytes:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = True
     tuning.loop_unrolling = False
-    tuning.inlining_threshold = 0  # vectorising each loop once keeps the compilation short
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)

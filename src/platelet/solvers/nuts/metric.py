@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 WORTH_STRETCHING = 1.25  # a direction is kept if its sd is off by more than this factor
+DIRECTION_COST = 0.05  # as a share of a cheap leapfrog
 MOST_ENTRIES = 250_000  # of the directions, which every leapfrog reads four times
 MOST_DRAWS_FOR_SUBSPACE = 100
 RIDGE = 1e-12
@@ -25,6 +26,9 @@ class Metric:
     scale: np.ndarray
     directions: np.ndarray
     stretch: np.ndarray
+
+    def log_volume(self) -> float:
+        return np.log(self.scale).sum() + np.log1p(self.stretch).sum()
 
 
 def diagonal_metric(scale: np.ndarray) -> Metric:
@@ -47,7 +51,12 @@ def learn_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric)
         held_out = (_centred(part[:, cut:]) @ directions.T for part in (positions, gradients))
         lengths = _best_scale(next(held_out), next(held_out), np.ones(len(directions)))
     misfit = np.abs(np.log(lengths))
-    kept = np.argsort(-misfit)[: min((misfit > np.log(WORTH_STRETCHING)).sum(), MOST_ENTRIES // len(scale))]
+    order = np.argsort(-misfit)[: MOST_ENTRIES // len(scale)]
+    worthwhile = np.full(len(order), WORTH_STRETCHING)
+    if len(directions) < len(scale):
+        # The directions that were never seen still set the step, so each one kept has to pay for itself.
+        worthwhile += np.arange(len(order)) * DIRECTION_COST
+    kept = order[misfit[order] > np.log(worthwhile)]
     return Metric(scale, np.ascontiguousarray(directions[kept]), lengths[kept] - 1)
 
 

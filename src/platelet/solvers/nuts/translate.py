@@ -14,6 +14,7 @@ from typing import NamedTuple
 INT, FLOAT, BOOL, POINTER = "i64", "double", "i1", "ptr"
 TYPES = {"int": INT, "float": FLOAT, "bool": BOOL, "None": "void"}  # anything else is a pointer
 FLAGS = "reassoc contract"  # sums may be vectorised; NaN and infinity keep their meaning
+ATTRIBUTES = "nounwind noinline"  # vectorising each loop only once halves the compilation time
 INTRINSICS = {"exp": "llvm.exp.f64", "sqrt": "llvm.sqrt.f64", "min": "llvm.minnum.f64"}
 ARITHMETIC = {
     ast.Add: "add",
@@ -67,7 +68,7 @@ class _Function:
             self.assign(ast.Name(argument.name[1:]), argument)
         self.block(self.node.body, then="ret void" if result.type == "void" else "unreachable")
         slots = [f"%{name}.slot = alloca {kind}" for name, kind in self.variables.items()]
-        header = f"define {result.type} @{self.node.name}({', '.join(map(str, arguments))}) nounwind {{"
+        header = f"define {result.type} @{self.node.name}({', '.join(map(str, arguments))}) {ATTRIBUTES} {{"
         return "\n".join([header, *slots, *self.lines, "}"])
 
     def emit(self, kind: str, instruction: str) -> Value:

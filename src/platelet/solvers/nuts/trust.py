@@ -10,11 +10,13 @@ from platelet.progress import Progress
 from platelet.solvers.convergence import Diagnostics, diagnose
 from platelet.solvers.nuts.sampler import TARGET_ACCEPTANCE, Chains, sample
 
+Align = Callable[[np.ndarray], np.ndarray]
+
 DEFAULT_DRAWS = 1000
 LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400  # bulk and tail; below it R-hat itself is unreliable (Vehtari et al. 2021)
 AMPLE_ESS = 1000  # bulk; it puts a mean within 0.1 sd at three standard errors
-TOLERATED_DIVERGENCES = 0.001  # as a share of the draws
+STRAY_DIVERGENCES = 4  # and one in a thousand draws: what a sound run may show at the usual step
 UNMIXED_R_HAT = 1.05  # more draws under the same tuning seldom mend this
 CAUTIOUS_ACCEPTANCES = (0.95, 0.99)
 RETRY_WARMUP = 400
@@ -51,7 +53,7 @@ def sample_until_trusted(
     warmup: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
-    align: Callable[[np.ndarray], np.ndarray] | None = None,
+    align: Align | None = None,
     max_gradients: int | None = None,
 ) -> Verdict:
     """Extend a run that is too short; tune again one that diverges or has not mixed.
@@ -62,10 +64,10 @@ def sample_until_trusted(
     if max_gradients is None:
         max_gradients = NATIVE_GRADIENTS if target.native else EAGER_GRADIENTS
     first = DEFAULT_DRAWS if draws is None else draws
-    verdict = judge(sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress), align)
+    chains = sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress)
+    verdict = _judge(chains, align, STRAY_DIVERGENCES)
     acceptance, cautious, retuned = TARGET_ACCEPTANCE, list(CAUTIOUS_ACCEPTANCES), False
     for _ in range(MOST_ROUNDS):
-        chains = verdict.chains
         affordable = (max_gradients - chains.gradients) / chains.leapfrogs.sum(axis=0).mean()
         diverged = "divergences" in verdict.problems
         unmixed = "depth" in verdict.problems or verdict.diagnostics.r_hat.max() > UNMIXED_R_HAT
@@ -81,7 +83,8 @@ def sample_until_trusted(
             chains = chains.extend(more, progress)
         else:
             break
-        verdict = judge(chains, align)
+        # Divergences that outlast a smaller step are no strays.
+        verdict = _judge(chains, align, STRAY_DIVERGENCES if acceptance == TARGET_ACCEPTANCE else 0)
     return verdict
 
 
@@ -103,13 +106,14 @@ def _further_draws(verdict: Verdict, affordable: float) -> int:
     return int(more) // 100 * 100 if more >= draws / 4 else 0
 
 
-def judge(chains: Chains, align: Callable[[np.ndarray], np.ndarray] | None = None) -> Verdict:
+def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
     positions = align(chains.positions) if align else chains.positions
     found = diagnose(positions)
     total = chains.log_density.size
     r_hat, ess = found.r_hat.max(), np.minimum(found.ess_bulk, found.ess_tail).min()
     problems = {}
-    if chains.divergences > TOLERATED_DIVERGENCES * total:
+    struggling = total >= AMPLE_ESS and (r_hat > LARGEST_R_HAT or ess < SMALLEST_ESS)
+    if chains.divergences > (0 if struggling else min(strays, total / 1000)):
         problems["divergences"] = (
             f"{chains.divergences} of {total} trajectories diverged, so part of the posterior may be missing. "
             "Write hierarchies in non-centred form (mean + scale * a standard normal), or give scales "

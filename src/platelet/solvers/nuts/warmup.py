@@ -12,6 +12,7 @@ SHORT_WINDOW = 12
 EARLY_DEPTH = 5  # long trajectories under a poor metric teach little for what they cost
 EARLY_ACCEPTANCE = 0.7
 MOST_EXTRA_WINDOWS = 40
+NEGLIGIBLE = 20.0  # a difference in log mass
 
 
 def warm_up(
@@ -32,6 +33,7 @@ def warm_up(
         )
         _learn(chains, windows[-1])
     for index, draws in enumerate(learning):
+        _leave_negligible_modes(chains, windows[-1])
         depth = MAX_DEPTH if index else EARLY_DEPTH + 2
         windows.append(draw(chains, draws, progress, target_acceptance, depth))
         _learn(chains, windows[-1])
@@ -72,6 +74,18 @@ def _learn(chains: list[Chain], window: Window) -> None:
             chain.metric = metric
             # A step that suited the old metric may be far too small for the new.
             chain.state.step = np.sqrt(chain.state.step * positions.shape[-1] ** -0.25)
+
+
+def _leave_negligible_modes(chains: list[Chain], window: Window) -> None:
+    """Move a chain that is stuck in a local mode with next to no mass, judged by height and by volume."""
+    heights = window.records[..., VALUE].mean(axis=1)
+    masses = heights + [chain.metric.log_volume() for chain in chains]
+    best = masses.argmax()
+    gaps = np.minimum(masses[best] - masses, heights[best] - heights)
+    for chain, gap in zip(chains, gaps, strict=True):
+        if gap > NEGLIGIBLE + 4 * np.sqrt(chain.target.size):
+            chain.chosen[:] = chains[best].chosen
+            chain.metric, chain.state.step = chains[best].metric, chains[best].state.step
 
 
 def _settle_steps(chains: list[Chain], window: Window) -> None:
