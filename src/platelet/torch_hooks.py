@@ -15,7 +15,7 @@ class Signature(NamedTuple):
 
 
 def intercept_operations(handler: Handler) -> AbstractContextManager[Any] | None:
-    """A context that hands this thread's ATen operations to `handler`, or None if PyTorch has no such hook."""
+    """A context that hands this thread's ATen operations to `handler`; None if PyTorch lacks the hook."""
     try:
         from torch._C import FunctionSchema  # noqa: F401 (`signature` reads these)
         from torch.utils._python_dispatch import TorchDispatchMode

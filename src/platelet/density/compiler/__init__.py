@@ -1,8 +1,12 @@
 """Compile a log density, written in ordinary PyTorch, to machine code for its value and gradient.
 
 The stages: `recorder` runs it once and builds a `graph`; `derivatives` adds the gradient; `schedule` fuses
-loops; `emit` writes LLVM IR; `machine` loads it.
+loops; `tape` strings `kernels` together in LLVM IR; `machine` loads it.
 """
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -24,7 +28,7 @@ def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
     example = example.detach().to(torch.float64).contiguous()
     size = len(example)
     try:
-        with np.errstate(all="ignore"):  # constants may hold infinities and NaN
+        with _collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
             recorder = Recorder(size)
             value = recorder.record(log_density, example)
             code = MachineCode(value, gradient(value))
@@ -38,6 +42,18 @@ def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
         log_density(example.clone().requires_grad_())
         return eager_target(log_density, size, f"compiling it failed ({type(error).__name__}: {error})")
     return compiled
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long graph is many small objects and no garbage; searching them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: float) -> None:

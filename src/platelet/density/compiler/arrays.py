@@ -175,10 +175,7 @@ def reduce(graph: Graph, op: str, array: Array, axes: Sequence[int]) -> Array:
 def _whole(op: str, node: Node, rows: int) -> Node:
     if op == "add":
         return total(node, rows)
-    if node.length == 1:
-        return node
-    largest = node.graph.node("max", (node,), 1)
-    return largest.call("detach") if op == "larger" else largest
+    return node if node.length == 1 else node.graph.node("max", (node,), 1)
 
 
 def scan(graph: Graph, op: str, array: Array, axis: int) -> Array:

@@ -111,6 +111,17 @@ class Value:
         stored = value if isinstance(value, Value) else self.code.literal(value)
         self.code.lines.append(f"store {stored}, ptr {self.name}, align 8")
 
+    def copy_from(self, source: "Value", length: "Value") -> None:
+        self._fill("llvm.memcpy.p0.p0.i64", source, length)
+
+    def clear(self, length: "Value") -> None:
+        self._fill("llvm.memset.p0.i64", self.code.literal(0, "i8"), length)
+
+    def _fill(self, intrinsic: str, source: "Value", length: "Value") -> None:
+        args = [self, source, length * 8, self.code.literal(0, "i1")]
+        self.code.module.declare(intrinsic, "void", args)
+        self.code.lines.append(f"call void @{intrinsic}({', '.join(map(str, args))})")
+
 
 class Module:
     """Functions that are compiled together. Those with the same text are one."""
@@ -168,14 +179,11 @@ class Function:
             value = self._computed[text] = self.assign(text, element, lanes)
         return value
 
-    def run(self, callee: str, *args: Value) -> None:
-        self.lines.append(f"call void {callee}({', '.join(map(str, args))})")
-
     @contextmanager
     def loop(
         self, start: Term, stop: Value, step: int = 1, carried: list[Value] | None = None
     ) -> Iterator[Value]:
-        """Count from start to stop. The body replaces items of `carried`; afterwards they hold the last values."""
+        """Count up to stop. The body replaces the items of `carried`, which then keep their last values."""
         carried = [] if carried is None else carried
         label, entered_from, computed = f"l{len(self.lines)}", self._block, dict(self._computed)
         initial = [stop.like(start), *carried]
@@ -193,11 +201,11 @@ class Function:
         self._block, self._computed = f"{label}.end", computed
         carried[:] = current
 
-    def finish(self, result: Value | None = None) -> str:
+    def finish(self, result: Value) -> str:
         """Add the function to its module, and return its name."""
-        end = f"ret {result or 'void'}\n}}"
+        end = f"ret {result}\n}}"
         body = "\n".join([f"({', '.join(self._parameters)}) nounwind {{\nentry:", *self.lines, end])
-        key = (result.type if result else "void", body)
+        key = (result.type, body)
         if key not in self.module.definitions:
             self.module.definitions[key] = f"f{len(self.module.definitions)}"
             self.module.size += len(self.lines)

@@ -23,7 +23,7 @@ def _gap(a: Node, b: Node) -> Node:
     return a.call("gap", b)
 
 
-# For each argument, a rule from (the result's adjoint g, the result y, the arguments) to the argument's adjoint.
+# For each argument, its adjoint in terms of the result's adjoint g, the result y and the arguments.
 RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
@@ -70,7 +70,7 @@ RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
     "acosh": (lambda g, y, x: g / (x * x - 1.0).call("sqrt"),),
     "atanh": (lambda g, y, x: g / (1.0 - x * x),),
 }
-_FLAT = frozenset({"constant", "input", "detach", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
+_FLAT = frozenset({"constant", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
 
 
 def gradient(value: Node) -> Node:
@@ -85,26 +85,31 @@ def gradient(value: Node) -> Node:
             parts.append(graph.scatter(sparse.pop(node), node.length))
         return fold("add", parts) if parts else graph.zero
 
-    dense[value].append(graph.one)
+    def add(node: Node, part: Node) -> None:
+        # A scalar's adjoint grows as its parts come, so that each step of a Python loop has the same code.
+        parts = dense[node]
+        parts.append(parts.pop() + part if parts and node.length == 1 else part)
+
+    add(value, graph.one)
     for node in reversed(ancestors([value])):
         if node.op == "unknown":
             raise Unsupported(node.data)
-        if node.op in _FLAT or (adjoint := adjoint_of(node)) is graph.zero:
+        if node.op in _FLAT or node is graph.input or (adjoint := adjoint_of(node)) is graph.zero:
             continue
         if node.op == "take":
             sparse[node.args[0]].append((adjoint, node.data))
         elif node.op == "scatter":
             for arg, place in zip(node.args, node.data, strict=True):
-                dense[arg].append((graph.element if isinstance(place, int) else graph.take)(adjoint, place))
+                add(arg, (graph.element if isinstance(place, int) else graph.take)(adjoint, place))
         elif node.op in ROUTINES:
             for arg, rule in zip(node.args, _routine_rules(graph, node, adjoint), strict=True):
                 if arg.op != "constant":
-                    dense[arg].append(vector(graph, rule()))
+                    add(arg, vector(graph, rule()))
         else:
             for arg, formula in zip(node.args, RULES[node.op], strict=True):
-                if formula is not None and arg.op not in ("constant", "larger", "detach"):
+                if formula is not None and arg.op not in _FLAT:
                     part = formula(adjoint, node, *node.args)
-                    dense[arg].append(plain_total(part, node.length) if arg.length < node.length else part)
+                    add(arg, plain_total(part, node.length) if arg.length < node.length else part)
     return graph.spread(adjoint_of(graph.input), graph.input.length)
 
 

@@ -53,14 +53,15 @@ def _clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
 
 def _times_log(x: Node, y: Node, log: str, harmless: float) -> Node:
     """x log y, which is zero where x is, unless y is NaN."""
+    logarithm = y.call(log)
+    if logarithm.op == "constant" and np.isfinite(logarithm.data).all():
+        return x * logarithm
     zero = x.call("eq", 0.0)
-    if x.op == "constant":
-        return (
-            x * zero.choose(y.call("ne", y).choose(y, harmless), y).call(log)
-            if np.any(zero.data)
-            else x * y.call(log)
-        )
-    vanishes = zero * y.call("le", harmless - 1.0)
+    if zero.op == "constant" and not np.any(zero.data):
+        return x * logarithm
+    if zero.op == "constant":
+        return x * (zero * y.call("eq", y)).choose(harmless, y).call(log)
+    vanishes = zero * (y.call("le", harmless - 1.0) + y.call("eq", math.inf))
     return x * vanishes.choose(harmless, y).call(log)
 
 

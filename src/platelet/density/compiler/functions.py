@@ -151,16 +151,17 @@ def _gamma_arguments(x: Value) -> tuple[Value, Value, Value, list[Value]]:
 def _lgamma(x: Value) -> Value:
     if x.lanes == 1:
         return x.call("lgamma")
+    x = (abs(x) < 1e-20).choose(abs(x), x)  # the same to the last digit, and the reflection would underflow
     reflected, stepped, z, steps = _gamma_arguments(x)
     series = _polynomial(
         1.0 / z * (1.0 / z), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
     )
     stirling = (z - 0.5) * (_log(z) - 1.0) + (math.log(2 * math.pi) - 1) / 2 + series * (1.0 / z)
     product = stepped.choose(math.prod(steps[1:], start=steps[0]), 1.0)
-    correction = _log(reflected.choose(abs(_sine_and_cosine(x)[0]) / (product * math.pi), product))
-    return (
-        abs(x).compare("oeq", math.inf).choose(math.inf, reflected.choose(-stirling, stirling) - correction)
-    )
+    sine = _sine_and_cosine(x)[0]
+    correction = _log(reflected.choose(abs(sine) / (product * math.pi), product))
+    pole = reflected.choose(abs(sine), 1.0).compare("ueq", 0.0).binary("or", x.compare("oeq", math.inf))
+    return pole.choose(math.inf, reflected.choose(-stirling, stirling) - correction)
 
 
 def _digamma(x: Value) -> Value:
@@ -229,8 +230,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "eq": lambda a, b: a.compare("oeq", b),
     "ne": lambda a, b: a.compare("une", b),
     "spread": lambda x: x,
-    "detach": lambda x: x,
     "larger": _at_least,  # a maximum for shifting exponents: it may drop a NaN, and has no gradient
+    "finite": lambda x: (abs(x) < math.inf).choose(x, 0.0),  # makes a shift of it; no gradient either
     "maximum": lambda a, b: b.compare("uno", b).choose(b, _at_least(a, b)),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),

@@ -1,18 +1,17 @@
 """Turn a graph into machine code for this processor, and call it."""
 
 import ctypes
-import re
 import threading
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from platelet.density.compiler.emit import Emitter, aligned_zeros
 from platelet.density.compiler.graph import Node, Unsupported
+from platelet.density.compiler.tape import Tape, aligned_zeros
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-_LONG_MAIN = 1000  # instructions; a longer main function gets LLVM's fast, unoptimised back end
-_MOST_KERNEL_INSTRUCTIONS = 100_000
+_MUCH_SCALAR_CODE = 8_000  # instructions; more go to LLVM's quick back end, which does not optimise
+_MOST_INSTRUCTIONS = 100_000
 
 
 def host() -> tuple[str, str]:
@@ -27,22 +26,17 @@ class MachineCode:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self._cpu, self._features = host()
-        emitted = Emitter(value, gradient, lanes=8 if "+avx512f" in self._features else 4)
-        if emitted.kernels.size > _MOST_KERNEL_INSTRUCTIONS:
-            raise Unsupported("its Python loops hold too many different array operations to compile quickly")
-        self._size = value.graph.size
-        self._tables, self._workspace_size = emitted.tables, emitted.workspace_size
-        self._kernels = self._compile(emitted.kernels.text(), optimise=True)
-
-        # Calling by address keeps these names out of LLVM's process-wide table of symbols.
-        names = emitted.kernels.definitions.values()
-        callees = {
-            name: f"call void inttoptr (i64 {self._kernels.get_function_address(name)} to ptr)"
-            for name in names
+        tape = Tape(value, gradient, lanes=8 if "+avx512f" in self._features else 4)
+        if tape.scalars.size / 4 + tape.vectors.size > _MOST_INSTRUCTIONS:
+            raise Unsupported("it holds too many different operations to compile in reasonable time")
+        engines = {
+            tape.vectors: self._compile(tape.vectors.text(), optimise=True),
+            tape.scalars: self._compile(tape.scalars.text(), optimise=tape.scalars.size < _MUCH_SCALAR_CODE),
         }
-        main = re.sub(r"call void @kernel\.(\w+)", lambda match: callees[match[1]], emitted.main.text())
-        self._main = self._compile(main, optimise=emitted.main.size < _LONG_MAIN)
-        self.address: int = self._main.get_function_address(emitted.entry)
+        tape.link(lambda module, name: engines[module].get_function_address(name))
+        self.address: int = engines[tape.vectors].get_function_address(tape.entry)
+        self._owned = (list(engines.values()), tape.tables)
+        self._size, self._workspace_size = value.graph.size, tape.workspace_size
         self._function = _SIGNATURE(self.address)
         self._local = threading.local()
 

@@ -4,7 +4,6 @@ Each takes the graph and then the operation's arguments, under ATen's names, wit
 """
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -28,15 +27,13 @@ from platelet.density.compiler.matrices import cholesky, invert, matmul, solve_t
 
 Dims = int | Sequence[int] | None
 
-# Operations that only move elements are run on the addresses themselves. The numbers say which arguments are moved.
+# Operations that only move elements run on the addresses themselves. The numbers say which arguments move.
 MOVES: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(
-        ["cat", "stack", "block_diag", "flip", "roll", "repeat", "tril", "triu", "diag_embed"], (0,)
-    ),
-    **dict.fromkeys(["index", "_unsafe_index", "index_select", "gather", "take", "masked_select"], (0,)),
-    **dict.fromkeys(["embedding", "diagonal_copy", "view_copy", "permute_copy"], (0,)),
+    **dict.fromkeys(["cat", "stack", "block_diag", "flip", "roll", "repeat", "tril", "triu"], (0,)),
+    **dict.fromkeys(["diag_embed", "index", "index_select", "gather", "take", "masked_select"], (0,)),
+    **dict.fromkeys(["embedding", "diagonal_copy"], (0,)),
     **dict.fromkeys(["select_scatter", "slice_scatter", "diagonal_scatter"], (0, 1)),
-    **dict.fromkeys(["constant_pad_nd", "index_put", "_index_put_impl", "masked_scatter"], (0, 2)),
+    **dict.fromkeys(["constant_pad_nd", "index_put", "masked_scatter"], (0, 2)),
     **dict.fromkeys(["scatter", "index_copy", "index_fill"], (0, 3)),
 }
 
@@ -96,11 +93,7 @@ def _distances(graph: Graph, left: Array, right: Array, p: float, compute_mode: 
 
 def _shifted_exponentials(graph: Graph, x: Array, dim: Dims) -> tuple[Array, Array, Array]:
     """A finite shift near the maximum, exp(x - shift), and the sum of that."""
-
-    def finite(peak: Node) -> Node:
-        return -(-peak.call("larger", -sys.float_info.max)).call("larger", -sys.float_info.max)
-
-    shift = apply(graph, finite, _reduce("larger", graph, x, dim))
+    shift = apply(graph, lambda peak: peak.call("finite"), _reduce("larger", graph, x, dim))
     exponentials = apply(graph, lambda a, b: (a - b).call("exp"), x, shift)
     return shift, exponentials, _reduce("add", graph, exponentials, dim)
 

@@ -158,8 +158,11 @@ class Recorder(TorchFunctionMode):
             self._write(whole, self._read(whole))
         if name.startswith("bitwise_") and all(tensor.dtype == torch.bool for tensor in _tensors(args)):
             name = name.replace("bitwise", "logical")
-        if name in FORMULAS:
-            arrays: Any = self._elementwise(FORMULAS[name], args, kwargs)
+        if name == "index_put" and self._fills_by_mask(*args):
+            mask = args[1][0].reshape(args[1][0].shape + (1,) * (args[0].ndim - args[1][0].ndim))
+            arrays: Any = self._elementwise(FORMULAS["masked_fill"], (args[0], mask, args[2]), {})
+        elif name in FORMULAS:
+            arrays = self._elementwise(FORMULAS[name], args, kwargs)
         elif name in MOVES:
             arrays = self._move(operation, name, args, kwargs)
         elif name in OPERATIONS:
@@ -179,6 +182,14 @@ class Recorder(TorchFunctionMode):
                 reason = f"it uses the indices or status that {name} returns"
                 self._write(tensor, addresses(self.graph.node("unknown", (), 1, reason), tuple(tensor.shape)))
         return result
+
+    def _fills_by_mask(
+        self, x: torch.Tensor, indices: list[Any], values: torch.Tensor, add: bool = False
+    ) -> bool:
+        """Whether this is `x[mask] = scalar` with a mask that varies."""
+        mask = indices[0]
+        by_mask = len(indices) == 1 and mask.dtype == torch.bool and self._varies(mask)
+        return by_mask and values.ndim == 0 and not add
 
     def _cast(self, array: Array, dtype: torch.dtype, name: str) -> Array:
         if dtype.is_complex:
@@ -216,7 +227,7 @@ class Recorder(TorchFunctionMode):
             raise Unsupported(f"it indexes by values that depend on the parameters ({name})")
         if "reduce" in kwargs:
             raise Unsupported("it calls scatter with reduce=")
-        if "index_put" in name and len(args) > 3 and args[3]:  # accumulate
+        if name == "index_put" and len(args) > 3 and args[3]:  # accumulate
             places = torch.ops.aten.index(torch.arange(args[0].numel()).reshape(args[0].shape), args[1])
             return add_at(self.graph, self._read(args[0]), places.numpy(), self._read(args[2]))
 

@@ -6,13 +6,14 @@ Matrices are stored by rows, and every inner loop is a dot product of two rows.
 import math
 from collections.abc import Callable
 
-from platelet.density.compiler.assembly import Function, Value
+from platelet.density.compiler.assembly import Value
+from platelet.density.compiler.kernels import Kernel
 
 _LANES = 8
 
 
-def _parameters(code: Function, pointers: int, sizes: int) -> list[Value]:
-    return [code.parameter(element) for element in ["ptr"] * pointers + ["i64"] * sizes]
+def _parameters(code: Kernel, pointers: int, sizes: int) -> list[Value]:
+    return [code.array() for _ in range(pointers)] + [code.integer() for _ in range(sizes)]
 
 
 def _dot(left: Value, right: Value, length: Value) -> Value:
@@ -26,14 +27,14 @@ def _dot(left: Value, right: Value, length: Value) -> Value:
     return sums[0].across_lanes("sum")
 
 
-def _matmul(code: Function) -> None:
+def _matmul(code: Kernel) -> None:
     """The right matrix comes transposed."""
     out, left, right, batch, rows, inner, columns = _parameters(code, 3, 4)
     with code.loop(0, batch) as b, code.loop(b * rows, (b + 1) * rows) as i, code.loop(0, columns) as j:
         (out + (i * columns + j)).store(_dot(left + i * inner, right + (b * columns + j) * inner, inner))
 
 
-def _cholesky(code: Function) -> None:
+def _cholesky(code: Kernel) -> None:
     out, source, batch, order = _parameters(code, 2, 2)
     with code.loop(0, batch) as b, code.loop(0, order) as j:
         factor, matrix = out + b * order * order, source + b * order * order
@@ -48,7 +49,7 @@ def _cholesky(code: Function) -> None:
             (row + i).store(0.0)
 
 
-def _solve_lower(code: Function) -> None:
+def _solve_lower(code: Kernel) -> None:
     """The right-hand sides and the solutions are rows."""
     out, lower, right, batch, order, columns = _parameters(code, 3, 3)
     with code.loop(0, batch) as b, code.loop(0, order) as i:
@@ -59,7 +60,7 @@ def _solve_lower(code: Function) -> None:
             (out + (j * order + i)).store(rest * reciprocal)
 
 
-def _invert(code: Function) -> None:
+def _invert(code: Kernel) -> None:
     """Gauss-Jordan elimination with row pivoting. Writes the inverse, scratch, log |det| and det's sign."""
     out, source, batch, order = _parameters(code, 2, 2)
     cells = order * order
@@ -103,7 +104,7 @@ def _eliminate_column(matrices: list[Value], order: Value, k: Value, row: Value,
                 cell.store(cell.load() - multiple * (matrix + (k * order + j)).load())
 
 
-def _cumsum(code: Function) -> None:
+def _cumsum(code: Kernel) -> None:
     out, source, batch, length = _parameters(code, 2, 2)
     with code.loop(0, batch) as b:
         running = [code.literal(0.0)]
@@ -117,7 +118,7 @@ def _position(table: Value, place: Value) -> Value:
     return entry.load(element="i32").cast("zext", "i64")
 
 
-def _gather(code: Function) -> None:
+def _gather(code: Kernel) -> None:
     """Eight at a time: the table and the result are padded."""
     out, source, table, length = _parameters(code, 3, 1)
     with code.loop(0, length, _LANES) as i:
@@ -125,7 +126,7 @@ def _gather(code: Function) -> None:
             (out + place).store((source + _position(table, place)).load())
 
 
-def _scatter(code: Function) -> None:
+def _scatter(code: Kernel) -> None:
     """The table holds pairs: where to read, and where to add."""
     out, source, table, length = _parameters(code, 3, 1)
     with code.loop(0, length * 2, 2) as i:
@@ -133,7 +134,7 @@ def _scatter(code: Function) -> None:
         cell.store(cell.load() + (source + _position(table, i)).load())
 
 
-def _add_run(code: Function) -> None:
+def _add_run(code: Kernel) -> None:
     out, source, length = _parameters(code, 2, 1)
     whole = length.binary("and", -_LANES)
     for start, stop, lanes in ((0, whole, _LANES), (whole, length, 1)):
@@ -141,7 +142,7 @@ def _add_run(code: Function) -> None:
             (out + i).store((out + i).load(lanes) + (source + i).load(lanes))
 
 
-BODIES: dict[str, Callable[[Function], None]] = {
+BODIES: dict[str, Callable[[Kernel], None]] = {
     "matmul": _matmul,
     "cholesky": _cholesky,
     "solve_lower": _solve_lower,
@@ -150,4 +151,6 @@ BODIES: dict[str, Callable[[Function], None]] = {
     "gather": _gather,
     "scatter": _scatter,
     "add_run": _add_run,
+    "copy": lambda code: code.array().copy_from(code.array(), code.integer()),
+    "zero": lambda code: code.array().clear(code.integer()),
 }

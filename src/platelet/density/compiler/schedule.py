@@ -3,16 +3,37 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
-from platelet.density.compiler.graph import NOT_ELEMENTWISE, REDUCTIONS, Node, ancestors
+import numpy as np
 
-Loop = list[Node]
+from platelet.density.compiler.graph import NOT_ELEMENTWISE, REDUCTIONS, Node, ancestors, is_run
 
-_LONGEST_LOOP = 600  # nodes; LLVM's time grows faster than the length of a loop's body
+_LONGEST_LOOP = 600  # nodes; LLVM's time grows faster than the length of a function
+_SHORTEST_RUN, _LONGEST_RUN = 24, 160
 
 
-def schedule(outputs: Sequence[Node]) -> list[Node | Loop]:
-    """Steps run in rounds. Each round runs single nodes first, then the loops that they feed."""
+@dataclass(eq=False)
+class Step:
+    """Unless it is a loop or a run: one node that works on arrays in memory."""
+
+    nodes: list[Node]
+
+
+class Loop(Step):
+    """Element-wise nodes and reductions over the same rows."""
+
+
+class Run(Step):
+    """Scalar nodes."""
+
+
+def schedule(outputs: Sequence[Node]) -> tuple[list[Node], list[Step]]:
+    """The nodes that are only read (constants, the input, slices), and the steps that compute the others.
+
+    Steps run in rounds. Each round runs single nodes first, then the loops that they feed.
+    """
     nodes = ancestors(outputs)
     family = _families(nodes)
 
@@ -40,16 +61,41 @@ def schedule(outputs: Sequence[Node]) -> list[Node | Loop]:
         for arg in node.args:
             deadlines[arg] = min(deadlines.get(arg, last), latest - delay(arg, node))
 
+    sources = []
     singles: list[list[Node]] = [[] for _ in range(last + 1)]
-    loops: list[dict[Node, Loop]] = [defaultdict(list) for _ in range(last + 1)]
+    loops: list[dict[Node, list[Node]]] = [defaultdict(list) for _ in range(last + 1)]
     for node in nodes:
-        (loops[rounds[node]][family[node]] if node in family else singles[rounds[node]]).append(node)
-    steps: list[Node | Loop] = []
+        if node in family:
+            loops[rounds[node]][family[node]].append(node)
+        elif not node.args or (node.op == "take" and (node.length == 1 or is_run(node.data))):
+            sources.append(node)
+        else:
+            singles[rounds[node]].append(node)
+    steps: list[Step] = []
     for first, then in zip(singles, loops, strict=True):
-        steps += first
+        for scalar, group in groupby(first, lambda node: node.length == 1):
+            steps += _runs(list(group)) if scalar else [Step([node]) for node in group]
         for loop in then.values():
-            steps += [loop[start : start + _LONGEST_LOOP] for start in range(0, len(loop), _LONGEST_LOOP)]
-    return steps
+            steps += [Loop(loop[at : at + _LONGEST_LOOP]) for at in range(0, len(loop), _LONGEST_LOOP)]
+    return sources, steps
+
+
+def _runs(nodes: list[Node]) -> list[Step]:
+    """Cut scalar code so that an unrolled Python loop falls into equal pieces, which then share a kernel.
+
+    Each cut goes where a hash of the last few operations is least, which is the same place in every step.
+    """
+    if len(nodes) <= _LONGEST_RUN:
+        return [Run(nodes)]
+    codes = {op: code for code, op in enumerate(dict.fromkeys(node.op for node in nodes))}
+    hashes = np.convolve([codes[node.op] for node in nodes], np.arange(3, 27) ** 5) * 48271 % 2147483647
+    runs: list[Step] = []
+    start = 0
+    while len(nodes) - start > _LONGEST_RUN:
+        stop = start + _SHORTEST_RUN + int(hashes[start + _SHORTEST_RUN : start + _LONGEST_RUN].argmin())
+        runs.append(Run(nodes[start:stop]))
+        start = stop
+    return [*runs, Run(nodes[start:])]
 
 
 def _families(nodes: Sequence[Node]) -> dict[Node, Node]:

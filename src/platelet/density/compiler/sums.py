@@ -41,7 +41,7 @@ def total(node: Node, rows: int) -> Node:
                 parts.append(scale * shortcut)
             else:
                 left[scale].append(core * graph.constant(weights))
-    parts += [scale * _total_of_distinct_rows(fold("add", cores), rows) for scale, cores in left.items()]
+    parts += [scale * plain_total(fold("add", cores), rows) for scale, cores in left.items()]
     return fold("add", parts)
 
 
@@ -104,68 +104,103 @@ def _terms(root: Node) -> Terms:
 
 def _shortcut(core: Node, weights: np.ndarray) -> Node | None:
     """The weighted sum of a core, if its form gives a cheaper way to it."""
-    graph = core.graph
     if core.op == "where" and core.args[0].op == "constant":
         mask, if_true, if_false = core.args
-        if "where" in (if_true.op, if_false.op):
-            return None
         sides = [(if_true, np.flatnonzero(mask.data)), (if_false, np.flatnonzero(mask.data == 0))]
         return fold("add", [_total_at(side, rows, weights[rows]) for side, rows in sides if len(rows)])
-    if core.op == "mul" and core.args[0].length == core.args[1].length:
-        (left_scale, left), (right_scale, right) = map(_unscaled, core.args)
-        sign = np.sign(weights.sum())
-        if left is right and (sign * weights >= 0).all() and sign:
-            squares = _sum_of_squares(left, sign * weights)
-            return None if squares is None else left_scale * right_scale * squares * float(sign)
-    if core.op == "take" and (weights >= 0).all() != (weights <= 0).all():
-        used, group = np.unique(core.data, return_inverse=True)
-        if len(used) < core.length:
-            merged = graph.constant(np.bincount(group, weights))
-            return plain_total(graph.take(core.args[0], used) * merged, len(used))
-    return None
+    return _total_of_squares(core, weights) or _total_of_distinct_rows(core, weights)
 
 
 def _total_at(node: Node, rows: np.ndarray, weights: np.ndarray) -> Node:
     return total(_at_rows(node, rows) * node.graph.constant(weights), len(rows))
 
 
-def _sum_of_squares(residual: Node, weights: np.ndarray) -> Node | None:
-    """Weighted squares of a residual that is affine in some scalars and in values looked up by group.
+def _total_of_distinct_rows(core: Node, weights: np.ndarray) -> Node | None:
+    keys = _row_keys([core])
+    # Adding weights of both signs, or zeros to others, would hide the NaN that an infinite core gives.
+    grouping = None if keys is None else _group_rows([*keys, np.sign(weights)])
+    if grouping is None:
+        return None
+    first, group = grouping
+    return plain_total(_at_rows(core, first) * core.graph.constant(np.bincount(group, weights)), len(first))
 
-    The spread between groups takes a row for each group. The spread within them is |M s|² for a constant
-    matrix M and the scalars s, which equals |R s|² for M's QR factor R. Unlike the normal equations,
-    this keeps the precision of the row-by-row sum.
+
+def _as_square(node: Node) -> tuple[Node, Node] | None:
+    """A scalar s and a vector r such that the node is s r²."""
+    scale, product = _unscaled(node)
+    if product.op != "mul":
+        return None
+    (left_scale, left), (right_scale, right) = map(_unscaled, product.args)
+    return (scale * left_scale * right_scale, left) if left is right else None
+
+
+def _total_of_squares(core: Node, weights: np.ndarray) -> Node | None:
+    """For a squared residual, perhaps over a variance, whose varying parts repeat within groups of rows.
+
+    Within a group the residuals are M s, for a constant matrix M and a few varying values s. Their squares
+    add up to |R s|² for M's triangular factor R. Unlike the normal equations, this keeps the precision of
+    the row-by-row sum.
     """
-    graph = residual.graph
-    terms = _terms(residual)
-    columns = terms.pop(None, {})
-    lookups = [core for core in terms if core is not None and core.op == "take"]
-    if len(lookups) < len(terms) or not columns or 2 * len(columns) > residual.length:
+    graph = core.graph
+    square, variance = core.args if core.op == "div" else (core, graph.one)
+    split, sign = _as_square(square), float(np.sign(weights.sum()))
+    if split is None or not sign or (sign * weights < 0).any():
         return None
-    kept = np.flatnonzero(weights)
-    matrix = np.array(list(columns.values())).T
-    if not np.isfinite(matrix).all():
+    scale, residual = split
+    terms = [(part, *term) for part, multipliers in _terms(residual).items() for term in multipliers.items()]
+    parts = [part or graph.one for part, _, _ in terms]
+    columns = np.array([column for _, _, column in terms])
+    keys = _row_keys([*parts, variance])
+    if keys is None or 2 * len(terms) > len(weights) or not np.isfinite(columns).all():
         return None
-    matrix, weights = matrix[kept], weights[kept]
-    between = graph.zero
-    if lookups:
-        keys = [key[kept] for core in lookups for key in (core.data, *terms[core].values())]
-        grouping = _group_rows(keys)
-        if grouping is None:
-            return None
-        first, group = grouping
+    grouping = _group_rows(keys or [np.zeros(len(weights), np.int64)])
+    if grouping is None:
+        return None
+    first, group = grouping
+    weights = sign * weights
+
+    def squares(rows: np.ndarray, matrix: np.ndarray) -> Node:
+        """Of the residuals that these columns give with the varying values of these rows."""
+        products = [
+            _at_rows(part, rows) * graph.constant(column) * multiplier
+            for part, (_, multiplier, _), column in zip(parts, terms, matrix, strict=True)
+            if column.any()
+        ]
+        short = fold("add", products or [graph.zero])
+        return plain_total(short * short / _at_rows(variance, rows), len(rows))
+
+    looked_up = [column for part, column in zip(parts, columns, strict=True) if part.length > 1]
+    if looked_up and variance.length == 1 and all((each == each[first][group]).all() for each in looked_up):
+        # Only intercepts differ, so each group needs one row for its mean, and all share the rest.
         mass = np.bincount(group, weights)
-        means = np.array([np.bincount(group, weights * column) / mass for column in matrix.T]).T
-        matrix = matrix - means[group]
-        centres = [scale * graph.constant(mean) for scale, mean in zip(columns, means.T, strict=True)]
-        for core in lookups:
-            values = graph.take(core, kept[first])
-            centres += [values * graph.constant(by[kept[first]]) * scale for scale, by in terms[core].items()]
-        centre = fold("add", centres)
-        between = plain_total(centre * centre * graph.constant(mass), len(mass))
-    triangle = np.linalg.qr(matrix * np.sqrt(weights)[:, None], mode="r")
-    short = fold("add", [scale * graph.constant(by) for scale, by in zip(columns, triangle.T, strict=True)])
-    return between + plain_total(short * short, len(triangle))
+        centred = columns - columns[:, first][:, group]
+        shifts = np.array([np.bincount(group, weights * column) for column in centred]) / np.where(
+            mass, mass, 1
+        )
+        within = _triangular_factors((centred - shifts[:, group]) * np.sqrt(weights), np.zeros_like(group))
+        between = squares(first, (columns[:, first] + shifts) * np.sqrt(mass))
+        return scale * sign * (between + squares(np.zeros(len(terms), np.int64), within))
+    if 2 * len(terms) * len(first) > len(weights):
+        return None
+    factors = _triangular_factors(columns * np.sqrt(weights), group)
+    return scale * sign * squares(np.tile(first, len(terms)), factors)
+
+
+def _triangular_factors(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Columns of the QR factor R of every group: all the groups' first rows, then their second, and so on.
+
+    Modified Gram-Schmidt gives as good an R as Householder's method, and serves all groups at once.
+    """
+    sizes = np.bincount(group)
+    starts = np.cumsum(sizes) - sizes
+    columns = np.ascontiguousarray(columns[:, np.argsort(group, kind="stable")])
+    factors = np.zeros((len(columns), len(columns), len(sizes)))
+    for k, column in enumerate(columns):
+        factors[k, k] = norm = np.sqrt(np.add.reduceat(column * column, starts))
+        unit = column / np.repeat(np.where(norm, norm, 1), sizes)
+        factors[k + 1 :, k] = overlaps = np.add.reduceat(columns[k + 1 :] * unit, starts, axis=1)
+        columns[k + 1 :] -= (overlaps if len(sizes) == 1 else np.repeat(overlaps, sizes, axis=1)) * unit
+    return factors.reshape(len(columns), -1)
 
 
 def _is_rowwise(node: Node) -> bool:
@@ -200,11 +235,7 @@ def _group_rows(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
     return first, group
 
 
-def _total_of_distinct_rows(node: Node, rows: int) -> Node:
-    leaves = [each for each in ancestors([node], _is_rowwise) if each.length > 1 and not _is_rowwise(each)]
-    if leaves and all(leaf.op in ("constant", "take") for leaf in leaves):
-        grouping = _group_rows([leaf.data for leaf in leaves])
-        if grouping is not None:
-            first, group = grouping
-            return plain_total(_at_rows(node, first) * node.graph.constant(np.bincount(group)), len(first))
-    return plain_total(node, rows)
+def _row_keys(roots: list[Node]) -> list[np.ndarray] | None:
+    """Constant columns that determine each row's values, unless some row has varying values of its own."""
+    leaves = [node for node in ancestors(roots, _is_rowwise) if node.length > 1 and not _is_rowwise(node)]
+    return [leaf.data for leaf in leaves] if all(leaf.op in ("constant", "take") for leaf in leaves) else None

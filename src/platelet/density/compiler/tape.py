@@ -1,0 +1,200 @@
+"""Lay a scheduled graph out in a workspace, as a tape of kernels' addresses, each followed by its operands."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from platelet.density.compiler.assembly import Function, Module
+from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, Node, is_run
+from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop_kernel, scalar_kernel
+from platelet.density.compiler.routines import BODIES
+from platelet.density.compiler.schedule import Loop, Run, schedule
+
+PADDING = 16  # the most lanes that any loop uses
+_SCATTER_BLOCK = 1024
+
+
+def aligned_zeros(length: int) -> np.ndarray:
+    """Starts on a cache line."""
+    room = np.zeros(length + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + length]
+
+
+class Tape:
+    """Scalar and vector kernels go to separate modules, which need not be optimised alike."""
+
+    def __init__(self, value: Node, gradient: Node, lanes: int) -> None:
+        self.scalars, self.vectors = Module(), Module()
+        self.tables: list[np.ndarray] = []  # constants, whose addresses are on the tape
+        self.workspace_size = 0
+        self._lanes = lanes
+        self._entries: list[int] = []
+        self._calls: dict[tuple[Module, str], list[int]] = {}  # where each kernel's address belongs
+
+        graph = value.graph
+        sources, steps = schedule([value, gradient])
+        numbers = [node for node in sources if node.op == "constant" and node.length == 1]
+        self._slots = {node: slot for slot, node in enumerate(numbers)}
+        self._allocate(len(numbers))
+        self._slots[graph.input] = self._allocate(graph.input.length)
+        if numbers:
+            self._routine("copy", 0, self._table(np.array([node.data for node in numbers])), len(numbers))
+
+        step_of = {node: step for step in steps for node in step.nodes}
+        self._kept = {value, gradient}
+        for step in steps:
+            self._kept.update(
+                [arg for node in step.nodes for arg in node.args if step_of.get(arg) is not step]
+            )
+        self._kept.update([node.args[0] for node in sources if node.op == "take"])
+        for step in steps:
+            if isinstance(step, Loop):
+                self._loop(step.nodes)
+            elif isinstance(step, Run):
+                self._run(step.nodes)
+            else:
+                self._transfer(step.nodes[0])
+        result = self._allocate(graph.size)
+        if gradient.op == "constant":
+            self._routine("copy", result, self._place(gradient), graph.size)
+        else:
+            result = self._place(gradient)
+        self.workspace_size += PADDING
+        self._tape = np.array(self._entries, dtype=np.int64)
+        self.entry = self._player(self._slots[graph.input], self._place(value), result, graph.size)
+
+    def link(self, address_of: Callable[[Module, str], int]) -> None:
+        for (module, name), places in self._calls.items():
+            self._tape[places] = address_of(module, name)
+        self.tables.append(self._tape)
+
+    def _player(self, point_slot: int, value_slot: int, gradient_slot: int, size: int) -> str:
+        """The function that callers see."""
+        code = Function(self.vectors)
+        point, gradient, workspace = (code.parameter("ptr") for _ in range(3))
+        (workspace + point_slot).copy_from(point, code.literal(size, "i64"))
+        cursor = [code.literal(self._tape.ctypes.data, "ptr")]
+        with code.loop(0, code.literal(sum(map(len, self._calls.values())), "i64"), carried=cursor):
+            kernel = cursor[0].load(element="ptr")
+            cursor[0] = code.assign(f"call {kernel}({workspace}, {cursor[0] + 1})", "ptr")
+        gradient.copy_from(workspace + gradient_slot, code.literal(size, "i64"))
+        return code.finish((workspace + value_slot).load())
+
+    def _allocate(self, length: int, alignment: int = PADDING) -> int:
+        start = math.ceil(self.workspace_size / alignment) * alignment
+        self.workspace_size = start + math.ceil(length / alignment) * alignment
+        return start
+
+    def _table(self, entries: np.ndarray) -> int:
+        table = aligned_zeros(entries.nbytes // 8 + PADDING).view(entries.dtype)
+        table[: entries.size].reshape(entries.shape)[...] = entries
+        self.tables.append(table)
+        return -table.ctypes.data
+
+    def _place(self, node: Node) -> int:
+        """The operand that stands for a node: its slot, or a constant vector's address, negated."""
+        slot = self._slots.get(node)
+        if slot is None:
+            if node.op == "constant":
+                slot = self._table(node.data)
+            else:  # an element or a slice of a vector is read where it lies
+                slot = self._slots[node.args[0]] + int(node.data if node.length == 1 else node.data[0])
+            self._slots[node] = slot
+        return slot
+
+    def _call(
+        self, module: Module, write: Callable[..., None], form: tuple[Any, ...], operands: Sequence[int]
+    ) -> None:
+        name = module.shared.get((write, form))
+        if name is None:
+            code = Kernel(module)
+            write(code, *form)
+            name = module.shared[write, form] = code.close()
+        self._calls.setdefault((module, name), []).append(len(self._entries))
+        self._entries += [0, *operands]
+
+    def _routine(self, name: str, *operands: int) -> None:
+        self._call(self.vectors, BODIES[name], (), operands)
+
+    def _pattern(self, nodes: Sequence[Node]) -> tuple[Pattern, list[Node]]:
+        """The form of a computation, and its inputs in order of first use."""
+        numbers = {node: number for number, node in enumerate(nodes)}
+        inputs = list(dict.fromkeys([arg for node in nodes for arg in node.args if arg not in numbers]))
+        numbers |= {node: ~place for place, node in enumerate(inputs)}
+        steps = [
+            Instruction(node.op, tuple([numbers[arg] for arg in node.args]), node in self._kept)
+            for node in nodes
+        ]
+        return tuple(steps), inputs
+
+    def _run(self, nodes: Sequence[Node]) -> None:
+        pattern, inputs = self._pattern(nodes)
+        results = [node for node in nodes if node in self._kept]
+        start = self._allocate(len(results), alignment=1)
+        self._slots.update({node: slot for slot, node in enumerate(results, start)})
+        self._call(self.scalars, scalar_kernel, (pattern,), [start, *map(self._place, inputs)])
+
+    def _loop(self, nodes: Sequence[Node]) -> None:
+        pattern, inputs = self._pattern(nodes)
+        kinds = tuple(
+            "scalar" if arg.length == 1 else "column" if arg.op == "constant" else "vector" for arg in inputs
+        )
+        columns = [node for node, kind in zip(inputs, kinds, strict=True) if kind == "column"]
+        others = [node for node, kind in zip(inputs, kinds, strict=True) if kind != "column"]
+        results = [node for node in nodes if node in self._kept]
+        for node in results:
+            self._slots[node] = self._allocate(node.length, alignment=1 if node.length == 1 else PADDING)
+        rows = max(node.length for node in [nodes[0], *nodes[0].args])
+        lanes = self._lanes
+        if rows >= 256 and len(nodes) <= 100 and sum(node.op in REDUCTIONS for node in nodes) <= 8:
+            lanes *= 2  # two registers at once hide the latency of exp and log
+        table = self._table(_in_blocks(columns, rows, lanes)) if columns else 0
+        operands = [rows, table, *map(self._place, [*others, *results])]
+        self._call(self.vectors, loop_kernel, (pattern, kinds, lanes), operands)
+
+    def _transfer(self, node: Node) -> None:
+        out = self._slots[node] = self._allocate(node.length)
+        args = [self._place(arg) for arg in node.args]
+        if node.op in ROUTINES:
+            self._routine(node.op, out, *args, *node.data)
+        elif node.op == "take":
+            self._routine("gather", out, args[0], self._table(node.data), node.length)
+        else:
+            self._scatter(out, node.length, list(zip(args, node.data, strict=True)))
+
+    def _scatter(self, out: int, length: int, parts: list[tuple[int, Any]]) -> None:
+        singles = [(slot, place) for slot, place in parts if isinstance(place, int)]
+        if [place for _, place in singles] == list(range(length)) and len(parts) == length:
+            self._routine("gather", out, 0, self._table(np.array(singles, np.int32)[:, 0]), length)
+            return
+        self._routine("zero", out, length)
+        if singles:
+            self._routine("scatter", out, 0, self._table(np.array(singles, np.int32)), len(singles))
+        for source, places in parts:
+            if isinstance(places, int):
+                continue
+            if is_run(places):
+                self._routine("add_run", out + int(places[0]), source, len(places))
+            else:
+                self._routine("scatter", out, source, self._table(_interleaved(places)), len(places))
+
+
+def _in_blocks(columns: Sequence[Node], rows: int, lanes: int) -> np.ndarray:
+    """Constant columns in the order that a loop reads them, which makes a single stream from memory."""
+    padded = np.empty((len(columns), math.ceil(rows / lanes) * lanes))
+    for line, column in zip(padded, columns, strict=True):
+        line[:rows], line[rows:] = column.data, column.data[-1]
+    return padded.reshape(len(columns), -1, lanes).swapaxes(0, 1)
+
+
+def _interleaved(places: np.ndarray) -> np.ndarray:
+    """Pairs (source, place), ordered so that an addition seldom waits for the one before it."""
+    block = np.arange(len(places)) // _SCATTER_BLOCK
+    keys = block * (int(places.max()) + 1) + places
+    by_key = np.argsort(keys, kind="stable")
+    turn = np.arange(len(places)) - np.searchsorted(keys[by_key], keys[by_key])
+    order = by_key[np.lexsort((turn, block))]
+    return np.stack([order, places[order]], axis=1).astype(np.int32)
