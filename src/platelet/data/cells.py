@@ -1,4 +1,4 @@
-"""The two ways to hold a column, as numbers or as indices into its distinct cells, and the passes over them."""
+"""The two ways to hold a column: as numbers, or as indices into its distinct cells."""
 
 import datetime
 import decimal
@@ -8,6 +8,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from platelet.data.limits import MAX_NESTING
 
 CHUNK = 1 << 15  # cells whose temporaries stay in the processor's cache
 _SCALARS = (
@@ -53,7 +55,7 @@ def to_cells(values: Any) -> Cells | None:
     if is_instance(values, "pandas", "Series", "Index", "Categorical") or is_instance(
         values, "pandas.api.extensions", "ExtensionArray"
     ):
-        return _from_pandas(values)
+        return from_pandas_column(values)
     if is_instance(values, "torch", "Tensor"):
         tensor = values.detach().cpu().to_dense()
         return to_cells((tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True))
@@ -62,10 +64,9 @@ def to_cells(values: Any) -> Cells | None:
     if isinstance(values, list | tuple):
         return _from_list(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        numeric = values.dtype.kind in "biuf"
-        return to_cells(values.astype(float if numeric else object).filled(np.nan))
+        return to_cells(np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan))
     if is_instance(values, "polars", "Series") or is_instance(values, "pyarrow", "Array", "ChunkedArray"):
-        return _from_pandas(values.to_pandas(), trust_unordered=False)
+        return from_pandas_column(values.to_pandas(), trust_unordered=False)
     if not (hasattr(values, "__array__") or _is_scalar(type(values))):
         return None
     array = np.asarray(values)
@@ -93,6 +94,8 @@ def _from_list(items: Sequence[Any], shape: tuple[int, ...] | None = None) -> Ce
         return Pooled(index.reshape(shape), [_plain(cell) for cell in places])
     if any(hasattr(kind, "tolist") and not _is_scalar(kind) for kind in kinds):
         return _from_list([item.tolist() if hasattr(item, "tolist") else item for item in items], shape)
+    if len(shape) >= MAX_NESTING:
+        return None
     rows = [item for item in items if item is not None]
     if all(isinstance(row, list | tuple) for row in rows) and len(set(map(len, rows))) == 1:
         gap = [None] * len(rows[0])
@@ -101,7 +104,8 @@ def _from_list(items: Sequence[Any], shape: tuple[int, ...] | None = None) -> Ce
     return None
 
 
-def _from_pandas(values: Any, trust_unordered: bool = True) -> Cells | None:
+def from_pandas_column(values: Any, trust_unordered: bool = True) -> Cells | None:
+    """Without `trust_unordered`, unordered categories are only compression, and declare no states."""
     import pandas as pd
 
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -109,7 +113,7 @@ def _from_pandas(values: Any, trust_unordered: bool = True) -> Cells | None:
         pool = [_plain(label) for label in array.categories.tolist()]
         if array.ordered or trust_unordered:
             return Pooled(array.codes, pool, is_declared=True)
-        values = values.astype(object)
+        return drop_unused(Pooled(array.codes, pool))
     if values.dtype.kind in "biuf":
         if isinstance(values.dtype, np.dtype) or not values.isna().any():
             return np.asarray(values.to_numpy(getattr(values.dtype, "numpy_dtype", None)))
@@ -125,7 +129,7 @@ def _from_pandas(values: Any, trust_unordered: bool = True) -> Cells | None:
 def _plain(cell: Any) -> str | int | float | None:
     """A cell as text, a Python number or None, which is all that a saved fit can hold."""
     if isinstance(cell, np.generic):
-        cell = cell.item()
+        cell = (cell.astype("datetime64[us]") if isinstance(cell, np.datetime64) else cell).item()
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return None
     if isinstance(cell, decimal.Decimal):
@@ -134,6 +138,8 @@ def _plain(cell: Any) -> str | int | float | None:
         return cell.decode(errors="backslashreplace")
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, int) and abs(cell) > sys.float_info.max:
+        return float("inf")
     return cell if isinstance(cell, str | int | float) else str(cell)
 
 
@@ -146,7 +152,7 @@ def all_finite(values: np.ndarray) -> bool:
 
 def pool_numbers(values: np.ndarray) -> Pooled:
     """Numbers as indices into their sorted distinct values."""
-    if pooled := pool_whole_numbers(values):
+    if pooled := _pool_whole_numbers(values):
         return drop_unused(pooled)
     distinct = np.unique(values)  # NaN sorts last
     index = np.searchsorted(distinct, values).astype(code_type(len(distinct)))
@@ -155,8 +161,8 @@ def pool_numbers(values: np.ndarray) -> Pooled:
     return Pooled(np.asarray(index), [None if value != value else value for value in distinct.tolist()])
 
 
-def pool_whole_numbers(values: np.ndarray) -> Pooled | None:
-    """Whole numbers in a narrow range as offsets from the least, with no sort. Some of the pool may be unused."""
+def _pool_whole_numbers(values: np.ndarray) -> Pooled | None:
+    """Whole numbers in a narrow range as offsets from the least, with no sort. Not all the pool is used."""
     if values.dtype.kind == "b":
         return Pooled(values.astype(np.int8), [False, True])
     if not values.size:

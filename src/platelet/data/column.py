@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from platelet.data.cells import (
+    CHUNK,
     Cells,
     Pooled,
     all_finite,
@@ -18,7 +19,7 @@ from platelet.data.cells import (
     pool_numbers,
     to_cells,
 )
-from platelet.data.meaning import INFINITE, Meaning, interpret, match_states
+from platelet.data.meaning import ERROR_CELL, INFINITE, Marks, Meaning, interpret, match_states
 from platelet.data.spelling import MISSING, is_number, loose_key, plain_number, tidy
 from platelet.errors import DataError, listing
 
@@ -29,7 +30,7 @@ class Origin:
 
     file: str | None = None
     rows: Any = None  # what the user calls each row; None for positions counted from 0
-    decimal: str | None = "."  # None if the file does not show which mark it uses
+    marks: Marks = field(default_factory=Marks)
 
     def where(self, row: int | None = None, column: str | None = None) -> str:
         parts = [repr(self.file)] if self.file else []
@@ -77,7 +78,7 @@ class Column:
     @property
     def is_text(self) -> bool:
         """Whether the cells are labels. A column of numbers with a typo in it is not text."""
-        return isinstance(self._cells, Pooled) and (self._cells.is_declared or self._meaning.is_text)
+        return isinstance(self._cells, Pooled) and self._meaning.is_text
 
     @property
     def declared_states(self) -> tuple[Any, ...] | None:
@@ -97,9 +98,17 @@ class Column:
         self._refuse(self._meaning.faults)
         return self._labels
 
-    def spellings(self) -> tuple[Any, ...]:
+    def every_label(self) -> tuple[Any, ...]:
         """The labels, and also the cells that `labels` refuses: for a user who says that all are labels."""
-        return _in_order([*self._labels, *(tidy(str(self._pooled.pool[p])) for p in self._meaning.faults)])
+        faults = self._meaning.faults
+        self._refuse({place: fault for place, fault in faults.items() if fault in (ERROR_CELL, INFINITE)})
+        return _in_order([*self._labels, *(tidy(str(self._pooled.pool[place])) for place in faults)])
+
+    def merged_spellings(self) -> dict[Any, Any]:
+        """The spellings that `labels` took for another label, each with that label."""
+        cells = (tidy(cell) if isinstance(cell, str) else cell for cell in self._pooled.pool)
+        pairs = zip(cells, self._meaning.values, strict=True)
+        return {cell: label for cell, label in pairs if label is not None and cell != label}
 
     def codes(self, states: Sequence[Any], unknown: str = "error") -> np.ndarray:
         """Each cell's place in `states`, or -1 for a gap; with unknown="missing", -1 for other labels too."""
@@ -107,6 +116,9 @@ class Column:
             raise DataError(f"unknown= must be 'error' or 'missing', not {unknown!r}.")
         if self.load_verbatim and any(map(_parsers_change, states)):
             return self._verbatim.codes(states, unknown)
+        if unknown == "error" and isinstance(self._cells, np.ndarray) and (self.length or 0) > CHUNK:
+            # Measurements at a discrete site fail in the first rows, before millions of them are sorted.
+            self.take(slice(100), self.origin.take(slice(100), self.shape[0])).codes(states)
         index, pool, _ = self._pooled
         values, faults = self._meaning.values, self._meaning.faults
         codes = match_states(pool, values, states)
@@ -162,11 +174,11 @@ class Column:
         ]
 
     def array(self) -> np.ndarray:
-        """Numbers, or labels as objects with None for gaps. A cell that cannot be read stays as it was typed."""
+        """Numbers, or labels as objects with None for gaps. An unreadable cell stays as it was typed."""
         if isinstance(self._cells, np.ndarray):
             return self._cells
         is_text, values, faults = self._meaning
-        if not (self.is_text or is_text or faults):
+        if not (is_text or faults):
             return self.numbers()
         shown = [self._cells.pool[place] if place in faults else value for place, value in enumerate(values)]
         return np.array([*shown, None], object)[self._cells.index_]
@@ -188,14 +200,20 @@ class Column:
         index, pool, is_declared = self._pooled
         if is_declared:
             return Meaning(True, list(map(plain_number, pool)), {})
+        if isinstance(self._cells, np.ndarray) and not {np.inf, -np.inf}.intersection(
+            [*pool[:1], *pool[-2:]]
+        ):
+            return Meaning(False, list(map(plain_number, pool)), {})
 
         def count() -> np.ndarray:
             return np.bincount(index[index >= 0], minlength=len(pool))
 
-        return interpret(pool, count, self.origin.decimal)
+        return interpret(pool, count, self.origin.marks)
 
     @cached_property
     def _labels(self) -> tuple[Any, ...]:
+        if isinstance(self._cells, np.ndarray):  # its pool is sorted already
+            return tuple(value for value in self._meaning.values if value is not None)
         return _in_order(self._meaning.values)
 
     @cached_property
@@ -250,7 +268,7 @@ class Column:
         positions = np.flatnonzero(np.isin(index, list(faults)))
         if positions.size:
             place = int(index.flat[positions[0]])
-            others = f" The column has {positions.size} such cells." if positions.size > 1 else ""
+            others = " Other cells in this column are at fault too." if positions.size > 1 else ""
             cell = _SHORT.repr(pool[place])
             raise DataError(f"{_sentence(self.where(positions[0]))}: {cell} {faults[place]}{others}")
 
@@ -274,7 +292,7 @@ class _Rows(Column):
 
 @dataclass(frozen=True, eq=False)
 class _Strided(Column):
-    """A column of a 2-D array. One pass over the whole array is far cheaper than a strided pass per column."""
+    """A column of a 2-D array. One pass over the whole array is far cheaper than one per column."""
 
     whole: Column = field(default=None, repr=False)  # type: ignore[assignment]
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections import Counter
 from functools import partial
@@ -20,41 +21,22 @@ from platelet.data.spelling import tidy
 from platelet.data.table import Table
 from platelet.errors import DataError, PlateletError
 
-_UNREAD = {
-    ".xls",
-    ".xlsb",
-    ".ods",
-    ".numbers",
-    ".zip",
-    ".bz2",
-    ".xz",
-    ".pkl",
-    ".npy",
-    ".npz",
-    ".feather",
-    ".sav",
-    ".dta",
-}
+_UNREAD = re.compile(r"\.(xls|xlsb|ods|numbers|zip|bz2|xz|pkl|npy|npz|feather|sav|dta)")
+# Unicode and the Windows code pages. Rarer encodings would only draw wrong guesses on short files.
 _ENCODINGS = [
-    "ascii",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "cp1250",
-    "cp1251",
-    "cp1252",
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
 ]
 
 
 def read_file(name: str) -> Table:
     sheet = None
+    if "\n" in name or "\0" in name:
+        raise DataError("Text passed as data must be a file's path. Save the table to a file first.")
     if ".xls" in name.lower().rpartition("#")[0] and not Path(name).exists():
         name, _, sheet = name.rpartition("#")
     suffix = Path(name.lower().removesuffix(".gz")).suffix
-    if suffix in _UNREAD:
+    if _UNREAD.fullmatch(suffix):
         raise DataError(f"Cannot read {name!r}: {suffix} is not supported. Save it as CSV, .xlsx or Parquet.")
     content = _read_bytes(name)
     if suffix in (".jsonl", ".ndjson", ".json"):
@@ -91,9 +73,9 @@ def _read_bytes(name: str) -> bytes:
 
 
 def _decode(name: str, content: bytes) -> str:
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    guess = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
     try:
-        text = content.decode(encoding or "utf-8")
+        text = content.decode(guess["encoding"] or "utf-8")
     except UnicodeError as error:
         raise DataError(f"{name!r} is not text in a known encoding. Save it as CSV in UTF-8.") from error
     if "\0" in text:

@@ -54,7 +54,7 @@ def _as_told(column: Column, kind: str) -> ColumnType:
     if kind == "ignore":
         return ColumnType(kind, None, 0, "set by types=")
     if kind == "categorical":
-        states = column.declared_states or column.spellings()
+        states = column.declared_states or column.every_label()
     elif kind == "bernoulli":
         states = column.labels()
         if not column.is_text and set(states) <= {0, 1}:
@@ -99,7 +99,9 @@ def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
             raise refuse(
                 f"looks like an identifier or free text: {count} labels in {filled} rows", "categorical"
             )
-        return categorical(f"text with {count} labels")
+        merged = sorted(column.merged_spellings().items(), key=str)[:3]
+        notes = "".join(f"; {spelling!r} read as {label!r}" for spelling, label in merged)
+        return categorical(f"text with {count} labels{notes}")
 
     glance = np.unique(column.numbers().flat[:_GLANCE])
     glance = glance[~np.isnan(glance)]

@@ -19,6 +19,7 @@ _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|totale|totaal|gesamt|gesamtergebnis|insgesamt|summe)( \(.*\))?:?"
 )
 _SUMMARY = re.compile(r"(sum|all|overall|mean|average|avg)\.?:?")
+_NOTE = re.compile(r": |^[#*(©`]|^\W+$| \S+ ")
 
 Row = Sequence[str]
 
@@ -63,14 +64,18 @@ def find_header(file: str, head: Sequence[Row]) -> int:
             break
     else:
         found = len(rows) - 1
-    header, rest = rows[found], rows[found + 1 :]
+    header = rows[found]
+    rest = rows[found + 1 :]
+    if len(header) > 1 and rest.count(header) == 1:
+        rest.remove(header)  # two files joined, which gets its own message
     if found and not _could_be_names(header, rest):
         raise DataError(
-            f"{file!r}, row {places[found] + 1} has {_extent(header)} cells of data, but no row above it names "
-            "them all. Give every column a name, and put quotes around cells that contain the separator."
+            f"{file!r}, row {places[found] + 1} has {_extent(header)} cells of data, but no row above it "
+            "names them all. Name every column, and put quotes around cells that contain the separator."
         )
     names = [cell for cell in header if cell]
-    if all(_data_like(header, rest)) and names != list(map(str, range(len(names)))) and names != ["y"]:
+    is_default = names in (["y"], list(map(str, range(len(names)))))  # pandas names columns 0, 1, ...
+    if all(_data_like(header, rest)) and not is_default:
         raise DataError(
             f"{file!r}, row {places[found] + 1} holds data ({listing(names, 4)}), not column names. "
             "Add a first row that names the columns."
@@ -81,40 +86,36 @@ def find_header(file: str, head: Sequence[Row]) -> int:
 def _heads_data(row: Row, rest: Sequence[Row]) -> bool:
     """Whether the row stands out from those below it, as names do."""
     columns = [_below(rest, place) for place, cell in enumerate(row) if cell]
-    is_regular = any(
+    if not any(
         cells and (all(map(is_number, cells)) or 4 * len(set(cells)) <= len(cells)) for cells in columns
-    )
-    return (
-        is_regular
-        and all(row[1 : _extent(row)])
-        and _extent(row) >= _extent(rest[0])
-        and _could_be_names(row, rest)
-    )
+    ):
+        return False
+    return all(row[1 : _extent(row)]) and _extent(row) >= _extent(rest[0]) and not any(_data_like(row, rest))
 
 
 def assemble(columns: Sequence[Column], body: Sequence[Row], origin: Origin) -> Table:
-    """The table of these columns, unless a row is no observation. `body` is their first rows, as tidy text."""
-    last = max(place for place, column in enumerate(columns) if column.name)
-    kept = []
+    """The table of these columns, unless a row is no observation. `body` is their first rows, tidied."""
     for place, column in enumerate(columns):
-        if column.name:
-            kept.append(column)
-            continue
-        mask = column.missing()
-        filled = np.arange(column.length or 0) if mask is None else np.flatnonzero(~mask)
-        if not filled.size or (place == 0 and len(column.spellings()) == column.length):
-            continue  # a margin, or the row names that pandas and R write
-        fix = "Put quotes around cells that contain the separator, or name" if place > last else "Name"
-        raise DataError(
-            f"{origin.where(filled[0])} has a value in column {place + 1}, which has no name. {fix} it."
-        )
-    table = Table(by_name(kept), is_frame=True)
-    if not table.n_rows:
-        return table
+        if not column.name:
+            _refuse_nameless(column, place)
+    table = Table(by_name(column for column in columns if column.name), is_frame=True)
+    named, n_rows = list(table.columns.values()), table.n_rows or 0
     _refuse_units([column.name for column in columns], [row for row in body if any(row)], origin)
-    _refuse_repeated_header(kept, origin)
-    _refuse_footer(table, origin)
+    _refuse_repeated_header(named, origin)
+    for row in range(max(n_rows - 3, 2), n_rows):
+        _refuse_footer(named, row, origin)
     return table
+
+
+def _refuse_nameless(column: Column, place: int) -> None:
+    """Only a margin, or the row names that pandas and R write first, may go without a name."""
+    mask = column.missing()
+    filled = np.arange(column.length or 0) if mask is None else np.flatnonzero(~mask)
+    if filled.size and not (place == 0 and len(set(column.array().tolist())) == column.length):
+        raise DataError(
+            f"{column.origin.where(filled[0])} has a value in column {place + 1}, which has no name. "
+            "Name the column, or put quotes around cells that contain the separator."
+        )
 
 
 def _refuse_units(names: Sequence[str], body: Sequence[Row], origin: Origin) -> None:
@@ -127,8 +128,8 @@ def _refuse_units(names: Sequence[str], body: Sequence[Row], origin: Origin) -> 
     units = [place for place, cells in below.items() if cells and all(map(is_number, cells))]
     if units and len(names) > 1 and not any(first[place] in cells for place, cells in below.items()):
         raise DataError(
-            f"{origin.where(0, names[units[0]])}: {first[units[0]]!r} stands above numbers, so this row looks like "
-            "units or a second header. Delete the row, or correct the cell."
+            f"{origin.where(0, names[units[0]])}: {first[units[0]]!r} stands above numbers, so this row "
+            "looks like units or a second header. Delete the row, or correct the cell."
         )
 
 
@@ -145,45 +146,41 @@ def _refuse_repeated_header(columns: Sequence[Column], origin: Origin) -> None:
         )
 
 
-def _refuse_footer(table: Table, origin: Origin) -> None:
-    row = (table.n_rows or 0) - 1
-    cells: dict[Column, Any] = {column: column.cell(row) for column in table.columns.values()}
+def _refuse_footer(columns: Sequence[Column], row: int, origin: Origin) -> None:
+    cells: dict[Column, Any] = {column: column.cell(row) for column in columns}
     cells = {column: cell for column, cell in cells.items() if cell is not None and cell not in MISSING}
-    if row < 2 or not cells:
-        return
-    words = {column: cell for column, cell in cells.items() if isinstance(cell, str) and not is_number(cell)}
-    is_sparse = len(cells) < len(table.columns)
-    lone = {
-        c: tidy(word) for c, word in words.items() if _is_footer_word(word, len(cells) == 1 and is_sparse)
-    }
-    lone = {column: word for column, word in lone.items() if len(column.rows_spelled(word)) == 1}
+    words = {column: tidy(cell) for column, cell in cells.items() if not is_number(cell)}
     numeric = [column for column in cells if column not in words]
-    for column, word in lone.items():
-        if not _SUMMARY.fullmatch(fold(word)) or any(_sums_up(other, or_mean=True) for other in numeric):
+    is_sparse = len(cells) < len(columns)
+
+    def is_lone(column: Column) -> bool:
+        return len(column.rows_spelled(words[column])) == 1
+
+    for column, word in words.items():
+        is_note = is_sparse and len(cells) == 1 and _NOTE.search(word)
+        is_summary = _SUMMARY.fullmatch(fold(word)) and any(_sums_up(c, row, or_mean=True) for c in numeric)
+        if (is_note or is_summary or _TOTAL.fullmatch(fold(word))) and is_lone(column):
             raise DataError(
                 f"{origin.where(row, column.name)}: {word!r} looks like a totals row or a note, "
                 "not an observation. Delete the row."
             )
-    if numeric and not words and (is_sparse or len(numeric) > 1) and row > 3 and all(map(_sums_up, numeric)):
+    is_set_off = is_sparse or len(numeric) > 1 or bool(words)
+    if numeric and is_set_off and all(_sums_up(c, row) for c in numeric) and all(map(is_lone, words)):
         raise DataError(
-            f"{origin.where(row, numeric[0].name)} is the sum of the rows above, so this looks like a totals row. "
-            "Delete the row."
+            f"{origin.where(row, numeric[0].name)} is the sum of the rows above, so this looks like a "
+            "totals row. Delete the row."
         )
 
 
-def _is_footer_word(word: str, is_alone: bool) -> bool:
-    is_note = is_alone and re.search(r": |^[#*(©]| \S+ ", word)
-    return bool(is_note or _TOTAL.fullmatch(fold(word)) or _SUMMARY.fullmatch(fold(word)))
-
-
-def _sums_up(column: Column, or_mean: bool = False) -> bool:
+def _sums_up(column: Column, row: int, or_mean: bool = False) -> bool:
     values = column.array()
-    if values.dtype.kind not in "if" or not all_finite(above := values[:-1][~np.isnan(values[:-1])]):
+    if values.dtype.kind not in "if" or not all_finite(above := values[:row][~np.isnan(values[:row])]):
         return False
-    if np.count_nonzero(above) > 2 and np.isclose(above.sum(), values[-1], rtol=1e-4, atol=0):
+    # Among few or signed values, one is too easily the sum of the others by chance.
+    if (
+        np.count_nonzero(above) > 3
+        and values[row] > above.max()
+        and np.isclose(above.sum(), values[row], 1e-7, 0)
+    ):
         return True
-    return (
-        or_mean
-        and np.unique(above).size > 2
-        and bool(np.isclose(above.mean(), values[-1], rtol=2e-3, atol=0))
-    )
+    return or_mean and np.unique(above).size > 2 and bool(np.isclose(above.mean(), values[row], 2e-3, 0))

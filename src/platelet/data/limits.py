@@ -3,9 +3,10 @@
 from platelet.errors import LimitError
 
 MAX_FILE_BYTES = 2**31  # after unpacking
-MAX_CELLS = 500_000_000
-MAX_SHEET_CELLS = 20_000_000  # a workbook's cells pass through Python one by one
+MAX_CELLS = 200_000_000
+MAX_SHEET_CELLS = 10_000_000  # a workbook's cells pass through Python one by one
 MAX_COLUMNS = 100_000
+MAX_NESTING = 16  # lists within lists
 
 _FIX = "Keep only the rows and columns that the model needs, or load the data yourself and pass a DataFrame."
 

@@ -13,6 +13,7 @@ from platelet.data.spelling import (
     SPREADSHEET_ERROR,
     TRUTH,
     decimal_mark,
+    fold,
     loose_key,
     plain_number,
     read_number,
@@ -20,9 +21,18 @@ from platelet.data.spelling import (
 )
 
 FEW = 10  # the most distinct numbers that pass for labels
+INFINITE = "is infinite. Give a finite number, or empty the cell if the value is missing."
+ERROR_CELL = "is a spreadsheet error. Correct the formula, or empty the cell if the value is missing."
 _WITH_UNIT = re.compile(
-    r"([-+(]?[$€£¥₹<>~≤≥'] ?|[A-Z]{3} |\()?[-+−]?\d[\d.,' ]*?( ?[^\d\s.,:+-][^\d]{0,11}[23]?)?"
+    r"([-+(]?(?:[$€£¥₹<>~≤≥'(]|USD|EUR|GBP|CHF) ?)?[-+−]?\d[\d.,' ]*?( ?[^\d\s.,:+-]\D{0,11}[23]?)?"
 )
+
+
+class Marks(NamedTuple):
+    """How to read a number such as 1,234 in a column where no other cell shows the decimal mark."""
+
+    decimal: str | None = None  # the mark that the rest of the file shows
+    doubtful: str = ","  # failing that, the marks that could as well separate thousands
 
 
 class Meaning(NamedTuple):
@@ -33,14 +43,14 @@ class Meaning(NamedTuple):
     faults: dict[int, str]  # place in the pool -> what is wrong with that cell, and the fix
 
 
-def interpret(pool: Sequence[Any], count: Callable[[], np.ndarray], decimal: str | None) -> Meaning:
-    """`count()` is how often each cell occurs; `decimal` is the mark to assume if the column shows none."""
+def interpret(pool: Sequence[Any], count: Callable[[], np.ndarray], marks: Marks) -> Meaning:
+    """`count()` is how often each cell of the pool occurs."""
     cells = [tidy(cell) if isinstance(cell, str) else cell for cell in pool]
     cells = [None if cell in MISSING else cell for cell in cells]
-    decimal = decimal_mark(cell for cell in cells if isinstance(cell, str)) or decimal
+    decimal = decimal_mark(cell for cell in cells if isinstance(cell, str)) or marks.decimal
     numbers = [_number(cell, decimal or ".") for cell in cells]
     faults = {
-        place: "is a spreadsheet error. Correct the formula, or empty the cell if the value is missing."
+        place: ERROR_CELL
         for place, cell in enumerate(cells)
         if isinstance(cell, str) and SPREADSHEET_ERROR.fullmatch(cell)
     }
@@ -59,15 +69,17 @@ def interpret(pool: Sequence[Any], count: Callable[[], np.ndarray], decimal: str
     for place, (cell, number) in enumerate(zip(cells, numbers, strict=True)):
         if isinstance(number, float) and math.isinf(number):
             faults[place] = INFINITE
-        elif decimal is None and isinstance(cell, str) and number not in (None, other := _number(cell, ",")):
+        elif (
+            decimal is None
+            and isinstance(cell, str)
+            and any(mark in cell for mark in marks.doubtful)
+            and number not in (None, other := _number(cell, ","))
+        ):
             faults[place] = (
-                f"could be {number} or {other}. Remove the thousands separators or, if this is a decimal mark, "
-                "write one value with another number of decimals."
+                f"could be {number} or {other}. Remove the thousands separators or, if this is a decimal "
+                "mark, add a zero to the end of this number."
             )
     return Meaning(False, [None if place in faults else n for place, n in enumerate(numbers)], faults)
-
-
-INFINITE = "is infinite. Give a finite number, or empty the cell if the value is missing."
 
 
 def _number(cell: Any, decimal: str) -> Any:
@@ -79,8 +91,9 @@ def _number(cell: Any, decimal: str) -> Any:
 
 def _is_text(cells: list[Any], numbers: list[Any], words: list[int], count: Callable[[], np.ndarray]) -> bool:
     distinct = len({number for number in numbers if number is not None})
-    amounts = [match for place in words if (match := _WITH_UNIT.fullmatch(cells[place]))]
-    is_measured = len(amounts) + distinct > FEW or any(re.search(r"\d[.,]\d", m[0]) for m in amounts)
+    amounts = [match for place in words if (match := _WITH_UNIT.fullmatch(cells[place])) and match.lastindex]
+    has_fractions = any(re.search(r"\d[.,]\d", match[0]) for match in amounts)
+    is_measured = len(amounts) + distinct > (3 if has_fractions else FEW)
     if is_measured and 2 * len(amounts) > len(words) and len({match.groups() for match in amounts}) <= 3:
         return False  # 70.5 kg, 81 kg, ... but not 1st, 2nd, 3rd
     if not distinct:
@@ -98,8 +111,8 @@ def _not_a_number(text: str, decimal: str | None) -> str:
     if read_number(text, "." if decimal == "," else ",") is not None:
         return "has another decimal mark than the rest of its column. Use one mark throughout."
     if _WITH_UNIT.fullmatch(text):
-        return "is not a plain number. Keep units and other signs in the header, and only the number in the cell."
-    return "is not a number, as the rest of its column is. Correct it, or empty the cell if the value is missing."
+        return "is not a plain number. Put the unit in the header, and only the number in the cell."
+    return "is not a number. Correct it, or empty the cell if the value is missing."
 
 
 def _merge_spellings(cells: list[Any], count: Callable[[], np.ndarray]) -> list[Any]:
@@ -111,9 +124,7 @@ def _merge_spellings(cells: list[Any], count: Callable[[], np.ndarray]) -> list[
     uses: dict[Any, dict[Any, int]] = defaultdict(lambda: defaultdict(int))
     for key, cell, times in zip(keys, cells, count().tolist(), strict=True):
         uses[key][cell] += times
-    best = {
-        key: max(sorted(times, key=str, reverse=True), key=times.__getitem__) for key, times in uses.items()
-    }
+    best = {key: max(sorted(times, key=str), key=times.__getitem__) for key, times in uses.items()}
     return [best[key] for key in keys]
 
 
@@ -123,7 +134,7 @@ def _merge_key(cell: Any) -> Any:
     if len(cell) == 2 and cell[0].casefold() == cell[1].casefold():
         return cell  # the genotypes AA, Aa and aa differ in case alone
     # Among labels, 1.1 and 1.10 or 7 and 007 may be different codes.
-    return loose_key(cell) if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", cell) else cell.casefold()
+    return loose_key(cell) if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", cell) else fold(cell).removesuffix(".")
 
 
 def match_states(pool: Sequence[Any], values: Sequence[Any], states: Sequence[Any]) -> list[int | None]:
@@ -131,6 +142,8 @@ def match_states(pool: Sequence[Any], values: Sequence[Any], states: Sequence[An
     exact = {state: code for code, state in enumerate(states)}
     tidied = _unambiguous([tidy(state) if isinstance(state, str) else state for state in states])
     loose = _unambiguous([loose_key(state) for state in states])
+
+    merged = _unambiguous([_merge_key(tidy(state) if isinstance(state, str) else state) for state in states])
 
     def match(cell: Any, value: Any) -> int | None:
         if cell is None:
@@ -141,7 +154,8 @@ def match_states(pool: Sequence[Any], values: Sequence[Any], states: Sequence[An
             return tidied[cell]
         if value is None and cell in MISSING:
             return -1
-        return loose.get(loose_key(cell if value is None else value))
+        code = loose.get(loose_key(cell if value is None else value))
+        return merged.get(_merge_key(cell)) if code is None else code
 
     return list(map(match, pool, values))
 

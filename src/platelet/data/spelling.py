@@ -12,9 +12,11 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-ZÀ-Ü¡¿/0_]{3,12}[!?]|#+)|Err:\d
 FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # full-width letters and digits
+_NUMERALS = {**_NARROW, ord("−"): "-"}
 _NOTATION = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
     )
     for mark, group in (".,", ",.")
 }
@@ -26,7 +28,9 @@ _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 
 
 def tidy(text: str) -> str:
-    """The text with its accents composed and without stray spaces."""
+    """The text with its accents composed, without stray spaces or the ' that guards a formula."""
+    if text.startswith("'") and FORMULA.match(text, 1):
+        text = text[1:]
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
@@ -34,7 +38,7 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     """What is left of a name when letter case, spacing and accent composition are ignored."""
-    return tidy(text).casefold()
+    return tidy(text).translate(_NARROW).casefold()
 
 
 def plain_number(number: float) -> int | float:
@@ -46,7 +50,8 @@ def plain_number(number: float) -> int | float:
 
 def read_number(text: str, decimal: str = ".") -> int | float | None:
     """The number that tidy text spells with this decimal mark, if any."""
-    text = text.replace("−", "-")
+    if not text.isascii():
+        text = text.translate(_NUMERALS)
     if _NOTATION[decimal].fullmatch(text):
         digits = text.translate(_UNGROUP[decimal])
         return (
@@ -63,7 +68,7 @@ def is_number(cell: Any) -> bool:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The mark shown by most of the cells that can be read in only one way: 0,5 shows it and 1,234 does not."""
+    """The mark of most cells that can be read in only one way: 0,5 shows it and 1,234 does not."""
     lead = 0
     for text in texts:
         if "." in text or "," in text:

@@ -28,7 +28,7 @@ class Table:
         return lengths.pop() if len(lengths) == 1 else None
 
     def find(self, name: object) -> Column | None:
-        """The column of this name. A frame also ignores case, spacing and accent composition, if only one fits."""
+        """The column of this name. A frame also ignores case, spacing and accent composition."""
         if str(name) in self.columns or not self.is_frame:
             return self.columns.get(str(name))
         return self._by_folded_name.get(fold(str(name)))

@@ -2,18 +2,20 @@
 
 import io
 import zipfile
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
 import openpyxl
+from openpyxl.utils import get_column_letter
 
 from platelet.data.cells import to_cells
 from platelet.data.column import Column, Origin
 from platelet.data.layout import HEAD_ROWS, assemble, find_header
 from platelet.data.limits import check_bytes, check_shape
-from platelet.data.meaning import FEW
+from platelet.data.meaning import FEW, Marks
 from platelet.data.spelling import decimal_mark, tidy
 from platelet.data.table import Table
 from platelet.errors import DataError, did_you_mean, listing
@@ -26,13 +28,15 @@ def read_workbook(file: str, content: bytes, sheet_name: str | None) -> Table:
     load = partial(openpyxl.load_workbook, read_only=True, keep_links=False)
     sheet = _choose_sheet(file, load(io.BytesIO(content), data_only=True), sheet_name)
     grid = _grid(file, sheet)
-    if any(None in row for row in grid):
-        _refuse_uncalculated(file, sheet, load(io.BytesIO(content))[sheet.title])
+    if any(None in row for row in grid):  # not every empty cell is a gap
+        written = load(io.BytesIO(content), read_only=False)[sheet.title]
+        _refuse_uncalculated(file, sheet, written)
+        _fill_merged(grid, written)
     head = [_as_text(row) for row in grid[:HEAD_ROWS]]
     top = find_header(file, head)
     places = [place for place in range(top + 1, len(grid)) if not _is_blank(grid[place])]
     texts = (tidy(cell) for row in grid[top + 1 : HEAD_ROWS] for cell in row if isinstance(cell, str))
-    origin = Origin(file, np.array(places, int) + 1, decimal_mark(texts))
+    origin = Origin(file, np.array(places, int) + 1, Marks(decimal_mark(texts)))
     columns = [
         Column(name or "", partial(to_cells, values), len(places), origin)
         for name, *values in zip_longest(head[top], *(grid[place] for place in places))
@@ -40,11 +44,11 @@ def read_workbook(file: str, content: bytes, sheet_name: str | None) -> Table:
     return assemble(columns, head[top + 1 :], origin)
 
 
-def _as_text(row: tuple[Any, ...]) -> list[str]:
+def _as_text(row: Sequence[Any]) -> list[str]:
     return ["" if cell is None else tidy(str(cell)) for cell in row]
 
 
-def _is_blank(row: tuple[Any, ...]) -> bool:
+def _is_blank(row: Sequence[Any]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row)
 
 
@@ -73,23 +77,36 @@ def _choose_sheet(file: str, book: Any, name: str | None) -> Any:
     return sheets[titles[0]] if titles else book.worksheets[0]
 
 
-def _grid(file: str, sheet: Any) -> list[tuple[Any, ...]]:
+def _grid(file: str, sheet: Any) -> list[list[Any]]:
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut the table short
     grid, width = [], 0
     for row in sheet.iter_rows(values_only=True):
-        grid.append(tuple(row))
+        grid.append(list(row))
         width = max(width, len(row))
         check_shape(file, len(grid), max(width, 1), is_sheet=True)
     return grid
 
 
-def _refuse_uncalculated(file: str, values: Any, formulas: Any) -> None:
-    """A formula that a script wrote has no stored result, and would pass for a gap."""
-    formulas.reset_dimensions()
-    for results, row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
-        for result, cell in zip(results, row, strict=True):
-            if cell.data_type == "f" and result.value is None and result.data_type == "n":
+def _refuse_uncalculated(file: str, values: Any, written: Any) -> None:
+    """A formula that a script wrote has no stored result."""
+    for number, results in enumerate(values.iter_rows(), 1):
+        for place, result in enumerate(results, 1):
+            if (
+                result.value is None
+                and result.data_type == "n"
+                and written.cell(number, place).data_type == "f"
+            ):
                 raise DataError(
-                    f"{file!r}, row {cell.row}, column {cell.column_letter} has a formula that was never "
-                    "calculated. Open the workbook in a spreadsheet program and save it."
+                    f"{file!r}, row {number}, column {get_column_letter(place)} has a formula that was "
+                    "never calculated. Open the workbook in a spreadsheet program and save it."
                 )
+
+
+def _fill_merged(grid: list[list[Any]], written: Any) -> None:
+    """A cell that is merged downwards holds its value in every row, but stores it only in the first."""
+    for area in written.merged_cells.ranges:
+        place = area.min_col - 1
+        if area.max_col == area.min_col and place < len(first := grid[min(area.min_row, len(grid)) - 1]):
+            for row in grid[area.min_row : area.max_row]:
+                row.extend([None] * (place + 1 - len(row)))
+                row[place] = first[place]
