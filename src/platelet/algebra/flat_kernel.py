@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     operands: np.ndarray  # table, start of its offsets by block, start of its offsets within a block
     offsets: np.ndarray
     bounds: np.ndarray  # where each table starts, and where the last ends
+    numbers: np.ndarray  # the number here of each of the elimination plan's tables
     slices: np.ndarray  # table, column of codes, stride: a row's codes move the table's start
     widest_block: int
     n_given: int  # tables that no step makes; they come first
@@ -189,17 +190,26 @@ def _multiply(
     width: int,
     mode: int,
 ) -> None:
+    """Fill the block with the product of the operands from `first` to `end`."""
     for place in range(width):
         block[place] = 1.0 if mode == SUM else 0.0
-    for operand in range(first, end):
+    operand = first
+    while operand < end:
         cells = memory[starts[operands[operand, 0]] + offsets[operands[operand, 1] + number] :]
         within = offsets[operands[operand, 2] :]
-        if mode == SUM:
-            for place in range(width):
-                block[place] *= cells[within[place]]
-        else:
+        operand += 1
+        if mode != SUM:
             for place in range(width):
                 block[place] += cells[within[place]]
+        elif operand == end:
+            for place in range(width):
+                block[place] *= cells[within[place]]
+        else:  # two at a time, to halve the passes over the block
+            others = memory[starts[operands[operand, 0]] + offsets[operands[operand, 1] + number] :]
+            others_within = offsets[operands[operand, 2] :]
+            operand += 1
+            for place in range(width):
+                block[place] = block[place] * cells[within[place]] * others[others_within[place]]
 
 
 def _add(cells: np.ndarray, within: np.ndarray, block: np.ndarray, width: int, mode: int) -> None:

@@ -80,8 +80,8 @@ class Answers:
         if undefined:
             cause = "is impossible" if samples is None else "agrees with no sample"
             warnings.warn(
-                f"The evidence {cause} in {len(undefined):,} of {len(index):,} rows, so their answers are NaN: "
-                f"{listing(undefined)}.",
+                f"The evidence {cause} in {len(undefined):,} of {len(index):,} rows, so their answers "
+                f"are NaN: {listing(undefined)}.",
                 stacklevel=3,
             )
         frame = pd.DataFrame(probs, index, self.index(targets), copy=False)
@@ -126,8 +126,8 @@ class Answers:
 def _sampled_attrs(errors: np.ndarray, effective: np.ndarray) -> dict[str, Any]:
     if (effective < _FEW_SAMPLES).any():
         warnings.warn(
-            f"The evidence is so unlikely that the samples are worth only {np.nanmin(effective):.0f} independent "
-            "ones, and the estimate may be further off than its standard error says. Take more samples.",
+            f"The evidence is so unlikely that the samples are worth only {np.nanmin(effective):.0f} "
+            "independent ones, and the estimate may be further off than its error says. Take more samples.",
             stacklevel=5,
         )
     # Lists, because pandas compares attrs with == when it joins results.

@@ -69,7 +69,8 @@ def table_shape(node: str, parents: Sequence[str], states: States) -> tuple[int,
     for member in family:
         if member not in states:
             raise DataError(
-                f"The table of {node!r} names {member!r}, which is not declared.{did_you_mean(member, states)}"
+                f"The table of {node!r} names {member!r}, which is not declared."
+                + did_you_mean(member, states)
             )
     if len(set(family)) < len(family):
         raise DataError(f"The table of {node!r} names {_repeated(family)!r} twice.")

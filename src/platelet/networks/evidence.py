@@ -52,8 +52,8 @@ def _one_set(definition: Definition, given: Mapping[str, Any]) -> Evidence:
 def _likelihood(node: str, states: list[Any], value: Any) -> np.ndarray:
     if not isinstance(value, Mapping | Set):
         raise DataError(
-            f"The evidence on {node!r} is a {type(value).__name__}. Give one state, a set of states, or a dict "
-            "with a likelihood for each state. For rows of evidence, give a DataFrame."
+            f"The evidence on {node!r} is a {type(value).__name__}. Give one state, a set of states, or "
+            "a dict with a likelihood for each state. For rows of evidence, give a DataFrame."
         )
     codes = [_code(node, states, label) for label in value]
     if -1 in codes or (isinstance(value, Mapping) and sorted(codes) != list(range(len(states)))):
@@ -68,7 +68,8 @@ def _likelihood(node: str, states: list[Any], value: Any) -> np.ndarray:
         likelihood[:] = np.nan
     if not (likelihood.min() >= 0 and 0 < likelihood.max() < np.inf):
         raise DataError(
-            f"The likelihoods of {node!r} must be finite numbers, zero or more and not all zero, but found {value!r}."
+            f"The likelihoods of {node!r} must be finite numbers, zero or more and not all zero, "
+            f"but found {value!r}."
         )
     return likelihood
 

@@ -143,13 +143,15 @@ class Inference:
         return pieces if cheaper or not whole.fits else [whole]
 
     def _for_evidence(self, evidence: Evidence, keep: Scope = (), marginals: Scope = ()) -> _Prepared:
-        seen = evidence.codes >= 0
-        observed, partial = [], []
-        for node, some, every in sorted(zip(evidence.nodes, seen.any(0), seen.all(0), strict=True)):
-            if some:
-                (observed if every and node not in keep else partial).append(node)
+        seen = dict(zip(evidence.nodes, (evidence.codes >= 0).sum(0).tolist(), strict=True))
+        observed = {node for node in seen if seen[node] == len(evidence.codes) and node not in keep}
+        partial = {node for node in seen if seen[node]} - observed
         return self._prepare(
-            tuple(observed), tuple(partial), tuple(sorted(evidence.likelihoods)), keep, marginals
+            tuple(sorted(observed)),
+            tuple(sorted(partial)),
+            tuple(sorted(evidence.likelihoods)),
+            keep,
+            marginals,
         )
 
     def _prepare(
@@ -232,7 +234,7 @@ def _check_cost(prepared: _Prepared, fix: str) -> None:
         plan = prepared.plan
         widest = max(plan.elimination.widest, plan.keep, key=plan.elimination.cells)
         raise LimitError(
-            f"An exact answer would multiply {count(plan.cost)} cells and hold {count(plan.held)}; the limits "
-            f"are {MOST_PRODUCT_CELLS:,} and {MOST_HELD_CELLS:,}. Its widest step joins {len(widest)} nodes: "
-            f"{listing(widest, 6)}. {fix}"
+            f"An exact answer would multiply {count(plan.cost)} cells and hold {count(plan.held)}; "
+            f"the limits are {MOST_PRODUCT_CELLS:,} and {MOST_HELD_CELLS:,}. Its widest step joins "
+            f"{len(widest)} nodes: {listing(widest, 6)}. {fix}"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -153,7 +153,7 @@ class Network:
         return self.do(do)._answers.marginals(self._single(given, "marginals"), samples, seed)
 
     def most_probable(self, given: Assignment | None = None, do: Assignment | None = None) -> dict[str, Any]:
-        """The states of all nodes that are jointly most probable. Of several that tie, always the same one."""
+        """The jointly most probable states of all nodes. Of several answers that tie, always the same one."""
         return self.do(do)._answers.most_probable(self._single(given, "most_probable"))
 
     def log_prob(self, rows: Any) -> Any:
@@ -233,10 +233,9 @@ class Network:
         """Write BIF, XMLBIF, Hugin NET or XDSL, as the suffix says."""
         return write_definition(self._definition, path)
 
-    def _targets(self, targets: str | Sequence[str]) -> tuple[str, ...]:
-        nodes = tuple(
-            map(self._definition.require, targets if isinstance(targets, list | tuple) else [targets])
-        )
+    def _targets(self, targets: Any) -> tuple[str, ...]:
+        several = isinstance(targets, Iterable) and not isinstance(targets, str)
+        nodes = tuple(map(self._definition.require, targets if several else [targets]))
         if not nodes or len(set(nodes)) < len(nodes):
             raise DataError(f"The targets must be one or more different nodes, but found {targets!r}.")
         return nodes

@@ -94,8 +94,8 @@ def _table(
         rows[key] = words = numbers.replace(",", " ").split()
         if len(words) != shape[-1] and head != "table":
             raise DataError(
-                f"The entry {head} of {node!r} has {len(words)} numbers, but the node has {shape[-1]} states. "
-                "Decimals take a point, not a comma."
+                f"The entry {head} of {node!r} has {len(words)} numbers, but the node has "
+                f"{shape[-1]} states. Decimals take a point, not a comma."
             )
     table = np.empty(shape)
     default, whole = rows.pop("default", None), rows.pop("table", None)

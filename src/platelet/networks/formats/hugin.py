@@ -13,17 +13,16 @@ from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, 
 from platelet.networks.formats.names import as_identifier, as_text, restored
 from platelet.networks.formats.syntax import parse
 
-# The brackets within a value only repeat the table's shape, so a value is kept flat and nesting costs nothing.
+# The brackets within a value only repeat the table's shape, so values stay flat and nesting costs nothing.
 _GRAMMAR = r"""
 start: _block* | "class" NAME "{" (attribute | _block)* "}"
 _block: net | node | potential
 net: "net" attributes
-node: KIND+ NAME attributes
+node: NAME NAME+ attributes
 potential: "potential" "(" NAME ("|" NAME*)? ")" attributes
 attributes: "{" attribute* "}"
 attribute: NAME "=" (STRING | PLAIN)* ";"
 
-KIND.2: /(node|discrete|continuous|decision|utility|function)\b/
 NAME: /\w[\w.-]*/
 STRING: /"(?:[^"\\]++|\\[\s\S])*+"/
 PLAIN: /[^\s";%{}][^";%{}]*/
@@ -82,7 +81,12 @@ def _words(value: list[Token]) -> list[str]:
 
 
 def _states(attributes: Attributes) -> list[str]:
-    quoted = [token[1:-1] for token in attributes.get("states", []) if token.type == "STRING"]
+    listed = attributes.get("states", [])
+    quoted = [token[1:-1] for token in listed if token.type == "STRING"]
+    if bare := _words([token for token in listed if token.type != "STRING"]):
+        if quoted:
+            raise DataError(f"Line {listed[0].line}: the state {bare[0]!r} needs quotes, like the others.")
+        return [restored(label) for label in bare]  # as aGrUM writes them
     if any(quoted):
         return [restored(re.sub(r"\\(.)", lambda at: _ESCAPED.get(at[1], at[0]), label)) for label in quoted]
     # Numbered, interval and Boolean nodes may leave their labels empty.

@@ -1,6 +1,7 @@
 """GeNIe's XDSL, with plain, deterministic and noisy-max nodes."""
 
 import math
+import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement
 
@@ -11,6 +12,8 @@ from platelet.networks.definition import Definition, checked_table
 from platelet.networks.formats.draft import Draft, as_table, not_a_chance_node, written_rows
 from platelet.networks.formats.markup import add_text, parse_xml, text_of, written_xml
 from platelet.networks.formats.names import as_identifier, as_text, restored
+
+_LAST_KNOWN_AGRUM = (3, 3)
 
 
 def read(text: str) -> Draft:
@@ -24,9 +27,25 @@ def read(text: str) -> Draft:
             raise not_a_chance_node(node, element.tag)
         draft.declare(node, [restored(state.get("id", "")) for state in element.iterfind("state")])
     for node, element in elements:
-        shape = draft.connect(node, [restored(parent) for parent in element.findtext("parents", "").split()])
+        parents = [restored(parent) for parent in element.findtext("parents", "").split()]
+        shape = draft.connect(
+            node, parents[::-1] if len(parents) > 1 and _lists_parents_backwards(root) else parents
+        )
         draft.tables[node] = _TABLES[element.tag](draft, node, element, shape)
     return draft
+
+
+def _lists_parents_backwards(root: Element) -> bool:
+    """In aGrUM's files the first parent changes fastest, where GeNIe has the last."""
+    app = next((genie.get("app", "") for genie in root.iterfind("extensions/genie")), "")
+    if not (version := re.match(r"aGrUM (\d{1,9})\.(\d{1,9})", app)):
+        return False
+    if (int(version[1]), int(version[2])) > _LAST_KNOWN_AGRUM:
+        raise DataError(
+            f"It was written by {app}. Earlier versions order a table's parents otherwise than GeNIe does, "
+            "and this one's order is not known. Save the network as BIF or XMLBIF instead."
+        )
+    return True
 
 
 def _plain(draft: Draft, node: str, element: Element, shape: tuple[int, ...]) -> np.ndarray:
@@ -53,7 +72,12 @@ def _noisy_max(draft: Draft, node: str, element: Element, shape: tuple[int, ...]
     """
     *sizes, size = shape
     causes = as_table(node, text_of(element, "parameters").split(), (sum(sizes) + 1, size))
-    causes = checked_table(node, [""], {"": range(len(causes)), node: draft.states[node]}, causes)
+    causes = checked_table(
+        node,
+        ["<parameters>"],
+        {"<parameters>": range(1, len(causes) + 1)} | {node: draft.states[node]},
+        causes,
+    )
     at_or_after = causes[:, ::-1].cumsum(-1)
     at_or_after /= at_or_after[:, -1:]
     strengths = element.findtext("strengths", "").split()
