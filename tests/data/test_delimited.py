@@ -141,6 +141,14 @@ def test_an_accent_is_decoded_beyond_the_first_rows(read):
     )
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [("España", "cp1252"), ("Genève", "cp1252"), ("°C", "cp1252"), ("Москва", "cp1251")],
+)
+def test_a_lone_label_in_a_windows_code_page(read, label, encoding):
+    assert read(f"place,n\n{label},1\n".encode(encoding)).find("place").labels() == (label,)
+
+
 def test_a_typo_in_an_unused_column_raises_nothing(read):
     table = read(CLEAN.replace("68.25", "6B.25"))
     assert not table.find("kg").is_text

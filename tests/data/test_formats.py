@@ -5,6 +5,8 @@ import tracemalloc
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from platelet.data import limits, read_data, write_table
@@ -58,6 +60,14 @@ def test_a_damaged_file_raises_only_our_errors(read, contents, name):
         except PlateletError:
             refused += 1
     assert refused
+
+
+def test_parquet_declares_states_only_if_pandas_wrote_them(read):
+    declared = pd.DataFrame({"a": pd.Categorical(["y", "x"], ["y", "z", "x"])}).to_parquet()
+    assert read(declared, "t.parquet").find("a").declared_states == ("y", "z", "x")
+    pq.write_table(pa.table({"a": pa.array(["y", "x"]).dictionary_encode()}), stream := io.BytesIO())
+    column = read(stream.getvalue(), "t.parquet").find("a")
+    assert (column.declared_states, column.labels()) == (None, ("x", "y"))
 
 
 def test_a_sheet_is_found_behind_a_cover_and_below_a_title(read, contents):

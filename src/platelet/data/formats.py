@@ -16,16 +16,16 @@ import numpy as np
 from platelet.data import limits
 from platelet.data.cells import to_cells
 from platelet.data.column import Column, Origin
-from platelet.data.frames import by_name, from_pandas
+from platelet.data.frames import by_name, from_arrow, from_pandas, with_index_as_columns
 from platelet.data.spelling import tidy
 from platelet.data.table import Table
 from platelet.errors import DataError, PlateletError
 
 _UNREAD = re.compile(r"\.(xls|xlsb|ods|numbers|zip|bz2|xz|pkl|npy|npz|feather|sav|dta)")
-# Unicode and the Windows code pages. Rarer encodings would only draw wrong guesses on short files.
+# Unicode and the Windows code pages. With cp1250 among them, a short file's España would read as Espańa.
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
+    *("cp1251", "cp1252", "cp1253", "cp1254", "cp932", "gb18030"),
 ]
 
 
@@ -92,10 +92,11 @@ def _read_parquet(name: str, content: bytes) -> Table:
         name, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     )
     limits.check_shape(name, about.num_rows, about.num_columns)
-    frame = file.read().to_pandas()
-    if any(level is not None and level not in frame.columns for level in frame.index.names):
-        frame = frame.reset_index()
-    return from_pandas(frame, Origin(name, range(1, len(frame) + 1)))
+    table, origin = file.read(), Origin(name, range(1, about.num_rows + 1))
+    table.validate(full=True)
+    if not table.schema.pandas_metadata:  # only pandas stores the order of its categories
+        return from_arrow(table, origin)
+    return from_pandas(with_index_as_columns(table.to_pandas()), origin)
 
 
 def _read_json(name: str, text: str) -> Table:

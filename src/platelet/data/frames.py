@@ -19,6 +19,12 @@ def by_name(columns: Iterable[Column]) -> dict[str, Column]:
     return named
 
 
+def with_index_as_columns(frame: Any) -> Any:
+    """A pandas index that has a name is data."""
+    is_data = any(name is not None and name not in frame.columns for name in frame.index.names)
+    return frame.reset_index() if is_data else frame
+
+
 def from_pandas(frame: Any, origin: Origin | None = None) -> Table:
     index = None if origin else frame.index
     origin = origin or Origin(rows=index)
@@ -28,10 +34,10 @@ def from_pandas(frame: Any, origin: Origin | None = None) -> Table:
     return Table(by_name(columns), is_frame=True, index=index)
 
 
-def from_arrow(frame: Any) -> Table:
+def from_arrow(frame: Any, origin: Origin) -> Table:
     import pyarrow as pa
 
     table = pa.table(frame)
     named = zip(table.column_names, table.columns, strict=True)
-    columns = (Column(name, partial(to_cells, values), table.num_rows) for name, values in named)
+    columns = (Column(name, partial(to_cells, values), table.num_rows, origin) for name, values in named)
     return Table(by_name(columns), is_frame=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from platelet.data.cells import is_instance, to_cells
-from platelet.data.column import Column
+from platelet.data.column import Column, Origin
 from platelet.data.frames import by_name, from_arrow, from_pandas
 from platelet.data.table import Table
 from platelet.errors import DataError
@@ -30,7 +30,7 @@ def read_data(source: Any) -> Table:
     if is_instance(source, "pandas", "Series"):
         return from_pandas(source.to_frame("x" if source.name is None else source.name))
     if is_instance(source, "polars", "DataFrame") or is_instance(source, "pyarrow", "Table", "RecordBatch"):
-        return from_arrow(source)
+        return from_arrow(source, Origin())
     if isinstance(source, np.ndarray) or is_instance(source, "torch", "Tensor"):
         return _from_array(source)
     raise DataError(

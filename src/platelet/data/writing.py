@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from platelet.data.frames import with_index_as_columns
 from platelet.data.spelling import FORMULA, is_number
 from platelet.errors import PlateletError
 from platelet.files import write_file
@@ -18,8 +19,7 @@ def write_table(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> Path:
     """Write the columns, and the index if it has a name. Text that looks like a formula gets a leading '."""
     if Path(path).suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl", ".gz"):
         raise PlateletError(f"Cannot write {str(path)!r}: tables are written as CSV. End the name in .csv.")
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
+    frame = with_index_as_columns(frame)
     safe = frame.rename(columns=_as_text)
     for place, dtype in enumerate(safe.dtypes):
         if dtype.kind not in "biufmM":
