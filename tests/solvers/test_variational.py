@@ -32,7 +32,7 @@ def test_mean_field_finds_the_conditional_sds_and_owns_up():
     assert fitted.pareto_k > 0.7
 
 
-@pytest.mark.parametrize(("guide", "size"), [("fullrank", 4), ("meanfield", 4), ("auto", 300)])
+@pytest.mark.parametrize(("guide", "size"), [("fullrank", 4), ("meanfield", 4), ("auto", 450)])
 def test_skewed_marginals_get_the_best_gaussian_and_not_the_mode(guide, size):
     # The ELBO is a m - exp(m + s^2 / 2) + log s, so s^2 = 1 / a and m = log a - 1 / (2 a).
     shapes = np.linspace(1, 10, size)

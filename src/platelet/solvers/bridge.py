@@ -1,4 +1,4 @@
-"""The log of a density's integral, by bridge sampling between its draws and a Gaussian (Meng and Wong 1996)."""
+"""A density's log integral, by bridge sampling between its draws and a Gaussian (Meng and Wong 1996)."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from platelet.density.target import Target
 from platelet.errors import PlateletError
 from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
-from platelet.solvers.guides import spread
+from platelet.solvers.factors import log_normaliser, spread, triangular
 
 FEWEST_DRAWS = 20  # per chain
 DRAWS_PER_COORDINATE = 5  # with fewer, the Gaussian is given no correlations
@@ -45,15 +45,14 @@ def bridge_evidence(
     fitting, bridged = positions[:, :half].reshape(-1, size), positions[:, half:].reshape(-1, size)
     mean = fitting.mean(axis=0)
     if len(fitting) >= DRAWS_PER_COORDINATE * size:
-        factor = np.linalg.qr(fitting - mean, mode="r").T / np.sqrt(len(fitting) - 1)
-        widths = np.abs(np.diag(factor))
+        factor = triangular((fitting - mean).T / np.sqrt(len(fitting) - 1))
     else:
-        factor = widths = fitting.std(axis=0, ddof=1)
-    if not widths.all():
+        factor = fitting.std(axis=0, ddof=1)
+    constant = log_normaliser(factor)
+    if not np.isfinite(constant):
         raise PlateletError("The chains did not move, so they say nothing of the evidence.")
     offsets = bridged - mean
     whitened = offsets / factor if factor.ndim == 1 else np.linalg.solve(factor, offsets.T).T
-    constant = np.log(widths).sum() + size * np.log(2 * np.pi) / 2
     at_draws = log_density[:, half:].ravel() + np.square(whitened).sum(axis=1) / 2 + constant
 
     noise = np.random.default_rng(seed).standard_normal(bridged.shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from platelet.density.target import Target
 from platelet.solvers.differences import covariance_factor, equilibrate, probe
+from platelet.solvers.factors import sds, spread, triangular
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.secant import InverseHessian
 
@@ -18,11 +19,6 @@ TRUSTED_STEP = 3.0  # in sds, per coordinate
 FIXED_PAIRS = 3
 CHECKING_PAIRS = 8
 ROUGH_TOLERANCE = 1e-3
-
-
-def spread(factor: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Rows of standard normal noise, turned into offsets from the mean."""
-    return noise * factor if factor.ndim == 1 else noise @ factor.T
 
 
 class Pairs(NamedTuple):
@@ -46,12 +42,14 @@ def mirrored(evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, noise: np
 
 
 class FullRank:
+    """The factor is kept triangular. That makes it unique, so that successive ones can be averaged."""
+
     def __init__(self, mean: np.ndarray, factor: np.ndarray) -> None:
-        self.mean, self.factor = mean, _triangular(factor)
+        self.mean, self.factor = mean, triangular(factor)
 
     @property
     def posterior_sd(self) -> np.ndarray:
-        return np.linalg.norm(self.factor, axis=1)
+        return sds(self.factor)
 
     def step(self, evaluate: Evaluate, pairs: Pairs) -> float:
         """Return the size of the move in sds, per coordinate."""
@@ -65,7 +63,7 @@ class FullRank:
         move = factor @ whitened
         if whitened @ whitened > 1:
             move, _ = _shorten(evaluate, self, pairs, move)
-        self.mean, self.factor = self.mean + move, _triangular(factor)
+        self.mean, self.factor = self.mean + move, triangular(factor)
         return max(_typical(whitened), _typical(np.log(precisions)))
 
 
@@ -82,13 +80,13 @@ class MeanField:
             precision = whiten.T @ whiten
             self.factor = np.diag(precision) ** -0.5
             self._coupling = precision * self.factor * self.factor[:, None] - np.eye(len(mean))
-            self._widening = np.linalg.norm(factor, axis=1) / self.factor
+            self._widening = sds(factor) / self.factor
             self._shape = factor / self.factor[:, None]
 
     @property
     def posterior_sd(self) -> np.ndarray:
         """Roughly; correlations make it larger than the guide's own."""
-        return self.factor * self._widening
+        return np.maximum(self.factor * self._widening, np.sqrt(self._inverse.least_variances()))
 
     def step(self, evaluate: Evaluate, pairs: Pairs) -> float:
         """Return the size of the move in sds, per coordinate."""
@@ -172,12 +170,6 @@ def rough_fit(
     # At a kink or on a straight slope the curvature says nothing of the width.
     misfit = np.log(np.linalg.norm(np.linalg.pinv(factor / np.exp(log_sd)[:, None]), axis=0))
     return mean, factor if np.abs(misfit).max() < 3 else np.diag(np.exp(log_sd))
-
-
-def _triangular(factor: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of the same covariance. It is unique, so successive ones can be averaged."""
-    upper = np.linalg.qr(factor.T, mode="r")
-    return upper.T * np.sign(np.diag(upper))
 
 
 def _typical(values: np.ndarray) -> float:

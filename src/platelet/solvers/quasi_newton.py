@@ -56,7 +56,9 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         steps = min(max_iter - iterations, 30 + 2 * target.size if dense else 100)
         here, taken = _climb(target, here, inverse, steps, tol if dense else tol * 1e-4)
         iterations += max(taken, 1)
-        if any(abs(here.point[index]) > BEYOND_ANY_UNIT for index in _runaway(target, here)):
+        # A small true scale looks like a pole from afar, so a brisk climb is left to go on.
+        crawling = here.value - before.value < 0.01
+        if any(crawling or abs(here.point[index]) > BEYOND_ANY_UNIT for index in _runaway(target, here)):
             break
         stalls = stalls + 1 if here.value - before.value <= max(tol, here.noise) else 0
         if dense:

@@ -31,6 +31,10 @@ class InverseHessian:
             updated = 1 / (precision * (1 - explained / explained.sum()) + drop**2 / overlap)
             self.diagonal = np.where(np.isfinite(updated) & (updated > 0), updated, self.diagonal)
 
+    def least_variances(self) -> np.ndarray | float:
+        """Lower bounds on the diagonal, from the Cauchy-Schwarz inequality."""
+        return np.max([step**2 / overlap for step, _, overlap in self._pairs], axis=0, initial=0)
+
     def times(self, vector: np.ndarray) -> np.ndarray:
         weights = []
         for step, drop, overlap in reversed(self._pairs):

@@ -14,13 +14,14 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
 from platelet.progress import Progress
-from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirrored, rough_fit, spread
+from platelet.solvers.factors import log_normaliser, sds, spread
+from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirrored, rough_fit
 from platelet.solvers.pareto import pareto_k
+from platelet.solvers.quasi_newton import LARGEST_DENSE
 
 Minibatch = Callable[[np.ndarray, np.random.Generator], tuple[float, np.ndarray]]
 
 GUIDES = ("auto", "meanfield", "fullrank")
-LARGEST_DENSE = 200  # "auto" is full-rank up to this size
 LARGEST_FULLRANK = 3000
 FIRST_PAIRS, MOST_PAIRS = 8, 256
 FEWEST_AVERAGED = 4
@@ -46,7 +47,7 @@ class Variational:
 
     @property
     def sd(self) -> np.ndarray:
-        return _sd(self.factor)
+        return sds(self.factor)
 
     def sample(self, k: int, rng: np.random.Generator) -> np.ndarray:
         return self.mean + spread(self.factor, rng.standard_normal((k, len(self.mean))))
@@ -66,6 +67,8 @@ def fit_gaussian(
 ) -> Variational:
     """`tol` bounds the root-mean-square Monte Carlo error of the means and sds, in posterior sds; no single
     one may have over twice as much.
+
+    The "auto" guide is full-rank for up to `LARGEST_DENSE` coordinates, and mean-field beyond.
 
     `minibatch(point, rng)` estimates the value and gradient without bias from rows chosen by `rng`. It then
     serves for the draws, and `target` only for the start and once an iteration.
@@ -124,7 +127,7 @@ class _Average:
     def add(self, guide: FullRank | MeanField, move: float) -> None:
         if move > 1:
             self._trail.clear()
-        self._trail.append((guide.mean, np.log(_sd(guide.factor))))
+        self._trail.append((guide.mean, np.log(sds(guide.factor))))
         weight = 3 / (len(self._trail) + 2)
         self.mean = self.mean + weight * (guide.mean - self.mean)
         self.factor = self.factor + weight * (guide.factor - self.factor)
@@ -142,10 +145,6 @@ class _Average:
         correlation = np.minimum(correlation + (1 + 3 * correlation) / count, 1 - 0.5 / count)
         drift = recent[count // 2 :].mean(axis=0) - recent[: count // 2].mean(axis=0)
         return np.sqrt(variance * (1 + correlation) / (1 - correlation) / (count - 1) + drift**2 / 4)
-
-
-def _sd(factor: np.ndarray) -> np.ndarray:
-    return factor if factor.ndim == 1 else np.linalg.norm(factor, axis=1)
 
 
 def _evaluator(
@@ -178,9 +177,7 @@ def _log_ratios(
     evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """log p - log q at draws from q; the worse the fit, the more draws."""
-    constant = (
-        np.log(factor if factor.ndim == 1 else np.diag(factor)).sum() + len(mean) * np.log(2 * np.pi) / 2
-    )
+    constant = log_normaliser(factor)
     ratios = np.empty(0)
     for _ in range(MOST_ELBO_BATCHES):
         noise = rng.standard_normal((ELBO_BATCH, len(mean)))

@@ -16,6 +16,7 @@ from platelet.solvers.threads import thread_pool
 
 MAX_DEPTH = 10
 POLL_SECONDS = 0.1
+PADDING = 16
 
 
 class Window(NamedTuple):
@@ -37,18 +38,16 @@ class Chain:
             )
         self.target, self.random = target, np.random.default_rng(seed)
         self.metric = diagonal_metric(1 / np.sqrt(1 + np.abs(gradient)))
-        self.tip, far_end, self.chosen, candidate = np.zeros((4, 1 + 4 * size))
+        self.tip, far_end, self.chosen, candidate = _private(4 * (1 + 4 * size)).reshape(4, -1)
         self.chosen[: 1 + 2 * size] = np.concatenate([[value], start, gradient])
+        self.state = State.from_buffer(_private(ctypes.sizeof(State) // 8).data)
+        self.state.size, self.state.step = size, 0.5
         bits = self.random.bit_generator.ctypes
-        self.state = State(
-            size=size,
-            step=0.5,
-            uniform=ctypes.cast(bits.next_double, ctypes.c_void_p),
-            generator=bits.state_address,
-        )
+        self.state.uniform = ctypes.cast(bits.next_double, ctypes.c_void_p)
+        self.state.generator = bits.state_address
         self._alive: dict[str, np.ndarray] = {}
         self._point_at(tip=self.tip, far_end=far_end, chosen=self.chosen, candidate=candidate)
-        self._point_at(stack=np.zeros(3 * size * (MAX_DEPTH + 2)), scratch=np.zeros(2 * size))
+        self._point_at(stack=_private(3 * size * (MAX_DEPTH + 2)), scratch=_private(2 * size))
         if target.native:
             self.state.density = target.native.address
             self._point_at(workspace=target.native.new_workspace())
@@ -75,6 +74,11 @@ class Chain:
             tip[0], tip[1 + size : 1 + 2 * size] = self.target.value_and_gradient(tip[1 : 1 + size].copy())
             advance(state)
             progress.advance(state.done - done)
+
+
+def _private(length: int) -> np.ndarray:
+    """Zeros that share no cache line with anything that another core writes."""
+    return np.zeros(length + 2 * PADDING)[PADDING:-PADDING]
 
 
 def draw(

@@ -6,6 +6,7 @@ import functools
 import hashlib
 from importlib.util import cache_from_source
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -16,7 +17,7 @@ from platelet.solvers.nuts import trajectory
 from platelet.solvers.nuts.translate import FLOAT, INT, POINTER, machine_type, translate
 
 CACHE = Path(cache_from_source(trajectory.__file__)).parent
-_C_TYPES = {INT: ctypes.c_int64, FLOAT: ctypes.c_double, POINTER: ctypes.c_void_p}
+_C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, FLOAT: ctypes.c_double, POINTER: ctypes.c_void_p}
 
 
 class State(ctypes.Structure):
@@ -36,13 +37,16 @@ class Kernel:
         host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
         machine = llvm.Target.from_default_triple().create_target_machine(**host, opt=2, jit=True)
         code = _object_code(machine, f"{host} {machine.triple} {llvmlite.__version__}")
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)  # owns the code
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(None, ctypes.POINTER(State))
-        self.begin, self.advance, self.run = (
-            signature(self._engine.get_function_address(name)) for name in ("begin", "advance", "run")
-        )
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+
+        def entry(name: str) -> Any:
+            function: Any = ctypes.CFUNCTYPE(None, ctypes.POINTER(State))(engine.get_function_address(name))
+            function.engine = engine  # which owns the code
+            return function
+
+        self.begin, self.advance, self.run = map(entry, ("begin", "advance", "run"))
 
 
 @functools.cache

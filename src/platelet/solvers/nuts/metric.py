@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from platelet.solvers.factors import triangular
+
 WORTH_STRETCHING = 1.25  # a direction is kept if its sd is off by more than this factor
 DIRECTION_COST = 0.05  # as a share of a cheap leapfrog
 MOST_ENTRIES = 250_000  # of the directions, which every leapfrog reads four times
@@ -84,8 +86,7 @@ def _principal_directions(positions: np.ndarray, gradients: np.ndarray) -> np.nd
     ridge = (RIDGE if draws > size else 1e-5) * np.square(positions).sum() / size + 1e-300
     # With Cov(gradient) = A'A and Cov(x) = B'B, the geometric mean is A^-1 (A B'B A')^(1/2) A^-T.
     steep, wide = (
-        np.linalg.qr(np.vstack([part, np.sqrt(ridge) * np.eye(size)]), mode="r")
-        for part in (gradients, positions)
+        triangular(np.vstack([part, np.sqrt(ridge) * np.eye(size)]).T).T for part in (gradients, positions)
     )
     left, singular, _ = np.linalg.svd(steep @ wide.T)
     return np.linalg.svd(np.linalg.solve(steep, left * np.sqrt(singular))).U.T

@@ -12,7 +12,8 @@ from platelet.solvers.nuts.sampler import TARGET_ACCEPTANCE, Chains, sample
 
 Align = Callable[[np.ndarray], np.ndarray]
 
-DEFAULT_DRAWS = 1000
+NATIVE_DRAWS = 1000
+EAGER_DRAWS = 500  # each costs a thousand times as much, and more follow if they are needed
 LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400  # bulk and tail; below it R-hat itself is unreliable (Vehtari et al. 2021)
 AMPLE_ESS = 1000  # bulk; it puts a mean within 0.1 sd at three standard errors
@@ -63,7 +64,7 @@ def sample_until_trusted(
     """
     if max_gradients is None:
         max_gradients = NATIVE_GRADIENTS if target.native else EAGER_GRADIENTS
-    first = DEFAULT_DRAWS if draws is None else draws
+    first = draws if draws is not None else NATIVE_DRAWS if target.native else EAGER_DRAWS
     chains = sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress)
     verdict = _judge(chains, align, STRAY_DIVERGENCES)
     acceptance, cautious, retuned = TARGET_ACCEPTANCE, list(CAUTIOUS_ACCEPTANCES), False
@@ -115,7 +116,7 @@ def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
     struggling = total >= AMPLE_ESS and (r_hat > LARGEST_R_HAT or ess < SMALLEST_ESS)
     if chains.divergences > (0 if struggling else min(strays, total / 1000)):
         problems["divergences"] = (
-            f"{chains.divergences} of {total} trajectories diverged, so part of the posterior may be missing. "
+            f"{chains.divergences} of {total} trajectories diverged, so the draws may be biased. "
             "Write hierarchies in non-centred form (mean + scale * a standard normal), or give scales "
             "priors that keep them away from zero."
         )
