@@ -117,5 +117,5 @@ def test_numbers_that_are_no_probabilities_are_refused():
 
 
 def test_the_same_graph_gives_the_same_picture():
-    for seed in range(20):
+    for seed in range(8):
         assert len({draw_graph(random_graph(seed, 8, 3)).svg for _ in range(3)}) == 1

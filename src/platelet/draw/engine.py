@@ -30,9 +30,8 @@ def layered(
     *,
     gaps: complex,
     clusters: Sequence[frozenset[int]] = (),
-    rows: Sequence[Sequence[int]] = (),
 ) -> Layers:
-    """Run `dot`. Clusters must nest. Each of `rows` is kept on one level, in order from the left."""
+    """Run `dot`. Clusters must nest."""
     lines = [f"nodesep={gaps.real / INCH:.4f}; ranksep={gaps.imag / INCH:.4f};"]
     if clusters:  # otherwise each cluster is ranked alone, and edges between clusters may point up
         lines.append("newrank=true;")
@@ -41,8 +40,6 @@ def layered(
     for number, box in enumerate(boxes):  # dot gives a node the same room on both sides
         lines.append(_node(number, box._replace(width=box.width + 2 * abs(box.centre.real))))
     lines += _nested(sorted(set(clusters), key=lambda members: (-len(members), sorted(members))))
-    for row in filter(lambda row: len(row) > 1, rows):
-        lines.append(f"{{rank=same; {' -> '.join(map(str, row))} [style=invis]}}")
     lines += [f"{link.tail} -> {link.head} [constraint={link.ranks}];" for link in links]
     return _run("dot", lines, len(boxes))
 
@@ -80,7 +77,7 @@ def _run(program: str, lines: list[str], count: int) -> Layers:
     centres = [_point(graph.get_node(number).attr["pos"]) for number in range(count)]
     curves = {}
     for edge in graph.edges_iter():
-        if edge.attr["pos"] and edge.attr["style"] != "invis":
+        if edge.attr["pos"]:
             tail, head = int(edge[0]), int(edge[1])
             points = [_point(pair) for pair in edge.attr["pos"].split(";")[0].split()]
             if abs(points[0] - centres[tail]) > abs(points[-1] - centres[tail]):

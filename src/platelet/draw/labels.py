@@ -38,6 +38,7 @@ def plain(text: object) -> Label:
 
 def split_name(name: str) -> tuple[str, str]:
     """A name's letter and qualifier: `mu_a` is (μ, a). A name that is a word is kept whole."""
+    name = name.replace("$$$", ".")  # how pyro.module joins a module's name to a parameter's
     match = re.fullmatch(r"([^\W\d_]+)(?:_(.*)|(\d*))", name)
     if match and (match[1] in GREEK or (len(match[1]) == 1 and not match[3])):
         return GREEK.get(match[1], match[1]), match[2] or match[3] or ""

@@ -88,6 +88,10 @@ def lay_out(graph: nx.Graph) -> Layout:
         if graph.nodes[name].get("kind") == "factor" and "label" in graph.nodes[name]
     }
     rooms = [_room(looks[n], (n, n) in edges, texts.get((n, n)) or asides.get(n)) for n in range(len(names))]
+    for (tail, head), text in texts.items():  # labels stand on both sides of a two-way pair
+        if text and tail != head and (head, tail) in edges:
+            reach = complex(text.box.width + 14)
+            rooms[head] = Box.around([rooms[head].top_left, rooms[head].bottom_right, -reach, reach])
     links = [
         Link(*(pair[::-1] if data.get("upward") else pair), ranks=0 in data.get("lags", (0,)))
         for pair, data in edges.items()
@@ -99,9 +103,10 @@ def lay_out(graph: nx.Graph) -> Layout:
 
     if frames := _frames(graph):
         centres, frames, suggested = plates.arrange(rooms, links, frames, gaps)
+    elif rows := [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]:
+        centres, _, suggested = plates.arrange_rows(rooms, links, rows, gaps + 6)
     else:
-        rows = [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]
-        centres, suggested = layered(rooms, links, gaps=gaps + (6 if rows else 0), rows=rows)
+        centres, suggested = layered(rooms, links, gaps=gaps)
     nodes = [
         Node(
             name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks)

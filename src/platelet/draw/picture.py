@@ -87,8 +87,9 @@ def draw_graph(graph: nx.Graph) -> Picture:
     "constant", "ellipsis" or "factor" (a black square, named only if it has a `label`).
 
     Edges: `undirected` (no arrowhead), `confidence` (0 to 1, shown by weight and label), `upward` (the head
-    is placed above the tail), and for chains `lags` (dashed unless one is 0) and `steps` (their labels).
+    is placed above the tail), and for chains
+    `lags` (dashed unless one is 0) and `steps` (their labels).
 
-    The graph: `plates` (name to PlateInfo) and, without plates, `rows` (lists of nodes to keep level).
+    The graph: `plates` (name to PlateInfo) or `rows` (all the nodes, level by level from the top).
     """
     return Picture([lay_out(graph)])

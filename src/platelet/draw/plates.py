@@ -7,7 +7,7 @@ is drawn as several boxes with one label. A node is never drawn twice.
 """
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -62,6 +62,21 @@ def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], ga
             key=lambda blame: (len(frames[blame[0]].members) == 1, frames[blame[0]].members in blame[1]),
         )
         frames = [*frames[:number], *_split(frames[number], clusters), *frames[number + 1 :]]
+
+
+def arrange_rows(
+    boxes: Sequence[Box], links: Sequence[Link], rows: list[list[int]], gaps: complex
+) -> Arrangement:
+    """A graph with no plates, whose levels and their order are already chosen."""
+    width = max(sum(boxes[node].width + gaps.real for node in row) for row in rows)
+    spots = {
+        node: complex(width * (place + 0.5) / len(row), 100 * level)
+        for level, row in enumerate(rows)
+        for place, node in enumerate(row)
+    }
+    problem = _Problem(boxes, links, [], Sketch([spots[node] for node in range(len(boxes))], {}, []), gaps)
+    problem.choose_sides()
+    return problem.solve()
 
 
 def _split(frame: Frame, clusters: list[frozenset[int]]) -> list[Frame]:
@@ -166,7 +181,7 @@ class _Problem:
         return second < first or (second == first and outer < inner)
 
     def choose_sides(self) -> list[int]:
-        """State every hard constraint. Returns the frames of a pair that has no side left, if there is one."""
+        """State every hard constraint. Returns the frames of any pair that has no side left."""
         self._stack_rows()
         pairs = []
         for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
@@ -248,14 +263,19 @@ class _Problem:
         is_small = len(self.nodes) <= SMALL
         if is_small:
             self._align(down, 0.1)
-        y = down.solve()
-        if is_small:
             self._align(across, 1)
             self._centre()
-            self._clear_edges(y)
         else:
             self._keep_spacing()
         x = across.solve()
+        for tail, head, _ in self.links:  # an edge that runs far across needs height, or it grazes its rows
+            upper, lower = sorted((tail, head), key=lambda node: self.sketch[node].imag)
+            if self.sketch[lower].imag > self.sketch[upper].imag and tail not in self.guess.beside:
+                down.wish(down[lower] - down[upper] >= min(0.4 * abs(x[head] - x[tail]), 170), 10)
+        y = down.solve()
+        if is_small:
+            self._clear_edges(y)
+            x = across.solve()
 
         frames = []
         for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
@@ -270,7 +290,7 @@ class _Problem:
         return Arrangement(centres, frames, {} if is_small else self._moved_curves(centres))
 
     def _keep_spacing(self) -> None:
-        """Stay with the sketch, which left channels for the long edges, and keep those inside their plates."""
+        """Stay with the sketch, which left channels for the long edges, and keep those in their plates."""
         across = self.axes[X]
         for node, centre in enumerate(self.sketch):
             across.wish(
@@ -298,11 +318,16 @@ class _Problem:
         return y["low", number] + 9.5 if self.label_on_top[number] else y["high", number] - 9.5
 
     def _align(self, axis: Axis, weight: float) -> None:
-        """Short edges; and a slight pull together for nodes that have none."""
-        for link in self.links:
-            axis.wish(
-                axis[link.tail] == axis[link.head], weight / (20 if link.tail in self.guess.beside else 1)
+        """Short edges, above all within a plate; and a slight pull together for nodes that have none."""
+        homes = [[node in frame.members for frame in self.frames] for node in range(len(self.nodes))]
+        children, parents = (Counter(link[end] for link in self.links) for end in (0, 1))
+        for tail, head, _ in self.links:
+            is_local = homes[tail] == homes[head] and (
+                any(homes[tail]) or children[tail] <= (1 if self.frames else 2)
             )
+            is_local |= children[tail] == parents[head] == 1
+            share = 0.05 if tail in self.guess.beside else 2.5 if is_local else 1
+            axis.wish(axis[tail] == axis[head], weight * share)
         for node in range(len(self.nodes)):
             axis.wish(axis[node] == axis[0], 0.001)
 
@@ -316,9 +341,14 @@ class _Problem:
         for node, others in (*children.items(), *parents.items()):
             if len(others) > 1:
                 across.wish(across[node] == sum(across[other] for other in others) / len(others), 0.6)
+        for row in self.rows:
+            for left, node, right in zip(row, row[1:], row[2:], strict=False):
+                if node not in children and node not in parents:
+                    across.wish(across[node] == (across[left] + across[right]) / 2, 0.05)
         for frame, plate in zip(self.frames, self.plates, strict=True):
             middle = sum(across[member] for member in sorted(frame.members)) / len(frame.members)
-            weight = 1.3 if len(frame.members) == 1 else 0.05
+            is_column = len({self.sketch[member].imag for member in frame.members}) == len(frame.members)
+            weight = 1.3 if is_column else 0.05
             across.wish((across[plate.low] + across[plate.high]) / 2 == middle, weight)
 
     def _clear_edges(self, y: dict[Hashable, float]) -> None:

@@ -93,7 +93,7 @@ def _along_the_level(start: complex, end: complex, slant: float) -> Curve:
 def _loop(box: Box) -> Curve:
     """Out of a node's right side and back."""
     side = box.centre + box.width / 2
-    return (side - 8 + 5j, side + 1.45 * LOOP_REACH + 27j, side + 1.45 * LOOP_REACH - 27j, side - 8 - 5j)
+    return (side - 8 - 3j, side + 1.45 * LOOP_REACH - 24j, side + 1.45 * LOOP_REACH + 24j, side - 8 + 3j)
 
 
 def with_arrow(curve: Curve, tail: Box, head: Box, length: float) -> tuple[Curve, Curve]:

@@ -27,7 +27,7 @@ def cross(first: Members, second: Members) -> bool:
 def sketches(
     boxes: Sequence[Box], links: Sequence[Link], plates: list[Members], gaps: complex
 ) -> Iterator[Sketch]:
-    """Plates come largest first. Graphviz can keep whole only those that nest, so each crossing one gets a turn."""
+    """Plates come largest first. Graphviz can only nest them, so each crossing one gets a turn."""
     crossing = [members for members in plates if any(cross(members, other) for other in plates)]
     main = max(plates, key=lambda plate: sum(link.head in plate for link in links))
     if not crossing and len({*(feeders := _feeders(len(boxes), links, main)).values()}) > 2:

@@ -55,8 +55,8 @@ def _svg_shape(shape: Shape) -> str:
         style += f' stroke-dasharray="{DASH[0]} {DASH[1]}"'
     if isinstance(box := shape.form, Box):
         return (
-            f'<rect x="{number(box.top_left.real)}" y="{number(box.top_left.imag)}" width="{number(box.width)}" '
-            f'height="{number(box.height)}" rx="{number(box.radius)}" {style}/>'
+            f'<rect x="{number(box.top_left.real)}" y="{number(box.top_left.imag)}" '
+            f'width="{number(box.width)}" height="{number(box.height)}" rx="{number(box.radius)}" {style}/>'
         )
     steps = (
         f"L{pair(piece[3])}" if _is_straight(piece) else "C" + " ".join(map(pair, piece[1:]))
@@ -106,7 +106,8 @@ def to_tikz(marks: Sequence[Mark], size: complex) -> str:
                 rf"\definecolor{{{_colour(colour)}}}{{HTML}}{{{colour[1:].upper()}}}"
                 for colour in sorted(used)
             ),
-            rf"\begin{{tikzpicture}}[x=1pt, y=-1pt, scale={scale:.3g}, transform shape, anchor=base, inner sep=0]",
+            rf"\begin{{tikzpicture}}[x=1pt, y=-1pt, scale={scale:.3g}, transform shape,",
+            r"  anchor=base, inner sep=0]",
             rf"\useasboundingbox (0,0) rectangle ({pair(size)});",
             *body,
             r"\end{tikzpicture}",

@@ -1,0 +1,239 @@
+"""A program as the pictures see it: families, their plates, and what each member depends on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from platelet.draw.elements import ALL, Walk
+from platelet.draw.families import Family, Index, gather, unused
+from platelet.draw.layout import PlateInfo
+from platelet.errors import ModelError, did_you_mean
+from platelet.program import Program, Site
+from platelet.program.graph import Node
+
+_LETTERS = "kmjilrsp"  # Unicode has subscripts for these, which the factorisation's text needs
+
+
+class Need(NamedTuple):
+    """What some cells of a site take from one parent."""
+
+    parent: str  # a family or an input
+    table: np.ndarray  # rows of a cell's number, then an index or ALL for each of the parent's plates
+
+
+class Input(NamedTuple):
+    """An argument of the model that is no site's data."""
+
+    name: str
+    axes: dict[int, str]  # the plate that each axis of the array runs along, where there is one
+
+
+class Outline:
+    """`invented` arguments hold stand-ins for data; `unsized` plates take their size from those."""
+
+    def __init__(
+        self, program: Program, observed: Collection[str], invented: Collection[str], unsized: Collection[str]
+    ) -> None:
+        self.program = program
+        self._walk = Walk(program.fixed, frozenset(invented))
+        families, self.chains = gather(list(program.sites.values()))
+        self.families = {family.name: family for family in families}
+        self.places = {site.name: (family, at) for family in families for at, site in family.members.items()}
+        for name in observed:
+            if name not in self.families and name not in program.sites:
+                raise ModelError(
+                    f"The model has no site {name!r} to shade.{did_you_mean(name, self.families)}"
+                )
+        self._observed = set(observed)
+
+        self.ranges = self._ranges()
+        # A plate that holds more comes first, and a chain last: the order of products and of unrolled rows.
+        held = Counter(plate for family in families for plate in family.axes)
+        self.nesting = sorted(held, key=lambda plate: (plate in self.chains, -held[plate]))
+        ragged = self._ragged()
+        for family in families:
+            last = list(family.members.values())[-1]
+            recorded = zip(
+                family.axes,
+                [loop.name for loop in last.loops[: len(family.loops)]]
+                + [plate.name for plate in last.plates],
+                strict=True,
+            )
+            ragged |= {name for name, traced in recorded if traced in unsized}
+        self.plates = {
+            plate: PlateInfo(letter, None if plate in ragged else len(self.ranges[plate]))
+            for plate, letter in self._letters().items()
+        }
+        self.inputs: dict[str, Input] = {}
+        self._find_inputs()
+
+    def _ranges(self) -> dict[str, range]:
+        ends = defaultdict(list)
+        for family in self.families.values():
+            for at, site in family.members.items():
+                for loop, index in zip(family.loops, at, strict=True):
+                    ends[loop].append(index)
+                for name, plate in zip(family.plates, site.plates, strict=True):
+                    ends[name] += [0, plate.size - 1]
+        return {plate: range(min(indices), max(indices) + 1) for plate, indices in ends.items()}
+
+    def _ragged(self) -> set[str]:
+        """Plates and inner loops whose size changes from one turn of a loop to the next."""
+        ragged = set()
+        for family in self.families.values():
+            for site in family.members.values():
+                pairs = zip(family.plates, site.plates, strict=True)
+                ragged |= {name for name, plate in pairs if plate.size != len(self.ranges[name])}
+            if len(set(Counter(at[:-1] for at in family.members).values())) > 1:
+                ragged.add(family.loops[-1])
+        return ragged
+
+    def _letters(self) -> dict[str, str]:
+        """t for a chain, n for the rows, and otherwise a plate's initial where that is a usual index."""
+        families = list(self.families.values())
+        last = ([family for family in families if family.first.kind == "sample"] or families)[-1]
+        wishes = {
+            plate: plate[:1].lower()
+            for plate in self.nesting
+            if plate[:1].lower() in "ijkmps" or len(plate) == 1
+        }
+        if last.axes:
+            innermost = max(last.axes, key=self.nesting.index)
+            is_crossed = any(innermost in f.axes and {*f.axes} < {*last.axes} for f in self.families.values())
+            if len(innermost) > 1 and not is_crossed:
+                wishes[innermost] = "n"
+        wishes |= dict.fromkeys(self.chains, "t")
+        letters: dict[str, str] = {}
+        for plate in sorted(
+            self.ranges,
+            key=lambda plate: (len(plate) > 1, wishes.get(plate, "") not in ("n", "t"), plate not in wishes),
+        ):
+            options = [
+                wishes.get(plate, "k"),
+                *_LETTERS,
+                *(f"k{number}" for number in range(len(self.nesting) + 1)),
+            ]
+            usable = (
+                option for option in options if option[0] in f"{_LETTERS}nt" and option not in self.families
+            )
+            letters[plate] = next(option for option in usable if option not in letters.values())
+        return {plate: letters[plate] for plate in self.nesting}
+
+    def shading(self, site: Site, cell: Index | None = None) -> tuple[bool, bool]:
+        """Whether any, and whether all, of a site or of one of its cells is observed."""
+        if site.name in self._observed or self.places[site.name][0].name in self._observed:
+            return True, True
+        if site.data is None:
+            awaits_data = site.holds_data and (bool(self._walk.invented) or self.program.n_rows == 0)
+            return (site.kind == "sample" and (site.is_evidence or awaits_data),) * 2
+        missing = site.data.missing
+        if missing is None:
+            return True, True
+        for plate, index in zip(site.plates, cell or (), strict=False):
+            missing = missing.narrow(len(site.shape) + site.axis(plate), index, 1)
+        return not bool(missing.all()), not bool(missing.any())
+
+    def samples(self, site: Site) -> np.ndarray:
+        """A few cells of a site, enough to tell whether an edge pairs like with like."""
+        picks = [[0, 1, 2, plate.size // 2, plate.size - 1] for plate in site.plates]
+        columns = [np.roll(np.minimum(pick, pick[-1]), shift) for shift, pick in enumerate(picks)]
+        return np.unique(np.array(columns).T, axis=0) if columns else np.zeros((1, 0), dtype=np.int64)
+
+    def needs(self, site: Site, cells: np.ndarray) -> Iterator[Need]:
+        """The parents of some cells of a site. Each row of `cells` has an index, or ALL, for each plate."""
+        found = set()
+        for node, table in self._sources(site, cells):
+            found.add(node.name)
+            if node.op != "argument":
+                yield self._from_site(site, self.program.sites[node.name], node, table)
+            elif family := self._holder(node):
+                yield Need(family.name, table[:, : 1 + len(family.axes)])
+            elif node.name in self.inputs:
+                name, axes = self.inputs[node.name]
+                yield Need(name, table[:, [0, *(1 + axis for axis in axes)]])
+        if self.program.opacity:  # a value that went through Python may have come from any cell
+            for name in (name for name in self.program.parents(site) if name not in found):
+                yield self._from_site(site, self.program.sites[name], None, np.arange(len(cells))[:, None])
+
+    def _sources(self, site: Site, cells: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
+        law, roots = site.law, []
+        trailing = [(site.mask, 0), (site.scale, 0), (site.expression, law.event_dim if law else 0)]
+        if law is not None:
+            guessed = (max(len(node.shape) - len(site.cell_shape), 0) for node in law.nodes)
+            trailing += zip(law.nodes, law.event_dims or guessed, strict=True)
+        for node, event_dim in trailing:
+            if node is not None:
+                table = np.full((len(cells), 1 + len(node.shape)), ALL)
+                table[:, 0] = np.arange(len(cells))
+                for column, plate in enumerate(site.plates):
+                    if _has_axis(node, axis := site.cell_axis(plate) - event_dim, plate.size):
+                        table[:, axis] = cells[:, column]
+                roots.append((node, table))
+        return (
+            pair
+            for pair in self._walk.sources(roots)
+            if pair[0].name != site.name or pair[0].op == "argument"
+        )
+
+    def _from_site(self, child: Site, parent: Site, node: Node | None, table: np.ndarray) -> Need:
+        family, at = self.places[parent.name]
+        # The axes of an unusual distribution were guessed, so they are trusted only along a shared plate.
+        is_sure = child.law is None or child.law.is_plain
+        columns = [table[:, 0], *(np.full(len(table), index) for index in at)]
+        for plate in parent.plates:
+            axis = parent.axis(plate)
+            known = (
+                node is not None and _has_axis(node, axis, plate.size) and (is_sure or plate in child.plates)
+            )
+            columns.append(table[:, axis] if known else np.full(len(table), ALL if plate.size > 1 else 0))
+        return Need(family.name, np.column_stack(columns))
+
+    def _holder(self, argument: Node) -> Family | None:
+        """The family that takes an argument apart, turn by turn: `y_t` with `obs=y[t]`."""
+        family = self.families.get(argument.name)
+        if family is None or not family.loops or not family.first.holds_data:
+            return None
+        sizes = tuple(self.ranges[plate].stop for plate in family.axes)
+        return family if argument.shape[: len(sizes)] == sizes else None
+
+    def _find_inputs(self) -> None:
+        """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
+        found: dict[str, dict[int, str]] = {}
+        for family in self.families.values():
+            agreed: dict[str, set[tuple[int, str]]] = {}
+            for at, site in list(family.members.items())[-3:]:
+                if not any(node.arguments for node in site.nodes):
+                    continue
+                cells = self.samples(site)
+                own = np.column_stack([np.tile(at, (len(cells), 1)), cells])
+                for node, table in self._sources(site, cells):
+                    if node.op == "argument" and not self._holder(node):
+                        matches = {
+                            (axis, plate)
+                            for axis, size in enumerate(node.shape)
+                            for column, plate in enumerate(family.axes)
+                            if size == self.ranges[plate].stop
+                            and (table[:, 1 + axis] % size == own[table[:, 0], column]).all()
+                        }
+                        agreed[node.name] = agreed.get(node.name, matches) & matches
+            for name, matches in agreed.items():
+                axes = found.setdefault(name, {})
+                for axis, plate in sorted(matches):
+                    if plate not in axes.values():
+                        axes.setdefault(axis, plate)
+        for site in self.program.sites.values():
+            for name in self.program.inputs(site) if any(node.arguments for node in site.nodes) else ():
+                axes = dict(sorted(found.get(name, {}).items()))
+                self.inputs.setdefault(name, Input(unused(name, self.families), axes))
+
+    def axes(self, name: str) -> tuple[str, ...]:
+        """The plates of a family or an input."""
+        if name in self.families:
+            return self.families[name].axes
+        return next(tuple(axes.values()) for known, axes in self.inputs.values() if known == name)
+
+
+def _has_axis(node: Node, axis: int, size: int) -> bool:
+    return len(node.shape) >= -axis and node.shape[axis] == size

@@ -1,0 +1,145 @@
+"""The ground graph that a plate diagram stands for, whole or with the middles of its plates left out."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from platelet.draw import levels
+from platelet.draw.elements import ALL
+from platelet.draw.families import Index
+from platelet.draw.outline import Outline
+from platelet.errors import LimitError
+
+MOST_NODES = 20_000
+MOST_EDGES = 500_000
+SHOWN_WHOLE = 5
+GAP = "…"
+
+Shown = Mapping[str, Sequence[int]]
+
+
+def member_name(name: str, index: Sequence[object]) -> str:
+    return f"{name}[{','.join(map(str, index))}]" if index else name
+
+
+def whole(outline: Outline, folded: nx.DiGraph) -> nx.DiGraph:
+    size = sum(math.prod(len(outline.ranges[p]) for p in plates) for _, plates in folded.nodes(data="plates"))
+    if size > MOST_NODES:
+        raise LimitError(
+            f"Unrolled, the model has {size:,} nodes, and at most {MOST_NODES:,} are built. Use the sites' "
+            "plain names, or make the diagram from fewer rows."
+        )
+    return _Unrolling(outline, folded, outline.ranges).graph
+
+
+def elided(outline: Outline, folded: nx.DiGraph, most: int) -> nx.DiGraph:
+    """A plate of more than `most` members keeps its first few and its last."""
+    shown = {}
+    for plate, members in outline.ranges.items():
+        leading = max(most - (2 if plate in outline.chains else 3), 1)
+        shown[plate] = members if len(members) <= most else [*members[:leading], members[-1]]
+    graph = _Unrolling(outline, folded, shown).graph
+    if shown:
+        graph.graph["rows"] = [_with_single_gaps(graph, row) for row in levels.rows(folded, graph)]
+    return graph
+
+
+def _with_single_gaps(graph: nx.DiGraph, row: list[str]) -> list[str]:
+    """Sites that share a level share its ellipses."""
+    for left, right in itertools.pairwise(list(row)):
+        if graph.nodes[left]["kind"] == graph.nodes[right]["kind"] == "ellipsis" and not graph.degree[left]:
+            graph.remove_node(left)
+    return [node for node in row if node in graph]
+
+
+class _Unrolling:
+    def __init__(self, outline: Outline, folded: nx.DiGraph, shown: Shown) -> None:
+        self.outline, self.folded, self.shown = outline, folded, shown
+        self.is_shown = {plate: set(members) for plate, members in shown.items()}
+        self.graph = nx.DiGraph()
+        for name in folded:
+            self._add_members(name)
+        for parent, child in folded.edges:
+            if folded.nodes[parent]["kind"] == "constant":
+                members = (member_name(child, index) for index, _ in self._members(child))
+                self.graph.add_edges_from((parent, member) for member in members)
+        for family in outline.families.values():
+            for at, site in family.members.items():
+                if all(index in self.is_shown[loop] for loop, index in zip(family.loops, at, strict=True)):
+                    self._add_edges(family.name, at, site)
+
+    def _cells(self, name: str, site: Any) -> list[Index]:
+        plates = zip(self.outline.families[name].plates, site.plates, strict=True)
+        return list(
+            itertools.product(*([i for i in self.shown[known] if i < plate.size] for known, plate in plates))
+        )
+
+    def _members(self, name: str) -> Iterator[tuple[Index, dict[str, bool]]]:
+        """The shown members of a node, each with its shading."""
+        family = self.outline.families.get(name)
+        if family is None:
+            plates = self.folded.nodes[name]["plates"]
+            yield from ((index, {}) for index in itertools.product(*(self.shown[plate] for plate in plates)))
+            return
+        for at, site in family.members.items():
+            if all(index in self.is_shown[loop] for loop, index in zip(family.loops, at, strict=True)):
+                for cell in self._cells(name, site):
+                    some, every = self.outline.shading(site, cell)
+                    yield at + cell, {"observed": some, "partly_observed": some and not every}
+
+    def _outermost_first(self, name: str) -> list[int]:
+        plates = self.folded.nodes[name]["plates"]
+        return sorted(range(len(plates)), key=lambda axis: self.outline.nesting.index(plates[axis]))
+
+    def _stand_in(self, name: str, index: Sequence[int]) -> str:
+        """A member's own name if it is shown, and otherwise that of the ellipsis which covers it."""
+        plates, written, is_hidden = self.folded.nodes[name]["plates"], list(map(str, index)), False
+        for axis in self._outermost_first(name):
+            is_hidden = is_hidden or index[axis] not in self.is_shown[plates[axis]]
+            written[axis] = GAP if is_hidden else written[axis]
+        return member_name(name, written)
+
+    def _add_members(self, name: str) -> None:
+        attributes, order = self.folded.nodes[name], self._outermost_first(name)
+        shared = {"kind": attributes["kind"], "observed": attributes["observed"], "plates": (), "site": name}
+        members = sorted(self._members(name), key=lambda member: [member[0][axis] for axis in order])
+        for position, (index, shading) in enumerate(members):
+            previous = members[position - 1][0]
+            axis = next((axis for axis in order if index[axis] != previous[axis]), None)
+            if (
+                position
+                and axis is not None
+                and previous[axis] + 1 not in self.is_shown[attributes["plates"][axis]]
+            ):
+                gap = self._stand_in(name, (*previous[:axis], previous[axis] + 1, *previous[axis + 1 :]))
+                place = (*(previous[other] for other in order[: order.index(axis)]), previous[axis] + 1)
+                self.graph.add_node(gap, kind="ellipsis", observed=False, plates=(), site=name, place=place)
+                if self.folded.has_edge(name, name) and attributes["plates"][axis] == attributes["chain"]:
+                    self.graph.add_edge(member_name(name, previous), gap)
+            node, label = member_name(name, index), attributes.get("label", name)
+            self.graph.add_node(node, **shared | shading, label=label, subscripts=tuple(map(str, index)))
+            self.graph.nodes[node]["place"] = tuple(index[axis] for axis in order)
+
+    def _add_edges(self, name: str, at: Index, site: Any) -> None:
+        cells = self._cells(name, site)
+        children = [member_name(name, at + cell) for cell in cells]
+        questions = np.array(cells, dtype=np.int64).reshape(len(cells), len(site.plates))
+        for parent, table in self.outline.needs(site, questions):
+            plates = self.folded.nodes[parent]["plates"]
+            edges = []
+            for question, *index in np.unique(table, axis=0).tolist():
+                choices = (
+                    self.shown[plate] if i == ALL else [i] for plate, i in zip(plates, index, strict=True)
+                )
+                tails = (self._stand_in(parent, choice) for choice in itertools.product(*choices))
+                edges += [(tail, children[question]) for tail in tails if tail in self.graph]
+                if len(edges) > MOST_EDGES:
+                    raise LimitError(
+                        f"Unrolled, {name!r} has more than {MOST_EDGES:,} edges from {parent!r}. Use the "
+                        "sites' plain names, or make the diagram from fewer rows."
+                    )
+            self.graph.add_edges_from(edges)
