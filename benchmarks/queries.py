@@ -79,11 +79,11 @@ def all_marginals(name: str, count: int) -> str:
         return results
 
     ours(warm_up)
-    our_time, answers = timed(partial(ours, sets), 2)
+    our_time, answers = timed(partial(ours, sets), 3)
     runs = []
     for label, engine in engines(peer, [pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference]):
         theirs(engine, warm_up[:1])
-        runs.append((*timed(partial(theirs, engine, sets), 2), label))
+        runs.append((*timed(partial(theirs, engine, sets), 3), label))
     peer_time, expected, label = min(runs, key=lambda run: run[0])
     pairs = zip(answers, expected, strict=True)
     difference = max(abs(a[node].to_numpy() - b[node].toarray()).max() for a, b in pairs for node in nodes)

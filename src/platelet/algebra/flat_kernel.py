@@ -48,9 +48,10 @@ def run_rows(
     A row whose products might underflow is run again on logarithms.
     """
     bounds, slices = layout.bounds, layout.slices
-    values = np.empty(bounds[-1])
-    logs = np.empty(bounds[-1])  # untouched pages cost nothing
-    beliefs = np.empty(bounds[-1] if layout.backward else 0)
+    # The allocator reuses one large array from call to call, where it would map three afresh.
+    size = bounds[-1]
+    space = np.empty((3 if layout.backward else 2) * size)
+    values, logs, beliefs = space[:size], space[size : 2 * size], space[2 * size :]
     floors = np.empty(len(bounds))  # each table's smallest cell above zero
     scales = np.empty(len(layout.steps))
     starts = np.empty(len(bounds), np.int64)
