@@ -185,6 +185,7 @@ def test_bare_arrays(contents):
 def test_a_frame_s_names_match_loosely_when_one_fits():
     table = read_data(pd.DataFrame({" Se\u0301x": [1], "ab": [2], "AB": [3]}))
     assert table.find("séx").name == " Se\u0301x"
+    assert read_data(pd.DataFrame({"Body Mass": [1]})).find("body_mass").name == "Body Mass"
     assert (table.find("AB").name, table.find("Ab")) == ("AB", None)
     with pytest.raises(DataError, match="two columns named '1'"):
         read_data(pd.DataFrame([[1, 2]], columns=[1, "1"]))

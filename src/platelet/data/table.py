@@ -31,13 +31,14 @@ class Table:
         """The column of this name. A frame also ignores case, spacing and accent composition."""
         if str(name) in self.columns or not self.is_frame:
             return self.columns.get(str(name))
-        return self._by_folded_name.get(fold(str(name)))
+        return self._by_folded_name.get(_loose_name(str(name)))
 
     @cached_property
     def _by_folded_name(self) -> dict[str, Column | None]:
         found: dict[str, Column | None] = {}
         for name, column in self.columns.items():
-            found[fold(name)] = None if fold(name) in found else column
+            key = _loose_name(name)
+            found[key] = None if key in found else column
         return found
 
     def take(self, rows: np.ndarray | slice, length: int | None = None) -> "Table":
@@ -79,3 +80,7 @@ class Table:
     def _unequal_lengths(self) -> DataError:
         lengths = ", ".join(f"{name!r} has {column.length}" for name, column in self.columns.items())
         return DataError(f"Rows are needed here, but the columns differ in length: {lengths}.")
+
+
+def _loose_name(name: str) -> str:
+    return fold(name).replace(" ", "_")  # an argument's name cannot have the header's space
