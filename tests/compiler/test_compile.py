@@ -14,6 +14,8 @@ import pytest
 import torch
 
 from platelet.density.compiler import compile_density, derivatives, machine
+from platelet.density.compiler.recorder import Recorder
+from platelet.density.compiler.tape import Tape
 
 
 def swallowing(x):
@@ -31,6 +33,8 @@ FALLBACKS = {
     "tolist": (lambda x: x.sum() + (x.tolist()[0] > 100), "tolist"),
     "numpy": (lambda x: x.sum() + float(x.detach().numpy()[0] > 100), "numpy"),
     "tensor": (lambda x: x.sum() + (torch.tensor([x[0].detach(), 1.0]) > 100).sum(), "tensor"),
+    "legacy tensor": (lambda x: x.sum() + (torch.Tensor([x[0].detach(), 1.0]) > 100).sum(), "Python number"),
+    "list of indices": (lambda x: x[None][:, [(x[0] > 100).long(), 1]].sum(), "Python number"),
     "mask": (lambda x: x[x > -100].sum(), "indexes by values"),
     "nonzero": (lambda x: x.sum() * len(x.nonzero()), "nonzero"),
     "argmax": (lambda x: x[x.argmax()], "argmax"),
@@ -121,6 +125,28 @@ def test_impossible_states(states, rows):
     value, gradient = compile_density(log_density, point).value_and_gradient(point.numpy())
     assert value == pytest.approx((point + allowed).logsumexp(1).sum())
     np.testing.assert_allclose(gradient, (point + allowed).softmax(1).sum(0), atol=1e-12)
+
+
+def test_a_density_that_asks_whether_gradients_are_wanted():
+    def log_density(x):
+        return x.sum() * torch.is_grad_enabled()
+
+    with torch.no_grad():
+        assert compile_density(log_density, torch.zeros(2)).native is not None
+
+
+def test_steps_of_a_python_loop_share_their_code():
+    def instructions(steps):
+        def log_density(x):
+            state = x[0]
+            for value in np.random.default_rng(0).normal(size=steps):
+                state = (state * x[1] + value).tanh()
+            return state
+
+        value = Recorder(2).record(log_density, torch.zeros(2))
+        return Tape(value, derivatives.gradient(value), lanes=4).scalars.size
+
+    assert instructions(1000) < 2 * instructions(100)
 
 
 def test_long_recurrence(agrees):

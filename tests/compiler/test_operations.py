@@ -51,13 +51,15 @@ ELEMENTWISE = {
     **named("sign sgn floor ceil trunc lgamma digamma reciprocal"),
     **named("log log2 log10 log1p sqrt rsqrt acosh", lambda a: a.exp() + 1),
     **named("asin acos atanh logit", torch.sigmoid),
-    **named("softplus logsigmoid leaky_relu silu", source=functional),
+    **named("softplus logsigmoid leaky_relu silu elu selu gelu", source=functional),
     **named("ndtr log_ndtr", source=special),
     **{
         name: getattr(torch, name)
         for name in ["mul", "div", "atan2", "hypot", "maximum", "minimum", "logaddexp"]
     },
     "far log_ndtr": lambda a, b: special.log_ndtr(a * 5 - 30),
+    "remainders": lambda a, b: a % b + torch.fmod(b, a),
+    "tanh gelu": lambda a, b: functional.gelu(a, approximate="tanh"),
     "alpha": lambda a, b: torch.add(a, b, alpha=2) * torch.sub(a, b, alpha=3) * (2 - a),
     "addc": lambda a, b: torch.addcmul(a, a, b, value=2) + torch.addcdiv(b, a, b) + torch.lerp(a, b, 0.3),
     "whole powers": lambda a, b: a**0 + a**1 + a**2 + a**3 + a**4 + a**5 + b.exp() ** -2,
@@ -104,6 +106,8 @@ STRUCTURAL = {
         for dim in (0, -1)
     },
     "whole": lambda a, b: a.sum() * b.mean() + a.max() * b.min() + a.logsumexp((0, 1)) + b.var() + a.prod(),
+    "shift": lambda a, b: (a - (peak := a.detach().amax(0))).exp().sum(0).log() + peak,
+    "detached maximum": lambda a, b: a.detach().amax(0) * b + a.amax(0),
     "max with indices": lambda a, b: a.max(0).values.sum() + b.min(1, keepdim=True).values,
     "norms": lambda a, b: (
         a.norm(dim=0) + b.norm(1) + linalg.vector_norm(a, 3) + linalg.vector_norm(b, math.inf)
@@ -189,13 +193,15 @@ def test_structural(agrees_on_arrays, name, shape):
     agrees_on_arrays(STRUCTURAL[name], shape, shape)
 
 
-@pytest.mark.parametrize("sizes", [(2, 3, 2), (35, 3, 2), (2, 35, 1), (9, 17, 10)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(2, 3, 2), (35, 3, 2), (2, 35, 1), (9, 17, 10), (2, 9, 35), (9, 40, 1)], ids=str
+)
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products(agrees_on_arrays, name, sizes):
     agrees_on_arrays(PRODUCTS[name], sizes[:2], sizes[1:])
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (3, 1), (17, 2, 2), (2, 9, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 2), (3, 1), (17, 2, 2), (2, 9, 3), (18, 35)], ids=str)
 @pytest.mark.parametrize("name", FACTORISATIONS)
 def test_factorisations(agrees_on_arrays, name, shape):
     agrees_on_arrays(FACTORISATIONS[name], (*shape[:-1], shape[-2]), shape, tolerance=1e-9)
@@ -220,7 +226,9 @@ def test_every_rule_has_a_case():
     assert {*FORMULAS, *MOVES, *OPERATIONS} - seen == set()
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 300))]
+)
 def test_random_programs(agrees_on_arrays, seed):
     """Broadcasts, reductions and shared subexpressions in any order, to exercise fusion and scheduling."""
     sizes = np.random.default_rng(seed).choice([1, 2, 3, 9, 37], 3, replace=False).tolist()

@@ -39,8 +39,9 @@ def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
         return eager_target(log_density, size, str(refusal))
     except Exception as error:
         # If the fault is the density's own, its author should see it as it is.
-        log_density(example.clone().requires_grad_())
-        return eager_target(log_density, size, f"compiling it failed ({type(error).__name__}: {error})")
+        eager = eager_target(log_density, size, f"compiling it failed ({type(error).__name__}: {error})")
+        eager.value_and_gradient(example.numpy())
+        return eager
     return compiled
 
 

@@ -57,6 +57,13 @@ def vector(graph: Graph, array: Array) -> Node:
     positions = flat - (number << _SHIFT)
     if positions.view(np.uint64).max() <= _POSITION:
         return graph.take(graph.nodes[number], positions)
+    if (flat & _POSITION == np.arange(len(flat))).all():
+        # Each row picks one of several columns. Selecting keeps them all in one loop.
+        first, *others = sources = [graph.nodes[each] for each in np.unique(flat >> _SHIFT).tolist()]
+        if len(sources) <= 2 * SHORT and all(source.length == len(flat) for source in sources):
+            for source in others:
+                first = graph.constant(flat >> _SHIFT == source.number).choose(source, first)
+            return first
     distinct, order = np.unique(flat, return_inverse=True)
     numbers, starts = np.unique(distinct >> _SHIFT, return_index=True)
     bounds = [*starts.tolist(), len(distinct)]
@@ -134,8 +141,8 @@ def _common_shape(arrays: Sequence[Array]) -> Shape:
 
 
 def slices(array: Array, axis: int) -> list[Array]:
-    before = (slice(None),) * (axis % array.ndim)
-    return [array[(*before, place, ...)] for place in range(array.shape[axis])]
+    leading = array.transpose(axis, *[other for other in range(array.ndim) if other != axis % array.ndim])
+    return [leading[place, ...] for place in range(len(leading))]
 
 
 def merge_axes(array: Array, axes: Sequence[int]) -> Array:
@@ -163,6 +170,11 @@ def reduce(graph: Graph, op: str, array: Array, axes: Sequence[int]) -> Array:
         return reduce(graph, op, partial.reshape(*array.shape[:axis], 1, *array.shape[axis + 1 :]), axes)
     if op != "mul" and math.prod(shape) == 1:
         return addresses(_whole(op, vector(graph, array), array.size), shape)
+    # Slices along leading axes lie together in memory, so combining them moves nothing.
+    if merged.shape[-1] <= 2 * SHORT and (
+        op != "add" or math.prod(array.shape[max(axes) + 1 :]) == math.prod(shape)
+    ):
+        return apply(graph, lambda *nodes: fold(op, nodes), *slices(merged, -1)).reshape(shape)
     if op == "add":
         groups = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), array.shape).reshape(-1)
         return addresses(graph.scatter([(vector(graph, array), groups)], math.prod(shape)), shape)

@@ -111,14 +111,18 @@ class Value:
         stored = value if isinstance(value, Value) else self.code.literal(value)
         self.code.lines.append(f"store {stored}, ptr {self.name}, align 8")
 
+    def prefetch(self) -> None:
+        args = [self, *(self.code.literal(option, "i32") for option in (0, 3, 1))]  # read, keep near, data
+        self._effect("llvm.prefetch.p0", args)
+
     def copy_from(self, source: "Value", length: "Value") -> None:
-        self._fill("llvm.memcpy.p0.p0.i64", source, length)
+        self._effect("llvm.memcpy.p0.p0.i64", [self, source, length * 8, self.code.literal(0, "i1")])
 
     def clear(self, length: "Value") -> None:
-        self._fill("llvm.memset.p0.i64", self.code.literal(0, "i8"), length)
+        zero, volatile = self.code.literal(0, "i8"), self.code.literal(0, "i1")
+        self._effect("llvm.memset.p0.i64", [self, zero, length * 8, volatile])
 
-    def _fill(self, intrinsic: str, source: "Value", length: "Value") -> None:
-        args = [self, source, length * 8, self.code.literal(0, "i1")]
+    def _effect(self, intrinsic: str, args: Sequence["Value"]) -> None:
         self.code.module.declare(intrinsic, "void", args)
         self.code.lines.append(f"call void @{intrinsic}({', '.join(map(str, args))})")
 
@@ -204,7 +208,9 @@ class Function:
     def finish(self, result: Value) -> str:
         """Add the function to its module, and return its name."""
         end = f"ret {result}\n}}"
-        body = "\n".join([f"({', '.join(self._parameters)}) nounwind {{\nentry:", *self.lines, end])
+        body = "\n".join(
+            [f"({', '.join(self._parameters)}) nounwind alignstack(64) {{\nentry:", *self.lines, end]
+        )
         key = (result.type, body)
         if key not in self.module.definitions:
             self.module.definitions[key] = f"f{len(self.module.definitions)}"

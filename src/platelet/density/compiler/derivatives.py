@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from platelet.density.compiler.arrays import Array, addresses, apply, scan, vector
-from platelet.density.compiler.graph import ROUTINES, Graph, Node, Unsupported, ancestors, fold
+from platelet.density.compiler.graph import ROUTINES, WIDE, Graph, Node, Unsupported, ancestors, fold
 from platelet.density.compiler.matrices import matmul, solve_triangular
 from platelet.density.compiler.sums import plain_total
 
@@ -52,6 +52,7 @@ RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
         lambda g, y, a, b: b.call("eq", 0.0).choose(0.0, g * b * a.call("pow", b - 1.0)),
         lambda g, y, a, b: a.call("eq", 0.0).choose(0.0, g * y * a.call("log")),
     ),
+    "fmod": (lambda g, y, a, b: g, lambda g, y, a, b: g * (y - a) / b),
     "lgamma": (lambda g, y, x: g * x.call("digamma"),),
     "digamma": (lambda g, y, x: g * x.call("trigamma"),),
     "erf": (lambda g, y, x: g * _ERF_SLOPE * (-(x * x)).call("exp"),),
@@ -70,7 +71,9 @@ RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
     "acosh": (lambda g, y, x: g / (x * x - 1.0).call("sqrt"),),
     "atanh": (lambda g, y, x: g / (1.0 - x * x),),
 }
-_FLAT = frozenset({"constant", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
+_FLAT = frozenset(
+    {"constant", "detach", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"}
+)
 
 
 def gradient(value: Node) -> Node:
@@ -120,19 +123,23 @@ def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[],
     def shaped(source: Node, rows: int, columns: int) -> Array:
         return addresses(source, (batch, rows, columns))
 
+    def right_hand(source: Node, rows: int) -> Array:
+        return shaped(source, rows, sizes[-1]) if sizes[-1] >= WIDE else shaped(source, sizes[-1], rows).mT
+
+    def as_stored(array: Array) -> Array:
+        return array if sizes[-1] >= WIDE else array.mT
+
     if node.op == "cumsum":
         return [lambda: scan(graph, "add", shaped(adjoint, 1, order)[..., ::-1], -1)[..., ::-1]]
     if node.op == "matmul":
-        inner, columns = sizes
-        left, right = shaped(node.args[0], order, inner), shaped(node.args[1], columns, inner)
-        bar = shaped(adjoint, order, columns)
-        return [lambda: matmul(graph, bar, right), lambda: matmul(graph, bar.mT, left)]
+        left, right = shaped(node.args[0], order, sizes[0]), right_hand(node.args[1], sizes[0])
+        bar = shaped(adjoint, order, sizes[1])
+        return [lambda: matmul(graph, bar, right.mT), lambda: as_stored(matmul(graph, left.mT, bar))]
     if node.op == "solve_lower":
-        (columns,) = sizes
-        lower = shaped(node.args[0], order, order)
-        pulled = solve_triangular(graph, lower.mT, shaped(adjoint, columns, order).mT, upper=True)
-        negated = apply(graph, lambda x: -x, pulled)
-        return [lambda: np.tril(matmul(graph, negated, shaped(node, columns, order))), lambda: pulled.mT]
+        lower, solved = shaped(node.args[0], order, order), right_hand(node, order)
+        pulled = solve_triangular(graph, lower.mT, right_hand(adjoint, order), upper=True)
+        negated = apply(graph, Node.__neg__, pulled)
+        return [lambda: np.tril(matmul(graph, negated, solved.mT)), lambda: as_stored(pulled)]
     if node.op == "cholesky":
         return [lambda: _cholesky_adjoint(graph, shaped(node, order, order), shaped(adjoint, order, order))]
     packed, bar = (shaped(each, 1, 2 * order**2 + 2) for each in (node, adjoint))

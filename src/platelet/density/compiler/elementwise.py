@@ -11,8 +11,8 @@ import numpy as np
 from platelet.density.compiler.graph import Node, Operand, Unsupported
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma eq erf erfc exp expm1 floor le lgamma log
-    log1p logaddexp lt maximum mul ne neg sigmoid sin sinh sqrt tan tanh trunc
+    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma eq erf erfc exp expm1 floor fmod le
+    lgamma log log1p logaddexp lt maximum mul ne neg sigmoid sin sinh sqrt tan tanh trunc
 """
 _NO_REDUCTION = 0
 
@@ -54,7 +54,7 @@ def _clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
 def _times_log(x: Node, y: Node, log: str, harmless: float) -> Node:
     """x log y, which is zero where x is, unless y is NaN."""
     logarithm = y.call(log)
-    if logarithm.op == "constant" and np.isfinite(logarithm.data).all():
+    if (log, y.op) == ("log", "exp") or (logarithm.op == "constant" and np.isfinite(logarithm.data).all()):
         return x * logarithm
     zero = x.call("eq", 0.0)
     if zero.op == "constant" and not np.any(zero.data):
@@ -120,6 +120,21 @@ def _log_ndtr(x: Node) -> Node:
     return far.choose(asymptote, (x > 0.0).choose((-mass).call("log1p"), left))
 
 
+def _remainder(a: Node, b: Node) -> Node:
+    rest = a.call("fmod", b)
+    return (rest * b < 0.0).choose(rest + b, rest)
+
+
+def _elu(x: Node, alpha: Operand = 1.0, scale: Operand = 1.0, input_scale: Operand = 1.0) -> Node:
+    return (x > 0.0).choose(x, ((x > 0.0).choose(0.0, x) * input_scale).call("expm1") * alpha) * scale
+
+
+def _gelu(x: Node, approximate: str = "none") -> Node:
+    if approximate == "none":
+        return x * 0.5 * (x * -math.sqrt(0.5)).call("erfc")
+    return x * ((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi)).call("sigmoid")
+
+
 def _truth(x: Node) -> Node:
     return x.call("ne", 0.0)
 
@@ -154,6 +169,9 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "binary_cross_entropy_with_logits": _cross_entropy,
     "relu": lambda x: x.call("le", 0.0).choose(0.0, x),
     "leaky_relu": lambda x, negative_slope=0.01: (x > 0.0).choose(x, x * negative_slope),
+    "elu": _elu,
+    "gelu": _gelu,
+    "remainder": _remainder,
     "silu": lambda x: x * x.call("sigmoid"),
     "sign": lambda x: (x > 0.0) - (x < 0.0),
     "sgn": lambda x: (x > 0.0) - (x < 0.0),

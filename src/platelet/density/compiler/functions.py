@@ -230,6 +230,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "eq": lambda a, b: a.compare("oeq", b),
     "ne": lambda a, b: a.compare("une", b),
     "spread": lambda x: x,
+    "detach": lambda x: x,
     "larger": _at_least,  # a maximum for shifting exponents: it may drop a NaN, and has no gradient
     "finite": lambda x: (abs(x) < math.inf).choose(x, 0.0),  # makes a shift of it; no gradient either
     "maximum": lambda a, b: b.compare("uno", b).choose(b, _at_least(a, b)),
@@ -251,7 +252,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "lgamma": _out_of_line(_lgamma),
     "digamma": _out_of_line(_digamma),
     "trigamma": _out_of_line(_trigamma),
-    **{name: _from_library(name) for name in (*_LIBRARY, "pow", "erf", "erfc")},
+    **{name: _from_library(name) for name in (*_LIBRARY, "pow", "fmod", "erf", "erfc")},
 }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 REDUCTIONS = frozenset({"sum", "max"})
 ROUTINES = frozenset({"matmul", "cholesky", "solve_lower", "invert", "cumsum"})
+WIDE = 8  # "matmul" and "solve_lower" take a right-hand matrix with fewer columns than this transposed
 NOT_ELEMENTWISE = REDUCTIONS | ROUTINES | {"input", "constant", "unknown", "take", "scatter"}
 
 _FOLDS: dict[str, Callable[..., Any]] = {
@@ -158,7 +159,7 @@ class Graph:
                     return first * (1.0 / last)
             elif last.length < first.length:
                 return first * (1.0 / last)
-        elif op == "neg" and first.op == "neg":
+        elif (op, first.op) in (("neg", "neg"), ("log", "exp")):
             return first.args[0]
         elif op == "where" and first.op == "constant" and first.length == 1:
             return args[1] if first.data else last

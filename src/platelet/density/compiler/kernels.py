@@ -11,6 +11,8 @@ from platelet.density.compiler.assembly import Function, Module, Value
 from platelet.density.compiler.functions import as_number, evaluate
 from platelet.density.compiler.graph import REDUCTIONS
 
+_AHEAD = 1024  # elements
+
 
 class Instruction(NamedTuple):
     op: str
@@ -61,9 +63,10 @@ def scalar_kernel(code: Kernel, pattern: Pattern) -> None:
             stored += 1
 
 
-def loop_kernel(code: Kernel, pattern: Pattern, kinds: tuple[str, ...], lanes: int) -> None:
+def loop_kernel(code: Kernel, pattern: Pattern, kinds: tuple[str, ...], lanes: int, streams: bool) -> None:
     """A SIMD loop whose inputs are each a "scalar", a "vector" or a "column" of the constant table.
 
+    A table that is too large for the nearer caches `streams`, and is fetched ahead.
     Operands: the rows, the table, the slot of each other input, then the slot of each result.
     Every vector is padded, so the loop needs no remainder; only its reductions mask the spare lanes.
     """
@@ -81,7 +84,10 @@ def loop_kernel(code: Kernel, pattern: Pattern, kinds: tuple[str, ...], lanes: i
                 if arg in slots and arg not in values:
                     values[arg] = (slots[arg] + row).load(lanes)
                 elif arg not in values:
-                    values[arg] = (table + row * len(columns) + columns.index(arg) * lanes).load(lanes)
+                    cell = table + row * len(columns) + columns.index(arg) * lanes
+                    values[arg] = cell.load(lanes)
+                    for line in range(0, lanes * streams, 8):
+                        (cell + (_AHEAD + line)).prefetch()
             operands = [values[arg] for arg in args]
             if op in REDUCTIONS:
                 place = reductions.index(number)

@@ -16,7 +16,7 @@ from platelet.density.compiler.arrays import (
     slices,
     stack,
 )
-from platelet.density.compiler.graph import Graph, Node, Unsupported, fold
+from platelet.density.compiler.graph import WIDE, Graph, Node, Unsupported, fold
 
 _UNROLLED_ORDER = 5
 _UNROLLED_PRODUCTS = 256
@@ -59,7 +59,10 @@ def matmul(graph: Graph, left: Array, right: Array) -> Array:
     if cells < SHORT:
         return reduce(graph, "add", apply(graph, _dot, left_wide, right_wide), [len(shape)])[..., 0]
     _refuse_if_large("matrix product", rows, inner, columns)
-    return routine(graph, "matmul", [left, right.mT], shape, (math.prod(batch), rows, inner, columns))
+    if columns < WIDE <= rows and inner < 4 * WIDE:
+        return matmul(graph, right.mT, left.mT).mT
+    sizes = (math.prod(batch), rows, inner, columns)
+    return routine(graph, "matmul", [left, right if columns >= WIDE else right.mT], shape, sizes)
 
 
 def _eliminated(start: Node, *products: Node) -> Node:
@@ -100,6 +103,8 @@ def solve_triangular(graph: Graph, matrix: Array, right: Array, upper: bool = Fa
     if order > _UNROLLED_ORDER and (order > 2 * SHORT or columns < 8 * order):
         _refuse_if_large("triangular solve", order, order, columns)
         sizes = (math.prod(batch), order, columns)
+        if columns >= WIDE:
+            return routine(graph, "solve_lower", [matrix, right], right.shape, sizes)
         return routine(graph, "solve_lower", [matrix, right.mT], right.mT.shape, sizes).mT
     rows: list[Array] = []
     for i in range(order):

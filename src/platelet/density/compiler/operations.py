@@ -195,7 +195,7 @@ def _index_add(graph: Graph, x: Array, dim: int, index: Array, source: Array, al
 
 
 def _scatter_add(graph: Graph, x: Array, dim: int, index: Array, source: Array) -> Array:
-    coordinates = list(np.indices(index.shape))
+    coordinates: list[Any] = list(np.indices(index.shape))
     values = source[tuple(coordinates)]
     coordinates[dim] = known_integers(index)
     return add_at(graph, x, np.ravel_multi_index(tuple(coordinates), x.shape), values)

@@ -4,6 +4,7 @@ Each storage that depends on the input has a twin array of addresses, so views a
 exactly as PyTorch's do. Operations on constants simply run, which folds them.
 """
 
+import weakref
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -36,7 +37,18 @@ _IGNORED = frozenset(
 )
 # These hand a tensor's numbers to Python without any ATen operation.
 _EXPORTS = frozenset(
-    {"tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__", "__deepcopy__", "apply_"}
+    {
+        "tolist",
+        "numpy",
+        "__array__",
+        "__dlpack__",
+        "__reduce_ex__",
+        "__deepcopy__",
+        "apply_",
+        "__float__",
+        "__int__",
+        "__index__",
+    }
 )
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _READS_A_NUMBER = "it turns a value that depends on the parameters into a Python number or branches on it"
@@ -76,7 +88,7 @@ class Recorder(TorchFunctionMode):
         self.graph = Graph(size)
         self.lowest_precision = torch.float64
         self._twins: dict[int, Array] = {}
-        self._alive: list[Any] = []  # so that no storage's key is used twice
+        self._last_detached: torch.Tensor | None = None
         self._refusal: Unsupported | None = None
 
     def record(self, log_density: LogDensity, example: torch.Tensor) -> Node:
@@ -87,7 +99,7 @@ class Recorder(TorchFunctionMode):
         point = example.clone()
         self._write(point, addresses(self.graph.input, (self.graph.input.length,))[: len(point)])
         try:
-            with torch.no_grad(), self, operations:
+            with torch.enable_grad(), self, operations:
                 value = log_density(point)
         finally:
             if self._refusal is not None:  # even if the density caught it
@@ -99,12 +111,18 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         kwargs = kwargs or {}
-        if name in _EXPORTS or name in _CONSTRUCTORS:
-            given = [*args, *kwargs.values()]
-            read = given if name in _EXPORTS else [item for item in given if isinstance(item, list | tuple)]
-            if any(map(self._varies, _tensors(read))):
-                self._refusal = Unsupported(f"it passes values that depend on the parameters to {name}()")
-                raise self._refusal
+        if name in _EXPORTS:
+            read = args[:1]
+        elif name in _CONSTRUCTORS:
+            read = [item for item in (*args, *kwargs.values()) if isinstance(item, list | tuple)]
+        elif name in ("__getitem__", "__setitem__"):  # a list of indices is made into a tensor
+            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+            read = [item for item in (*indices, *args[2:]) if isinstance(item, list | tuple)]
+        else:
+            read = ()
+        if read and any(map(self._varies, _tensors(read))):
+            self._refusal = Unsupported(f"{_READS_A_NUMBER} ({name})")
+            raise self._refusal
         return func(*args, **kwargs)
 
     def _varies(self, tensor: torch.Tensor) -> bool:
@@ -128,12 +146,15 @@ class Recorder(TorchFunctionMode):
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in self._twins:
             self._twins[storage.data_ptr()] = np.zeros(storage.nbytes() // tensor.element_size(), np.int64)
-            self._alive.append(storage)
+            weakref.finalize(storage, self._twins.pop, storage.data_ptr())  # its key may be used again
         self._twin(tensor)[...] = as_addresses(self.graph, array).reshape(tensor.shape)
 
     def _operation(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             name, ignored, writes = _describe(operation)
+            if name == "detach":
+                self._last_detached = operation(*args)
+                return self._last_detached
             if ignored or not any(map(self._varies, _tensors([*args, *kwargs.values()]))):
                 return operation(*args, **kwargs)
             if name == "_linalg_check_errors":
@@ -168,6 +189,9 @@ class Recorder(TorchFunctionMode):
         elif name in OPERATIONS:
             options = {key: _convert(item, self._read) for key, item in kwargs.items()}
             arrays = OPERATIONS[name](self.graph, *_convert(args, self._read), **options)
+            if name == "amax" and args[0] is self._last_detached:
+                # Elsewhere detach() is ignored. This is the usual shift of exponents, whose gradient cancels.
+                arrays = apply(self.graph, lambda peak: peak.call("detach"), arrays)
         elif name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
             raise Unsupported(f"{_READS_A_NUMBER} (.item(), float(), bool() or if)")
         else:

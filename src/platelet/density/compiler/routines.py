@@ -1,10 +1,12 @@
-"""Loops that read and write whole arrays. Each takes its result, its arguments, then its sizes.
+"""Loops that read and write whole arrays. Their operands are the result, the arguments, then the sizes.
 
-Matrices are stored by rows, and every inner loop is a dot product of two rows.
+Matrices are stored by rows. Inner loops read and write past the end of a row, into rows that are yet to be
+computed or into padding, and ignore what they find there.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from platelet.density.compiler.assembly import Value
 from platelet.density.compiler.kernels import Kernel
@@ -17,7 +19,6 @@ def _parameters(code: Kernel, pointers: int, sizes: int) -> list[Value]:
 
 
 def _dot(left: Value, right: Value, length: Value) -> Value:
-    """Reads past both ends, into padding, and leaves out what it finds there."""
     code = left.code
     whole = length.binary("and", -_LANES)
     inside = code.lane_numbers(_LANES) < (length - whole).splat(_LANES)
@@ -27,11 +28,37 @@ def _dot(left: Value, right: Value, length: Value) -> Value:
     return sums[0].across_lanes("sum")
 
 
-def _matmul(code: Kernel) -> None:
-    """The right matrix comes transposed."""
+def _combine_rows(weights: Value, count: Value, rows: Value, stride: Value, lanes: int) -> Value:
+    """A weighted sum of the first lanes of some rows."""
+    sums = [count.code.literal(0.0, lanes=lanes)]
+    with count.code.loop(0, count, carried=sums) as k:
+        sums[0] = (weights + k).load().splat(lanes) * (rows + k * stride).load(lanes) + sums[0]
+    return sums[0]
+
+
+@contextmanager
+def _cells(rows: Value, columns: Value, lanes: int) -> Iterator[tuple[Value, Value]]:
+    """Visit a matrix by panels of columns, which stay in cache. The last goes first, since it spills."""
+    code = rows.code
+    if lanes == 1:
+        with code.loop(0, rows) as i, code.loop(0, columns) as j:
+            yield i, j
+    else:
+        with code.loop(0, columns, lanes) as done, code.loop(0, rows) as i:
+            yield i, (columns - 1).binary("and", -lanes) - done
+
+
+def _matmul(code: Kernel, lanes: int) -> None:
+    """With one lane, the right matrix comes transposed."""
     out, left, right, batch, rows, inner, columns = _parameters(code, 3, 4)
-    with code.loop(0, batch) as b, code.loop(b * rows, (b + 1) * rows) as i, code.loop(0, columns) as j:
-        (out + (i * columns + j)).store(_dot(left + i * inner, right + (b * columns + j) * inner, inner))
+    with code.loop(0, batch) as b, _cells(rows, columns, lanes) as (row_number, j):
+        i = b * rows + row_number
+        row, matrix = left + i * inner, right + b * columns * inner
+        if lanes == 1:
+            product = _dot(row, matrix + j * inner, inner)
+        else:
+            product = _combine_rows(row, inner, matrix + j, columns, lanes)
+        (out + (i * columns + j)).store(product)
 
 
 def _cholesky(code: Kernel) -> None:
@@ -49,15 +76,20 @@ def _cholesky(code: Kernel) -> None:
             (row + i).store(0.0)
 
 
-def _solve_lower(code: Kernel) -> None:
-    """The right-hand sides and the solutions are rows."""
+def _solve_lower(code: Kernel, lanes: int) -> None:
+    """With one lane, the right-hand sides and the solutions come transposed."""
     out, lower, right, batch, order, columns = _parameters(code, 3, 3)
-    with code.loop(0, batch) as b, code.loop(0, order) as i:
-        row = lower + (b * order + i) * order
+    with code.loop(0, batch) as b, _cells(order, columns, lanes) as (i, j):
+        row, first = lower + (b * order + i) * order, b * order * columns
         reciprocal = 1.0 / (row + i).load()
-        with code.loop(b * columns, (b + 1) * columns) as j:
-            rest = (right + (j * order + i)).load() - _dot(row, out + j * order, i)
-            (out + (j * order + i)).store(rest * reciprocal)
+        if lanes == 1:
+            cell = first + j * order + i
+            solved = ((right + cell).load() - _dot(row, out + (cell - i), i)) * reciprocal
+        else:
+            cell = first + i * columns + j
+            known = _combine_rows(row, i, out + (first + j), columns, lanes)
+            solved = ((right + cell).load(lanes) - known) * reciprocal.splat(lanes)
+        (out + cell).store(solved)
 
 
 def _invert(code: Kernel) -> None:
@@ -142,7 +174,7 @@ def _add_run(code: Kernel) -> None:
             (out + i).store((out + i).load(lanes) + (source + i).load(lanes))
 
 
-BODIES: dict[str, Callable[[Kernel], None]] = {
+BODIES: dict[str, Callable[..., None]] = {
     "matmul": _matmul,
     "cholesky": _cholesky,
     "solve_lower": _solve_lower,

@@ -74,7 +74,8 @@ def schedule(outputs: Sequence[Node]) -> tuple[list[Node], list[Step]]:
     steps: list[Step] = []
     for first, then in zip(singles, loops, strict=True):
         for scalar, group in groupby(first, lambda node: node.length == 1):
-            steps += _runs(list(group)) if scalar else [Step([node]) for node in group]
+            members = list(group)
+            steps += _runs(members) if scalar else [Step([node]) for node in members]
         for loop in then.values():
             steps += [Loop(loop[at : at + _LONGEST_LOOP]) for at in range(0, len(loop), _LONGEST_LOOP)]
     return sources, steps

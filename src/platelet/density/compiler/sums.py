@@ -104,7 +104,7 @@ def _terms(root: Node) -> Terms:
 
 def _shortcut(core: Node, weights: np.ndarray) -> Node | None:
     """The weighted sum of a core, if its form gives a cheaper way to it."""
-    if core.op == "where" and core.args[0].op == "constant":
+    if core.op == "where" and core.args[0].op == "constant" and min(arg.length for arg in core.args) == 1:
         mask, if_true, if_false = core.args
         sides = [(if_true, np.flatnonzero(mask.data)), (if_false, np.flatnonzero(mask.data == 0))]
         return fold("add", [_total_at(side, rows, weights[rows]) for side, rows in sides if len(rows)])

@@ -1,4 +1,4 @@
-"""Lay a scheduled graph out in a workspace, as a tape of kernels' addresses, each followed by its operands."""
+"""Lay a scheduled graph out in a workspace, as a tape: each kernel's address, then its operands."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from platelet.density.compiler.assembly import Function, Module
-from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, Node, is_run
+from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, WIDE, Node, is_run
 from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop_kernel, scalar_kernel
 from platelet.density.compiler.routines import BODIES
 from platelet.density.compiler.schedule import Loop, Run, schedule
 
-PADDING = 16  # the most lanes that any loop uses
+_PADDING = 16  # the most lanes that a loop uses
+_WIDEST = 32  # and that a routine uses
 _SCATTER_BLOCK = 1024
 
 
@@ -62,7 +63,7 @@ class Tape:
             self._routine("copy", result, self._place(gradient), graph.size)
         else:
             result = self._place(gradient)
-        self.workspace_size += PADDING
+        self.workspace_size += _WIDEST
         self._tape = np.array(self._entries, dtype=np.int64)
         self.entry = self._player(self._slots[graph.input], self._place(value), result, graph.size)
 
@@ -83,13 +84,13 @@ class Tape:
         gradient.copy_from(workspace + gradient_slot, code.literal(size, "i64"))
         return code.finish((workspace + value_slot).load())
 
-    def _allocate(self, length: int, alignment: int = PADDING) -> int:
+    def _allocate(self, length: int, alignment: int = _PADDING) -> int:
         start = math.ceil(self.workspace_size / alignment) * alignment
         self.workspace_size = start + math.ceil(length / alignment) * alignment
         return start
 
     def _table(self, entries: np.ndarray) -> int:
-        table = aligned_zeros(entries.nbytes // 8 + PADDING).view(entries.dtype)
+        table = aligned_zeros(entries.nbytes // 8 + _WIDEST).view(entries.dtype)
         table[: entries.size].reshape(entries.shape)[...] = entries
         self.tables.append(table)
         return -table.ctypes.data
@@ -146,19 +147,25 @@ class Tape:
         others = [node for node, kind in zip(inputs, kinds, strict=True) if kind != "column"]
         results = [node for node in nodes if node in self._kept]
         for node in results:
-            self._slots[node] = self._allocate(node.length, alignment=1 if node.length == 1 else PADDING)
+            self._slots[node] = self._allocate(node.length, alignment=1 if node.length == 1 else _PADDING)
         rows = max(node.length for node in [nodes[0], *nodes[0].args])
         lanes = self._lanes
         if rows >= 256 and len(nodes) <= 100 and sum(node.op in REDUCTIONS for node in nodes) <= 8:
             lanes *= 2  # two registers at once hide the latency of exp and log
         table = self._table(_in_blocks(columns, rows, lanes)) if columns else 0
+        streams = rows * len(columns) > 100_000
         operands = [rows, table, *map(self._place, [*others, *results])]
-        self._call(self.vectors, loop_kernel, (pattern, kinds, lanes), operands)
+        self._call(self.vectors, loop_kernel, (pattern, kinds, lanes, streams), operands)
 
     def _transfer(self, node: Node) -> None:
         out = self._slots[node] = self._allocate(node.length)
         args = [self._place(arg) for arg in node.args]
-        if node.op in ROUTINES:
+        if node.op in ("matmul", "solve_lower"):
+            columns = node.data[-1]
+            lanes = 1 if columns < WIDE else 16 if columns <= 16 else _WIDEST
+            self._allocate(lanes)  # for what the last row spills
+            self._call(self.vectors, BODIES[node.op], (lanes,), [out, *args, *node.data])
+        elif node.op in ROUTINES:
             self._routine(node.op, out, *args, *node.data)
         elif node.op == "take":
             self._routine("gather", out, args[0], self._table(node.data), node.length)
