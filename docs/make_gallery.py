@@ -11,7 +11,7 @@ from platelet.api.diagram import diagram
 
 def plate_of_three():
     theta = pyro.sample("theta", dist.Normal(0.0, 1.0))
-    with pyro.plate("n", 3):
+    with pyro.plate("rows", 3):
         x = pyro.sample("x", dist.Normal(0.0, 1.0))
         pyro.sample("y", dist.Normal(x, 1.0))
         pyro.sample("z", dist.Normal(x + theta, 1.0))

@@ -361,3 +361,12 @@ def test_a_product_that_is_not_last_is_bracketed():
         normal("x", mu.sum())
 
     assert diagram(model).factorization() == "[∏ₖ P(μₖ)] P(x|μ)"
+
+
+def test_a_prior_scaled_to_the_data_makes_no_cycle():
+    def model(y):
+        mu = normal("mu", y.mean())
+        for i in pyro.plate("rows", len(y)):
+            normal(f"y_{i}", mu, obs=y[i])
+
+    assert set(diagram(model, {"y": [1.0, 2.0]}).graph.edges) == edges("y′>mu mu>y")

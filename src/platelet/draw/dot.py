@@ -14,9 +14,9 @@ from platelet.draw.writers import number, pair
 def to_dot(panels: Sequence[tuple[Layout, complex]], signs: Sequence[Text], size: complex) -> str:
     lines = [
         "digraph {",
-        f'graph [layout=nop2, bb="0,0,{pair(size)}", fontname=Times];',
-        "node [fixedsize=true, margin=0, fontname=Times];",
-        "edge [fontname=Times, arrowsize=0.6];",
+        f'graph [layout=nop2, bb="0,0,{pair(size)}", fontname="Times,serif"];',
+        'node [fixedsize=shape, margin=0, fontname="Times,serif"];',
+        'edge [fontname="Times,serif", arrowsize=0.6];',
     ]
     taken: set[str] = set()
     for panel, (layout, offset) in enumerate(panels):
@@ -54,7 +54,11 @@ def _node(node: Node, offset: complex) -> str:
     for mark in node.marks:
         if isinstance(mark, Text):
             rows.setdefault(mark.centre.imag, []).append(_html(mark))
-    text = "<br/>".join(" ".join(row) for row in rows.values()) or ("…" if kind == "ellipsis" else " ")
+    lines = [" ".join(row) for row in rows.values()] or ["…" if kind == "ellipsis" else " "]
+    cells = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
+    text = f'<table border="0" cellpadding="0">{cells}</table>' if len(lines) > 1 else lines[0]
+    if kind == "deterministic":  # Graphviz adds the second ring on the outside
+        box = box.grown(-4)
     style = f'pos="{_at(box.centre, offset)}", width={box.width / INCH:.3f}, height={box.height / INCH:.3f}'
     body = node.marks[0]
     if kind == "ellipsis" or not isinstance(body, Shape):
@@ -87,5 +91,7 @@ def _html(text: Text) -> str:
     for run in filter(lambda run: run.text, text.label):
         part = escape(run.text).replace("\\", "\\\\")  # Graphviz expands \N and \G even in HTML labels
         part = f"<i>{part}</i>" if run.italic else part
-        parts.append(f"<sub>{part}</sub>" if run.subscript else part)
-    return f'<font point-size="{number(text.size)}">{"".join(parts) or " "}</font>'
+        part = f"<sub>{part}</sub>" if run.subscript else part
+        # A little smaller than planned, since Graphviz cannot narrow a font that is wider than Times.
+        parts.append(f'<font point-size="{0.82 * labels.run_size(run, text.size):.0f}">{part}</font>')
+    return "".join(parts) or " "

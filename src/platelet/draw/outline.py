@@ -47,6 +47,7 @@ class Outline:
                     f"The model has no site {name!r} to shade.{did_you_mean(name, self.families)}"
                 )
         self._observed = set(observed)
+        self._order = {name: place for place, name in enumerate(program.sites)}
 
         self.ranges = self._ranges()
         # A plate that holds more comes first, and a chain last: the order of products and of unrolled rows.
@@ -148,7 +149,7 @@ class Outline:
             found.add(node.name)
             if node.op != "argument":
                 yield self._from_site(site, self.program.sites[node.name], node, table)
-            elif family := self._holder(node):
+            elif family := self._holder(node, site, table):
                 yield Need(family.name, table[:, : 1 + len(family.axes)])
             elif node.name in self.inputs:
                 name, axes = self.inputs[node.name]
@@ -190,13 +191,20 @@ class Outline:
             columns.append(table[:, axis] if known else np.full(len(table), ALL if plate.size > 1 else 0))
         return Need(family.name, np.column_stack(columns))
 
-    def _holder(self, argument: Node) -> Family | None:
-        """The family that takes an argument apart, turn by turn: `y_t` with `obs=y[t]`."""
+    def _holder(self, argument: Node, user: Site, table: np.ndarray) -> Family | None:
+        """The family that has already observed these parts of an argument: `y[t - 1]` after `obs=y[t - 1]`."""
         family = self.families.get(argument.name)
         if family is None or not family.loops or not family.first.holds_data:
             return None
         sizes = tuple(self.ranges[plate].stop for plate in family.axes)
-        return family if argument.shape[: len(sizes)] == sizes else None
+        if argument.shape[: len(sizes)] != sizes:
+            return None
+        members = (family.members.get(tuple(at)) for at in table[:, 1 : 1 + len(family.loops)].tolist())
+        return (
+            family
+            if all(site and self._order[site.name] < self._order[user.name] for site in members)
+            else None
+        )
 
     def _find_inputs(self) -> None:
         """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
@@ -209,7 +217,7 @@ class Outline:
                 cells = self.samples(site)
                 own = np.column_stack([np.tile(at, (len(cells), 1)), cells])
                 for node, table in self._sources(site, cells):
-                    if node.op == "argument" and not self._holder(node):
+                    if node.op == "argument" and not self._holder(node, site, table):
                         matches = {
                             (axis, plate)
                             for axis, size in enumerate(node.shape)

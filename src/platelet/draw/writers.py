@@ -69,10 +69,8 @@ def _svg_text(text: Text) -> str:
     elements = []
     for run, start in text.runs():
         style = ' font-style="italic"' if run.italic else ""
-        if len(run.text) > 1:  # whatever font the viewer has, the text keeps to the room that it was given
-            style += (
-                f' textLength="{number(labels.run_width(run, text.size))}" lengthAdjust="spacingAndGlyphs"'
-            )
+        # Whatever font the viewer has, the text keeps to the room that it was given.
+        style += f' textLength="{number(labels.run_width(run, text.size))}" lengthAdjust="spacingAndGlyphs"'
         if " " in run.text:
             style += ' xml:space="preserve"'
         elements.append(
