@@ -118,6 +118,30 @@ def test_prior_with_jacobian(agrees_on_arrays, name, shape):
     agrees_on_arrays(log_density, shape)
 
 
+def test_discrete_hmm(agrees_on_arrays):
+    y = torch.randn(37)
+    agrees_on_arrays(
+        lambda start, moves, means: dist.DiscreteHMM(start, moves, dist.Normal(means, 1.0)).log_prob(y),
+        (3,),
+        (3, 3),
+        (3,),
+    )
+
+
+@pytest.mark.slow
+def test_gaussian_hmm(agrees_on_arrays):
+    y = torch.randn(21, 1)
+
+    def noise(scale):
+        return dist.Normal(torch.zeros(len(scale)), scale.exp()).to_event(1)
+
+    def log_prob(moves, scales):
+        parts = noise(scales), moves / 2, noise(scales), torch.ones(2, 1), noise(scales[:1])
+        return dist.GaussianHMM(*parts, duration=len(y)).log_prob(y)
+
+    agrees_on_arrays(log_prob, (2, 2), (2,), tolerance=1e-8)
+
+
 def test_wishart_prior(agrees_on_arrays):
     prior = dist.Wishart(torch.tensor(5.0), torch.eye(3))
     agrees_on_arrays(lambda a: prior.log_prob(covariance(a)), (3,))

@@ -52,8 +52,8 @@ SHRINKING = {
     "groups with scales": lambda x, y, group, **_: normal(x[5:][group], x[:7].exp()[group], y),
     "groups with slopes": lambda x, X, y, group, **_: normal(x[5:][group] + x[:7][group] * X[:, 0], 2.0, y),
     "multivariate": lambda x, X, **_: dist.MultivariateNormal(
-        x[:2], scale_tril=x[2:6].exp().reshape(2, 2).tril()
-    ).log_prob(X[:, :2]),
+        x[:6], scale_tril=(x[:6, None] * x[6:] / 4).exp().tril()
+    ).log_prob(torch.cat([X, X[:, :2].sin()], 1)),
     "gamma": lambda x, weight, **_: dist.Gamma(x[0].exp(), x[1].exp()).log_prob(weight),
     "gamma by group": lambda x, weight, group, **_: dist.Gamma(x[:7].exp()[group], 2.0).log_prob(weight),
     "coin": lambda x, flip, **_: dist.Bernoulli(x[0].sigmoid()).log_prob(flip),
@@ -75,7 +75,7 @@ def test_cost_does_not_grow_with_rows(agrees, data, name):
         return SHRINKING[name](x, **data).sum()
 
     agrees(log_density, SIZE)
-    assert longest_vector(log_density) < 32
+    assert longest_vector(log_density) < 50
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)

@@ -43,7 +43,7 @@ class MachineCode:
     def _compile(self, text: str, optimise: bool) -> llvm.ExecutionEngine:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(self._cpu, self._features, opt=int(optimise), jit=True)
-        module = llvm.parse_assembly(text, llvm.create_context())
+        module = llvm.parse_assembly(text)
         module.triple = machine.triple
         engine = llvm.create_mcjit_compiler(module, machine)
         engine.finalize_object()

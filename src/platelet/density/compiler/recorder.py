@@ -194,6 +194,8 @@ class Recorder(TorchFunctionMode):
                 arrays = apply(self.graph, lambda peak: peak.call("detach"), arrays)
         elif name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
             raise Unsupported(f"{_READS_A_NUMBER} (.item(), float(), bool() or if)")
+        elif name == "_is_all_true":
+            raise Unsupported("it builds a distribution that validates its arguments (validate_args=True)")
         else:
             raise Unsupported(f"the compiler has no rule for the operation {name}")
 

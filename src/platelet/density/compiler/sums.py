@@ -91,6 +91,7 @@ def _terms(root: Node) -> Terms:
     while pending:
         node = graph.nodes[-heapq.heappop(pending)]
         parts = _linear_parts(node)
+        terms[node] = _merged(terms[node])
         if parts is None or len(terms[node]) > _MANY_SCALARS:
             continue
         for scale, weights in terms.pop(node).items():
@@ -99,7 +100,28 @@ def _terms(root: Node) -> Terms:
                     add(arg, scale, weights if factor is graph.one else weights * factor.data)
                 else:
                     add(arg, scale * factor, weights)
+    if None in terms:
+        terms[None] = _merged(terms[None])
     return terms
+
+
+def _merged(multipliers: dict[Node, np.ndarray]) -> dict[Node, np.ndarray]:
+    """Add up the scalars whose weights are equal or opposite."""
+    if len(multipliers) == 1:
+        return multipliers
+    alike: dict[bytes, list[tuple[Node, np.ndarray]]] = defaultdict(list)
+    for scale, weights in multipliers.items():
+        terms = alike[np.abs(weights[:: len(weights) // 16]).tobytes()]
+        for place, (known, others) in enumerate(terms):
+            if (same := np.array_equal(weights, others)) or np.array_equal(weights, -others):
+                terms[place] = (known + scale if same else known - scale), others
+                break
+        else:
+            terms.append((scale, weights))
+    merged: dict[Node, np.ndarray] = {}
+    for scale, weights in (term for terms in alike.values() for term in terms):
+        merged[scale] = merged[scale] + weights if scale in merged else weights
+    return merged
 
 
 def _shortcut(core: Node, weights: np.ndarray) -> Node | None:
