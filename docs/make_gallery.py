@@ -6,7 +6,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.api.diagram import diagram
+from platelet import diagram
+from platelet.models import bayes_net, candy, coin, gaussian_mixture, naive_bayes
 
 
 def plate_of_three():
@@ -72,7 +73,27 @@ def hidden_markov(x, states=3):
 
 def pictures():
     rows = {"group": [0, 0, 1, 1, 2], "y": [0.2, 0.4, None, 1.1, 2.0]}
+    flips = {"flip": ["heads"] * 9 + ["tails"] * 11}
+    birds = {
+        "species": ["Adelie", "Gentoo", "Adelie", "Chinstrap"] * 5,
+        "island": ["Dream", "Biscoe", "Biscoe", "Dream"] * 5,
+        "mass": [3.7 + row / 13 for row in range(20)],
+        "sex": ["female", "male", None, "female"] * 5,
+    }
+    classifier = diagram(naive_bayes(birds, "species"), birds)
+    alarms = [("burglary", "alarm"), ("quake", "alarm"), ("alarm", "John"), ("alarm", "Mary")]
+    nights = {name: ["no", "yes"] * 10 for name in ("burglary", "quake", "John", "Mary")}
+    points = {"width": [row / 7 for row in range(20)], "height": [row % 3 + row / 9 for row in range(20)]}
+    mixture = diagram(gaussian_mixture(points, 3), points)
     return {
+        "coin": diagram(coin(), flips),
+        "coin-learning": diagram(coin(), flips).learning(),
+        "candy": diagram(candy(), {"flavor": ["lime"] * 10}, unroll="both"),
+        "naive-bayes": classifier,
+        "naive-bayes-learning": classifier.learning("species"),
+        "bayes-net": diagram(bayes_net(alarms, nights, hidden={"alarm": 2}), nights),
+        "mixture": mixture,
+        "mixture-learning": mixture.learning("cluster"),
         "plates": diagram(plate_of_three, unroll="both"),
         "lda": diagram(lda, observed="w", hyperparameters=True),
         "item-response": diagram(item_response, observed="correct"),

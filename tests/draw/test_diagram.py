@@ -195,6 +195,8 @@ def test_crossed_plates():
     cells = [(s, i) for s in range(2) for i in range(2)]
     assert ground(model) == {(p, f"y[{s},{i}]") for s, i in cells for p in (f"a[{s}]", f"b[{i}]")}
     assert diagram(model).factorization() == "[∏ᵢ P(bᵢ)] ∏ₛ P(aₛ) ∏ᵢ P(yₛᵢ|aₛ,bᵢ)"
+    assert diagram(model).independent("y[0, :]", "y[1, :]", given="b")
+    assert not diagram(model).independent("y[:, 0]", "y[:, 1]", given="b")
 
 
 def test_a_chain_is_folded():

@@ -2,6 +2,11 @@
 
 import itertools
 import random
+import re
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -12,6 +17,8 @@ from platelet.draw.geometry import Obstacles, sample
 from platelet.draw.layout import PlateInfo, lay_out
 from platelet.draw.marks import Text
 from platelet.errors import PlateletError
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 def random_graph(seed, nodes, plates, density=1.3):
@@ -34,6 +41,11 @@ def holds(outer, inner):
 def check(graph):
     layout = lay_out(graph)
     assert [node.name for node in layout.nodes] == list(graph)
+    assert len(layout.edges) == graph.number_of_edges()
+    return check_layout(layout)
+
+
+def check_layout(layout):
     for node in layout.nodes:
         around = {frame.plate for frame in layout.frames if holds(frame.box, node.box)}
         touched = {frame.plate for frame in layout.frames if frame.box.overlaps(node.box)}
@@ -46,7 +58,6 @@ def check(graph):
     assert not any(a.overlaps(b) for a, b in itertools.combinations(solid, 2))
 
     nodes = Obstacles([node.box for node in layout.nodes])
-    assert len(layout.edges) == graph.number_of_edges()
     for edge in layout.edges:
         assert nodes.distances(sample(edge.shaft.form)).min() > -0.1
         ends = nodes.distances(np.array([edge.shaft.form[0], edge.arrow[0]]))
@@ -119,3 +130,33 @@ def test_numbers_that_are_no_probabilities_are_refused():
 def test_the_same_graph_gives_the_same_picture():
     for seed in range(8):
         assert len({draw_graph(random_graph(seed, 8, 3)).svg for _ in range(3)}) == 1
+
+
+@pytest.fixture(scope="module")
+def gallery():
+    pictures = runpy.run_path(str(DOCS / "make_gallery.py"))["pictures"]()
+    return {name: getattr(picture, "picture", picture) for name, picture in pictures.items()}
+
+
+def test_the_gallery_is_legible_and_shown(gallery):
+    pages = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("gallery.md", "plate-notation.md"))
+    assert set(re.findall(r"images/(.*?)\.svg", pages)) == gallery.keys()
+    for name, picture in gallery.items():
+        assert (DOCS / "images" / f"{name}.svg").exists()
+        for layout, _ in picture.panels:
+            check_layout(layout)
+            assert len(layout.frames) == len({frame.plate for frame in layout.frames})
+            lines = [edge.shaft.form for edge in layout.edges] + [f.box.outline() for f in layout.frames]
+            labels = [frame.label for frame in layout.frames] + [e.label for e in layout.edges if e.label]
+            covered = Obstacles([label.box for label in labels])
+            assert not any(covered.within(0, sample(curve)) for curve in lines), name
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_gallery_compiles_with_pdflatex(gallery, tmp_path):
+    parts = [re.split(r"\\(?:begin|end)\{document\}", picture.tikz) for picture in gallery.values()]
+    (preamble,) = {part[0] for part in parts}
+    pages = "".join(part[1] for part in parts)
+    (tmp_path / "all.tex").write_text(rf"{preamble}\begin{{document}}{pages}\end{{document}}")
+    subprocess.run(["pdflatex", "-interaction=batchmode", "all"], cwd=tmp_path, check=True)
+    assert f"({len(gallery)} pages" in (tmp_path / "all.log").read_text(errors="replace")

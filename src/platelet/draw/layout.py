@@ -15,6 +15,7 @@ from platelet.draw.geometry import Box, Curve, Obstacles, sample
 from platelet.draw.marks import INK, NOTE_SIZE, PLATE_INK, Mark, Shape, Text
 from platelet.draw.nodes import Look, look, node_label
 from platelet.draw.routes import LOOP_REACH, route, with_arrow
+from platelet.draw.sketches import Mirror
 from platelet.errors import PlateletError
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class Layout:
         return Box.around(points)
 
 
-def lay_out(graph: nx.Graph) -> Layout:
+def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
     names = list(graph)
     if not names:
         return Layout([], [], [], [])
@@ -93,15 +94,16 @@ def lay_out(graph: nx.Graph) -> Layout:
             reach = complex(text.box.width + 14)
             rooms[head] = Box.around([rooms[head].top_left, rooms[head].bottom_right, -reach, reach])
     links = [
-        Link(*(pair[::-1] if data.get("upward") else pair), ranks=0 in data.get("lags", (0,)))
-        for pair, data in edges.items()
-        if pair[0] != pair[1]
+        Link(*pair, ranks=0 in data.get("lags", (0,))) for pair, data in edges.items() if pair[0] != pair[1]
     ]
     labelled = any(text for (tail, head), text in texts.items() if tail != head)
     gaps = 34 + 48j if labelled else 20 + 30j
     gaps += 1j * min(len(links) / 8, 25)  # more edges need more room to be told apart
 
-    if frames := _frames(graph):
+    frames = _frames(graph)
+    if mirror:
+        centres, frames, suggested = plates.arrange_mirrored(rooms, links, frames, gaps, mirror)
+    elif frames:
         centres, frames, suggested = plates.arrange(rooms, links, frames, gaps)
     elif rows := [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]:
         centres, _, suggested = plates.arrange_rows(rooms, links, rows, gaps + 6)

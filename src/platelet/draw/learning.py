@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from platelet.draw.layout import Layout, lay_out
 from platelet.draw.picture import Picture
+from platelet.draw.sketches import Mirror
 from platelet.errors import PlateletError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -14,13 +15,11 @@ if TYPE_CHECKING:
 
 
 def learning_picture(graph: nx.DiGraph, target: str | None, plate: str | None) -> Picture:
-    """The test case stands beside the plate, or is mirrored above the parameters, if that is much tidier."""
-    beside = with_test_case(graph, target, plate)
-    mirrored = beside.copy()
-    for _, child, attributes in mirrored.edges(data=True):
-        attributes["upward"] = child not in graph
-    usual, other = lay_out(beside), lay_out(mirrored)
-    return Picture([other if _tangle(other) + 2 < _tangle(usual) else usual])
+    """The test case mirrors the plate: on the right, or underneath if that is much tidier."""
+    both = _with_test_case(graph, target, plate)
+    originals = [list(graph).index(both.nodes[copy]["label"]) for copy in both if copy not in graph]
+    beside, below = (lay_out(both, Mirror(originals, is_upright)) for is_upright in (True, False))
+    return Picture([below if _tangle(below) + 2 < _tangle(beside) else beside])
 
 
 def _tangle(layout: Layout) -> int:
@@ -34,7 +33,7 @@ def _tangle(layout: Layout) -> int:
     return sum(straddles(*one, *other) and straddles(*other, *one) for one, other in pairs)
 
 
-def with_test_case(graph: nx.DiGraph, target: str | None, plate: str | None) -> nx.DiGraph:
+def _with_test_case(graph: nx.DiGraph, target: str | None, plate: str | None) -> nx.DiGraph:
     """Add `x[new]` for each node `x` of the plate. The target is unshaded there; other data stay given."""
     plated = [node for node, data in graph.nodes(data=True) if data["plates"] and data["kind"] == "random"]
     if not plated:

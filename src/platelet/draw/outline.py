@@ -192,7 +192,7 @@ class Outline:
         return Need(family.name, np.column_stack(columns))
 
     def _holder(self, argument: Node, user: Site, table: np.ndarray) -> Family | None:
-        """The family that has already observed these parts of an argument: `y[t - 1]` after `obs=y[t - 1]`."""
+        """The family that has observed these parts of an argument: `y[t - 1]` after `obs=y[t - 1]`."""
         family = self.families.get(argument.name)
         if family is None or not family.loops or not family.first.holds_data:
             return None

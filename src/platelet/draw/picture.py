@@ -86,8 +86,7 @@ def draw_graph(graph: nx.Graph) -> Picture:
     (a second line), `bars` (state to probability), and `kind`: "random", "deterministic", "param", "input",
     "constant", "ellipsis" or "factor" (a black square, named only if it has a `label`).
 
-    Edges: `undirected` (no arrowhead), `confidence` (0 to 1, shown by weight and label), `upward` (the head
-    is placed above the tail), and for chains
+    Edges: `undirected` (no arrowhead), `confidence` (0 to 1, shown by weight and label), and for chains
     `lags` (dashed unless one is 0) and `steps` (their labels).
 
     The graph: `plates` (name to PlateInfo) or `rows` (all the nodes, level by level from the top).

@@ -18,7 +18,7 @@ from platelet.draw.engine import Link
 from platelet.draw.geometry import Box, Curve, Obstacles, line, sample
 from platelet.draw.marks import Text
 from platelet.draw.ordering import Axis
-from platelet.draw.sketches import SMALL, Sketch, cross, sketches
+from platelet.draw.sketches import SMALL, Mirror, Sketch, cross, mirrored, sketches
 
 PAD = 11.0  # between a plate's border and what it holds
 GAP = 11.0  # between a plate's border and what it does not
@@ -62,6 +62,15 @@ def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], ga
             key=lambda blame: (len(frames[blame[0]].members) == 1, frames[blame[0]].members in blame[1]),
         )
         frames = [*frames[:number], *_split(frames[number], clusters), *frames[number + 1 :]]
+
+
+def arrange_mirrored(
+    boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], gaps: complex, mirror: Mirror
+) -> Arrangement:
+    """As `arrange`, but symmetrical if the plates allow it."""
+    sketch = mirrored(boxes, links, [frame.members for frame in frames], gaps, mirror)
+    problem = _Problem(boxes, links, frames, sketch, gaps)
+    return arrange(boxes, links, frames, gaps) if problem.choose_sides() else problem.solve()
 
 
 def arrange_rows(
@@ -143,7 +152,7 @@ class _Problem:
         for number in sorted(range(len(sketch)), key=lambda number: sketch[number].real):
             rows[round(sketch[number].imag)].append(number)
         self.rows = [rows[level] for level in sorted(rows)]
-        self.label_on_top = [self._only_has_exits(frame) for frame in frames]
+        self.label_on_top = [self._top_is_quieter(frame) for frame in frames]
         self.label_on_left = [self._leans_left(number) for number in range(len(frames))]
 
     def _crossings(self, frame: Frame, downward: bool) -> list[tuple[int, int]]:
@@ -157,8 +166,8 @@ class _Problem:
             and (self.sketch[outer].imag > max(levels) if downward else self.sketch[outer].imag < min(levels))
         ]
 
-    def _only_has_exits(self, frame: Frame) -> bool:
-        return bool(self._crossings(frame, downward=True)) and not self._crossings(frame, downward=False)
+    def _top_is_quieter(self, frame: Frame) -> bool:
+        return len(self._crossings(frame, downward=False)) < len(self._crossings(frame, downward=True))
 
     def _leans_left(self, number: int) -> bool:
         """Whether the label is better off on the left: away from a crossing plate, or from the edges."""
@@ -320,12 +329,16 @@ class _Problem:
     def _align(self, axis: Axis, weight: float) -> None:
         """Short edges, above all within a plate; and a slight pull together for nodes that have none."""
         homes = [[node in frame.members for frame in self.frames] for node in range(len(self.nodes))]
-        children, parents = (Counter(link[end] for link in self.links) for end in (0, 1))
+        is_down = {
+            (tail, head): self.sketch[tail].imag < self.sketch[head].imag for tail, head, _ in self.links
+        }
+        children = Counter(tail for tail, _ in is_down)
+        arrivals = Counter((head, side) for (_, head), side in is_down.items())
         for tail, head, _ in self.links:
             is_local = homes[tail] == homes[head] and (
                 any(homes[tail]) or children[tail] <= (1 if self.frames else 2)
             )
-            is_local |= children[tail] == parents[head] == 1
+            is_local |= children[tail] == arrivals[head, is_down[tail, head]] == 1
             share = 0.05 if tail in self.guess.beside else 2.5 if is_local else 1
             axis.wish(axis[tail] == axis[head], weight * share)
         for node in range(len(self.nodes)):

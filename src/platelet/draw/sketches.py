@@ -91,3 +91,45 @@ def _around_the_plate(
             for node, lane in zip(nodes, itertools.count(0 if in_view else 1)):
                 centres[node] = complex(span.centre.real + side * (span.width / 2 + 50), level - 2 * lane)
     return Sketch(centres, curves, [], frozenset(beside))
+
+
+class Mirror(NamedTuple):
+    """The last nodes of a graph are images of earlier ones, and all the others stand between the two."""
+
+    originals: list[int]
+    is_upright: bool  # the mirror stands between left and right, not between top and bottom
+
+
+def mirrored(
+    boxes: Sequence[Box], links: Sequence[Link], plates: list[Members], gaps: complex, mirror: Mirror
+) -> Sketch:
+    count = len(boxes) - len(mirror.originals)
+    links = [link for link in links if max(link[:2]) < count]
+    options = list(sketches(boxes[:count], links, [plate for plate in plates if max(plate) < count], gaps))
+    centres = options[-1 if mirror.is_upright else 0].centres
+    between = [node for node in range(count) if node not in mirror.originals]
+    span = Box.around(centres)
+    top, bottom = (end(centres[node].imag for node in mirror.originals) for end in (min, max))
+    fed = {link.tail: centres[link.head].imag for link in links if link.head in mirror.originals}
+    loose = [node for node in between if node in fed and not any(node in plate for plate in plates)]
+    if mirror.is_upright:
+        for node in loose:  # it reaches both sides over the top of any plate of parameters
+            if fed[node] == top and not any(link.head == node for link in links):
+                centres[node] = complex(centres[node].real, span.top_left.imag - 100)
+        for node in mirror.originals:
+            centres[node] -= span.width + 100
+        images = [2 * span.centre.real - centres[node].conjugate() for node in mirror.originals]
+    else:
+        for node in loose:  # it reaches past the nearest rows by the side
+            centres[node] += 0 if fed[node] == bottom else 5 * span.width
+        depths = dict.fromkeys(between, 0)
+        for tail, head, _ in sorted(links, key=lambda link: link.head):
+            if tail in depths and head in depths:
+                depths[head] = max(depths[head], depths[tail] + 1)
+        for node in between:
+            centres[node] = complex(centres[node].real, span.bottom_right.imag + 100 * (1 + depths[node]))
+        images = [
+            centres[node].conjugate() + 2j * Box.around(centres).grown(50).bottom_right.imag
+            for node in mirror.originals
+        ]
+    return Sketch(centres + images, {}, [])
