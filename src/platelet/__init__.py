@@ -5,12 +5,28 @@ from typing import Any
 
 # Names load on first use, so that `import platelet` does not import torch.
 _HOMES = {
+    "Network": "platelet.networks",
     "PlateletError": "platelet.errors",
+    "Posterior": "platelet.posterior",
+    "Prediction": "platelet.posterior",
+    "compare": "platelet.api.comparison",
+    "diagram": "platelet.api.diagram",
+    "edge_probabilities": "platelet.structure",
+    "explain": "platelet.api.fitting",
+    "fit": "platelet.api.fitting",
+    "learn_structure": "platelet.structure",
+    "learning_curve": "platelet.api.comparison",
+    "read_network": "platelet.networks",
+    "score_structure": "platelet.structure",
+    "simulate": "platelet.api.fitting",
 }
+_PACKAGES = ("estimators", "models", "theory")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"platelet.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'platelet' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

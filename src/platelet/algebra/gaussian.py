@@ -7,6 +7,7 @@ from torch import Tensor
 
 
 def _factor_of_present(covariance: Tensor, present: Tensor) -> Tensor:
+    """The Cholesky factor with the missing entries made independent and standard."""
     both = present[..., None] & present[..., None, :]
     return torch.linalg.cholesky(torch.where(both, covariance, torch.eye(present.shape[-1])))
 
@@ -17,10 +18,17 @@ def regression_on_present(covariance: Tensor, missing: Tensor, residual: Tensor)
     return (covariance @ torch.cholesky_solve((residual * ~missing)[..., None], factor))[..., 0]
 
 
-def marginal_log_density(residual: Tensor, covariance: Tensor, missing: Tensor) -> Tensor:
-    """The log density of the entries that are present. The others are replaced by independent standard zeros."""
+def marginal_log_density(
+    residual: Tensor, covariance: Tensor, missing: Tensor, freedom: Tensor | None = None
+) -> Tensor:
+    """The log density of the entries that are present: a normal's or, given its `freedom`, a Student t's."""
     present = ~missing
     factor = _factor_of_present(covariance, present)
     white = torch.linalg.solve_triangular(factor, (residual * present)[..., None], upper=False)[..., 0]
     log_scale = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    return -0.5 * (white.square().sum(-1) + present.sum(-1) * math.log(2 * math.pi)) - log_scale
+    distance, size = white.square().sum(-1), present.sum(-1)
+    if freedom is None:
+        return -0.5 * (distance + size * math.log(2 * math.pi)) - log_scale
+    power = (freedom + size) / 2
+    log_constant = power.lgamma() - (freedom / 2).lgamma() - size / 2 * (freedom * math.pi).log()
+    return log_constant - log_scale - power * (distance / freedom).log1p()

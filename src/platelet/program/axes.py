@@ -76,7 +76,7 @@ def _candidates(node: Node) -> list[AxisMap]:
 def _dims(node: Node, rank: int, default: int | None) -> list[int]:
     """The axes that the operation works along; all of them if it names none."""
     named = [node.kwargs[key] for key in ("dim", "axis", "dims") if key in node.kwargs]
-    given = next(iter([*named, *node.args[1:]]), default)
+    given: Any = next(iter([*named, *node.args[1:]]), default)
     if node.op == "flip" and not named and isinstance(given, int):
         given = node.args[1:]
     dims = given if isinstance(given, tuple | list) else [given]

@@ -24,10 +24,12 @@ class Binding:
     model: Model
     table: Table
     rows: int | None = None  # the number of rows, if the table is not to decide it
+    reserved: frozenset[str] = frozenset()  # site names that differ only in letter case or spacing
     labels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of text arguments
     states: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of sites
     sizes: Mapping[str, int] = field(default_factory=dict)  # of plates, whatever the model says
     summaries: Mapping[str, Tensor] | None = None  # such as x.mean()
+    like: Mapping[str, tuple[tuple[int, ...], np.dtype]] = field(default_factory=dict)  # of per-row arguments
     unplated: frozenset[str] = frozenset()  # sites whose rows have no plate around them
     forget: frozenset[str] = frozenset()  # sites whose `obs=` is to be ignored unless it comes from an argument
     unknown: str = "error"
@@ -52,7 +54,7 @@ class Binding:
             return self.rows
         lengths = [column.length for column in self.table.columns.values() if column.length is not None]
         stated = self.table.constants.get("n")
-        return stated if type(stated) is int else max(lengths, default=0)
+        return stated if type(stated) is int and not lengths else max(lengths, default=0)
 
     @property
     def traced_rows(self) -> int:
@@ -61,13 +63,18 @@ class Binding:
 
     @cached_property
     def arrays(self) -> dict[str, Column]:
-        found = {name: self.table.find(name) for name in self.parameters}
+        found = {name: self._column(name) for name in self.parameters if not self._counts_rows(name)}
         return {name: column for name, column in found.items() if column is not None}
+
+    def _counts_rows(self, name: str) -> bool:
+        """An argument `n: int` takes no column, so a site may be called "n" too."""
+        return name == "n" and self.parameters[name].annotation in (int, "int")
 
     @cached_property
     def constants(self) -> dict[str, Any]:
         given = {name: value for name, value in self.table.constants.items() if name in self.parameters}
-        return given | ({"n": self.traced_rows} if "n" in self.parameters and "n" not in self.arrays else {})
+        takes_rows = "n" in self.parameters and "n" not in self.arrays and not given.get("n")
+        return given | ({"n": self.traced_rows} if takes_rows else {})
 
     @cached_property
     def absent(self) -> list[str]:
@@ -75,7 +82,9 @@ class Binding:
         return [
             name
             for name, parameter in self.parameters.items()
-            if parameter.default is parameter.empty and name not in self.arrays and name not in self.constants
+            if (parameter.default is parameter.empty or name in self.like)
+            and name not in self.arrays
+            and name not in self.constants
         ]
 
     def call(self, arrays: Mapping[str, Tensor]) -> None:
@@ -99,23 +108,34 @@ class Binding:
 
     def _read(self, argument: str) -> np.ndarray:
         if argument in self.absent:
-            return np.full(self.traced_rows, np.nan)
+            return np.zeros(*self.like.get(argument, (self.traced_rows, np.float64)))
         column = self.arrays[argument]
         if column.length == 0:
-            return np.zeros((1, *column.shape[1:]), np.int64)
+            return np.zeros((1, *column.shape[1:]), np.int64 if column.is_text else column.numbers().dtype)
         if (labels := self.labels_of(argument)) is not None:
             return column.codes(labels).astype(np.int64)
-        return column.array() if column.array().dtype == bool else column.numbers()
+        numbers = column.numbers()
+        dtype = self.like[argument][1] if argument in self.like else bool if column.array().dtype == bool else None
+        if dtype is None or dtype == numbers.dtype:
+            return numbers
+        whole = np.nan_to_num(numbers).astype(dtype)  # gaps in an observation are read from its column
+        return whole if np.array_equal(whole, np.nan_to_num(numbers)) else numbers
 
     def gaps(self, argument: str) -> np.ndarray | None:
-        return self.arrays[argument].missing() if argument in self.arrays else np.ones(self.traced_rows, bool)
+        return self.arrays[argument].missing() if argument in self.arrays else np.ones(self.array(argument).shape, bool)
 
     def column_for(self, site: str) -> Column | None:
         """The data that goes to a site by name. An argument of the same name comes first."""
         if site in self.parameters:
-            return None
+            return self.table.find(site) if self._counts_rows(site) else None
         value = self.table.constants.get(site)
-        return self.table.find(site) if value is None else Column.of(site, value)
+        return self._column(site) if value is None else Column.of(site, value)
+
+    def _column(self, name: str) -> Column | None:
+        """A loose match gives way to an argument or a site that has the column's exact name."""
+        column = self.table.find(name)
+        is_taken = column and column.name != name and (column.name in self.parameters or column.name in self.reserved)
+        return None if is_taken else column
 
     def check_names(self, sites: Collection[str], unobserved: Collection[str], used: Collection[str]) -> None:
         """Refuse keys that went nowhere, since ignoring them would quietly return the prior."""

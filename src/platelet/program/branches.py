@@ -117,7 +117,11 @@ class Switch(dist.TorchDistribution):
         return self.options[0].support
 
     def _pick(self, results: list[Tensor]) -> Tensor:
-        return reduce(lambda last, case: torch.where(self.which == case[0], case[1], last), enumerate(results), results[0])
+        return reduce(
+            lambda last, case: torch.where(self.which == case[0], case[1], last),
+            enumerate(results),
+            results[0],
+        )
 
     def expand(self, batch_shape: torch.Size, _instance: Any = None) -> "Switch":
         return Switch(self.which, [option.expand(batch_shape) for option in self.options])

@@ -6,7 +6,7 @@ import torch
 from platelet.errors import DataError, ModelError, did_you_mean
 from platelet.program import operations
 from platelet.program.binding import Binding
-from platelet.program.graph import ancestors, unbroadcast
+from platelet.program.graph import ancestors
 from platelet.program.observations import check_support
 from platelet.program.program import Program
 from platelet.program.roles import lookups
@@ -18,7 +18,9 @@ from platelet.program.tracer import Tracer
 def absent_argument(binding: Binding, name: str, detail: str = "") -> DataError:
     unused = [key for key in (*binding.table.columns, *binding.table.constants) if key not in binding.parameters]
     hint = did_you_mean(name, unused).replace("Expected one of", "The data has")
-    return DataError(f"The model's argument {name!r} has no data. Supply a column or key of that name.{hint} {detail}".strip())
+    return DataError(
+        f"The model's argument {name!r} has no data. Supply a column or key of that name.{hint} {detail}".strip()
+    )
 
 
 def check_covariates(binding: Binding, sites: dict[str, Site], run: Tracer) -> None:
@@ -27,8 +29,13 @@ def check_covariates(binding: Binding, sites: dict[str, Site], run: Tracer) -> N
     used = frozenset().union(*(node.arguments for node in nodes))
     escaped = frozenset().union(*(node.arguments for _, node in run.recorder.escapes))
     has_data = bool(binding.table.columns) and binding.summaries is None and binding.rows is None
+    is_training = binding.summaries is None  # a prediction checks only the sites that it needs
     for name in binding.absent:
-        if name in used | escaped or (has_data and not any(site.data for site in sites.values())):
+        if (
+            name in escaped
+            or (name in used and is_training)
+            or (has_data and not any(site.data for site in sites.values()))
+        ):
             raise absent_argument(binding, name)
     for name, column in binding.arrays.items():
         if name in used and (gaps := column.missing()) is not None:
@@ -65,14 +72,12 @@ def _check_arguments(program: Program, site: Site) -> None:
     assert site.law is not None
     constraints = site.law.family.arg_constraints  # type: ignore[attr-defined]
     for name, node in zip(site.law.names, site.law.nodes, strict=True):
-        if node.sites or site.mask is not None:
+        if node.sites or site.mask is not None or node.arguments & set(program.binding.absent):
             continue
-        value = unbroadcast(program.fixed(node)) if not site.law.event_dim else program.fixed(node)
+        value = program.fixed(node)
         constraint = constraints.get(name) if isinstance(constraints, dict) else None
         if constraint is None or torch.distributions.constraints.is_dependent(constraint):
             continue
-        if name == "probs" and constraint.event_dim:
-            value = program.fixed(node)
         if not constraint.check(value).all():
             raise ModelError(
                 f"Site {site.name!r} has a {site.law.family.__name__} whose {name} must satisfy {constraint}, "

@@ -134,6 +134,8 @@ class Replay:
         )
 
     def __call__(self, root: Node) -> Tensor:
+        if root.constant is not None:
+            return root.constant
         known = self._known
         if root not in known:
             for node in ancestors([root], lambda node: node not in known and self._owns(node)):

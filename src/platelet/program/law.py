@@ -5,13 +5,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor
-from torch.distributions import Distribution, Transform, constraints
+from torch.distributions import Distribution, Transform
+from torch.distributions.constraints import Constraint
 
 from platelet.program.exact_zeros import REPLACEMENTS
 from platelet.program.graph import Node, cast
@@ -74,11 +76,11 @@ def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, 
 
 
 def read_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
-    family = _pyro_family(type(fn))
-    names = _constructor_arguments(fn, family)
+    family = _pyro_family(type(fn))  # type: ignore[arg-type]
+    names = constructor_arguments(fn, family)
     if names is None:
         return _copied_law(fn, node_of)
-    options = (("total_count", fn.total_count),) if family is dist.Multinomial else ()
+    options = (("total_count", vars(fn)["total_count"]),) if family is dist.Multinomial else ()
     nodes = tuple(cast(_unexpanded(node_of(getattr(fn, name))), torch.float64) for name in names)
     event_dims = tuple(fn.arg_constraints[name].event_dim for name in names)
     return Law(family, nodes, len(fn.event_shape), names, event_dims, options)
@@ -96,18 +98,20 @@ _ALTERNATIVES = ("probs", "logits", "precision_matrix", "covariance_matrix", "sc
 
 @cache
 def _parameters(family: type) -> tuple[str, ...]:
-    if not family.__module__.startswith(("torch.", "pyro.")):
+    if not family.__module__.startswith(("torch.", "pyro.", "platelet.algebra.", "platelet.program.exact_zeros")):
         return ("unknown",)
-    ignored = {"self", "validate_args", "is_sparse"} | ({"total_count"} if family is dist.Multinomial else set())
+    ignored = {"self", "validate_args", "is_sparse"} | (
+        {"total_count"} if issubclass(family, dist.Multinomial) else set()
+    )
     return tuple(name for name in inspect.signature(family.__init__).parameters if name not in ignored)  # type: ignore[misc]
 
 
-def _constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | None:
+def constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | None:
     parameters = _parameters(family)
     stored = vars(getattr(fn, "_categorical", fn))
     chosen = next((name for name in _ALTERNATIVES if name in parameters and name in stored), None)
     names = tuple(name for name in parameters if name not in _ALTERNATIVES or name == chosen)
-    if chosen is None and len(names) < len(parameters):
+    if (chosen is None and len(names) < len(parameters)) or "gate_logits" in names:
         return None
     try:
         known = all(name in fn.arg_constraints and isinstance(getattr(fn, name), Tensor) for name in names)
@@ -137,16 +141,28 @@ def _copied_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
         fresh = iter(tensors)
         return _copy(template, lambda _: next(fresh), lambda _: None, {})
 
-    return Law(type(fn), tuple(nodes), len(fn.event_shape), options=hashable([("settings", settings)]), rebuild=rebuild)
+    return Law(
+        type(fn),
+        tuple(nodes),
+        len(fn.event_shape),
+        options=hashable([("settings", settings)]),
+        rebuild=rebuild,
+    )
 
 
 def _copy(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], None], copies: dict[int, Any]) -> Any:
     """A copy of a distribution with its tensors changed, down through its parts and transforms."""
     if isinstance(item, Tensor):
         return change(item)
+    if isinstance(item, Constraint) and not any(isinstance(part, Tensor | Constraint) for part in vars(item).values()):
+        return item  # such as `constraints.real`, which is compared by identity
     if type(item) in (list, tuple):
         return type(item)([_copy(part, change, note, copies) for part in item])
-    if not isinstance(item, Distribution | Transform | constraints.Constraint) or isinstance(item, torch.nn.Module):
+    if isinstance(item, dict):
+        return {key: _copy(part, change, note, copies) for key, part in item.items()}
+    if not hasattr(item, "__dict__") or isinstance(
+        item, torch.nn.Module | type | FunctionType | MethodType | ModuleType
+    ):
         note(item if isinstance(item, int | float | str) else type(item))
         return item
     if id(item) not in copies:

@@ -9,10 +9,11 @@ def _names(text: str) -> frozenset[str]:
 
 
 _SYNONYMS = {
-    "truediv": "div", "true_divide": "div", "divide": "div", "multiply": "mul", "subtract": "sub",
+    "truediv": "div", "rtruediv": "rdiv", "true_divide": "div", "divide": "div", "multiply": "mul", "subtract": "sub",
     "negative": "neg", "concat": "cat", "concatenate": "cat", "view": "reshape", "broadcast_to": "expand",
     "inv": "inverse", "mm": "matmul", "mv": "matmul", "bmm": "matmul", "swapaxes": "transpose", "expit": "sigmoid",
 }  # fmt: skip
+_ORDER_MATTERS = ("__rmatmul__", "__rdiv__", "__rtruediv__")
 _OPERATORS = _names("add sub mul div truediv floordiv mod pow matmul and or xor")
 
 
@@ -23,7 +24,7 @@ def operation_name(function: Callable[..., Any]) -> str:
         name = function.__self__.__name__  # type: ignore[attr-defined]
     in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
     if name.startswith("__") and name[2] in "ri" and name[3:-2] in _OPERATORS:
-        in_place, name = name[2] == "i", name[3:] if name != "__rmatmul__" else name
+        in_place, name = name[2] == "i", name if name in _ORDER_MATTERS else name[3:]
     name = name.strip("_").removeprefix("linalg_").removeprefix("special_")
     return _SYNONYMS.get(name, name) + "_" * in_place
 
@@ -35,9 +36,7 @@ METADATA = _names(
     "element_size result_type hash repr format version cdata base names set requires_grad_"
 )
 # These take only a shape or a dtype from their first tensor.
-LOOKALIKES = _names(
-    "zeros_like ones_like empty_like full_like new new_zeros new_ones new_empty new_full new_tensor"
-)
+LOOKALIKES = _names("zeros_like ones_like empty_like full_like new new_zeros new_ones new_empty new_full new_tensor")
 COPIES = _names("deterministic clone contiguous cpu to type double long int short bool")
 RESHAPES = _names("reshape unsqueeze squeeze flatten unflatten ravel")
 PERMUTES = _names("permute transpose t T mT movedim moveaxis")
@@ -47,7 +46,7 @@ REDUCTIONS = _names(
 ALONG_AN_AXIS = _names("softmax log_softmax cumsum cumprod logcumsumexp flip narrow index_select cat sort")
 ON_MATRICES = _names("cholesky inverse cholesky_inverse solve_triangular solve tril triu")
 POINTWISE = COPIES | _names(
-    "expand add sub rsub mul div neg pos abs sign pow square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 "
+    "expand add sub rsub mul div rdiv neg pos abs sign pow square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 "
     "sigmoid logit logsigmoid log_sigmoid softplus relu leaky_relu elu gelu tanh sin cos tan atan erf erfc ndtr lgamma "
     "digamma floor ceil round floordiv floor_divide mod remainder fmod clamp clamp_min clamp_max clip maximum minimum "
     "logaddexp xlogy lerp where masked_fill eq ne lt le gt ge and or xor invert logical_and logical_or logical_not "
@@ -71,7 +70,7 @@ PRODUCTS = _names("mul mul_ matmul rmatmul dot inner outer einsum tensordot")
 # Analytic where they are defined, so two formulas built of them that agree at random points are the same function.
 ANALYTIC = (
     MOVES | SUMS | PRODUCTS | ON_MATRICES
-    | _names("div pow square sqrt rsqrt reciprocal exp log log1p logit sigmoid logsumexp softmax log_softmax linear")
+    | _names("div rdiv pow square sqrt rsqrt reciprocal exp log log1p logit sigmoid logsumexp softmax log_softmax linear")
 )  # fmt: skip
 # Not defined on integers or on mixed types, so their integer inputs are promoted.
 NEEDS_FLOATS = (PRODUCTS - {"mul", "mul_"}) | ON_MATRICES | _names("linear mean std var cdist quantile softplus")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from platelet.errors import ModelError, did_you_mean
@@ -115,7 +114,7 @@ class Program:
     def at(self, values: Mapping[str, Tensor]) -> State:
         """The program at these values of its latents. A latent that is left out takes an arbitrary value."""
         pinned = {name: self.sites[name].observed_values() for name in self._pinned}
-        rerun = self.opacity and self.opacity.rerun
+        rerun = self.opacity.rerun if self.opacity else None
         return State(self.fixed, pinned | dict(values) if rerun else values, rerun)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -30,15 +31,25 @@ _MOST_OBSERVED_BRANCHES = 64
 
 
 def read_program(
-    model: Model, data: Any = None, *, weights: Any = None, n: int | None = None, targets: Collection[str] = ()
+    model: Model,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    n: int | None = None,
+    targets: Collection[str] = (),
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     table = read_data(data)
     if isinstance(weights, str):
         column = table.find(weights)
         if column is None:
-            raise DataError(f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}")
-        table, weights = replace(table, columns={k: c for k, c in table.columns.items() if c is not column}), column
+            raise DataError(
+                f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}"
+            )
+        table, weights = (
+            replace(table, columns={k: c for k, c in table.columns.items() if c is not column}),
+            column,
+        )
     program = read_bound(Binding(model, table, n), targets)
     return program if weights is None else _weighted(program, Column.of("weights", weights))
 
@@ -49,6 +60,9 @@ def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
             program = _Reading(binding, binding.n_rows if binding.n_rows >= LONG else None).program()
         except NeedsValuesError:
             program = _Reading(binding, None).program()
+        claims = Counter(column.name for name in program.sites if (column := binding.column_for(name)))
+        if contested := {name for name, count in claims.items() if count > 1} - binding.reserved:
+            return read_bound(replace(binding, reserved=binding.reserved | contested), targets)
         rows = find_rows(program)
         is_empty = rows is not None and binding.n_rows == 0 and rows.size == 1
         program = replace(program, rows=rows, weights=torch.zeros(1) if is_empty else None)
@@ -57,9 +71,28 @@ def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
         return program
 
 
+def first_rows(program: Program, count: int, targets: Collection[str] = ()) -> Program:
+    """The same model on its first rows alone. Its groups and states stay as they are."""
+    binding, rows = program.binding, program.rows
+    assert rows is not None
+    table = binding.table.take(slice(count), rows.size)
+    constants = {k: max(count, 1) if type(v) is int and v == rows.size else v for k, v in table.constants.items()}
+    sizes = {name: plate.size for name, plate in program.plates.items()} | {rows.name: max(count, 1)}
+    states = {site.name: site.states for site in program.sites.values() if site.states}
+    part = read_bound(
+        replace(binding, table=replace(table, constants=constants), rows=count, sizes=sizes, states=states),
+        targets,
+    )
+    return part if program.weights is None or not count else replace(part, weights=program.weights[:count])
+
+
 def _weighted(program: Program, column: Column) -> Program:
     if program.rows is None or column.shape != (program.n_rows,):
-        rows = f"plate {program.rows.name!r} has {program.n_rows} rows" if program.rows else "the model has no plate of rows"
+        rows = (
+            f"plate {program.rows.name!r} has {program.n_rows} rows"
+            if program.rows
+            else "the model has no plate of rows"
+        )
         raise DataError(f"There must be one weight for each row, but they have shape {column.shape} and {rows}.")
     weights = column.numbers().astype(np.float64)
     for place in np.flatnonzero(~(weights >= 0))[:1]:
@@ -91,7 +124,9 @@ class _Reading:
             first = self.run({})
 
         runs, deciders = self._explore(first)
-        sites = merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
+        sites = (
+            merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
+        )
         aliases = {argument: site for run in runs.values() for argument, site in run.aliases.items()}
         sites = _resolve_aliases(sites, aliases)
         samples = [name for name, site in sites.items() if site.kind == "sample"]
@@ -145,7 +180,10 @@ class _Reading:
         elif any(run.recorder.stale for run in runs.values()):
             reason = "the model writes into a view of a tensor"
         elif not _same_record(run.sites, self.run(_chosen(deciders, choice)).sites):
-            if not _same_record(run.sites, self.run({name: site.example for name, site in sites.items()} | _chosen(deciders, choice)).sites):
+            if not _same_record(
+                run.sites,
+                self.run({name: site.example for name, site in sites.items()} | _chosen(deciders, choice)).sites,
+            ):
                 raise ModelError(
                     "The model gives different distributions each time that it is run. Draw every random number "
                     "with pyro.sample, and keep no state between runs."
@@ -153,7 +191,11 @@ class _Reading:
             reason = "the model passes values between sites outside PyTorch's operations"
         else:
             return None
-        hidden = {name for *_, name in escapes} | decided if escapes else {n for n, s in sites.items() if s.kind in ("sample", "param")}
+        hidden = (
+            {name for *_, name in escapes} | decided
+            if escapes
+            else {n for n, s in sites.items() if s.kind in ("sample", "param")}
+        )
         loses_gradient = any(
             how not in ("bool", "int", "index") and node.dtype.is_floating_point and not sites[name].is_discrete
             for how, node, name in escapes
@@ -203,7 +245,13 @@ def _resolve_aliases(sites: dict[str, Site], aliases: Mapping[str, str]) -> dict
                     source = sites[aliases[node.name]]
                     leaf = cast(Node("site", source.shape, source.dtype, source.name), node.dtype)
                     if leaf.shape != node.shape:
-                        leaf = Node("reshape", node.shape, leaf.dtype, function=Tensor.reshape, args=(leaf, node.shape))
+                        leaf = Node(
+                            "reshape",
+                            node.shape,
+                            leaf.dtype,
+                            function=Tensor.reshape,
+                            args=(leaf, node.shape),
+                        )
                     replacements[node] = leaf
             site = site.substituted(replacements)
         resolved[name] = site

@@ -29,22 +29,20 @@ def assign_roles(program: Program, targets: Collection[str]) -> dict[str, Site]:
     of_data = {program.rows.name} if program.rows and program.is_empty else set()
     for site in sites.values():
         if site.kind == "sample" and (site.holds_data or site.name in predicted):
-            of_data |= _repeats(site)
+            of_data |= set(site.repeats)
 
     def role(site: Site) -> str | None:
         if not site.is_latent or site.role is not None:
             return site.role
         plates = {plate.name for plate in site.plates} | {loop.name for loop in site.loops if not loop.is_chain}
-        latents = [sites[name] for name in program.sources(site) if sites[name].is_latent and sites[name].kind == "sample"]
-        is_random_effect = any(plates - _repeats(latent) for latent in latents)
-        is_local = site.holds_data or site.name in predicted or _repeats(site) & of_data or is_random_effect
+        latents = [
+            sites[name] for name in program.sources(site) if sites[name].is_latent and sites[name].kind == "sample"
+        ]
+        is_random_effect = any(plates - set(latent.repeats) for latent in latents)
+        is_local = site.holds_data or site.name in predicted or set(site.repeats) & of_data or is_random_effect
         return "local" if is_local else "parameter"
 
     return {name: replace(site, role=role(site)) for name, site in sites.items()}
-
-
-def _repeats(site: Site) -> set[str]:
-    return {plate.name for plate in site.plates} | {loop.name for loop in site.loops}
 
 
 def find_groups(program: Program) -> dict[str, str]:
@@ -70,7 +68,14 @@ def lookups(program: Program) -> list[tuple[Node, int, str]]:
         else:
             continue
         for axis, index in indices:
-            while isinstance(index, Node) and index.op in ("long", "to", "reshape", "unsqueeze", "squeeze", "expand"):
+            while isinstance(index, Node) and index.op in (
+                "long",
+                "to",
+                "reshape",
+                "unsqueeze",
+                "squeeze",
+                "expand",
+            ):
                 index = index.inputs[0]
             if isinstance(index, Node) and index.op == "argument" and "bool" not in str(index.dtype):
                 found.append((node.inputs[0], axis, index.name))

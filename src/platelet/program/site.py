@@ -58,8 +58,11 @@ class Site:
     n_states: int | None = None  # None unless it is finite
     states: tuple[Any, ...] | None = None  # declared labels, in code order
     columns: tuple[str, ...] | None = None
+    axis_labels: tuple[tuple[Any, ...] | None, ...] | None = None  # declared names along each axis of its value
     data: Observations | None = None  # None if no cell is observed
     holds_data: bool = False  # data was bound to it, even if there are no rows or all are missing
+    fed_by: frozenset[str] = frozenset()  # the keys of the data that its observations come from
+    innermost: str | None = None  # the plate that was entered last
     role: str | None = None  # of a latent: "local" or "parameter"
 
     @property
@@ -73,6 +76,15 @@ class Site:
         if self.data is None or self.data.missing is None:
             return None
         return self.data.missing.reshape(*self.cell_shape, -1).all(-1)
+
+    @property
+    def repeats(self) -> list[str]:
+        """The names of the loops and plates around it."""
+        return [loop.name for loop in self.loops] + [plate.name for plate in self.plates]
+
+    @property
+    def missing(self) -> Tensor | None:
+        return None if self.data is None else self.data.missing
 
     @property
     def labels(self) -> tuple[Any, ...]:

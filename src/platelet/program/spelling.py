@@ -47,7 +47,7 @@ def respell(call: Call, op: str, function: Callable[..., Any], args: Any, kwargs
             shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
             return tuple(expand(tensor, shape) for tensor in tensors)
         case "expand_as":
-            return expand(*args[:1], args[1].shape)
+            return expand(args[0], args[1].shape)
         case "view_as" | "reshape_as":
             return call("reshape", Tensor.reshape, (args[0], tuple(args[1].shape)), {})
         case "type_as" | "to" if len(args) == 2 and isinstance(args[1], Tensor):

@@ -53,7 +53,7 @@ class State:
         assert law is not None
         return tuple(map(self.replay, law.nodes))
 
-    def distribution(self, site: Site) -> Distribution:
+    def distribution(self, site: Site) -> Any:
         law = self._current(site).law
         assert law is not None
         return law.build(self.arguments(site))
@@ -89,6 +89,9 @@ def log_prob(site: Site, distribution: Distribution, value: Tensor, missing: Ten
     if missing is not None and isinstance(distribution, dist.MultivariateNormal):
         factor = distribution._unbroadcasted_scale_tril
         return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing)
+    if missing is not None and isinstance(distribution, dist.MultivariateStudentT):
+        factor = distribution._unbroadcasted_scale_tril
+        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, distribution.df)
     density = distribution.log_prob(value)
     if site.is_evidence and has_moving_bounds(site.support):
         return torch.where(base_support(distribution.support).check(value), density, -math.inf)

@@ -105,7 +105,9 @@ class Tracer(Messenger):
             return -1, -1, None
         size = int(size)
         with self.recorder.paused():
-            indices = torch.zeros((), dtype=torch.long).expand(size) if size == self.recorder.long else torch.arange(size)
+            indices = (
+                torch.zeros((), dtype=torch.long).expand(size) if size == self.recorder.long else torch.arange(size)
+            )
             if size == self.recorder.long:
                 node = Node("arange", (size,), torch.long, function=torch.arange, args=(size,))
                 self.recorder.track(indices, node, hollow=True)
@@ -128,7 +130,7 @@ class Tracer(Messenger):
     # Sites
 
     def _pyro_param(self, msg: dict[str, Any]) -> None:
-        name, initial = (*msg["args"], None)[:2]
+        name, initial = msg["name"], (*msg["args"], None)[1]
         if name not in self.sites:
             with self.recorder.paused():
                 if name not in self.memory.initial:
@@ -137,7 +139,17 @@ class Tracer(Messenger):
                     self.memory.initial[name] = first.detach().double().clone()
                 example = self.memory.initial[name]
                 support = msg["kwargs"].get("constraint", constraints.real)
-                site = Site(name, "param", tuple(example.shape), example.dtype, example.dim(), (), (), support, example)
+                site = Site(
+                    name,
+                    "param",
+                    tuple(example.shape),
+                    example.dtype,
+                    example.dim(),
+                    (),
+                    (),
+                    support,
+                    example,
+                )
                 self.sites[name] = replace(site, role="parameter")
                 self._values[name] = self._hand_over(site, self._values.get(name, example))
             if isinstance(initial, torch.nn.Parameter):
@@ -181,7 +193,17 @@ class Tracer(Messenger):
         shape = source.shape if fitting else (*msg["fn"].batch_shape, *msg["fn"].event_shape)
         event_dim = fitting[0] if fitting else msg["fn"].event_dim
         plates = [plate for plate in plates if plate.size > 0]
-        site = Site(name, "deterministic", shape, source.dtype, event_dim, tuple(plates), loops, constraints.real, value)
+        site = Site(
+            name,
+            "deterministic",
+            shape,
+            source.dtype,
+            event_dim,
+            tuple(plates),
+            loops,
+            constraints.real,
+            value,
+        )
         return replace(site, expression=source), value
 
     def _describe(self, msg: dict[str, Any], base: Any, mask: Tensor | bool) -> Site:
@@ -206,7 +228,17 @@ class Tracer(Messenger):
             is_flat=mask is False or isinstance(base, dist.ImproperUniform),
             columns=tuple(map(str, infer["columns"])) if "columns" in infer else None,
             role=infer.get("role"),
+            innermost=next((f.name for f in reversed(msg["cond_indep_stack"]) if f.vectorized), None),
         )  # fmt: skip
+        if "axes" in infer:
+            site = replace(site, axis_labels=tuple(None if names is None else tuple(names) for names in infer["axes"]))
+            lengths = [
+                size if names is None else len(names) for names, size in zip(infer["axes"], site.shape, strict=False)
+            ]
+            if len(infer["axes"]) != len(site.shape) or tuple(lengths) != site.shape:
+                raise ModelError(
+                    f"Site {name!r} has shape {site.shape}, so 'axes' needs that many labels on each axis."
+                )
         if site.role not in (None, "local", "parameter"):
             raise ModelError(f"Site {name!r} has role {site.role!r}, but a role is 'local' or 'parameter'.")
         return self._with_states(site, site.law, base, infer.get("states")) if site.law else site
@@ -259,7 +291,8 @@ class Tracer(Messenger):
             if key not in self.memory.observed:
                 self.memory.observed[key] = self._observe(site, columns, node)
             known = self.memory.observed[key]
-            site = replace(site, data=known.data, states=known.states, holds_data=True)
+            fed_by = node.arguments if node is not None and not columns else self._keys(site)
+            site = replace(site, data=known.data, states=known.states, holds_data=True, fed_by=fed_by)
             if node is not None and not columns and (argument := _unchanged_argument(node)):
                 self.aliases.setdefault(argument, site.name)
         if site.data is None or site.name in self._values:
@@ -273,8 +306,16 @@ class Tracer(Messenger):
         value = value.expand(site.shape) if self.recorder.long else value.expand(site.shape).clone()
         return self.recorder.track(value, Node("site", site.shape, site.dtype, site.name), hollow)
 
+    def _keys(self, site: Site) -> frozenset[str]:
+        return frozenset([site.name] if self._whole_column(site) else site.columns or ())
+
+    def _whole_column(self, site: Site) -> Column | None:
+        """The data under the site's own name, unless that is just one of its columns."""
+        column = self.binding.column_for(site.name)
+        return None if column and column.name in (site.columns or ()) and len(column.shape) == 1 else column
+
     def _columns(self, site: Site) -> list[Column]:
-        table, whole = self.binding.table, self.binding.column_for(site.name)
+        table, whole = self.binding.table, self._whole_column(site)
         columns = [whole] if whole else []
         if not whole and site.columns and any(found := [table.find(name) for name in site.columns]):
             lacking = [name for name, column in zip(site.columns, found, strict=True) if column is None]
@@ -288,6 +329,7 @@ class Tracer(Messenger):
 
     def _observe(self, site: Site, columns: list[Column], node: Node | None) -> Site:
         binding = self.binding
+        is_split = bool(columns) and self._whole_column(site) is None
         if not columns:
             assert node is not None
             if (argument := _unchanged_argument(node)) in binding.arrays:
@@ -306,7 +348,7 @@ class Tracer(Messenger):
         ignored = None
         if site.mask is not None and not site.mask.sites:
             ignored = ~self.recorder.replay(site.mask).expand(site.cell_shape)
-        view = site if columns[0].name in (site.columns or ()) else replace(site, columns=None)
+        view = site if is_split else replace(site, columns=None)
         return replace(site, data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
 
     def _arbitrary(self, site: Site, base: Any) -> Tensor:
@@ -318,7 +360,9 @@ class Tracer(Messenger):
             transform = onto(site.support)
         except NotImplementedError:
             if site.is_discrete and site.shape == site.cell_shape:
-                return torch.full((), float(base.support.lower_bound if site.n_states is None else 0)).expand(site.shape)
+                return torch.full((), float(base.support.lower_bound if site.n_states is None else 0)).expand(
+                    site.shape
+                )
             return base.expand(site.cell_shape).sample().detach().double()
         return transform(2 * torch.rand(transform.inverse_shape(shape)) - 1).detach().expand(site.shape)
 

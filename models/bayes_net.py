@@ -1,0 +1,125 @@
+"""A Bayesian network with unknown tables.
+
+    ∏ⱼ P(θⱼ) ∏ₙ ∏ⱼ P(xₙⱼ | parentsₙⱼ, θⱼ)
+
+A discrete node has a table with a row for each state of its parents. A continuous node is a linear regression on
+its continuous parents, with coefficients of its own for each state of its discrete ones.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.data import read_data
+from platelet.errors import LimitError, ModelError, listing
+from platelet.models.columns import MEAN_WEIGHT, Feature, describe, positive, with_features
+
+MOST_CELLS = 2**24
+Conditional = Callable[[Mapping[str, Tensor]], dist.Distribution]  # a node's distribution given its parents' values
+
+
+def bayes_net(
+    graph: Any,
+    data: Any,
+    hidden: Mapping[str, int | Sequence[Any]] | None = None,
+    prior: Any = 2,
+    types: Mapping[str, str] | None = None,
+) -> Callable[[int], None]:
+    """`graph` is a networkx.DiGraph or its edges. `hidden` gives the states, or their number, of nodes with no column.
+
+    `prior` is a Dirichlet concentration for every cell, "k2" for 1, or ("bdeu", equivalent sample size).
+    """
+    parents = _parents(graph, hidden or {})
+    unseen = {
+        str(name): Feature(
+            str(name),
+            "categorical",
+            "hidden",
+            states=tuple(range(states) if isinstance(states, int) else states),
+        )
+        for name, states in (hidden or {}).items()
+    }
+    features = describe(read_data(data), types, only=[name for name in parents if name not in unseen]) | unseen
+    for name in parents:
+        _check_family(features[name], [features[parent] for parent in parents[name]])
+
+    def sample_table(node: Feature, causes: list[Feature]) -> Conditional:
+        shape = [len(feature.states) for feature in (*causes, node)]
+        table = dist.Dirichlet(torch.full(shape, _concentration(prior, math.prod(shape)))).to_event(len(causes))
+        theta = pyro.sample(f"theta_{node.name}", table, infer={"axes": [f.states for f in (*causes, node)]})
+        return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
+
+    def sample_regression(node: Feature, causes: list[Feature]) -> Conditional:
+        switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
+        shape, axes = [len(switch.states) for switch in switches], [switch.states for switch in switches]
+
+        def parameter(name: str, distribution: dist.Distribution) -> Tensor:
+            return pyro.sample(name, distribution.expand(shape).to_event(len(shape)), infer={"axes": axes})
+
+        tau = parameter(f"tau_{node.name}", dist.Gamma(1.5, node.variance / 20))
+        spread = (MEAN_WEIGHT * tau) ** -0.5
+        mu = parameter(f"mu_{node.name}", dist.Normal(node.centre, spread))  # the mean at the inputs' centres
+        betas = [parameter(f"beta_{node.name}_{x.name}", dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
+
+        def given(values: Mapping[str, Tensor]) -> dist.Distribution:
+            case = tuple(values[switch.name] for switch in switches)
+            effects = [beta[case] * (values[x.name] - x.centre) for beta, x in zip(betas, inputs, strict=True)]
+            return dist.Normal(sum(effects, mu[case]), tau[case] ** -0.5)
+
+        return given
+
+    def model(n: int) -> None:
+        conditionals = {}
+        for name, causes in parents.items():
+            sample = sample_table if features[name].states else sample_regression
+            conditionals[name] = sample(features[name], [features[cause] for cause in causes])
+        with pyro.plate("rows", n):
+            values: dict[str, Tensor] = {}
+            for name, given in conditionals.items():
+                values[name] = pyro.sample(name, given(values), infer={"states": features[name].states or None})
+
+    return with_features(model, features)
+
+
+def _concentration(prior: Any, cells: int) -> float:
+    match prior:
+        case "k2":
+            return 1.0
+        case ("bdeu", size):
+            return positive("The equivalent sample size in prior", size) / cells
+    return positive("prior", prior)
+
+
+def _parents(graph: Any, hidden: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Each node's parents, parents first. Names settle the order, so it does not depend on how the graph was built."""
+    import networkx as nx
+
+    if isinstance(graph, nx.Graph) and not graph.is_directed():
+        raise ModelError("A Bayes net needs directed edges. Pass a networkx.DiGraph.")
+    graph = nx.relabel_nodes(nx.DiGraph(graph), str)
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = " → ".join(edge[0] for edge in nx.find_cycle(graph))
+        raise ModelError(
+            f"A Bayes net has no cycles, but the graph has {cycle} → {cycle.split(' → ')[0]}. Remove an edge."
+        )
+    if strangers := [name for name in map(str, hidden) if name not in graph]:
+        raise ModelError(f"hidden= names {listing(strangers)}, which the graph lacks.")
+    return {name: sorted(graph.predecessors(name)) for name in nx.lexicographical_topological_sort(graph)}
+
+
+def _check_family(node: Feature, causes: list[Feature]) -> None:
+    if node.states and (continuous := [cause.name for cause in causes if not cause.states]):
+        raise ModelError(
+            f"The discrete node {node.name!r} has the continuous parent {continuous[0]!r}. Reverse that edge, or bin "
+            f"{continuous[0]!r} and pass types={{{continuous[0]!r}: 'categorical'}}."
+        )
+    if (cells := math.prod(len(feature.states) or 1 for feature in (*causes, node))) > MOST_CELLS:
+        raise LimitError(
+            f"Node {node.name!r} has {len(causes)} parents, so its table would have {cells:,} cells; the limit is "
+            f"{MOST_CELLS:,}. Give it fewer parents, or put hidden nodes between."
+        )

@@ -1,0 +1,69 @@
+"""What the builders need to know about a table: each column's states, or its centre and spread."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from platelet.data import Column, Table, column_types
+from platelet.errors import DataError, PlateletError, did_you_mean
+
+# A normal mean's prior is worth this many rows: enough to be proper, too few to matter.
+MEAN_WEIGHT = 0.01
+
+Built = TypeVar("Built", bound=Callable[..., None])
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: str
+    reason: str
+    n_missing: int = 0
+    states: tuple[Any, ...] = ()
+    centre: float = 0.0
+    variance: float = 1.0
+
+
+def find_column(table: Table, name: object) -> Column:
+    if (column := table.find(name)) is None:
+        raise DataError(f"The data has no column {name!r}.{did_you_mean(name, table.columns)}")
+    return column
+
+
+def describe(
+    table: Table,
+    types: Mapping[str, str] | None,
+    kinds: Collection[str] = ("categorical", "gaussian"),
+    only: Collection[str] | None = None,
+) -> dict[str, Feature]:
+    """The columns that will be modelled. `types` overrides their kinds, and "ignore" leaves one out."""
+    if only is not None:
+        table = replace(table, columns={name: Column.of(name, find_column(table, name)) for name in only})
+    features = {}
+    for name, found in column_types(table, types, (*kinds, "ignore")).items():
+        if len(table.columns[name].shape) != 1:
+            raise DataError(f"Column {name!r} has shape {table.columns[name].shape}, but one value a row is needed.")
+        feature = Feature(name, found.kind, found.reason, found.n_missing, found.states or ())
+        if found.states is None and found.kind != "ignore":
+            values = table.columns[name].numbers()
+            values = values[~np.isnan(values)] if found.n_missing else values
+            if values.size:
+                feature = replace(feature, centre=float(values.mean()), variance=float(values.var()) or 1.0)
+        if found.kind != "ignore":
+            features[name] = feature
+    return features
+
+
+def positive(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise PlateletError(f"{name}= must be a number above zero, but it is {value!r}.")
+    return float(value)
+
+
+def with_features(model: Built, features: Mapping[str, Feature]) -> Built:
+    """Let the user see how each column was typed, as `model.features`."""
+    model.features = dict(features)  # type: ignore[attr-defined]
+    return model

@@ -1,0 +1,159 @@
+"""Run an elimination plan on log tables with plates, differentiably.
+
+A table's axes are its variables, then batch axes: one for each level of plates, and any others to their left.
+A variable in a plate stands for one variable a member, and all members are eliminated at once.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from platelet.algebra.elimination import Scope, plan_elimination
+from platelet.algebra.logspace import safe_log, shifted_exp, weighted
+from platelet.errors import LimitError, NotApplicableError, listing
+
+MOST_CELLS = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A plate's batch axis. `weights` say how often each member occurs."""
+
+    name: str
+    dim: int
+    size: int
+    weights: Tensor | None = None
+
+    def total(self, log_values: Tensor) -> Tensor:
+        if self.weights is not None:
+            log_values = weighted(self.weights.reshape(-1, *[1] * (-self.dim - 1)), log_values)
+        elif log_values.shape[self.dim] == 1:
+            return log_values * self.size
+        return log_values.sum(self.dim, keepdim=True)
+
+
+Axes = frozenset[Axis]
+
+
+def _arrange(values: Tensor, scope: Scope, target: Scope) -> Tensor:
+    """View a table so that it broadcasts over a larger scope."""
+    if scope == target:
+        return values
+    order = sorted(range(len(scope)), key=lambda axis: target.index(scope[axis]))
+    values = values.permute(*order, *range(len(scope), values.dim()))
+    return values[tuple(slice(None) if variable in scope else None for variable in target)]
+
+
+def _project(values: Tensor, scope: Scope, target: Scope) -> Tensor:
+    """Sum a table of probabilities down to a smaller scope."""
+    if dropped := [axis for axis, variable in enumerate(scope) if variable not in target]:
+        values = values.sum(dropped)
+    return _arrange(values, tuple(variable for variable in scope if variable in target), target)
+
+
+class Contraction:
+    """Sums out every variable, except that it maximises over `maximise`, and leaves `keep` and `keep_axes` in place."""
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[Scope, Axes]],
+        variables: Mapping[str, tuple[int, Axes]],
+        keep: Scope = (),
+        maximise: Collection[str] = (),
+        keep_axes: Axes = frozenset(),
+    ) -> None:
+        self.keep, self.maximise, self.keep_axes = keep, maximise, keep_axes
+        self.homes = {name: axes for name, (_, axes) in variables.items()}
+        stages = {name: 100 * (name in maximise) - len(axes) for name, axes in self.homes.items()}
+        sizes = {name: size for name, (size, _) in variables.items()}
+        self.plan = plan_elimination([scope for scope, _ in tables], sizes, keep, stages)
+        self.axes = [axes for _, axes in tables] + [self.homes[step.variable] for step in self.plan.steps]
+        self.cost = self.plan.cells(keep)
+        for step in self.plan.steps:
+            home = self.homes[step.variable]
+            if crossing := [other for other in step.output if not self.homes[other] <= home]:
+                raise NotApplicableError(
+                    f"{step.variable!r} and {crossing[0]!r} lie in crossing plates and affect each other, so they "
+                    "cannot be summed out. Observe one of them, or make one continuous."
+                )
+            self.cost += self.plan.cells(step.clique) * math.prod(axis.size for axis in home)
+        if self.cost > MOST_CELLS:
+            widest = max(self.plan.widest, keep, key=self.plan.cells)
+            raise LimitError(
+                f"Summing out the discrete sites needs tables of {self.cost:.3g} cells, and the limit is "
+                f"{MOST_CELLS:.3g}. The largest joins {listing(widest, 6)}. Remove edges among them, or observe some."
+            )
+
+    def _product(self, tables: list[Tensor], inputs: Sequence[int], scope: Scope, home: Axes) -> Tensor:
+        parts = []
+        for table in inputs:
+            values = tables[table]
+            for axis in sorted(self.axes[table] - home, key=lambda axis: axis.dim):
+                values = axis.total(values)
+            parts.append(_arrange(values, self.plan.scopes[table], scope))
+        return reduce(torch.add, sorted(parts, key=Tensor.numel)) if parts else torch.zeros(())
+
+    def run(self, tables: Sequence[Tensor], remember: bool = False) -> "Eliminated":
+        """`remember` keeps what marginals and draws need."""
+        messages, conditionals = list(tables), []
+        for step in self.plan.steps:
+            scaled, peak = shifted_exp(self._product(messages, step.inputs, step.clique, self.homes[step.variable]))
+            total = scaled.amax(0) if step.variable in self.maximise else scaled.sum(0)
+            messages.append(safe_log(total) + peak)
+            if remember:
+                conditionals.append(scaled.div_(total.clamp(min=1e-300)))
+        return Eliminated(self, self._product(messages, self.plan.remaining, self.keep, self.keep_axes), conditionals)
+
+
+@dataclass(frozen=True)
+class Eliminated:
+    contraction: Contraction
+    log_total: Tensor  # over the kept variables, then the batch axes
+    conditionals: list[Tensor]  # of each step's variable given the rest of its clique
+
+    def marginals(self) -> list[Tensor]:
+        """For each table, the posterior probability of its scope, in each member of its plates."""
+        plan = self.contraction.plan
+        first = len(plan.scopes) - len(plan.steps)
+        found: dict[int, Tensor] = {}
+        for number in reversed(range(len(plan.steps))):
+            step, clique = plan.steps[number], self.conditionals[number]
+            if step.output:
+                clique = clique * found.pop(first + number)
+            for table in step.inputs:
+                found[table] = _project(clique, step.clique, plan.scopes[table])
+        return [found.get(table, torch.ones(())) for table in range(first)]
+
+    def choose(
+        self, pick: Callable[[Tensor], Tensor], batch: Sequence[int], only: Collection[str]
+    ) -> dict[str, Tensor]:
+        """Go back through the steps, letting `pick` choose a state from weights along the first axis."""
+        chosen: dict[str, Tensor] = {}
+        plan = self.contraction.plan
+        for step, conditional in zip(reversed(plan.steps), reversed(self.conditionals), strict=True):
+            if step.variable not in only:
+                continue
+            shape = list(batch)
+            for axis in self.contraction.homes[step.variable]:
+                shape[axis.dim] = axis.size
+            place = torch.zeros(shape, dtype=torch.long)
+            for other in step.output:
+                place = place * plan.sizes[other] + chosen[other]
+            flat = conditional.reshape(len(conditional), -1, *conditional.shape[len(step.clique) :])
+            flat = flat.expand(-1, -1, *shape)
+            chosen[step.variable] = pick(flat.gather(1, place.expand(len(flat), 1, *shape)).squeeze(1))
+        return chosen
+
+
+def pick_at_random(weights: Tensor) -> Tensor:
+    cumulative = weights.cumsum(0)
+    return (cumulative[:-1] <= torch.rand(weights.shape[1:]) * cumulative[-1]).sum(0)
+
+
+def pick_a_best(weights: Tensor) -> Tensor:
+    """Ties are broken at random, so that repeated calls reveal them."""
+    return pick_at_random((weights >= weights.amax(0) * (1 - 1e-10)).double())

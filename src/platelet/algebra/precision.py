@@ -1,0 +1,47 @@
+"""Gamma and Wishart distributions as one family on d x d matrices: |P|^(shape - (d + 1)/2) exp(-trace(rate P))."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Precisions:
+    shape: Tensor  # (cells,)
+    rate: Tensor  # (cells, d, d)
+
+    @property
+    def size(self) -> int:
+        return self.rate.shape[-1]
+
+    def updated(self, shape: Tensor, rate: Tensor) -> "Precisions":
+        return Precisions(self.shape + shape, self.rate + rate)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.shape[:, None, None] * torch.linalg.inv(self.rate)
+
+    @property
+    def variance(self) -> Tensor:
+        scale = torch.linalg.inv(self.rate)
+        diagonal = scale.diagonal(dim1=-2, dim2=-1)
+        return self.shape[:, None, None] * (scale**2 + diagonal[:, :, None] * diagonal[:, None, :]) / 2
+
+    @property
+    def inverse_mean(self) -> Tensor:
+        """The mean of the covariance; infinite when the tails are too heavy for one."""
+        return self.rate / (self.shape - (self.size + 1) / 2).clamp(min=0)[:, None, None]
+
+    def log_density(self, precision: Tensor) -> Tensor:
+        kernel = (self.shape - (self.size + 1) / 2) * precision.logdet() - (self.rate * precision).sum((1, 2))
+        return (kernel + self.shape * self.rate.logdet() - torch.mvlgamma(self.shape, self.size)).sum()
+
+    def sample(self, count: int) -> Tensor:
+        """By Bartlett's decomposition."""
+        size = self.size
+        shapes = (self.shape[:, None] - torch.arange(size) / 2).expand(count, -1, -1)
+        root = torch.distributions.Gamma(shapes, 1.0).sample().sqrt().diag_embed()
+        root = root + (torch.randn(root.shape) * 0.5**0.5).tril(-1)
+        factor = torch.linalg.cholesky(torch.linalg.inv(self.rate)) @ root
+        return factor @ factor.mT

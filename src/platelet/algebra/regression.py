@@ -1,0 +1,145 @@
+"""Weighted least squares for normal vectors whose means are linear in some coefficients.
+
+An item is a set of observations that share a distribution: N(offset + design @ coefficients[index], precision^-1).
+A normal prior is one more item. Coefficients that no chain of items joins are solved apart, in blocks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    index: Tensor  # (items or 1, q)
+    design: Tensor  # (items, d, q)
+    offset: Tensor  # (items, d)
+    base: Tensor  # (items, d, d), or (items, 1, 1) for a multiple of an unknown matrix
+    cell: Tensor | None  # (items,) which unknown precision multiplies `base`; -1 for none
+
+    def mean(self, coefficients: Tensor) -> Tensor:
+        if len(self.index) == 1:
+            return self.offset + self.design @ coefficients[self.index[0]]
+        return self.offset + (self.design * coefficients[self.index][:, None, :]).sum(-1)
+
+    def precision(self, unknown: Tensor) -> Tensor:
+        return self.base if self.cell is None else self.base * with_one(unknown)[self.cell]
+
+
+def with_one(values: Tensor) -> Tensor:
+    """The values followed by a one, which index -1 picks."""
+    return torch.cat([values, values.new_ones(1, *values.shape[1:])])
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: Tensor  # (items,)
+    mean: Tensor  # (items, d)
+    scatter: Tensor | None  # (items, d, d) about the mean; None if each item is one observation
+
+
+class Blocks:
+    """Gives each coefficient a block and a slot in it. Blocks are padded to one width."""
+
+    def __init__(self, size: int, terms: Sequence[Items]) -> None:
+        label = torch.arange(size)
+        links = [term.index for term in terms if term.index.shape[1] > 1]
+        while links:
+            before = label
+            for index in links:
+                lowest = label[index].amin(1, keepdim=True).expand_as(index)
+                label = label.scatter_reduce(0, index.flatten(), lowest.flatten(), "amin")
+            label = label[label]
+            if torch.equal(label, before):
+                break
+        _, self.block, sizes = label.unique(return_inverse=True, return_counts=True)
+        order = self.block.argsort(stable=True)
+        self.slot = torch.empty_like(order)
+        self.slot[order] = torch.arange(size) - (sizes.cumsum(0) - sizes)[self.block[order]]
+        self.sizes, self.count, self.width = sizes, len(sizes), int(sizes.max()) if size else 0
+        self.position = self.block * self.width + self.slot
+
+    @cached_property
+    def padding(self) -> Tensor:
+        return (torch.arange(self.width) >= self.sizes[:, None]).double().diag_embed()
+
+    def normal_equations(
+        self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor, coefficients: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The curvature (blocks, width, width) and gradient (blocks, width) of the log density at the coefficients."""
+        curvature, gradient = self.padding.flatten().clone(), torch.zeros(self.count * self.width)
+        for items, moments in terms:
+            if not items.index.shape[1]:
+                continue
+            residual = moments.mean - items.mean(coefficients)
+            weight = items.precision(unknown) * moments.count[:, None, None]
+            pulled = weight * items.design if weight.shape[-1] == 1 else weight @ items.design
+            if len(items.index) == 1:
+                pulled, design = pulled.flatten(0, 1), items.design.flatten(0, 1)
+                outer, slope = pulled.T @ design, residual.flatten() @ pulled
+            else:
+                outer = (pulled[..., None] * items.design[:, :, None, :]).sum(1)
+                slope = (pulled * residual[..., None]).sum(1)
+            position = self.position[items.index]
+            pairs = position[:, :, None] * self.width + self.slot[items.index][:, None, :]
+            curvature.index_add_(0, pairs.flatten(), outer.flatten())
+            gradient.index_add_(0, position.flatten(), slope.flatten())
+        return curvature.reshape(self.count, self.width, self.width), gradient.reshape(self.count, self.width)
+
+    def solve(
+        self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor, start: Tensor, passes: int = 1
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The best coefficients, their covariance by block, and which of them the items leave undetermined.
+
+        Those stay as near to `start` as they can. Further passes remove rounding error.
+        """
+        coefficients, covariance, loose = start, self.padding, torch.zeros(len(start), dtype=torch.bool)
+        for turn in range(passes if len(start) else 0):
+            curvature, gradient = self.normal_equations(terms, unknown, coefficients)
+            if turn == 0:
+                covariance, free = _invert(curvature)
+                loose = free.flatten()[self.position]
+            coefficients = coefficients + (covariance @ gradient[..., None]).flatten()[self.position]
+        return coefficients, covariance, loose
+
+
+_FLAT = 1e-14  # a curvature this small beside the diagonal's is rounding error
+
+
+def _invert(curvature: Tensor) -> tuple[Tensor, Tensor]:
+    diagonal = curvature.diagonal(dim1=-2, dim2=-1)
+    unit = torch.where(diagonal > 0, diagonal.rsqrt(), 1.0)
+    units = unit[:, :, None] * unit[:, None, :]
+    factor, failures = torch.linalg.cholesky_ex(curvature * units)
+    if not failures.any() and factor.diagonal(dim1=-2, dim2=-1).min() ** 2 > 100 * _FLAT:
+        return torch.cholesky_inverse(factor) * units, torch.zeros_like(diagonal, dtype=torch.bool)
+    values, vectors = torch.linalg.eigh(curvature * units)
+    flat = values <= _FLAT * values.shape[-1]
+    inverse = (vectors * torch.where(flat, 0.0, 1 / values)[:, None, :]) @ vectors.mT
+    return inverse * units, (vectors**2 * flat[:, None, :]).sum(-1) > 1e-8
+
+
+def residual_sums(
+    terms: Sequence[tuple[Items, Moments]], coefficients: Tensor, n_cells: int, size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What the items add to each unknown precision's shape and rate, and the rounding error in that rate's diagonal."""
+    shape, rate = torch.zeros(n_cells + 1), torch.zeros(n_cells + 1, size, size)
+    noise = torch.zeros(n_cells + 1, size)
+    for items, moments in terms:
+        if items.cell is None:
+            continue
+        mean, count = items.mean(coefficients), moments.count
+        residual = moments.mean - mean
+        squares = (count[:, None] * residual)[:, :, None] * residual[:, None, :]
+        squares = items.base * (squares if moments.scatter is None else squares + moments.scatter)
+        rounding = 1e-28 * count[:, None] * items.base.diagonal(dim1=-2, dim2=-1) * (mean**2 + moments.mean**2)
+        if size == 1:
+            squares, rounding = squares.sum((1, 2), keepdim=True), rounding.sum(1, keepdim=True)
+        cell = items.cell % (n_cells + 1)
+        shape.index_add_(0, cell, count * residual.shape[1] / size / 2)
+        rate.index_add_(0, cell, squares / 2)
+        noise.index_add_(0, cell, rounding)
+    return shape[:-1], rate[:-1], noise[:-1]

@@ -1,0 +1,1 @@
+"""`fit`, `compare` and their kin."""

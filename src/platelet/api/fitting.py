@@ -1,0 +1,113 @@
+"""Fit a model, or say how it would be fitted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from platelet.engines.planner import choose
+from platelet.engines.problem import Options, Problem
+from platelet.errors import PlateletError
+from platelet.posterior import Posterior
+from platelet.posterior.simulation import draw_from_prior
+from platelet.program import Program, Site, isolated, read_program
+from platelet.program.binding import Model
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+
+def fit(
+    model: Model,
+    data: Any = None,
+    *,
+    estimate: str = "bayes",
+    method: str = "auto",
+    seed: int = 0,
+    weights: Any = None,
+    init: Any = None,
+    **options: Any,
+) -> Posterior:
+    """Learn a model's latents from data: a DataFrame, a mapping or a file's path.
+
+    `estimate` is "bayes", "map" or "ml". `method` is "auto", or one of "exact", "em", "optimize", "svi" and "mcmc".
+    `weights` are row frequencies, or the name of their column. `init` maps sites to starting values. The options
+    are `chains`, `draws`, `warmup`, `max_iter`, `tol`, `restarts`, `guide`, `batch_size` and `progress`.
+    """
+    settings = Options.of(estimate=estimate, seed=seed, init=init, **options)
+    return fit_program(read_program(model, data, weights=weights), settings, method)
+
+
+def fit_program(program: Program, options: Options, method: str = "auto") -> Posterior:
+    with isolated(options.seed):
+        choice = choose(Problem(program, options), method)
+        return Posterior(program, options, choice.method, choice.plan.reason, choice.plan.run())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """How a model was read, and which engine would fit it. `rejected` says why the preferred ones do not apply."""
+
+    program: Program
+    estimate: str
+    method: str
+    reason: str
+    rejected: dict[str, str]
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        return {name: _role(site) for name, site in self.program.sites.items()}
+
+    @cached_property
+    def sites(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        rows = {
+            name: {
+                "role": self.roles[name],
+                "distribution": site.law.family.__name__ if site.law else "",
+                "plates": ", ".join(site.repeats),
+                "shape": site.shape,
+                "parents": ", ".join(self.program.parents(site)),
+                "missing": 0 if site.gaps is None else int(site.gaps.sum()),
+            }
+            for name, site in self.program.sites.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
+
+    def __repr__(self) -> str:
+        lines = [
+            self.sites.to_string(max_rows=60),
+            "",
+            f"Method for {self.estimate}: {self.method}, as {self.reason}.",
+        ]
+        return "\n".join([*lines, *(f"Not {name}: {why}." for name, why in self.rejected.items())])
+
+
+def _role(site: Site) -> str:
+    if site.kind in ("deterministic", "factor"):
+        return site.kind
+    return "observed" if site.holds_data else site.role or "local"
+
+
+def explain(
+    model: Model, data: Any = None, *, method: str = "auto", weights: Any = None, **options: Any
+) -> Explanation:
+    """Each site's role and plates, and the engine that `fit` would use with the same arguments."""
+    settings, program = Options.of(**options), read_program(model, data, weights=weights)
+    with isolated(settings.seed):
+        choice = choose(Problem(program, settings), method)
+    return Explanation(program, settings.estimate, choice.method, choice.plan.reason, choice.rejected)
+
+
+def simulate(
+    model: Model, data: Any = None, *, n: int | None = None, seed: int = 0
+) -> "pd.DataFrame | dict[str, np.ndarray]":
+    """Draw a data set of `n` rows from the prior. `data` supplies covariates, and may fix sites such as parameters.
+
+    The result is a DataFrame, with the parameters in `.attrs["parameters"]`, or a mapping if it is no flat table.
+    """
+    if n is not None and not (isinstance(n, int) and n >= 0):
+        raise PlateletError(f"n= must be a whole number of rows, but it is {n!r}.")
+    program = read_program(model, data, n=n)
+    return draw_from_prior(read_program(model, data, n=1) if program.is_empty and n is None else program, seed)

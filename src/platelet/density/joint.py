@@ -1,0 +1,164 @@
+"""A program's log density as a function of its continuous latents, with the discrete ones summed out."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from platelet.algebra.contraction import Axes, Axis, Contraction, Eliminated, pick_at_random
+from platelet.algebra.logspace import weighted
+from platelet.density.factor import Factor
+from platelet.density.variables import Variable, as_variable
+from platelet.errors import UndefinedError, listing
+from platelet.program import Plate, Program, Site, State
+from platelet.program.graph import for_each
+
+Worlds = dict[str, Tensor]  # values of latents, each with a leading axis of draws or hypotheses
+
+
+class Joint:
+    """The evidence and all that it depends on. Other latents integrate to one, and are left out unless `include`d.
+
+    `given` are discrete latents whose values are supplied, like the continuous ones'. The densities of the sites in
+    `omit` do not count. `by_row` keeps every table by row, for results that are wanted by row. The unknown cells
+    of the sites in `drawn` came from their own distributions, so only their observed cells count. The `probe` gets
+    a blank table over its parents, whose posterior can then be read.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        include: Collection[str] = (),
+        given: Collection[str] = (),
+        omit: Collection[str] = (),
+        by_row: bool = False,
+        drawn: Collection[str] = (),
+        probe: str | None = None,
+    ) -> None:
+        self.program, self.omit, self.probe = program, frozenset(omit), probe
+        evidence = [name for name, site in program.sites.items() if site.is_evidence and name not in self.omit]
+        self.sites = program.ancestry([*evidence, *include, *([probe] if probe else [])], stop=self.omit)
+        names = {site.name for site in self.sites}
+        sources = {site.name: program.sources(site) & names for site in self.sites}
+        children: dict[str, list[Site]] = {site.name: [] for site in self.sites}
+        for site in self.sites:
+            for name in sources[site.name] if site.name not in self.omit else ():
+                children[name].append(site)
+
+        # The missing cells of a leaf need no value: they are masked.
+        unknown = [
+            site
+            for site in self.sites
+            if site.is_latent
+            and site.name != probe
+            and (site.data is None or children[site.name] or site.name in include)
+        ]
+        self.valued = [site for site in unknown if not site.is_discrete or site.name in given]
+        valued = {site.name for site in self.valued}
+        self.variables: dict[str, Variable] = {
+            site.name: as_variable(program, site, children[site.name]) for site in unknown if site.name not in valued
+        }
+        places = {name: place for place, name in enumerate(self.variables)}
+        self.factors: dict[str, Factor] = {}
+        for site in self.sites:
+            name = site.name
+            if site.kind != "param" and (name not in self.omit or name in self.variables):
+                summed = sorted(places.keys() & sources[name] if name not in self.omit else (), key=places.__getitem__)
+                parents = [self.variables[parent] for parent in summed]
+                own = self.variables.get(name)
+                self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
+        evidences = {name: self.factors[name].evidence() for name in self.variables}
+        self._evidence = {name: table for name, table in evidences.items() if table is not None}
+        self._axes = {
+            plate: Axis(plate.name, plate.dim, plate.size, program.weights if plate == program.rows else None)
+            for site in self.sites
+            for plate in site.plates
+        }
+
+    def axes(self, plates: Sequence[Plate]) -> Axes:
+        return frozenset(self._axes[plate] for plate in plates)
+
+    def contraction(
+        self, keep: Sequence[str] = (), maximise: Collection[str] = (), keep_plates: Sequence[Plate] = ()
+    ) -> Contraction:
+        tables = [(factor.scope, self.axes(factor.plates)) for factor in self.factors.values()]
+        tables += [((name,), self.axes(self.factors[name].plates)) for name in self._evidence]
+        variables = {name: (v.size, self.axes(v.plates)) for name, v in self.variables.items()}
+        return Contraction(tables, variables, tuple(keep), maximise, self.axes(keep_plates))
+
+    @cached_property
+    def summed(self) -> Contraction:
+        return self.contraction()
+
+    def tables(self, state: State, replaced: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        """One table for each factor, in order, and then the evidence on partly observed variables."""
+
+        def table(name: str, factor: Factor) -> Tensor:
+            if replaced and name in replaced:
+                return replaced[name]
+            return factor.blank() if name in self.omit or name == self.probe else factor.table(state)
+
+        return [*(table(name, factor) for name, factor in self.factors.items()), *self._evidence.values()]
+
+    def log_density(self, state: State) -> Tensor:
+        return self.summed.run(self.tables(state)).log_total.sum()
+
+    def expected_log_density(self, state: State, marginals: Mapping[str, Tensor]) -> Tensor:
+        """The log density with the discrete sites averaged over, instead of summed out."""
+        total = torch.zeros(())
+        for (name, factor), table in zip(self.factors.items(), self.tables(state), strict=False):
+            terms = weighted(marginals[name], table.clamp(min=-1e6)) if factor.scope else table
+            for axis in sorted(self.axes(factor.plates), key=lambda axis: axis.dim):
+                terms = axis.total(terms)
+            total = total + terms.sum()
+        return total
+
+    def impossible(self, state: State) -> UndefinedError:
+        """The error for a density of zero, naming the first site that rules the data out."""
+        tables, names = self.tables(state), [*self.factors, *self._evidence]
+        places = {site.name: place for place, site in enumerate(self.sites)}
+
+        def rules_out(last: int) -> bool:
+            kept = [t if places[name] <= last else torch.zeros_like(t) for name, t in zip(names, tables, strict=True)]
+            return not self.summed.run(kept).log_total.sum() > -torch.inf
+
+        site = self.sites[min(bisect_left(range(len(self.sites)), True, key=rules_out), len(self.sites) - 1)]
+        earlier = [other.name for other in self.program.ancestry(site.sources) if other.is_evidence]
+        return UndefinedError(
+            f"The data is impossible under the model: what is observed at {site.name!r} has probability zero"
+            f"{f' together with {listing(earlier)}' if earlier else ''}, or its distribution has an invalid "
+            "argument. Check the data, and the zeros and ranges in the model."
+        )
+
+    def eliminate(self, worlds: Worlds, contraction: Contraction | None = None) -> Eliminated:
+        """Eliminate in every world at once. The worlds become the leftmost batch axis."""
+        stacked = for_each(lambda values: self.tables(self.program.at(values)), worlds, loop=bool(self.program.opacity))
+        tables = [table.movedim(0, -self.program.depth - 1) for table in stacked]
+        return (contraction or self.summed).run(tables, remember=True)
+
+    def marginals(self, eliminated: Eliminated) -> dict[str, Tensor]:
+        """The posterior over each factor's scope."""
+        return dict(zip(self.factors, eliminated.marginals(), strict=False))
+
+    def draw(self, worlds: Worlds, count: int) -> Worlds:
+        """Draws of the summed-out sites: one in each of `count` worlds, or `count` in a single world."""
+        parts = []
+        for chunk, size in self.chunks(worlds, count):
+            batch = (size, *[1] * self.program.depth)
+            parts.append(self.eliminate(chunk).choose(pick_at_random, batch, self.variables))
+        return {name: v.values_for(torch.cat([part[name] for part in parts])) for name, v in self.variables.items()}
+
+    def chunks(self, worlds: Worlds, count: int) -> list[tuple[Worlds, int]]:
+        """The worlds, in parts small enough to evaluate at once."""
+        cells = self.summed.cost + sum(torch.Size(site.shape).numel() for site in self.sites)
+        step = max(1, 2**22 // cells)
+        needed = {site.name: worlds[site.name] for site in self.valued}
+        return [
+            (
+                {name: v if len(v) == 1 else v[start : start + step] for name, v in needed.items()},
+                min(step, count - start),
+            )
+            for start in range(0, count, step)
+        ]

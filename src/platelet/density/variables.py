@@ -1,0 +1,115 @@
+"""The discrete latents that are summed out, and the proof that each row of one affects only its own row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from platelet.errors import LimitError, NotApplicableError
+from platelet.program import Plate, Program, Site
+from platelet.program.axes import one_row
+from platelet.program.graph import Node, ancestors
+
+MOST_JOINT_STATES = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One variable for each member of `plates`. Its states run through all values of the site's other cells."""
+
+    site: Site
+    plates: tuple[Plate, ...]
+
+    @property
+    def name(self) -> str:
+        return self.site.name
+
+    @cached_property
+    def joint_shape(self) -> tuple[int, ...]:
+        shape = list(self.site.cell_shape)
+        for plate in self.plates:
+            shape[self.site.cell_axis(plate)] = 1
+        return tuple(shape)
+
+    @cached_property
+    def size(self) -> int:
+        return (self.site.n_states or 0) ** math.prod(self.joint_shape)
+
+    @cached_property
+    def codes(self) -> Tensor:
+        """The site's codes in each state: (size, *joint_shape)."""
+        base = self.site.n_states or 0
+        places = base ** torch.arange(math.prod(self.joint_shape)).flip(0)
+        return (torch.arange(self.size)[:, None] // places % base).reshape(self.size, *self.joint_shape)
+
+    def values_for(self, states: Tensor) -> Tensor:
+        """The site's values, from states with a leading axis and then the plates' batch axes."""
+        site = self.site
+        n_batch = len(site.shape) - site.event_dim
+        states = states.reshape(len(states), *[1] * n_batch, *states.shape[1:])
+        states = states.reshape(
+            len(states), *states.shape[states.dim() - n_batch :], *[1] * (len(site.cell_shape) - n_batch)
+        )
+        codes = self.codes.expand(self.size, *site.cell_shape).gather(0, states.expand(len(states), *site.cell_shape))
+        return site.decode(codes)
+
+
+def as_variable(program: Program, site: Site, children: Sequence[Site]) -> Variable:
+    if site.n_states is None:
+        family = site.law.family.__name__ if site.law else ""
+        raise NotApplicableError(
+            f"Site {site.name!r} is an unobserved {family} with too many states to sum over, and other sites depend "
+            "on it. Observe it, or write it as a Categorical over the values that matter."
+        )
+    if site.scale is not None:
+        raise NotApplicableError(
+            f"Site {site.name!r} is discrete and inside poutine.scale, which has no meaning once it is summed out. "
+            "Pass row frequencies as fit(..., weights=) instead."
+        )
+    spoilers = {
+        plate: next((child for child in children if program.opacity or not _is_row_wise(site, plate, child)), None)
+        for plate in site.plates
+    }
+    variable = Variable(site, tuple(plate for plate, spoiler in spoilers.items() if spoiler is None))
+    if math.prod(variable.joint_shape) * math.log(site.n_states) > math.log(MOST_JOINT_STATES) + 1e-9:
+        spoiler = next((child for child in spoilers.values() if child is not None), None)
+        why = "its cells are not in a plate" if spoiler is None else f"{spoiler.name!r} mixes its members"
+        raise LimitError(
+            f"Site {site.name!r} has {site.n_states}^{math.prod(variable.joint_shape)} joint states, because "
+            f"{program.opacity.reason if program.opacity else why}, and at most {MOST_JOINT_STATES:,} can be summed "
+            "over. Put it in a plate, and put the sites that use it inside that plate, each using its own member."
+        )
+    if program.weights is not None and program.rows in site.plates and program.rows not in variable.plates:
+        raise NotApplicableError(f"Rows cannot be weighted, since the rows of {site.name!r} affect one another.")
+    return variable
+
+
+def row_axes(site: Site, plate: Plate) -> list[tuple[Node, int]]:
+    """Each of a site's nodes, with the axis of it that runs along a plate."""
+    axis, law = site.cell_axis(plate), site.law
+    if law is None:
+        return [(node, axis) for node in site.nodes]
+    inner = law.event_dims or [max(len(node.shape) - len(site.cell_shape), 0) for node in law.nodes]
+    others = [(site.expression, site.axis(plate)), (site.mask, axis), (site.scale, axis)]
+    return [(node, axis - dims) for node, dims in zip(law.nodes, inner, strict=True)] + [
+        (node, place) for node, place in others if node is not None
+    ]
+
+
+def _is_row_wise(parent: Site, plate: Plate, child: Site) -> bool:
+    if plate not in child.plates:
+        return False
+    if plate.size == 1:
+        return True
+    roots = one_row([(node, axis) for node, axis in row_axes(child, plate) if parent.name in node.sites])
+    for node in ancestors(roots, lambda node: node.op != "row" and parent.name in node.sites):
+        if parent.name in node.sites and node.op == "site":
+            return False
+        if parent.name in node.sites and node.op == "row":
+            source, axis = node.args
+            if source.op != "site" or axis != parent.axis(plate):
+                return False
+    return True

@@ -1,0 +1,194 @@
+"""The exact posterior of a Gaussian system: Gamma or Wishart precisions, and normal coefficients given them."""
+
+import math
+from dataclasses import dataclass
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from platelet.algebra.compounds import GammaGamma
+from platelet.algebra.precision import Precisions
+from platelet.algebra.regression import with_one
+from platelet.density.factor import Factor
+from platelet.density.joint import Worlds
+from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, RateChild, Statistics
+from platelet.engines.conjugate.system import ClosedForm, Predictive, Values
+from platelet.errors import NotApplicableError
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPosterior(ClosedForm):
+    system: Gaussians
+    mean: Tensor
+    covariance: Tensor  # by block, when every unknown precision is the identity
+    precisions: Precisions
+
+    @staticmethod
+    def of(system: Gaussians, statistics: Statistics) -> "GaussianPosterior":
+        scales, blocks = system.scales, system.blocks
+        identity = torch.eye(scales.size).expand(scales.count, -1, -1)
+        mean, covariance, loose = blocks.solve(statistics.normal, identity, torch.zeros(system.coefficients.size), 3)
+        for name in system.coefficients.names(loose):
+            raise NotApplicableError(f"the normal equations of {name!r} are singular to working precision")
+        shape, rate, _ = system.scale_sums(statistics, mean)
+        integrated = torch.zeros(scales.count + 1).index_add_(
+            0, system.cell_of_block % (scales.count + 1), blocks.sizes.double()
+        )
+        return GaussianPosterior(
+            system, mean, covariance, scales.prior.updated(shape - integrated[:-1] / scales.size / 2, rate)
+        )
+
+    def _scaled(self, covariances: Tensor) -> Tensor:
+        """The covariance of each block, given the inverses of the unknown precisions: (..., cells, size, size)."""
+        system, cell = self.system, self.system.cell_of_block
+        if not system.scales.count:
+            return self.covariance
+        picked, known = covariances[..., cell, :, :], (cell < 0)[:, None, None]
+        if picked.shape[-1] == 1:
+            return torch.where(known, self.covariance, (self.covariance * picked).nan_to_num(0.0, math.inf, -math.inf))
+        return (
+            self.covariance if known.all() else torch.where(known, self.covariance, self.covariance[:, :1, :1] * picked)
+        )
+
+    def moments(self) -> tuple[Values, Values]:
+        system, precisions = self.system, self.precisions
+        spread = self._scaled(precisions.inverse_mean).diagonal(dim1=-2, dim2=-1).flatten()[system.blocks.position]
+        means, variances = system.coefficients.unpack(self.mean), system.coefficients.unpack(spread)
+        inverse_variance = precisions.inverse_mean**2 / (precisions.shape - 2).clamp(min=0)[:, None, None]
+        unpack = system.scales.packing.unpack
+        for name, power in system.scales.powers.items():
+            means[name] = unpack(precisions.mean if power == 1 else precisions.inverse_mean)[name]
+            variances[name] = unpack(precisions.variance if power == 1 else inverse_variance)[name]
+        return means, variances
+
+    def centre(self) -> Values:
+        return self.system.coefficients.unpack(self.mean) | self.system.scales.unpack(self.precisions.mean)
+
+    def sample(self, count: int) -> Worlds:
+        system, blocks = self.system, self.system.blocks
+        precisions = self.precisions.sample(count)
+        noise = torch.randn(count, blocks.count, blocks.width, 1)
+        if system.scales.size == 1:  # one factorisation serves every draw
+            stretch = with_one(precisions.transpose(0, 1))[system.cell_of_block].transpose(0, 1).rsqrt()
+            shifts = torch.einsum("bij,sbjk->sbik", _root(self.covariance), noise) * stretch
+        else:
+            shifts = _root(self._scaled(torch.linalg.inv(precisions))) @ noise
+        coefficients = self.mean + shifts.flatten(1)[:, blocks.position]
+        return system.coefficients.unpack(coefficients) | system.scales.unpack(precisions)
+
+    def log_density(self, values: Values) -> Tensor:
+        system, blocks = self.system, self.system.blocks
+        precisions = system.scales.pack(values)
+        total = self.precisions.log_density(precisions) if len(precisions) else torch.zeros(())
+        for name, power in system.scales.powers.items():
+            total = total - 2 * values[name].log().sum() if power == -1 else total
+        root = _root(self._scaled(torch.linalg.inv(precisions)))
+        residual = torch.zeros(blocks.count * blocks.width).index_copy(
+            0, blocks.position, system.coefficients.pack(values) - self.mean
+        )
+        white = torch.linalg.solve_triangular(root, residual.reshape(blocks.count, blocks.width, 1), upper=False)
+        log_scale = root.diagonal(dim1=-2, dim2=-1).flatten()[blocks.position].log().sum()
+        return total - log_scale - (white.square().sum() + len(self.mean) * math.log(2 * math.pi)) / 2
+
+    def distribution(self, name: str) -> Distribution:
+        system, blocks = self.system, self.system.blocks
+        site = next(site for site in system.latents if site.name == name)
+        if name in system.scales.powers:
+            place = system.scales.packing.slices[name]
+            shape, rate = (
+                self.precisions.shape[place].reshape(site.cell_shape),
+                self.precisions.rate[place].reshape(site.shape),
+            )
+            if site.shape != site.cell_shape:
+                return dist.Wishart(2 * shape, precision_matrix=2 * rate)
+            return (dist.Gamma if system.scales.powers[name] == 1 else dist.InverseGamma)(shape, rate)
+
+        place = system.coefficients.slices[name]
+        index = torch.arange(place.start, place.stop).reshape(site.shape)
+        is_vector = site.shape != site.cell_shape or len(blocks.block[place].unique()) < index.numel()
+        index = index if is_vector else index[..., None]
+        block, slot = blocks.block[index], blocks.slot[index]
+        cell = system.cell_of_block[block]
+        joined = block[..., None] == block[..., None, :]
+        if (cell != cell[..., :1]).any() or ((cell < 0).any() and (cell >= 0).any()):
+            raise NotApplicableError(f"the entries of {name!r} have different precisions")
+        freedom, spread = self._student()
+        covariance = self._scaled(spread)[block[..., None], slot[..., None], slot[..., None, :]] * joined
+        return _from_root(
+            self.mean[index],
+            _root(covariance),
+            None if (cell < 0).all() else freedom[cell[..., 0]],
+            is_vector,
+        )
+
+    def _student(self) -> tuple[Tensor, Tensor]:
+        """Integrating a precision out of a normal leaves a Student t. These are its freedom and its shape matrix."""
+        freedom = 2 * self.precisions.shape - self.precisions.size + 1
+        return freedom, 2 * self.precisions.rate / freedom[:, None, None]
+
+    def predictive(self, factor: Factor) -> Predictive:
+        child, grid = self.system.read(factor), factor.grid
+
+        def by_cell(values: Tensor, event_dim: int = 0) -> Tensor:
+            return grid.by_cell(grid.spread(values.unflatten(0, (grid.n_settings, grid.n_groups, -1))), event_dim)
+
+        if isinstance(child, RateChild):
+            if (child.cell == self.system.scales.count).any():
+                raise NotApplicableError("some of its rates are fixed")
+            shape = by_cell(self.precisions.shape[child.cell])
+            rate = by_cell(self.precisions.rate[child.cell, 0, 0] / child.multiple)
+            uses = _by_cell(child, child.cell[:, None])
+            if child.concentration is None:
+                return Predictive(dist.GammaPoisson(shape, rate), uses)
+            return Predictive(GammaGamma(by_cell(child.concentration), shape, rate), uses)
+        covariance, freedom, units = self._normal_predictive(child)
+        assert factor.site.law is not None
+        mean, freedom = by_cell(child.items.mean(self.mean), 1), None if freedom is None else by_cell(freedom)
+        root = by_cell(_root(covariance), 2)
+        return Predictive(_from_root(mean, root, freedom, factor.site.law.event_dim == 1), _by_cell(child, units))
+
+    def _normal_predictive(self, child: NormalChild) -> tuple[Tensor, Tensor | None, Tensor]:
+        """Each item's covariance or shape matrix, its degrees of freedom, and the units that it uses."""
+        system, items = self.system, child.items
+        block, slot = system.blocks.block[items.index], system.blocks.slot[items.index]
+        cell = torch.full((len(items.design),), -1) if items.cell is None else items.cell
+        live = (items.design != 0).any(1)
+        if ((system.cell_of_block[block] != cell[:, None]) & live).any() or len((cell < 0).unique()) > 1:
+            raise NotApplicableError("its mean and its noise have different precisions")
+        joined = block[..., None] == block[..., None, :]
+        unsure = self.covariance[block[..., None], slot[..., None], slot[..., None, :]] * joined
+        pulled = items.design @ unsure[0] if len(unsure) == 1 else items.design @ unsure
+        unsure = (pulled[:, :, None, :] * items.design[:, None, :, :]).sum(-1)
+        if (cell < 0).all():
+            return (
+                unsure + torch.linalg.inv(items.base),
+                None,
+                system.scales.count + block.expand(len(cell), -1),
+            )
+        freedom, spread = self._student()
+        if system.scales.size == 1:
+            return (unsure + torch.linalg.inv(items.base)) * spread[cell], freedom[cell], cell[:, None]
+        if items.index.shape[1]:
+            system.multiples(items)
+        return (unsure[:, :1, :1] + 1 / items.base) * spread[cell], freedom[cell], cell[:, None]
+
+
+def _by_cell(child: NormalChild | RateChild, units: Tensor) -> list[Tensor]:
+    return list(units.unflatten(0, (-1, child.factor.grid.n_cells)).transpose(0, 1).flatten(1))
+
+
+def _root(covariance: Tensor) -> Tensor:
+    return covariance.sqrt() if covariance.shape[-1] == 1 else torch.linalg.cholesky(covariance)
+
+
+def _from_root(mean: Tensor, root: Tensor, freedom: Tensor | None, is_vector: bool) -> Distribution:
+    if is_vector:
+        return (
+            dist.MultivariateNormal(mean, scale_tril=root)
+            if freedom is None
+            else dist.MultivariateStudentT(freedom, mean, root)
+        )
+    mean, scale = mean[..., 0], root[..., 0, 0]
+    return dist.Normal(mean, scale) if freedom is None else dist.StudentT(freedom, mean, scale)

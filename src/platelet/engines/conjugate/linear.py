@@ -1,0 +1,92 @@
+"""Real latents that enter the means of normal children linearly: the design that each child gives them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from platelet.density.factor import Factor
+from platelet.engines.conjugate.system import Packing, nearest
+from platelet.errors import NotApplicableError
+from platelet.program import Site, State
+from platelet.program.dependence import obstacle_to_affine
+from platelet.program.graph import for_each
+from platelet.program.supports import base_support
+
+MOST_ENTRIES = 2**27
+_PROBE = 2.0**60  # so large that no offset blurs a slope, and a power of two, so that dividing by it is exact
+
+
+def is_coefficient(site: Site) -> bool:
+    return base_support(site.support) is constraints.real
+
+
+def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, Tensor]:
+    """The index, design and offset of a normal site's items. A latent's own value moves to the mean's side."""
+    site, grid, law = factor.site, factor.grid, factor.site.law
+    assert law is not None
+    node = law.argument("loc")
+    if obstacle := obstacle_to_affine(node, coefficients.slices.keys()):
+        raise NotApplicableError(f"it reaches the mean of {site.name!r} through {obstacle}()")
+    sources = [latent for latent in coefficients.sites if latent.name in node.sites]
+    zeros = {latent.name: torch.zeros(latent.shape) for latent in sources}
+    width = site.shape[-1] if law.event_dim else 1
+
+    def mean(values: dict[str, Tensor]) -> Tensor:
+        def location(state: State, shared: Site) -> Tensor:
+            assert shared.law is not None
+            loc = state.replay(shared.law.argument("loc"))
+            return loc.expand(*loc.shape[:-1], width) if law.event_dim else loc[..., None]
+
+        return grid.evaluate(factor.program.at(zeros | values), location, 1).flatten(0, 2)
+
+    offset = mean({})
+    parts = []
+    for latent in sources:
+
+        def slope(direction: Tensor, latent: Site = latent) -> Tensor:
+            return (mean({latent.name: _PROBE * direction.reshape(latent.shape)}) - offset) / _PROBE
+
+        size = math.prod(latent.shape)
+        part = _as_selection(slope, size) if size > width else None
+        if part is None:
+            if size * offset.numel() > MOST_ENTRIES:
+                raise NotApplicableError(f"the design matrix of {site.name!r} would be too large")
+            columns = for_each(lambda unit, slope=slope: slope(unit["axis"]), {"axis": torch.eye(size)})  # type: ignore[misc]
+            part = torch.arange(size)[None], columns.permute(1, 2, 0)
+        parts.append((part[0] + coefficients.slices[latent.name].start, part[1]))
+    if factor.is_valued:
+        place = coefficients.slices[site.name]
+        own = grid.by_row(torch.arange(place.start, place.stop).reshape(*site.cell_shape, width), 1).flatten(0, 1)
+        parts.append((own.repeat(grid.n_settings, 1), -torch.eye(width).expand(len(offset), -1, -1)))
+    if not parts:
+        return torch.zeros(1, 0, dtype=torch.long), torch.zeros(*offset.shape, 0), offset
+    count = max(len(index) for index, _ in parts)
+    index = torch.cat([index.expand(count, -1) for index, _ in parts], 1)
+    return *_without_zeros(index, torch.cat([design for _, design in parts], 2)), offset
+
+
+def _as_selection(slope: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor, Tensor] | None:
+    """The design if each mean is a multiple of one coefficient, which three probes show however many there are."""
+    multiple = slope(torch.ones(size))
+    probes = 1 + torch.rand(2, size)
+    found = [slope(probe) for probe in probes]
+    index = nearest(probes[0], (found[0] / multiple).nan_to_num(1.0))
+    if all(
+        torch.allclose(values, multiple * probe[index], 1e-12, 0) for probe, values in zip(probes, found, strict=True)
+    ):
+        return index, multiple.diag_embed()
+    return None
+
+
+def _without_zeros(index: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:
+    """Drop the coefficients that an item does not use, so that they do not join its block."""
+    used = (design != 0).any(1)
+    if used.all() or (len(index) == 1 and used.all(1).any()):
+        return index, design
+    order = (~used).to(torch.int8).argsort(dim=1, stable=True)[:, : max(int(used.sum(1).max()), 1)]
+    index = index.expand(len(design), -1).gather(1, order)
+    index = torch.where(used.gather(1, order), index, index[:, :1])
+    return index, design.gather(2, order[:, None, :].expand(-1, design.shape[1], -1))

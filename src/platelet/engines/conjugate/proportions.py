@@ -1,0 +1,227 @@
+"""Beta and Dirichlet latents, whose entries are the probabilities of their discrete children."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from platelet.algebra.dirichlet import Dirichlets
+from platelet.density.factor import Factor
+from platelet.density.joint import Worlds
+from platelet.engines.conjugate.system import (
+    ClosedForm,
+    Predictive,
+    Step,
+    System,
+    Values,
+    agree,
+    family_name,
+    nearest,
+    prior_arguments,
+)
+from platelet.errors import NotApplicableError, UndefinedError
+from platelet.program import Program, Site, State
+from platelet.program.dependence import obstacle_to_analytic
+from platelet.program.exact_zeros import REPLACEMENTS
+from platelet.program.supports import base_support
+
+_BINARY = (dist.Bernoulli, dist.Binomial)
+
+
+def is_proportion(site: Site) -> bool:
+    support = base_support(site.support)
+    if isinstance(support, constraints.interval):
+        return bool(torch.as_tensor((support.lower_bound == 0) & (support.upper_bound == 1)).all())
+    return support is constraints.simplex
+
+
+def _is_binary(site: Site) -> bool:
+    return base_support(site.support) is not constraints.simplex
+
+
+def _both_ways(probability: Tensor) -> Tensor:
+    return torch.stack([1 - probability, probability], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Child:
+    factor: Factor
+    entry: Tensor  # (settings, groups, cells, states): the entry that is each probability, or one past the last
+    fixed: Tensor  # the probabilities that are constants, and zero elsewhere
+
+    def probs(self, entries: Tensor) -> Tensor:
+        return torch.cat([entries, entries.new_zeros(1)])[self.entry] + self.fixed
+
+    def counts(self, marginal: Tensor) -> Tensor:
+        factor, grid, site = self.factor, self.factor.grid, self.factor.site
+        if not factor.variables and grid.is_coded:
+            return grid.counts
+        weights = factor.responsibilities(marginal)
+        if factor.own is not None:
+            weights = weights.unflatten(0, (grid.n_settings, -1))
+            if factor.is_looked_up:
+                return grid.pool(weights.movedim(1, -1))
+            return grid.pool((weights[..., None] * self._outcomes(site.decode(factor.own.codes))).sum(1))
+        if grid.is_coded:
+            counts = weights.new_zeros(grid.n_settings, self.entry[0].numel())
+            return counts.index_add_(1, factor.positions, weights.flatten(1))
+        return grid.pool(weights[..., None] * self._outcomes(site.observed_values()))
+
+    def _outcomes(self, values: Tensor) -> Tensor:
+        """How often each state occurs in each value."""
+        site, law = self.factor.site, self.factor.site.law
+        assert law is not None
+        if law.family in _BINARY:
+            total = self.factor.program.fixed(law.argument("total_count")) if law.family is dist.Binomial else 1
+            values = torch.stack(torch.broadcast_tensors(total - values, values), -1)
+        elif law.family is dist.Categorical:
+            values = torch.nn.functional.one_hot(values, site.n_states or 0)
+        return self.factor.grid.by_row(values, 1)
+
+
+class Proportions(System):
+    def __init__(self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str]) -> None:
+        self.latents = latents
+        self._shapes = {site.name: (*site.shape, 2) if _is_binary(site) else site.shape for site in latents}
+        parts = [_concentration(program, site) if site.name in priors else torch.ones(()) for site in latents]
+        parts = [
+            part.expand(shape).reshape(-1, shape[-1]) for part, shape in zip(parts, self._shapes.values(), strict=True)
+        ]
+        widths = torch.cat([torch.full((len(part),), part.shape[1]) for part in parts])
+        self.prior = Dirichlets(torch.cat([part.flatten() for part in parts]), torch.repeat_interleave(widths))
+        self._sizes = [part.numel() for part in parts]
+        self.children = [self.read(factor) for factor in children]
+
+    @property
+    def description(self) -> str:
+        families = dict.fromkeys(family_name(child.factor.site) for child in self.children)
+        return "-".join(["Beta" if all(map(_is_binary, self.latents)) else "Dirichlet", *families])
+
+    def pack(self, values: Values) -> Tensor:
+        parts = [_both_ways(values[site.name]) if _is_binary(site) else values[site.name] for site in self.latents]
+        return torch.cat([part.flatten() for part in parts])
+
+    def split(self, entries: Tensor) -> Values:
+        parts = zip(self._shapes.items(), entries.split(self._sizes, -1), strict=True)
+        return {name: part.reshape(*entries.shape[:-1], *shape) for (name, shape), part in parts}
+
+    def unpack(self, entries: Tensor) -> Values:
+        parts = self.split(entries)
+        return {site.name: parts[site.name][..., 1] if _is_binary(site) else parts[site.name] for site in self.latents}
+
+    def read(self, factor: Factor) -> _Child:
+        """Prove that each of a child's probabilities is one entry or a constant, and find which."""
+        site, law, names = factor.site, factor.site.law, self._shapes.keys()
+        if law is None or law.family not in (*REPLACEMENTS, dist.OneHotCategorical):
+            raise NotApplicableError(f"it feeds the {family_name(site)} {site.name!r}")
+        if law.family is dist.Binomial and any(factor.program.sites[n].is_latent for n in law.nodes[0].sites):
+            raise NotApplicableError(f"the total count of {site.name!r} is unknown")
+        if obstacle := obstacle_to_analytic(law.nodes[-1], names):
+            raise NotApplicableError(f"it reaches {site.name!r} through {obstacle}()")
+
+        def probabilities(state: State, shared: Site) -> Tensor:
+            probs = state.distribution(shared).probs
+            return _both_ways(probs) if law.family in _BINARY else probs
+
+        probes = [1 + torch.rand(len(self.prior.simplex)) for _ in range(2)]
+        probes = [probe / self.prior.totals(probe) for probe in probes]
+        first, second = (factor.grid.evaluate(factor.program.at(self.unpack(p)), probabilities, 1) for p in probes)
+        entry = nearest(probes[0], first)
+        is_entry = agree(first, probes[0][entry]) & agree(second, probes[1][entry])
+        if not (is_entry | (first == second)).all():
+            raise NotApplicableError(f"the probabilities of {site.name!r} are not simply its entries")
+        return _Child(factor, torch.where(is_entry, entry, len(probes[0])), torch.where(is_entry, 0.0, first))
+
+    def statistics(self, marginals: Mapping[str, Tensor]) -> Tensor:
+        counts = torch.zeros(len(self.prior.simplex) + 1)
+        for child in self.children:
+            marginal = marginals.get(child.factor.site.name, torch.ones(()))
+            counts.index_add_(0, child.entry.flatten(), child.counts(marginal).flatten())
+        return counts[:-1]
+
+    def maximise(self, statistics: Tensor, current: Values, spare: Values) -> Step:
+        excess = statistics + (self.prior.concentration - 1)
+        if excess.min() < 0:
+            name = next(name for name, part in self.split(excess < 0).items() if part.any())
+            raise UndefinedError(
+                f"The posterior density of {name!r} is unbounded, so it has no mode: its prior has a concentration "
+                "below 1 for a state that the data hardly shows. Use concentrations of 1 or more, or estimate='bayes'."
+            )
+        totals = self.prior.totals(excess)
+        if totals.min() > 0:
+            return Step(self.unpack(excess / totals))
+        empty = totals == 0
+        names = tuple(name for name, part in self.split(empty).items() if part.any() and part.shape[-1] > 1)
+        return Step(self.unpack(torch.where(empty, self.pack(spare), excess / totals)), names)
+
+    def tables(self, values: Values) -> dict[str, Tensor]:
+        entries = self.pack(values)
+        looked_up = [child for child in self.children if child.factor.is_looked_up]
+        return {child.factor.site.name: child.factor.from_states(child.probs(entries).log()) for child in looked_up}
+
+    def posterior(self, statistics: Tensor) -> "_Posterior":
+        return _Posterior(self, self.prior.updated(statistics))
+
+
+def _concentration(program: Program, site: Site) -> Tensor:
+    family = site.law and site.law.family
+    if family not in (dist.Beta, dist.Dirichlet, dist.Uniform):
+        raise NotApplicableError(f"its {family_name(site)} prior is not conjugate")
+    arguments = prior_arguments(program, site)
+    if family is dist.Beta:
+        return torch.stack([arguments["concentration0"], arguments["concentration1"]], -1)
+    return arguments.get("concentration", torch.ones(()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Posterior(ClosedForm):
+    system: Proportions
+    dirichlets: Dirichlets
+
+    @cached_property
+    def _mean(self) -> Tensor:
+        return self.dirichlets.mean
+
+    def moments(self) -> tuple[Values, Values]:
+        return self.centre(), self.system.unpack(self.dirichlets.variance)
+
+    def centre(self) -> Values:
+        return self.system.unpack(self._mean)
+
+    def sample(self, count: int) -> Worlds:
+        return self.system.unpack(self.dirichlets.sample(count))
+
+    def log_density(self, values: Values) -> Tensor:
+        return self.dirichlets.log_density(self.system.pack(values))
+
+    def distribution(self, name: str) -> Distribution:
+        concentration = self.system.split(self.dirichlets.concentration.clone())[name]
+        if any(site.name == name and _is_binary(site) for site in self.system.latents):
+            return dist.Beta(concentration[..., 1], concentration[..., 0])
+        return dist.Dirichlet(concentration)
+
+    def predictive(self, factor: Factor) -> Predictive:
+        child, grid, law = self.system.read(factor), factor.grid, factor.site.law
+        assert law is not None
+        is_entry = child.entry < len(self._mean)
+        entry = child.entry * is_entry
+        uses = [self.dirichlets.simplex[entry[:, :, cell][is_entry[:, :, cell]]] for cell in range(grid.n_cells)]
+        if law.family in (dist.Binomial, dist.Multinomial):
+            if not is_entry.all():
+                raise NotApplicableError("some of its probabilities are fixed")
+            alpha = grid.by_cell(grid.spread(self.dirichlets.concentration[entry]), 1)
+            if law.family is dist.Multinomial:
+                return Predictive(dist.DirichletMultinomial(alpha, dict(law.options)["total_count"]), uses)
+            total = factor.program.fixed(law.argument("total_count"))
+            return Predictive(dist.BetaBinomial(alpha[..., 1], alpha[..., 0], total), uses)
+        state_probs = child.probs(self._mean)
+        # A table that is looked up never needs its probabilities row by row.
+        probs = state_probs[:, :1] if factor.is_looked_up else grid.spread(state_probs)
+        probs = grid.by_cell(probs, 1)
+        family = REPLACEMENTS.get(law.family, law.family)
+        distribution = family(probs=probs[..., 1] if law.family is dist.Bernoulli else probs)
+        return Predictive(distribution, uses, state_probs if factor.is_looked_up else None)

@@ -1,0 +1,105 @@
+"""Split a program's continuous latents into conjugate systems, and say why the rest are not."""
+
+from dataclasses import dataclass
+
+from platelet.density.factor import Factor
+from platelet.density.joint import Joint
+from platelet.engines.conjugate.gaussian import Gaussians
+from platelet.engines.conjugate.linear import is_coefficient
+from platelet.engines.conjugate.proportions import Proportions, is_proportion
+from platelet.engines.conjugate.scales import POWERS, is_scale
+from platelet.engines.conjugate.system import System
+from platelet.errors import NotApplicableError, listing
+from platelet.program import Site
+
+
+@dataclass(frozen=True)
+class Conjugacy:
+    systems: list[System]
+    others: list[Site]
+    reasons: list[str]
+
+    def require_all(self) -> None:
+        if self.reasons:
+            raise NotApplicableError(self.reasons[0])
+
+
+def recognise(joint: Joint) -> Conjugacy:
+    found = Conjugacy([], [], [])
+    for latents, factors in _components(joint):
+        try:
+            found.systems.append(_system(joint, latents, factors))
+        except NotApplicableError as why:
+            found.others.extend(latents)
+            found.reasons.append(f"{listing((site.name for site in latents), 4)} has no closed form: {why}")
+    return found
+
+
+def _components(joint: Joint) -> list[tuple[list[Site], list[Factor]]]:
+    """Latents that meet in some factor belong together."""
+    leader = {site.name: site.name for site in joint.valued}
+
+    def root(name: str) -> str:
+        while leader[name] != name:
+            leader[name] = name = leader[leader[name]]
+        return name
+
+    touched = []
+    for name, factor in joint.factors.items():
+        if name not in joint.omit and (names := leader.keys() & (joint.program.sources(factor.site) | {name})):
+            first, *rest = map(root, sorted(names))
+            leader.update(dict.fromkeys(rest, first))
+            touched.append((first, factor))
+    components: dict[str, tuple[list[Site], list[Factor]]] = {}
+    for site in joint.valued:
+        components.setdefault(root(site.name), ([], []))[0].append(site)
+    for name, factor in touched:
+        components[root(name)][1].append(factor)
+    return list(components.values())
+
+
+def _system(joint: Joint, latents: list[Site], factors: list[Factor]) -> System:
+    program = joint.program
+    if program.opacity:
+        raise NotApplicableError(program.opacity.reason)
+    for site in latents:
+        if site.data is not None:
+            raise NotApplicableError(f"{site.name!r} has missing cells that other sites depend on")
+        if program.rows in site.plates and program.weights is not None and not program.is_empty:
+            raise NotApplicableError(f"{site.name!r} differs from row to row, and the rows are weighted")
+    names = {site.name for site in latents}
+    for factor in factors:
+        check_child(factor, is_prior=factor.site.name in names)
+    priors = {factor.site.name for factor in factors} & names
+    children = [factor for factor in factors if factor.site.name not in names or is_coefficient(factor.site)]
+    if all(map(is_proportion, latents)):
+        return Proportions(program, latents, children, priors)
+    if not all(is_coefficient(site) or is_scale(site) for site in latents):
+        raise NotApplicableError("no conjugate family has this mix of supports")
+    failures = []
+    for power in POWERS if any(is_scale(site) and site.name not in priors for site in latents) else POWERS[:1]:
+        try:
+            return Gaussians(program, latents, children, priors, power)
+        except NotApplicableError as why:
+            failures.append(why)
+    raise failures[0]
+
+
+def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = True) -> None:
+    """The conditions that every family puts on a site that it counts."""
+    site = factor.site
+    if site.law is None or site.expression is not None:
+        raise NotApplicableError(
+            f"it feeds the {'factor' if site.law is None else 'computed observation'} {site.name!r}"
+        )
+    if site.is_flat:
+        raise NotApplicableError(f"the density of {site.name!r} is masked out")
+    if not site.law.is_plain:
+        raise NotApplicableError(f"{site.name!r} has a {site.law.family.__name__}, which is in no conjugate family")
+    if not factor.grid.has_fixed_weights or (is_prior and site.scale is not None):
+        raise NotApplicableError(f"{site.name!r} is scaled, or masked by a latent")
+    if factor.own is not None and site.is_evidence and site.mask is not None:
+        raise NotApplicableError(f"{site.name!r} is both masked and partly missing")
+    if whole_vectors and site.data is not None and site.data.missing is not None and site.gaps is not None:
+        if int(site.data.missing.sum()) != int(site.gaps.sum()) * (site.data.missing.numel() // site.gaps.numel()):
+            raise NotApplicableError(f"some vectors of {site.name!r} are partly missing")

@@ -1,0 +1,119 @@
+"""Positive latents that act as precisions or rates: which of their cells each child uses, and with what multiplier."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from platelet.algebra.precision import Precisions
+from platelet.algebra.regression import with_one
+from platelet.density.factor import Factor
+from platelet.engines.conjugate.system import Packing, Values, family_name, nearest, prior_arguments
+from platelet.errors import NotApplicableError
+from platelet.program import Program, Site, State
+from platelet.program.dependence import obstacle_to_analytic
+from platelet.program.graph import Node
+from platelet.program.supports import base_support
+
+POWERS = (
+    1,
+    -1,
+    -2,
+)  # a latent raised to one of these is a precision: it is one, a variance, or a standard deviation
+
+
+def is_matrix(site: Site) -> bool:
+    return base_support(site.support) is constraints.positive_definite
+
+
+def is_scale(site: Site) -> bool:
+    support = base_support(site.support)
+    is_half_line = isinstance(support, constraints.greater_than | constraints.greater_than_eq)
+    return is_matrix(site) or (is_half_line and bool(torch.as_tensor(support.lower_bound == 0).all()))
+
+
+class Scales:
+    """Holds the latents as precisions, (cells, size, size). `free_power` is the power of those with no prior."""
+
+    def __init__(self, program: Program, latents: list[Site], priors: set[str], free_power: int) -> None:
+        sizes = {site.shape[-1] if is_matrix(site) else 1 for site in latents}
+        if len(sizes) > 1 or (free_power == -2 and max(sizes, default=1) > 1):
+            raise NotApplicableError("it is tied to scales of another size")
+        self.size = max(sizes, default=1)
+        self.packing = Packing(latents, (self.size, self.size))
+        self.count = self.packing.size
+        self.powers: dict[str, int] = {}
+        self.shape, self.rate = torch.zeros(self.count), torch.zeros(self.count, self.size, self.size)
+        # The prior's power of the precision, in the coordinates in which the latent was declared.
+        self.exponent = torch.zeros(self.count)
+        for site in latents:
+            place = self.packing.slices[site.name]
+            self.powers[site.name] = free_power
+            if site.name in priors:
+                shape, rate, power = _prior(program, site)
+                self.powers[site.name] = power
+                self.shape[place], self.rate[place] = shape.flatten(), rate.reshape(-1, self.size, self.size)
+                self.exponent[place] = self.shape[place] - power * (self.size + 1) / 2
+
+    @property
+    def prior(self) -> Precisions:
+        return Precisions(self.shape, self.rate)
+
+    def pack(self, values: Mapping[str, Tensor]) -> Tensor:
+        return self.packing.pack({name: self._raised(values[name], power) for name, power in self.powers.items()})
+
+    def unpack(self, precisions: Tensor) -> Values:
+        return {
+            name: self._raised(value, 1 / self.powers[name]) for name, value in self.packing.unpack(precisions).items()
+        }
+
+    def _raised(self, value: Tensor, power: float) -> Tensor:
+        return value if power == 1 else torch.linalg.inv(value) if self.size > 1 else value**power
+
+    def random(self) -> Tensor:
+        root = torch.rand(self.count, self.size, self.size) / self.size
+        return root @ root.mT + (1 + torch.rand(self.count, 1, 1)) * torch.eye(self.size)
+
+    def locate(
+        self, factor: Factor, node: Node, precision: Callable[[State, Site], Tensor]
+    ) -> tuple[Tensor, Tensor | None]:
+        """Prove that a child's precision is a fixed base times one cell or none. Returns both, by item."""
+        name, names = factor.site.name, self.powers.keys()
+        if obstacle := obstacle_to_analytic(node, names):
+            raise NotApplicableError(f"it reaches {name!r} through {obstacle}()")
+
+        def at(precisions: Tensor) -> Tensor:
+            return factor.grid.evaluate(factor.program.at(self.unpack(precisions)), precision, 2).flatten(0, 2)
+
+        base = at(torch.eye(self.size).expand(self.count, -1, -1))
+        if node.sites.isdisjoint(names):
+            return base, None
+        base = base if self.size == 1 else base[:, :1, :1]
+        probes = self.random(), self.random()
+        found = [at(probe) for probe in probes]
+        cell = nearest(with_one(probes[0])[:, 0, 0], (found[0] / base)[:, 0, 0].nan_to_num(1.0))
+        for probe, values in zip(probes, found, strict=True):
+            expected = base * with_one(probe)[cell]
+            error = (
+                (values - expected).abs().amax((1, 2)) if values.shape == expected.shape else torch.tensor(torch.inf)
+            )
+            if not (error <= 1e-11 * expected.abs().amax((1, 2))).all():
+                raise NotApplicableError(f"the precision or rate of {name!r} is not simply a multiple of it")
+        return base, torch.where(cell == self.count, -1, cell)
+
+
+def _prior(program: Program, site: Site) -> tuple[Tensor, Tensor, int]:
+    """The shape and rate of the precision, and the power of the latent that it is."""
+    family: Any = site.law and site.law.family
+    if family not in (dist.Gamma, dist.InverseGamma, dist.Exponential, dist.Chi2, dist.Wishart):
+        raise NotApplicableError(f"its {family_name(site)} prior is not conjugate")
+    given = prior_arguments(program, site)
+    if family is dist.Wishart:
+        return given["df"] / 2, dist.Wishart(**given).precision_matrix / 2, 1
+    if family is dist.Chi2:
+        return given["df"] / 2, torch.full_like(given["df"], 0.5), 1
+    shape = given.get("concentration", torch.ones_like(given["rate"]))
+    return shape, given["rate"], -1 if family is dist.InverseGamma else 1

@@ -1,0 +1,77 @@
+"""What the engines that find point estimates share: a search over discrete parameters, and one form of result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from platelet.density.joint import Joint
+from platelet.engines.conjugate.system import Values
+from platelet.engines.problem import Problem
+from platelet.engines.result import Belief, Result
+from platelet.errors import listing
+from platelet.program import Site
+
+
+@dataclass(frozen=True)
+class Mode:
+    values: Values
+    objective: Callable[[], float]
+    converged: bool = True
+    rivals: Sequence[Values] = ()  # other values that do as well
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def discrete_parameters(problem: Problem) -> list[Site]:
+    return [site for site in problem.maximised if site.is_discrete]
+
+
+def best_mode(problem: Problem, find: Callable[[Problem], Mode], exact: bool = False) -> Result:
+    """Find the mode under each value of the discrete parameters, and keep the best."""
+    found = [(pinned, find(rest)) for pinned, rest in problem.hypotheses(discrete_parameters(problem))]
+    if len(found) > 1:
+        scores = [mode.objective() for _, mode in found]
+        best = max((score for score in scores if not math.isnan(score)), default=-math.inf)
+        slack = (1e-12 if exact else 1e-9) * (1 + abs(best))
+        found = [
+            pair for pair, score in zip(found, scores, strict=True) if not score < best - slack and score == score
+        ] or found
+    points = [pinned | values for pinned, mode in found for values in (mode.values, *mode.rivals)]
+    return point_result(problem, points, found[0][1], exact)
+
+
+def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool) -> Result:
+    program, best = problem.program, points[0]
+    unsettled = [
+        program.sites[name]
+        for name in best
+        if any(not torch.allclose(best[name].double(), other[name].double(), 1e-6, 1e-9) for other in points[1:])
+    ]
+    ties = [site.name for site in unsettled if site.is_discrete]
+    undetermined = [site.name for site in unsettled if not site.is_discrete]
+    notes = list(mode.notes)
+    if ties:
+        notes.append(f"There is a tie: several states of {listing(ties)} are equally good.")
+    if undetermined:
+        notes.append(f"The data leaves some of {listing(undetermined)} undetermined: other values fit as well.")
+    points = points if unsettled else [best]
+
+    def log_likelihood() -> float:
+        priors = [site.name for site in problem.maximised]
+        return float(Joint(program, given=best, omit=priors).log_density(program.at(best)))
+
+    worlds = {name: torch.stack([point[name] for point in points]) for name in best}
+    is_bayes = problem.options.estimate == "bayes"
+    return Result(
+        Belief("point", worlds, torch.eye(len(points))[0]),
+        exact,
+        mode.converged,
+        mode.diagnostics | {"ties": ties, "undetermined": undetermined},
+        tuple(notes),
+        log_evidence=log_likelihood if is_bayes else None,
+        evidence_kind="exact" if is_bayes else None,
+        log_likelihood=log_likelihood,
+    )

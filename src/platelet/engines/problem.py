@@ -1,0 +1,162 @@
+"""What an engine is asked to do."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Joint
+from platelet.engines.conjugate import Conjugacy, recognise
+from platelet.engines.result import Result
+from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.program import Program, Site
+from platelet.program.supports import base_support, has_moving_bounds
+
+ESTIMATES = ("ml", "map", "bayes")
+MOST_HYPOTHESES = 4096
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of a fit. None leaves the choice to the engine."""
+
+    estimate: str = "bayes"
+    seed: int = 0
+    init: Mapping[str, Any] | None = None
+    chains: int = 4
+    draws: int | None = None
+    warmup: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    restarts: int | None = None
+    guide: Any = None
+    batch_size: int | None = None
+    progress: bool | None = None
+
+    @staticmethod
+    def of(**given: Any) -> "Options":
+        known = [field.name for field in fields(Options)]
+        for name in sorted(given.keys() - set(known)):
+            raise PlateletError(f"There is no option {name!r}.{did_you_mean(name, known)}")
+        options = Options(**given)
+        if options.estimate not in ESTIMATES:
+            raise PlateletError(f"There is no estimate {options.estimate!r}. Choose one of {listing(ESTIMATES)}.")
+        least = {
+            "seed": 0,
+            "chains": 1,
+            "draws": 1,
+            "warmup": 0,
+            "max_iter": 0,
+            "restarts": 1,
+            "batch_size": 1,
+        }
+        for name, value in given.items():
+            if name in least and value is not None and not (isinstance(value, Integral) and int(value) >= least[name]):
+                raise PlateletError(f"{name}= must be a whole number, {least[name]} or more, but it is {value!r}.")
+        if options.tol is not None and not (isinstance(options.tol, Real) and options.tol >= 0):
+            raise PlateletError(f"tol= must be a number, zero or more, but it is {options.tol!r}.")
+        return options
+
+
+@dataclass(frozen=True)
+class Plan:
+    reason: str
+    run: Callable[[], Result]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    program: Program
+    options: Options
+
+    @cached_property
+    def maximised(self) -> list[Site]:
+        """The latents that get a point estimate."""
+        is_bayes = self.options.estimate == "bayes"
+        sites = self.program.sites.values()
+        return [s for s in sites if s.is_latent and (s.kind == "param" if is_bayes else s.role == "parameter")]
+
+    @cached_property
+    def dropped_priors(self) -> list[str]:
+        """Maximum likelihood drops the parameters' priors."""
+        sites = self.program.sites.values()
+        return [s.name for s in sites if s.role == "parameter" and self.options.estimate == "ml"]
+
+    @cached_property
+    def joint(self) -> Joint:
+        return Joint(self.program, include=[site.name for site in self.maximised], omit=self.dropped_priors)
+
+    @cached_property
+    def integrated(self) -> list[Site]:
+        """The continuous latents that get no point estimate."""
+        return [site for site in self.joint.valued if site not in self.maximised]
+
+    @property
+    def is_point(self) -> bool:
+        """Whether every continuous latent in play gets a point estimate, and at least one latent does under Bayes."""
+        return not self.integrated and (self.options.estimate != "bayes" or bool(self.maximised))
+
+    def require_point(self) -> None:
+        if self.options.estimate == "bayes" and not self.is_point:
+            raise NotApplicableError("it finds point estimates, so it needs estimate='ml' or 'map'")
+        if self.integrated:
+            raise NotApplicableError(f"the continuous local {self.integrated[0].name!r} must be integrated out")
+
+    def require_bayes(self) -> None:
+        if self.options.estimate != "bayes":
+            raise NotApplicableError("it approximates a posterior, so it needs estimate='bayes'")
+
+    @cached_property
+    def conjugacy(self) -> Conjugacy:
+        return recognise(self.joint)
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.program, self.joint.valued)
+
+    def hypotheses(self, sites: Sequence[Site]) -> Iterator[tuple[dict[str, Tensor], "Problem"]]:
+        """Each joint value of some discrete latents, with the problem that is left once they are known."""
+        if not sites:
+            return iter([({}, self)])
+        cells = [math.prod(site.cell_shape) for site in sites]
+        if sum(n * math.log2(site.n_states or math.inf) for site, n in zip(sites, cells, strict=True)) > math.log2(
+            MOST_HYPOTHESES
+        ):
+            raise NotApplicableError(
+                f"{listing((s.name for s in sites), 4)} have more than {MOST_HYPOTHESES} joint states"
+            )
+        states = [
+            [
+                site.decode(torch.tensor(codes).reshape(site.cell_shape))
+                for codes in itertools.product(range(site.n_states or 0), repeat=n)
+            ]
+            for site, n in zip(sites, cells, strict=True)
+        ]
+        choices = (
+            dict(zip([site.name for site in sites], values, strict=True)) for values in itertools.product(*states)
+        )
+        return ((values, replace(self, program=self.program.pinning(values))) for values in choices)
+
+    @cached_property
+    def initial(self) -> dict[str, Tensor]:
+        """The values that `init=` and `pyro.param` ask to start from."""
+        values = {site.name: site.example for site in self.joint.valued if site.kind == "param"}
+        for name, given in (self.options.init or {}).items():
+            site = self.program.site(name)
+            if not site.is_latent or site.is_discrete:
+                raise PlateletError(f"init= sets continuous latents, and {name!r} is not one.")
+            value = torch.tensor(np.asarray(given.detach() if isinstance(given, Tensor) else given, np.float64))
+            if value.dim() > len(site.shape) or value.shape != site.shape[len(site.shape) - value.dim() :]:
+                raise PlateletError(f"init= gives {name!r} shape {tuple(value.shape)}, but it has shape {site.shape}.")
+            values[name] = value = value.expand(site.shape)
+            if not has_moving_bounds(site.support) and not base_support(site.support).check(value).all():
+                raise PlateletError(f"init= puts {name!r} outside its support, {site.support}.")
+        return {site.name: values[site.name] for site in self.joint.valued if site.name in values}

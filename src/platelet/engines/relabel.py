@@ -1,0 +1,124 @@
+"""Undo label switching: where renaming a hidden site's states changes nothing, give every draw the same names."""
+
+import itertools
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from platelet.density.factor import Factor
+from platelet.density.joint import Joint, Worlds
+from platelet.program import Site, State
+
+
+@dataclass(frozen=True)
+class _Action:
+    """How renaming the states changes one latent."""
+
+    axes: tuple[int, ...] = ()  # of it that run over the states
+    flips: bool = False  # it is the probability of the second of two states
+    siblings: tuple[str, ...] = ()  # it is one of several sites, one for each state
+
+    def apply(self, name: str, worlds: Worlds, order: Tensor) -> Tensor:
+        """`order[draw, k]` is the old state that becomes state k."""
+        value = worlds[name]
+        if self.siblings or self.flips:
+            options = [worlds[sibling] for sibling in self.siblings] or [1 - value, value]
+            place = self.siblings.index(name) if self.siblings else 1
+            return torch.stack(options, 1)[torch.arange(len(order)), order[:, place]]
+        for axis in self.axes:
+            value = value.movedim(axis + 1, 1)[torch.arange(len(order))[:, None], order].movedim(1, axis + 1)
+        return value
+
+    def by_state(self, name: str, worlds: Worlds) -> Tensor | None:
+        """What the latent says about each state: (draws, states, features)."""
+        value = worlds[name]
+        if self.siblings or self.flips:
+            value = torch.stack([worlds[sibling] for sibling in self.siblings] or [1 - value, value], 1)
+        elif len(self.axes) == 1:
+            value = value.movedim(self.axes[0] + 1, 1)
+        else:
+            return None
+        return value.reshape(*value.shape[:2], -1)
+
+
+Symmetry = dict[str, _Action]
+
+
+class Relabeller:
+    def __init__(self, joint: Joint) -> None:
+        self.joint = joint
+        self._probe = {site.name: site.example[None] for site in joint.valued}
+        groups: dict[tuple[object, int], list[str]] = {}  # the turns of a loop share their states
+        for name, variable in joint.variables.items():
+            if variable.site.data is None and variable.size == variable.site.n_states and variable.size > 1:
+                groups.setdefault((tuple(loop.name for loop in variable.site.loops) or name, variable.size), []).append(
+                    name
+                )
+        found = [(size, self._symmetry(names, size)) for (_, size), names in groups.items()]
+        self.symmetries = [(size, symmetry) for size, symmetry in found if symmetry]
+
+    def _renamed(self, symmetry: Symmetry, worlds: Worlds, order: Tensor) -> Worlds:
+        return worlds | {name: action.apply(name, worlds, order) for name, action in symmetry.items()}
+
+    def _state(self, symmetry: Symmetry, order: Tensor) -> State:
+        worlds = self._renamed(symmetry, self._probe, order[None])
+        return self.joint.program.at({name: value[0] for name, value in worlds.items()})
+
+    def _symmetry(self, hidden: list[str], size: int) -> Symmetry | None:
+        """Find, factor by factor, the change to the latents that renames the states; then check the whole density."""
+        joint = self.joint
+        symmetry: Symmetry = {}
+        shift, swap = torch.arange(size).roll(1), torch.tensor([1, 0, *range(2, size)])
+        factors = [factor for factor in joint.factors.values() if set(factor.scope) & set(hidden)]
+        for factor in sorted(factors, key=lambda factor: -len(set(factor.scope) & set(hidden))):
+            fresh = [site for site in joint.valued if site.name in factor.site.sources and site.name not in symmetry]
+            candidates = itertools.islice(itertools.product(*(_actions(site, fresh, size) for site in fresh)), 2000)
+            trials = (
+                symmetry | dict(zip([site.name for site in fresh], actions, strict=True)) for actions in candidates
+            )
+            if fresh:
+                symmetry = next((trial for trial in trials if self._renames(trial, factor, hidden, shift)), {})
+                if not symmetry:
+                    return None
+        before = joint.log_density(self._state({}, shift))
+        after = [joint.log_density(self._state(symmetry, order)) for order in (shift, swap)]
+        return symmetry if all(torch.isclose(value, before, rtol=1e-10) for value in after) else None
+
+    def _renames(self, symmetry: Symmetry, factor: Factor, hidden: list[str], order: Tensor) -> bool:
+        expected = factor.table(self._state({}, order))
+        for axis, name in enumerate(factor.scope):
+            expected = expected.index_select(axis, order) if name in hidden else expected
+        return torch.allclose(factor.table(self._state(symmetry, order)), expected, rtol=1e-9)
+
+    def aligned(self, worlds: Worlds) -> Worlds:
+        for _, symmetry in self.symmetries:
+            parts = [action.by_state(name, worlds) for name, action in symmetry.items()]
+            if parts := [part for part in parts if part is not None]:
+                worlds = self._renamed(symmetry, worlds, _best_orders(torch.cat(parts, 2)))
+        return worlds
+
+
+def _actions(site: Site, others: list[Site], size: int) -> list[_Action]:
+    axes = [axis for axis, length in enumerate(site.shape) if length == size]
+    actions = [_Action(chosen) for count in (1, 0, 2) for chosen in itertools.combinations(axes, count)]
+    siblings = tuple(other.name for other in others if (other.shape, other.nodes) == (site.shape, site.nodes))
+    if len(siblings) == size:
+        actions.insert(0, _Action(siblings=siblings))
+    return [*actions, _Action(flips=True)] if size == 2 else actions
+
+
+def _best_orders(features: Tensor) -> Tensor:
+    """For each draw, the order of its states that best matches a typical draw's."""
+    spread = features.diff(dim=0).abs().median(0).values.mean(0) if len(features) > 1 else torch.ones(())
+    features = (features / spread).nan_to_num(0.0, 0.0, 0.0)
+    reference = features[len(features) // 8]
+    for _ in range(3):
+        distances = torch.cdist(reference.expand_as(features), features)
+        orders = distances.argmin(2)
+        for draw in (orders.sort(1).values != torch.arange(orders.shape[1])).any(1).nonzero().flatten():
+            from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+            orders[draw] = torch.from_numpy(linear_sum_assignment(distances[draw].square().numpy())[1])
+        reference = features[torch.arange(len(orders))[:, None], orders].median(0).values
+    return orders

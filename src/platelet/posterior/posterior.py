@@ -1,0 +1,219 @@
+"""The result of a fit."""
+
+import math
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from platelet.data import read_data
+from platelet.density.coordinates import Coordinates
+from platelet.engines.problem import Options
+from platelet.engines.result import Result
+from platelet.errors import NotApplicableError, PlateletError, UndefinedError
+from platelet.posterior import predicting
+from platelet.posterior.marginals import Marginals
+from platelet.posterior.prediction import Prediction, probability_table
+from platelet.posterior.sampler import Sampler
+from platelet.posterior.simulation import draw_data
+from platelet.posterior.summary import members_of, summarise
+from platelet.program import Program, Site, isolated
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from platelet.networks import Network
+
+DRAWS = 1000  # a chain, where the engine made none
+_TITLES = {"ml": "Maximum likelihood", "map": "MAP estimate", "bayes": "Posterior"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """What a fit learned. Under "ml" and "map" it is a point in the parameters, and a posterior over the locals."""
+
+    program: Program
+    options: Options
+    method: str
+    reason: str
+    result: Result = field(repr=False)
+
+    @property
+    def estimate(self) -> str:
+        return self.options.estimate
+
+    @property
+    def exact(self) -> bool:
+        return self.result.exact
+
+    @property
+    def converged(self) -> bool:
+        return self.result.converged
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Anything that limits the result, in plain words."""
+        return self.result.notes
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        return self.result.diagnostics | {"notes": list(self.notes)}
+
+    @cached_property
+    def n_parameters(self) -> int:
+        """The number of free values among the parameters. A table of k probabilities has k - 1."""
+        sites = [site for site in self.program.sites.values() if site.role == "parameter" and site.is_latent]
+        with isolated():
+            continuous = Coordinates(self.program, [site for site in sites if not site.is_discrete]).size
+        return continuous + sum(math.prod(site.cell_shape) for site in sites if site.is_discrete)
+
+    @cached_property
+    def log_evidence(self) -> float | None:
+        """log P(data) under Bayes; `evidence_kind` says how it was found. None if the engine gives none."""
+        with isolated():
+            return self.result.log_evidence() if self.result.log_evidence else None
+
+    @property
+    def evidence_kind(self) -> str | None:
+        return self.result.evidence_kind
+
+    @cached_property
+    def log_likelihood(self) -> float | None:
+        """log P(data | estimate) under ML and MAP, with the locals summed or integrated out."""
+        with isolated():
+            return self.result.log_likelihood() if self.result.log_likelihood else None
+
+    @cached_property
+    def _shape_of_draws(self) -> tuple[int, int]:
+        belief = self.result.belief
+        if belief.kind == "draws":
+            return belief.chains, len(belief.weights) // belief.chains
+        return self.options.chains, self.options.draws or DRAWS
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.program, self.result.belief, math.prod(self._shape_of_draws), self.options.seed)
+
+    @cached_property
+    def _marginals(self) -> Marginals:
+        return Marginals(self.program, self.result.belief, lambda: self._sampler, self.options.seed)
+
+    def _defined(self, site: Site, values: Tensor, lead: int = 0) -> Tensor:
+        """Drop the row that stands in for none, and refuse an answer that is undefined throughout."""
+        if self.program.is_empty and self.program.rows in site.plates and self.program.rows:
+            return values.narrow(lead + len(site.shape) + site.axis(self.program.rows), 0, 0)
+        if self.result.belief.kind == "point" and self.notes and values.isnan().all():
+            raise UndefinedError(f"There is no single estimate of {site.name!r}. {' '.join(self.notes)}")
+        return values
+
+    def mean(self, site: str) -> np.ndarray:
+        """In the site's own shape; NaN in entries that the data leaves undetermined."""
+        found = self.program.site(site)
+        return self._defined(found, self._marginals.moments(found)[0]).numpy().copy()
+
+    def sd(self, site: str) -> np.ndarray:
+        found = self.program.site(site)
+        return self._defined(found, self._marginals.moments(found)[1]).sqrt().numpy()
+
+    def draws(self, site: str) -> np.ndarray:
+        """(chains, draws, *shape), with states as codes. The draws of different sites belong together."""
+        found = self.program.site(site)
+        with isolated():
+            values = self._defined(found, self._sampler.draws(found.name), lead=1)
+        return values.reshape(*self._shape_of_draws, *values.shape[1:]).numpy().copy()
+
+    def probs(self, site: str) -> "pd.Series | pd.DataFrame":
+        """Of a discrete site: a Series by state or, in a plate, a DataFrame of rows by states."""
+        found = self.program.site(site)
+        if not found.n_states:
+            raise PlateletError(f"Site {site!r} has no states. Use .mean(), .sd() or .draws().")
+        probs = self._defined(found, self._marginals.probs(found))
+        table = probability_table(probs, found, members_of(self.program, found)[: probs.dim() - 1])
+        return table if found.cell_shape else table.iloc[0].rename(found.name)
+
+    def distribution(self, site: str) -> Distribution:
+        """The site's posterior in closed form."""
+        found, belief = self.program.site(site), self.result.belief
+        with isolated():
+            if found.n_states and found.law and (self.exact or belief.kind == "point"):
+                probs = self._defined(found, self._marginals.probs(found))
+                return dist.Bernoulli(probs[..., 1]) if found.law.family is dist.Bernoulli else dist.Categorical(probs)
+            if belief.kind == "point" and found.name in belief.worlds:
+                return dist.Delta(torch.tensor(self.mean(site)), event_dim=found.event_dim)
+            try:
+                closed = self._marginals.closed_form(found)
+            except NotApplicableError as why:
+                raise NotApplicableError(
+                    f"The posterior of {site!r} has no closed form: {why}. Use .draws()."
+                ) from None
+            return closed.to_event(max(found.event_dim - len(closed.event_shape), 0))
+
+    def summary(self, sites: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A row for each entry of each latent, and for each state of a discrete one. Per-row sites must be named."""
+        return summarise(self, sites)
+
+    def predict(
+        self,
+        target: str,
+        given: Any = None,
+        *,
+        new: str | Collection[str] | None = None,
+        unknown: str = "error",
+        seed: int = 0,
+    ) -> Prediction:
+        """P(target | given, training data), for new members of the plates in `new`: by default the target's innermost.
+
+        `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them.
+        """
+        return predicting.predict(self.program, self.result, target, read_data(given), new, unknown, seed)
+
+    def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
+        """The predictive log density of each new row, with its missing cells summed out."""
+        return predicting.log_prob(self.program, self.result, read_data(rows), unknown, seed)
+
+    def replicate(self, seed: int = 0) -> "pd.DataFrame | dict[str, np.ndarray]":
+        """The training rows drawn again from one draw of the posterior, for predictive checks."""
+        return draw_data(self.program, self.result.belief, seed)
+
+    def update(self, rows: Any, *, weights: Any = None) -> "Posterior":
+        """The fit after these further rows too. This one is unchanged."""
+        from platelet.posterior.updating import update
+
+        return update(self, rows, weights)
+
+    def network(self) -> "Network":
+        """The learned Bayes net with fixed tables: the estimate or, under Bayes, the posterior means."""
+        from platelet.posterior.learned_network import network_of
+
+        return network_of(self)
+
+    def plot(self, *sites: str, **options: Any) -> Any:
+        """A picture of the posterior of these sites, or of the parameters."""
+        from platelet.posterior.plotting import plot_posterior
+
+        return plot_posterior(self, *sites, **options)
+
+    def to_arviz(self, **options: Any) -> Any:
+        """The draws, with labelled dimensions, in the form that ArviZ reads."""
+        from platelet.posterior.export import to_arviz
+
+        return to_arviz(self, **options)
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> Path:
+        """Write a file that `platelet.load` reads. It holds the training rows only if `rows` is true."""
+        from platelet.posterior.storage import save
+
+        return save(self, path, rows)
+
+    def __repr__(self) -> str:
+        status = "exact" if self.exact else "converged" if self.converged else "NOT converged"
+        heading = f"{_TITLES[self.estimate]} ({self.method}, {status})"
+        return "\n".join([heading, self.summary().to_string(max_rows=40, float_format="{:.4g}".format), *self.notes])

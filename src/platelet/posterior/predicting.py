@@ -1,0 +1,139 @@
+"""Answer a prediction or a density query from a fit, and report what has no answer."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.data import Table
+from platelet.engines.result import Result
+from platelet.errors import PlateletError, UndefinedError, listing
+from platelet.posterior.averaging import Average
+from platelet.posterior.new_rows import NewRows, new_rows
+from platelet.posterior.prediction import Part, Prediction
+from platelet.posterior.predictor import Question, rivals_of
+from platelet.program import Program, Site, isolated
+
+IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0"
+UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
+
+
+def predict(
+    program: Program,
+    result: Result,
+    target: str,
+    given: Table,
+    new: str | Collection[str] | None,
+    unknown: str,
+    seed: int,
+    is_batch: bool = False,
+) -> Prediction:
+    """An undefined answer is an error for a single row, unless it `is_batch`."""
+    if unknown not in ("error", "missing"):
+        raise PlateletError(f"unknown= must be 'error' or 'missing', not {unknown!r}.")
+    trained = program.sites.get(program.aliases.get(target, target)) or _in_loops(program, target)
+    if trained.kind in ("factor", "param"):
+        raise PlateletError(f"{target!r} is a {trained.kind} site, which has no distribution to predict.")
+    name = target if target not in program.aliases else trained.name
+    parts, notes = [], []
+    causes: dict[str, None] = {}
+    for rows in new_rows(program, given, trained, new, unknown):
+        question = Question(program, result.belief, rows, name)
+        average, impossible, unsettled = _answer(question, seed)
+        site = rows.program.site(name)
+        parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows))
+        causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
+        notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
+    axis, members = _members(program, rows, site, given, sum(len(p.rows) for p in parts if p.rows is not None))
+    exact = (result.exact or result.belief.kind == "point") and all(part.average.exact for part in parts)
+    prediction = Prediction(site, parts, axis, members, exact, tuple(notes), seed)
+    if causes:
+        cells = int(np.prod([len(labels) for labels in members]))
+        if cells == 1 and not is_batch:
+            raise UndefinedError(
+                f"There is no prediction of {name!r}: {' and '.join(causes)}. "
+                f"Given: {listing(sorted(rows.given)) or 'nothing'}. "
+                "A prior with estimate='bayes' gives every possible case some probability."
+            )
+        note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
+        prediction = replace(prediction, notes=(*notes, note))
+    return prediction
+
+
+def _in_loops(program: Program, target: str) -> Site:
+    """A longer sequence has sites that training did not, such as y_12. An earlier turn stands in for one."""
+    stem = target.rstrip("0123456789")
+    like = [site for site in program.sites.values() if site.loops and site.name.rstrip("0123456789") == stem]
+    return replace(like[-1], name=target) if like else program.site(target)
+
+
+def _answer(question: Question, seed: int) -> tuple[Average, Tensor, Tensor]:
+    """The average, with the cells where the evidence is impossible and those where equally good fits disagree."""
+    averages = []
+    for belief in (question.belief, *rivals_of(question.belief)):
+        with isolated(seed):
+            averages.append(replace(question, belief=belief).answer(seed))
+    with isolated(seed):
+        rank = len(question.target.cell_shape) if question.target else averages[0].log_total.dim()
+        unsettled = disagreement(averages, rank)
+    return averages[0], ~(averages[0].log_total > -torch.inf) & ~unsettled, unsettled
+
+
+def disagreement(averages: Sequence[Average], rank: int) -> Tensor:
+    """The cells, of which there are `rank` axes, where the averages differ."""
+    differs = torch.zeros([1] * rank, dtype=torch.bool)
+    for other in averages[1:]:
+        pairs = zip(*(a.mixture.moments if a.mixture else [a.centre] for a in (averages[0], other)), strict=True)
+        for one, two in pairs:
+            apart = ~torch.isclose(one, two, 1e-6, 1e-7, equal_nan=True)
+            differs = differs | apart.reshape(*apart.shape[:rank], -1).any(-1)
+    return differs
+
+
+def _members(
+    training: Program, rows: NewRows, site: Site, given: Table, total: int
+) -> tuple[int | None, list[Sequence[Any]]]:
+    members: list[Sequence[Any]] = [range(size) for size in site.cell_shape]
+    axis = None
+    for plate in site.plates:
+        place = len(site.cell_shape) + site.cell_axis(plate)
+        if plate.name not in rows.new:
+            members[place] = training.members(training.plates[plate.name])
+        elif plate.name in training.groups.values() and training.plates[plate.name] != training.rows:
+            axis, members[place] = place, rows.members.get(plate.name, range(1))
+        else:
+            axis = place
+    axis = 0 if axis is None and total else axis
+    if axis is not None and not rows.members.keys() & {plate.name for plate in site.plates}:
+        count = total or len(members[axis])
+        members[axis] = given.index if given.index is not None and len(given.index) == count else range(count)
+    if site.columns and len(members) > 1 and len(members[-1]) == len(site.columns) and axis != len(members) - 1:
+        members[-1] = site.columns
+    return axis, members
+
+
+def log_prob(
+    program: Program, result: Result, table: Table, unknown: str, seed: int, without: Site | None = None
+) -> np.ndarray:
+    """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
+    found, order = [], []
+    new = [program.rows.name] if program.rows else None
+    for rows in new_rows(program, table, without, new, unknown):
+        question = Question(program, result.belief, rows, None)
+        average, _, unsettled = _answer(question, seed)
+        plate = rows.program.plates.get(program.rows.name) if program.rows else None
+        values = torch.where(unsettled, torch.nan, average.log_total)
+        if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
+            values = values.sum().expand(plate.size if plate else 1)
+        elif plate in question.conditional.units or plate.size == 1:
+            values = values.movedim(plate.dim, 0).reshape(values.shape[plate.dim], -1).sum(1).expand(plate.size)
+        else:
+            raise PlateletError(
+                "The rows depend on one another through a discrete latent, so score them one at a time."
+            )
+        found.append(values.numpy())
+        order.append(np.arange(len(values)) if rows.rows is None else rows.rows)
+    return np.concatenate(found)[np.concatenate(order).argsort()]

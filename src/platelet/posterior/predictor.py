@@ -1,0 +1,159 @@
+"""Set up the question that a prediction asks: what is new, what is kept, and which rows are conditioned together."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+
+from platelet.density.joint import Joint
+from platelet.engines.result import Belief
+from platelet.errors import DataError, PlateletError
+from platelet.posterior.averaging import Average, Averager
+from platelet.posterior.conditional import Conditional, to_cells
+from platelet.posterior.new_rows import NewRows
+from platelet.program import Plate, Program, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """With no target, it asks for the log density of each new row."""
+
+    training: Program
+    belief: Belief
+    rows: NewRows
+    target_name: str | None
+
+    @property
+    def program(self) -> Program:
+        return self.rows.program
+
+    @cached_property
+    def target(self) -> Site | None:
+        return None if self.target_name is None else self.program.site(self.target_name)
+
+    @cached_property
+    def fresh(self) -> set[str]:
+        """The sites that are inferred anew. The others keep their posterior."""
+        program, old = self.program, self.training.sites
+        repeated = {
+            name
+            for name, site in program.sites.items()
+            if name not in old or not self.rows.new.isdisjoint(site.repeats)
+        }
+        informed = {site.name for site in self.training.ancestry(n for n, site in old.items() if site.is_evidence)}
+        # A latent that new rows share stays old even if no data informs it, which keeps the rows independent.
+        kept = informed | self.belief.worlds.keys() | {site.name for site in program.ancestry(repeated)}
+        asked = {self.target_name, *self.rows.given}
+        fresh = repeated | {
+            name
+            for name in program.sites
+            if name not in kept or (name in asked and name in old and old[name].holds_data)
+        }
+        for name, site in program.sites.items():
+            is_derived = site.kind == "deterministic" or (name not in informed and name not in self.belief.worlds)
+            if site.kind == "deterministic" or (is_derived and program.sources(site) & fresh):
+                fresh.add(name)
+        return {name for name in fresh if program.sites[name].kind != "param"}
+
+    @cached_property
+    def required(self) -> dict[str, Tensor]:
+        values = {}
+        for name in sorted(self.rows.given - self.fresh):
+            site = self.program.sites[name]
+            if site.data is not None:
+                if not site.is_discrete or site.data.missing is not None:
+                    raise PlateletError(f"`given` cannot fix the parameter {name!r}. Fit again with it in the data.")
+                values[name] = site.observed_values()
+        return values
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        program, target = self.program, self.target
+        known = program.sites.keys() - self.fresh
+        evidence = [name for name in self.fresh if program.sites[name].is_evidence]
+        needed = program.ancestry([*evidence, *([target.name] if target else [])], stop=known)
+        needed = [site for site in needed if site.name in self.fresh]
+        self._require_covariates(needed)
+        parents = frozenset().union(*(program.sources(site) for site in needed))
+        is_odd = target is not None and target.law is not None and not target.law.is_plain
+        unsummable = [
+            site.name
+            for site in needed
+            if site.is_latent and site.n_states is None and (site.name in parents or (site is target and is_odd))
+        ]
+        drawn = [
+            site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
+        ]
+        return Conditional(program, target, known, drawn)
+
+    def _require_covariates(self, needed: list[Site]) -> None:
+        for site in needed:
+            for name in self.program.binding.absent:
+                if any(name in node.arguments for node in site.nodes):
+                    raise DataError(
+                        f"Site {site.name!r} needs the covariate {name!r} for each new row. Add it to `given`."
+                    )
+
+    def answer(self, seed: int) -> Average:
+        return Averager(self.training, self.belief, self.conditional, seed, self._weigh, self.required).run()
+
+    def _weigh(self, likelihood: Tensor) -> Tensor:
+        """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
+        program, target, units = self.program, self.target, self.conditional.units
+        if target is None:
+            return likelihood
+        shared = [program.sites[name] for name in self.conditional.drawn]
+        for plate in units:
+            likelihood = likelihood.expand(
+                [plate.size if axis == plate.dim else -1 for axis in range(-likelihood.dim(), 0)]
+            )
+            outside = [site for site in (*shared, target) if plate not in site.plates and not _runs_along(site, plate)]
+            if outside:
+                likelihood = self._pool(likelihood, plate, outside, target)
+        if target.kind == "deterministic" and not target.plates and likelihood[0].numel() > 1:
+            rows = target.shape.index(likelihood[0].numel())
+            return likelihood.reshape(
+                len(likelihood), *[-1 if axis == rows else 1 for axis in range(len(target.shape))]
+            )
+        return to_cells(target, likelihood, 1)
+
+    def _pool(self, likelihood: Tensor, plate: Plate, outside: list[Site], target: Site) -> Tensor:
+        """Rows that share a latent are conditioned together: by group if an argument picks it, else all at once."""
+        program = self.program
+        homes = {home for site in outside for home in site.plates}
+        pickers = [
+            a
+            for a, name in self.training.groups.items()
+            if {program.plates.get(name)} == homes and a in program.arguments
+        ]
+        if (
+            len(pickers) != 1
+            or not all(site.plates for site in outside)
+            or program.arguments[pickers[0]].numel() != plate.size
+        ):
+            return likelihood.sum(plate.dim, keepdim=True)
+        (home,), group = homes, program.arguments[pickers[0]].flatten().long()
+        shape = list(likelihood.shape)
+        shape[plate.dim] = home.size
+        pooled = likelihood.new_zeros(shape).index_add_(plate.dim, group, likelihood)
+        return pooled.transpose(plate.dim, home.dim) if home in target.plates else pooled.index_select(plate.dim, group)
+
+
+def _runs_along(site: Site, plate: Plate) -> bool:
+    return site.kind == "deterministic" and not site.plates and plate.size in site.shape
+
+
+def in_sample(program: Program, belief: Belief, site: Site, seed: int) -> Average:
+    """The posterior of a site that the belief does not hold directly."""
+    needed = Joint(program, include=site.sources | ({site.name} if site.n_states else set()), given=belief.worlds)
+    known = {other.name for other in needed.valued} | belief.worlds.keys()
+    # Evidence that touches no summed-out site says nothing more once the world is known.
+    known |= {name for name, f in needed.factors.items() if not f.scope and name != site.name}
+    known |= {name for name, other in program.sites.items() if other.is_evidence and name not in needed.factors}
+    return Averager(program, belief, Conditional(program, site, known), seed).run()
+
+
+def rivals_of(belief: Belief) -> list[Belief]:
+    """The other point estimates that are as good."""
+    count = len(belief.weights) if belief.kind == "point" else 1
+    return [replace(belief, worlds={name: v[world:] for name, v in belief.worlds.items()}) for world in range(1, count)]

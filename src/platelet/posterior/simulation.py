@@ -1,0 +1,73 @@
+"""Draw a data set, in the form that `fit` takes."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from platelet.density.forward import draw_missing, draw_site
+from platelet.density.joint import Worlds
+from platelet.engines.result import Belief
+from platelet.posterior.prediction import label_array
+from platelet.posterior.sampler import Sampler
+from platelet.program import Program, Site, isolated
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def draw_data(program: Program, belief: Belief, seed: int) -> "pd.DataFrame | dict[str, np.ndarray]":
+    """Every data site drawn again. So are the discrete locals; other latents come from the belief."""
+    sites = list(program.sites.values())
+    observed = [site for site in sites if site.holds_data and site.kind == "sample"]
+    redrawn = [s for s in sites if s in observed or (s.is_latent and s.is_discrete and s.role == "local")]
+    kept = [site.name for site in sites if site.is_latent and site not in redrawn]
+    with isolated(seed):
+        if belief.kind == "draws":
+            pick = torch.randint(len(belief.weights), (1,))
+            belief = replace(belief, worlds={name: v[pick] for name, v in belief.worlds.items()}, weights=torch.ones(1))
+        worlds = Sampler(program, belief, 1, seed + 1).worlds(kept)
+        for site in redrawn:
+            worlds[site.name] = draw_site(program, site, worlds, 1)
+    return _as_data(program, observed, worlds)
+
+
+def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np.ndarray]":
+    """The sites of the rows, with the parameters that made them in a frame's `attrs`. Given data stays as it is."""
+    sites = list(program.sites.values())
+    with isolated(seed):
+        worlds = draw_missing(program, sites, {}, 1)
+    samples = [site for site in sites if site.kind == "sample"]
+    in_rows = [site for site in samples if program.rows in site.plates]
+    data = _as_data(program, in_rows or samples, worlds)
+    if not isinstance(data, dict):
+        data.attrs["parameters"] = {s.name: _array(program, s, worlds).tolist() for s in samples if s not in in_rows}
+    return data
+
+
+def _array(program: Program, site: Site, worlds: Worlds) -> np.ndarray:
+    value = worlds[site.name][0] if site.name in worlds else program.at({}).value(site)
+    return (
+        label_array(site.labels)[site.encode(value).numpy()]
+        if site.n_states and site.shape == site.cell_shape
+        else value.numpy().copy()
+    )
+
+
+def _as_data(program: Program, sites: list[Site], worlds: Worlds) -> "pd.DataFrame | dict[str, np.ndarray]":
+    """A frame if every array is one column of the rows, and otherwise a mapping."""
+    binding, keys = program.binding, {site: argument for argument, site in program.aliases.items()}
+    data = {name: np.array(binding.arrays[name].array()) for name in binding.arrays if name not in program.aliases}
+    for site in sites:
+        values = _array(program, site, worlds)
+        if program.rows in site.plates and program.rows and (site.columns or values.size == program.rows.size):
+            values = np.moveaxis(values, site.axis(program.rows), 0).reshape(program.rows.size, -1)[: program.n_rows]
+            data |= dict(zip(site.columns or [keys.get(site.name, site.name)], values.T, strict=True))
+        else:
+            data[keys.get(site.name, site.name)] = values
+    if program.rows is None or any(np.shape(values) != (program.n_rows,) for values in data.values()):
+        return {name: value for name, value in binding.table.constants.items() if name in binding.parameters} | data
+    import pandas as pd
+
+    return pd.DataFrame(data, index=binding.table.index)

@@ -1,0 +1,79 @@
+"""A table of a posterior, a row for each entry of each site."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from platelet.errors import UndefinedError
+from platelet.program import Program, Site
+from platelet.solvers.convergence import diagnose
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from platelet.posterior.posterior import Posterior
+
+
+def members_of(program: Program, site: Site) -> list[Sequence[Any]]:
+    """The labels along each axis of a site's value: declared ones, a plate's members, or positions."""
+    members: list[Sequence[Any]] = [range(size) for size in site.shape]
+    for plate in site.plates:
+        members[site.axis(plate)] = [] if plate == program.rows and program.is_empty else program.members(plate)
+    for axis, labels in enumerate(site.axis_labels or ()):
+        members[axis] = members[axis] if labels is None else labels
+    return members
+
+
+def default_sites(program: Program) -> list[Site]:
+    """The latents and deterministic sites, less those that have a value for each of many rows."""
+    few = program.n_rows <= 30 and not program.is_empty
+    return [
+        site
+        for site in program.sites.values()
+        if (site.kind == "deterministic" or (site.is_latent and not site.holds_data))
+        and not (site.loops and site.role == "local")
+        and not (program.rows in site.plates and (site.is_discrete or not few))
+        and not (site.kind == "deterministic" and not few and program.n_rows in site.shape)
+    ]
+
+
+def summarise(posterior: "Posterior", names: Sequence[str] | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    program = posterior.program
+    names = [names] if isinstance(names, str) else names
+    sites = default_sites(program) if names is None else [program.site(name) for name in names]
+    frames = [pd.DataFrame(_columns(posterior, site), _entries(program, site)) for site in sites]
+    return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd"])
+
+
+def _entries(program: Program, site: Site) -> list[str]:
+    members = members_of(program, site)[: len(site.cell_shape) if site.n_states else None]
+    entries = [f"{site.name}[{', '.join(map(str, at))}]" if at else site.name for at in itertools.product(*members)]
+    return [f"P({entry} = {state})" for entry in entries for state in site.labels] if site.n_states else entries
+
+
+def _columns(posterior: "Posterior", site: Site) -> dict[str, Any]:
+    kind = posterior.result.belief.kind
+    try:
+        if site.n_states:
+            return {"mean": posterior.probs(site.name).to_numpy().ravel()}
+        columns = {"mean": posterior.mean(site.name).ravel()}
+    except UndefinedError:
+        return {"mean": np.nan}
+    if kind == "point":
+        return columns
+    draws = posterior.draws(site.name).astype(float)
+    low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
+    columns |= {"sd": posterior.sd(site.name).ravel(), "5%": low.ravel(), "95%": high.ravel()}
+    if posterior.method == "mcmc":
+        found = diagnose(draws.reshape(*draws.shape[:2], -1))
+        columns |= {
+            "mcse": found.mcse,
+            "ess_bulk": found.ess_bulk,
+            "ess_tail": found.ess_tail,
+            "r_hat": found.r_hat,
+        }
+    return columns
