@@ -1,0 +1,165 @@
+"""The graph as one more unknown: each edge's posterior probability, and predictions averaged over graphs."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from platelet.data import Table, read_data
+from platelet.errors import LimitError, PlateletError, did_you_mean
+from platelet.structure.constraints import Constraints, Deadline, check_count, read_constraints
+from platelet.structure.exact import exact_edge_probabilities
+from platelet.structure.problem import Problem, read_problem
+from platelet.structure.scores import Parents, ScoreName
+from platelet.structure.searches import Search
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from platelet.structure.chains import Draws
+
+METHODS = ("auto", "exact", "mcmc")
+USUALLY_EXACT, MOST_EXACT = 14, 17  # variables; the sum has 3 ** variables terms
+USUALLY_EXACT_MIXED = 11
+
+
+def edge_probabilities(
+    data: Any,
+    *,
+    score: ScoreName = "bdeu",
+    seed: int = 0,
+    method: str = "auto",
+    required: Iterable[tuple[str, str]] = (),
+    forbidden: Iterable[tuple[str, str]] = (),
+    tiers: Iterable[Iterable[str]] = (),
+    max_parents: int | None = None,
+    types: Mapping[str, str] | None = None,
+) -> "pd.DataFrame":
+    """P(parent → child | data), parents by children, where a graph's posterior is proportional to exp(score).
+
+    `attrs` holds the `prior` over graphs in words, the `method` ("exact" or "mcmc"), the largest Monte Carlo
+    `error`, and whether the chains `converged`. The other arguments are those of `learn_structure`.
+    """
+    import pandas as pd
+
+    if method not in METHODS:
+        raise PlateletError(f"There is no method {method!r}.{did_you_mean(method, METHODS)}")
+    problem = read_problem(data, score, types)
+    variables, size = problem.variables, len(problem.variables.names)
+    constraints = read_constraints(variables, required, forbidden, tiers, max_parents)
+    _check("edge_probabilities()", problem, constraints, seed)
+    is_mixed = any(variables.states) and not all(variables.states)
+    if method == "auto":
+        method = "exact" if size <= (USUALLY_EXACT_MIXED if is_mixed else USUALLY_EXACT) else "mcmc"
+    if method == "mcmc":
+        draws = _draw(problem, constraints, seed)
+        probabilities, error, converged = draws.probabilities, draws.error, draws.converged
+    elif size <= MOST_EXACT:
+        probabilities, error, converged = exact_edge_probabilities(problem.scorer, constraints), 0.0, True
+    else:
+        raise LimitError(f"method='exact' takes at most {MOST_EXACT} variables, not {size}. Use method='mcmc'.")
+    order = list(problem.table.columns)
+    table = pd.DataFrame(probabilities, variables.names, variables.names).loc[order, order]
+    table = table.rename_axis(index="parent", columns="child")
+    table.attrs = {"prior": _prior(problem), "method": method, "error": error, "converged": converged}
+    return table
+
+
+def _check(caller: str, problem: Problem, constraints: Constraints, seed: int) -> None:
+    check_count("seed", seed)
+    problem.variables.refuse_gaps(caller)
+    problem.refuse_undefined(constraints.required)
+
+
+def _prior(problem: Problem) -> str:
+    prior = "uniform over the acyclic graphs that meet the constraints"
+    if problem.score.concentration and problem.score.penalty:
+        return f"{prior}, times exp(-{problem.score.penalty:.4g} × parameters)"
+    return prior
+
+
+def _draw(problem: Problem, constraints: Constraints, seed: int, keep: int = 0) -> "Draws":
+    from platelet.structure.chains import draw_graphs
+
+    draws = draw_graphs(problem.scorer, constraints, seed, keep)
+    if not draws.converged:
+        warnings.warn(
+            f"The chains over graphs disagree: an edge's probability has a standard error of {draws.error:.2f}. "
+            "Narrow the graphs with tiers= or max_parents=, or use fewer columns.",
+            stacklevel=3,
+        )
+    return draws
+
+
+def predict_over_graphs(
+    data: Any,
+    target: str,
+    given: Any = None,
+    *,
+    score: ScoreName = "bdeu",
+    graphs: int = 200,
+    seed: int = 0,
+    required: Iterable[tuple[str, str]] = (),
+    forbidden: Iterable[tuple[str, str]] = (),
+    tiers: Iterable[Iterable[str]] = (),
+    max_parents: int | None = None,
+    types: Mapping[str, str] | None = None,
+) -> "pd.DataFrame":
+    """P(target | given, data) averaged over `graphs` draws of the graph, beside that of the best graph alone.
+
+    There is a row for each row of `given`. Under each of "averaged" and "best" there is a column for each of the
+    target's states, or its "mean" and "sd". `attrs` holds the `prior`, whether the chains `converged`, and the
+    largest Monte Carlo `error` of an averaged probability or mean. Other arguments are those of `learn_structure`.
+    """
+    import pandas as pd
+
+    if not isinstance(graphs, Integral) or graphs < 2:
+        raise PlateletError(f"graphs= is the number of graphs to draw, 2 or more, but is {graphs!r}.")
+    problem = read_problem(data, score, types)
+    node = problem.variables.index(target, "The target")
+    constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)
+    _check("predict_over_graphs()", problem, constraints, seed)
+    evidence = _without(read_data(given), str(target))
+    best = Search("auto").run(problem.scorer, constraints, seed, Deadline()).parents
+    alone, _ = _predict(problem, best, node, evidence, seed)
+    draws = _draw(problem, constraints, seed, graphs)
+    counts = Counter(map(tuple, draws.graphs))
+    answers, log_given = zip(*(_predict(problem, list(g), node, evidence, seed) for g in counts), strict=True)
+
+    # The joint of target and given is averaged first, so a graph counts for more if it expected `given`.
+    repeats, tables = np.array(list(counts.values()))[:, None, None], np.array(answers)
+    weights = np.exp(log_given - np.max(log_given, axis=0))[..., None]
+    weights /= (repeats * weights).sum(axis=0)
+    averaged = (repeats * weights * tables).sum(axis=0)
+    errors = np.sqrt((repeats * (weights * (tables - averaged)) ** 2).sum(axis=0))
+    if not problem.variables.states[node]:
+        means, sds = tables[..., :1], tables[..., 1:]
+        averaged[:, 1:] = np.sqrt((repeats * weights * (sds**2 + (means - averaged[:, :1]) ** 2)).sum(axis=0))
+        errors = errors[:, :1]
+    table = pd.concat({"averaged": pd.DataFrame(averaged, alone.index, alone.columns), "best": alone}, axis=1)
+    table.attrs = {"prior": _prior(problem), "error": float(errors.max(initial=0)), "converged": draws.converged}
+    return table
+
+
+def _without(rows: Table, target: str) -> Table:
+    return replace(
+        rows,
+        columns={name: column for name, column in rows.columns.items() if column is not rows.find(target)},
+        constants={name: value for name, value in rows.constants.items() if name != target},
+    )
+
+
+def _predict(
+    problem: Problem, parents: Parents, node: int, given: Table, seed: int
+) -> tuple["pd.DataFrame", np.ndarray]:
+    """One graph's answer for each row, and the log probability that it gives to the row."""
+    from platelet.api.fitting import fit
+
+    posterior = fit(problem.model(problem.graph(parents)), problem.table, seed=seed)
+    prediction = posterior.predict(problem.variables.names[node], given, seed=seed)
+    answer = prediction.probs if problem.variables.states[node] else prediction.table()[["mean", "sd"]]
+    return answer, posterior.log_prob(given, seed=seed) if given.columns or given.constants else np.zeros(1)

@@ -1,0 +1,131 @@
+"""Draw graphs from their posterior, and say how far the draws can be trusted.
+
+The sampler chooses from a menu of parent sets. During warm-up, each set that a chain visits brings in its neighbours:
+one parent more, fewer or replaced. The menu is then fixed, and the chains run until they agree.
+"""
+
+from functools import cache
+from itertools import permutations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from platelet.progress import Progress
+from platelet.structure.constraints import Constraints, Deadline
+from platelet.structure.orderings import search_orderings
+from platelet.structure.sampler import Menu, run_chain
+from platelet.structure.scores import Parents, Scorer
+
+CHAINS = 4
+BLOCK = 4  # nodes redrawn together
+WARM_UP = (2.0, 1.5, 1.5, 1.2, 1.0, 1.0, 1.0, 1.0)  # heat parts the chains and widens the menu
+WARM_UP_DRAWS = 60
+FIRST_DRAWS, MOST_DRAWS = 1000, 16_000  # for each chain
+HOPELESS = 10.0  # a set this far below one of its subsets has a probability under exp(-10)
+TARGET_ERROR = 0.02
+
+
+class Draws(NamedTuple):
+    graphs: list[Parents]  # those kept, evenly spaced through the chains
+    probabilities: np.ndarray  # parents x children
+    error: float  # the largest standard error of a probability, from the spread among the chains' halves
+
+    @property
+    def converged(self) -> bool:
+        return self.error <= TARGET_ERROR
+
+
+def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int) -> Draws:
+    chains = _Chains(scorer, constraints, np.random.default_rng(seed))
+    with Progress("Sampling graphs") as progress:
+        for heat in WARM_UP:
+            chains.widen([chains.sets[row] for row in np.unique(chains.run(WARM_UP_DRAWS, heat, progress))])
+        draws = chains.run(FIRST_DRAWS, 1.0, progress)
+        while True:
+            halves = np.array([chains.edge_shares(half) for half in draws.reshape(2 * CHAINS, -1, scorer.size)])
+            error = float(halves.std(axis=0, ddof=1).max() / np.sqrt(len(halves)))
+            if error <= TARGET_ERROR / 2 or draws.shape[1] >= MOST_DRAWS:
+                break
+            draws = np.concatenate([draws, chains.run(draws.shape[1], 1.0, progress)], axis=1)
+    spaced = draws.reshape(-1, scorer.size)[np.linspace(0, CHAINS * draws.shape[1] - 1, keep).astype(int)]
+    return Draws([[chains.sets[row][1] for row in draw] for draw in spaced.tolist()], halves.mean(axis=0), error)
+
+
+class _Chains:
+    def __init__(self, scorer: Scorer, constraints: Constraints, random: np.random.Generator) -> None:
+        self._scorer, self._constraints, self._random = scorer, constraints, random
+        self._graphs = [search_orderings(scorer, constraints, random, Deadline()).parents for _ in range(CHAINS)]
+        self._offered: dict[tuple[int, tuple[int, ...]], float] = {}
+        self._grown: set[tuple[int, tuple[int, ...]]] = set()
+        self._near = np.zeros((scorer.size, scorer.size), bool)
+        self.widen([family for graph in (*self._graphs, constraints.required) for family in enumerate(graph)])
+
+    def widen(self, visited: list[tuple[int, tuple[int, ...]]]) -> None:
+        for child, parents in visited:
+            self._near[child, list(parents)] = self._near[list(parents), child] = True
+            self._grow(child, parents)
+            for parent in sorted(set(parents).difference(self._constraints.required[child])):
+                self._grow(child, tuple(other for other in parents if other != parent))
+        size = self._scorer.size
+        self.sets = sorted(self._offered, key=lambda family: (family[0], -self._offered[family]))
+        padded = np.full((len(self.sets), max(len(parents) for _, parents in self.sets)), size, np.int32)
+        for row, (_, parents) in enumerate(self.sets):
+            padded[row, : len(parents)] = parents
+        first = np.searchsorted([child for child, _ in self.sets], np.arange(size + 1))
+        self._menu = Menu(padded, np.array([self._offered[family] for family in self.sets]), first)
+        self._rows = {family: row for row, family in enumerate(self.sets)}
+
+    def run(self, count: int, heat: float, progress: Progress) -> np.ndarray:
+        """Chains x draws x nodes: rows of the menu."""
+        size = self._scorer.size
+        draws = np.empty((CHAINS, count + 1, size), np.int32)
+        for chain, graph in enumerate(self._graphs):
+            draws[chain, 0] = [self._rows[family] for family in enumerate(graph)]
+            for start in range(0, count, WARM_UP_DRAWS):  # in pieces, so that an interrupt gets through
+                piece = draws[chain, start : start + WARM_UP_DRAWS + 1]
+                blocks = self._blocks((len(piece) - 1) * size).reshape(len(piece) - 1, size, -1)
+                run_chain(self._menu, blocks, _graphs_on(blocks.shape[2]), piece, heat, self._random)
+                progress.advance()
+        self._graphs = [[self.sets[row][1] for row in last] for last in draws[:, -1]]
+        return draws[:, 1:]
+
+    def edge_shares(self, draws: np.ndarray) -> np.ndarray:
+        size, menu = self._scorer.size, self._menu
+        visits = np.bincount(draws.ravel(), minlength=len(menu.scores)) / len(draws)
+        shares = np.zeros((size + 1, size))
+        np.add.at(shares, (menu.parents, np.repeat(np.arange(size), np.diff(menu.first))[:, None]), visits[:, None])
+        return shares[:size]
+
+    def _blocks(self, count: int) -> np.ndarray:
+        """Mostly connected blocks. They are chosen by the warm-up's edges, not the present ones, as Gibbs requires."""
+        size, rows = self._scorer.size, np.arange(count)
+        blocks = np.empty((count, min(BLOCK, size)), np.int64)
+        appeal = np.full((count, size), 1 / size)
+        for member in range(blocks.shape[1]):
+            running = appeal.cumsum(axis=1)
+            blocks[:, member] = (running > self._random.random((count, 1)) * running[:, -1:]).argmax(axis=1)
+            appeal += self._near[blocks[:, member]]
+            appeal[rows[:, None], blocks[:, : member + 1]] = 0
+        return blocks
+
+    def _grow(self, child: int, parents: tuple[int, ...]) -> None:
+        if (child, parents) in self._grown:
+            return
+        self._grown.add((child, parents))
+        if (child, parents) not in self._offered:
+            self._offered[child, parents] = self._scorer.family(child, parents)
+        if len(parents) < self._constraints.most_parents:
+            extras = [u for u in np.flatnonzero(self._constraints.permitted[child]).tolist() if u not in parents]
+            for extra, score in zip(extras, self._scorer.additions(child, parents, extras), strict=True):
+                if score > self._offered[child, parents] - HOPELESS:
+                    self._offered.setdefault((child, tuple(sorted((*parents, extra)))), score)
+
+
+@cache
+def _graphs_on(size: int) -> np.ndarray:
+    """Every acyclic graph on a few nodes, as each node's set of parents."""
+    graphs = set()
+    for order in permutations(range(size)):
+        earlier = [sum(1 << other for other in order[: order.index(node)]) for node in range(size)]
+        graphs.update(product(*([s for s in range(1 << size) if not s & ~allowed] for allowed in earlier)))
+    return np.array(sorted(graphs), np.int64)

@@ -1,0 +1,122 @@
+"""What the user already knows about the graph, and how long they will wait."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from platelet.errors import PlateletError
+from platelet.structure.scores import Parents
+from platelet.structure.variables import Variables
+
+MOST_PARENTS = 63  # a set of parents is one word of bits
+
+
+@dataclass(frozen=True)
+class Constraints:
+    required: Parents
+    permitted: np.ndarray  # children x parents
+    most_parents: int
+
+    def settles(self, parent: int, child: int) -> bool:
+        """Whether this edge of a graph could not have pointed the other way."""
+        return parent in self.required[child] or not self.permitted[parent, child]
+
+
+def read_constraints(
+    variables: Variables,
+    required: Iterable[tuple[str, str]] = (),
+    forbidden: Iterable[tuple[str, str]] = (),
+    tiers: Iterable[Iterable[str]] = (),
+    max_parents: int | None = None,
+) -> Constraints:
+    names, size = variables.names, len(variables.names)
+    if max_parents is not None:
+        check_count("max_parents", max_parents)
+    most_parents = min(size - 1, MOST_PARENTS, size if max_parents is None else int(max_parents))
+    bans = {"a node cannot be its own parent": np.eye(size, dtype=bool)}
+    if not all(variables.states):
+        discrete = np.array(variables.states, bool)
+        bans["a continuous node cannot be a parent of a discrete one"] = discrete[:, None] & ~discrete
+    if tiers := list(tiers):
+        level = _levels(variables, tiers)
+        bans["it points back to an earlier tier"] = level[:, None] < level
+    listed = bans["it is also forbidden"] = np.zeros((size, size), bool)
+    for parent, child in _edges(variables, forbidden, "forbidden="):
+        listed[child, parent] = True
+
+    parents: Parents = [()] * size
+    for parent, child in _edges(variables, required, "required="):
+        for reason, banned in bans.items():
+            if banned[child, parent]:
+                raise PlateletError(f"The edge {names[parent]!r} → {names[child]!r} is required, but {reason}.")
+        parents[child] = tuple(sorted({*parents[child], parent}))
+        if len(parents[child]) > most_parents:
+            raise PlateletError(
+                f"{names[child]!r} is required to have more parents than the limit of {most_parents}. "
+                "Require fewer, or raise max_parents."
+            )
+    if any(parents):
+        refuse_cycle(parents, names, "The required edges")
+    return Constraints(parents, ~np.logical_or.reduce(list(bans.values())), most_parents)
+
+
+def _levels(variables: Variables, tiers: Sequence[Iterable[str]]) -> np.ndarray:
+    """Each variable's tier, or NaN, which is neither before nor after any other."""
+    level = np.full(len(variables.names), np.nan)
+    for number, tier in enumerate(tiers):
+        for name in [tier] if isinstance(tier, str) else tier:
+            variable = variables.index(name, "tiers=")
+            if level[variable] < number:
+                raise PlateletError(f"tiers= has {name!r} in two tiers. Keep it in one.")
+            level[variable] = number
+    return level
+
+
+def _edges(variables: Variables, edges: Any, option: str) -> Iterator[tuple[int, int]]:
+    for edge in edges.edges() if hasattr(edges, "edges") else edges:
+        if not isinstance(edge, tuple | list | np.ndarray) or len(edge) != 2:
+            raise PlateletError(f"{option} takes a list of (parent, child) pairs, but holds {edge!r}.")
+        yield variables.index(edge[0], option), variables.index(edge[1], option)
+
+
+def parents_first(parents: Parents, preference: Iterable[int] | None = None) -> list[int]:
+    """An ordering that agrees with the graph. Raises CycleError if there is none."""
+    nodes = range(len(parents)) if preference is None else preference
+    return list(TopologicalSorter({child: parents[child] for child in nodes}).static_order())
+
+
+def refuse_cycle(parents: Parents, names: Sequence[str], subject: str) -> None:
+    try:
+        parents_first(parents)
+    except CycleError as error:
+        cycle = " → ".join(repr(names[node]) for node in error.args[1])
+        raise PlateletError(f"{subject} form a cycle: {cycle}. Remove one of them.") from None
+
+
+def check_count(option: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise PlateletError(f"{option}= takes a whole number, 0 or more, but is {value!r}.")
+
+
+class Deadline:
+    def __init__(self, seconds: float | None = None) -> None:
+        if seconds is not None and not (isinstance(seconds, Real) and seconds >= 0):
+            raise PlateletError(f"time_limit= takes a number of seconds, but is {seconds!r}.")
+        self._end = math.inf if seconds is None else time.monotonic() + seconds
+        self.is_set, self.was_hit = seconds is not None, False
+
+    def has_passed(self) -> bool:
+        """Ask only when there is work left: a yes marks the result as cut short."""
+        self.was_hit = self.was_hit or time.monotonic() >= self._end
+        return self.was_hit
+
+    def check(self) -> None:
+        """For work that has nothing to show until it is finished."""
+        if self.has_passed():
+            raise TimeoutError

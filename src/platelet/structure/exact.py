@@ -1,0 +1,138 @@
+"""Exact answers over all graphs, by dynamic programming over the subsets of the variables."""
+
+import math
+
+import numpy as np
+
+from platelet.errors import LimitError
+from platelet.structure.constraints import Constraints, Deadline
+from platelet.structure.scores import TOLERANCE, Found, Parents, Scorer
+
+MOST_VARIABLES = 22  # the table of scores then takes 740 MB
+
+
+def refuse_size(size: int) -> None:
+    if size > MOST_VARIABLES:
+        raise LimitError(
+            f"Exact search takes at most {MOST_VARIABLES} variables, but there are {size}. Use search='auto'."
+        )
+
+
+def search_exactly(scorer: Scorer, constraints: Constraints, deadline: Deadline) -> Found:
+    table = _legal_scores(scorer, constraints, _useful_parents(scorer, constraints), deadline)
+    return best_graph(table, deadline)
+
+
+def best_graph(best: np.ndarray, deadline: Deadline) -> Found:
+    """The best graph under a table of family scores, laid out as by `Scorer.table`, which is overwritten.
+
+    The best graph on a set is the best on all but one sink, plus that sink (Silander and Myllymäki, 2006).
+    """
+    size = len(best)
+    _over_subsets(np.maximum, best)
+    nodes = np.arange(size)[:, None]
+    subsets = np.arange(1 << size)
+    lengths = np.bitwise_count(subsets)
+    total, sinks = np.full(1 << size, -np.inf), np.zeros(1 << size, np.int8)
+    total[0] = 0
+    for length in range(1, size + 1):
+        deadline.check()
+        layer = subsets[lengths == length]
+        rest = layer ^ 1 << nodes  # for a node outside the set this is a larger set, whose total is still -inf
+        options = total[rest] + best[nodes, rest]
+        total[layer], sinks[layer] = options.max(axis=0), options.argmax(axis=0)
+
+    parents: Parents = [()] * size
+    if total[-1] == -np.inf:
+        return Found(parents, [-math.inf] * size)
+    scores, left = [0.0] * size, (1 << size) - 1
+    while left:
+        sink = int(sinks[left])
+        left = chosen = left ^ 1 << sink
+        enough = best[sink, left] - TOLERANCE
+        for node in range(size):
+            if left >> node & 1:
+                if best[sink, chosen ^ 1 << node] >= enough:
+                    chosen ^= 1 << node
+                else:
+                    parents[sink] += (node,)
+        scores[sink] = float(best[sink, chosen])
+    return Found(parents, scores)
+
+
+def exact_edge_probabilities(scorer: Scorer, constraints: Constraints) -> np.ndarray:
+    """Parents x children, with every legal graph weighted by exp(score).
+
+    Graphs are summed by inclusion and exclusion over their sinks (Tian and He, 2009), forwards and then backwards.
+    No term exceeds the sum that it is part of, so the alternating signs cost little precision.
+    """
+    size = scorer.size
+    within = _legal_scores(scorer, constraints, constraints.most_parents, Deadline())
+    _over_subsets(np.logaddexp, within)  # log weight of all of a node's parent sets within a subset
+    everything = (1 << size) - 1
+    picks = np.arange(1 << size)[:, None] >> np.arange(size) & 1
+    signs = np.where(picks.sum(axis=1) % 2, 1.0, -1.0)
+
+    def layers(subset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """For each way to add sinks to `subset`: the larger set, the sinks' log weight, and its sign; and who may be."""
+        outside = np.flatnonzero((picks[subset] == 0) & (within[:, subset] > -np.inf))
+        larger, weights = np.array([subset]), np.zeros(1)
+        for node in outside:
+            larger = np.concatenate([larger, larger | 1 << node])
+            weights = np.concatenate([weights, weights + within[node, subset]])
+        return larger[1:], weights[1:], signs[1 : len(larger)], outside
+
+    # The weight of the graphs on a set is exp(scale) * share while its terms are being added up.
+    scale, share = np.full(1 << size, -np.inf), np.zeros(1 << size)
+    scale[0], share[0] = 0.0, 1.0
+    for subset in range(everything + 1):
+        if share[subset]:
+            scale[subset] += math.log(share[subset])
+            larger, weights, sign, _ = layers(subset)
+            terms = scale[subset] + weights
+            top = np.maximum(scale[larger], terms)
+            share[larger] = share[larger] * np.exp(scale[larger] - top) + sign * np.exp(terms - top)
+            scale[larger] = top
+
+    # `beginning[s]`: the probability that no node in s has a parent outside it.
+    beginning = np.zeros(1 << size)
+    beginning[everything] = 1.0
+    probabilities = np.zeros((size, size))
+    for subset in range(everything - 1, -1, -1):
+        if share[subset]:
+            larger, weights, sign, outside = layers(subset)
+            terms = sign * np.exp(scale[subset] + weights - scale[larger]) * beginning[larger]
+            beginning[subset] = terms.sum()
+            # The probability that `subset` is exactly the non-descendants of each node outside it.
+            as_sink = np.einsum("t,tv->v", terms, picks[1 : len(terms) + 1, : len(outside)])
+            inside = np.flatnonzero(picks[subset])[:, None]
+            has_parent = -np.expm1(within[outside, subset ^ 1 << inside] - within[outside, subset])
+            probabilities[inside, outside] += as_sink * has_parent
+    return probabilities.clip(0, 1)
+
+
+def _useful_parents(scorer: Scorer, constraints: Constraints) -> int:
+    """Parents can add no more likelihood than the child's entropy, so a large enough penalty is never repaid."""
+    states = scorer.variables.states
+    if scorer.score.concentration or not all(states) or any(constraints.required):
+        return constraints.most_parents
+    combinations = np.cumprod(sorted(states), dtype=float)
+    affordable = scorer.penalty * (combinations - 1) <= scorer.variables.rows * math.log(2)
+    return min(constraints.most_parents, int(affordable.sum()))
+
+
+def _legal_scores(scorer: Scorer, constraints: Constraints, most_parents: int, deadline: Deadline) -> np.ndarray:
+    table = scorer.table(most_parents, deadline.check)
+    subsets = np.arange(table.shape[1], dtype=np.int32)
+    table[:, np.bitwise_count(subsets) > most_parents] = -np.inf
+    banned = ~constraints.permitted @ (1 << np.arange(scorer.size))
+    required = np.array([sum(1 << parent for parent in parents) for parents in constraints.required])
+    table[subsets & (banned | required).astype(np.int32)[:, None] != required[:, None]] = -np.inf
+    return table
+
+
+def _over_subsets(combine: np.ufunc, table: np.ndarray) -> None:
+    """Replace each set's entry with the combination of all its subsets' entries."""
+    for node in range(len(table)):
+        halves = table.reshape(-1, 2, 1 << node)
+        combine(halves[:, 1], halves[:, 0], out=halves[:, 1])

@@ -1,0 +1,194 @@
+"""What the search over orderings knows of each variable's best parents, and how it learns more.
+
+A variable has a short list of candidate parents, which grows as the search goes, so a set of parents is one word of
+bits. Each variable keeps the sets that beat all their known subsets, best first. Its best parents among those that an
+ordering allows are the first set that fits, once no allowed addition or any removal is left untried on it.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from platelet.structure.bitsets import Bitsets, score_additions
+from platelet.structure.constraints import MOST_PARENTS
+from platelet.structure.kernels import helper
+from platelet.structure.scores import TOLERANCE, Scorer
+
+CAPACITY = 2048  # sets of parents kept for a variable
+MIX = -0x61C8864680B583EB  # the golden ratio, as a multiplier that scatters bits
+
+FAMILY = np.dtype([("parents", "i8"), ("score", "f8"), ("tried", "i8"), ("shrunk", "?"), ("scanned", "?")], align=True)
+VARIABLE = np.dtype(
+    [
+        ("known", "i8"),
+        ("era", "i8"),
+        ("required", "i8"),
+        ("base", "f8"),
+        ("count", "i8"),
+        ("candidates", "i8", MOST_PARENTS),
+    ],
+    align=True,
+)
+
+# Scores other than those of counts are computed in Python. Compiled code finds its scorer here, by number.
+SCORERS: dict[int, tuple[Scorer, "Lists"]] = {}
+
+
+class Lists(NamedTuple):
+    variables: np.ndarray
+    families: np.ndarray  # variables x CAPACITY
+    bit: np.ndarray  # children x parents: the candidate's bit, or 0
+    linked: np.ndarray  # either is a candidate of the other
+    permitted: np.ndarray  # children x parents
+    seen: np.ndarray  # fingerprints of the families scored; one that is overwritten is only scored again
+    family: np.ndarray  # these three are the arguments and results of `score`
+    extras: np.ndarray
+    scores: np.ndarray
+    work: np.ndarray  # one counter
+    most_parents: int
+    scorer: int  # a key of SCORERS, or 0 to count bits
+    data: Bitsets
+
+
+def _score_in_python(key: int, size: int, count: int) -> None:
+    scorer, lists = SCORERS[key]
+    child, parents, extras = (
+        int(lists.family[size]),
+        lists.family[:size].tolist(),
+        lists.extras[:count].tolist(),
+    )
+    if extras == [scorer.size]:
+        lists.scores[0] = scorer.family(child, parents)
+    else:
+        lists.scores[:count] = scorer.additions(child, parents, extras)
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def _leave_compiled_code(key: int, size: int, count: int) -> None:
+    with numba.objmode():
+        _score_in_python(key, size, count)
+
+
+@helper
+def score(lists: Lists, child: int, parents: int, count: int, floor: float) -> None:
+    """Fill `lists.scores` for `parents` and each of `lists.extras[:count]`. The extra `len(variables)` is none."""
+    variable, size = lists.variables[child], np.int64(0)
+    for slot in range(variable.count):
+        if parents >> slot & 1:
+            lists.family[size] = variable.candidates[slot]
+            size += 1
+    lists.family[size] = child
+    if size >= lists.most_parents and lists.extras[0] != len(lists.variables):
+        for k in range(count):
+            lists.scores[k] = -np.inf
+    elif lists.scorer:
+        _leave_compiled_code(lists.scorer, size, count)
+        lists.work[0] += 1000 + 30 * count
+    else:
+        lists.work[0] += 300 + score_additions(lists.data, lists.family, size, lists.extras, count, floor, lists.scores)
+
+
+@helper
+def is_new(lists: Lists, child: int, parents: int) -> bool:
+    fingerprint = parents * MIX
+    fingerprint = (fingerprint ^ fingerprint >> 32) * MIX + (
+        child + 1 + (lists.variables[child].era << 20)
+    ) * 0x2545F4914F6CDD1D
+    place = fingerprint >> 32 & len(lists.seen) - 1
+    new = lists.seen[place] != fingerprint
+    lists.seen[place] = fingerprint
+    return new
+
+
+@helper
+def record(lists: Lists, child: int, parents: int, value: float) -> None:
+    """Keep a set of parents, unless a known subset does as well."""
+    variable, families = lists.variables[child], lists.families
+    place = 0
+    for k in range(variable.known):
+        if families[child, k].score < value - TOLERANCE:
+            break
+        if families[child, k].parents & ~parents == 0:
+            return
+        place = k + 1
+    if variable.known == CAPACITY:
+        return
+    variable.known += 1
+    for k in range(variable.known - 1, place, -1):
+        families[child, k] = families[child, k - 1]
+    family = families[child, place]
+    family.parents, family.score, family.tried, family.shrunk, family.scanned = (
+        parents,
+        value,
+        parents,
+        False,
+        False,
+    )
+
+
+@helper
+def forget(lists: Lists, child: int, parents: int) -> None:
+    """Make room in a list: keep only `parents` and its subsets, and allow the others to be found again."""
+    variable, families = lists.variables[child], lists.families
+    kept = 0
+    for k in range(variable.known):
+        family = families[child, k]
+        if family.parents & ~parents == 0:
+            family.tried, family.shrunk = family.parents, False
+            families[child, kept] = family
+            kept += 1
+    variable.known = kept
+    variable.era += 1
+
+
+@helper
+def _grow(lists: Lists, child: int, parents: int, additions: int, floor: float) -> None:
+    variable, count = lists.variables[child], np.int64(0)
+    for slot in range(variable.count):
+        if additions >> slot & 1 and is_new(lists, child, parents | 1 << slot):
+            lists.extras[count] = variable.candidates[slot]
+            count += 1
+    lists.work[0] += 100
+    if count:
+        score(lists, child, parents, count, floor)
+    for k in range(count):
+        if lists.scores[k] > floor:
+            record(lists, child, parents | lists.bit[child, lists.extras[k]], lists.scores[k])
+
+
+@helper
+def _shrink(lists: Lists, child: int, parents: int) -> None:
+    variable = lists.variables[child]
+    for slot in range(variable.count):
+        if (parents & ~variable.required) >> slot & 1 and is_new(lists, child, parents ^ 1 << slot):
+            lists.extras[0] = len(lists.variables)
+            score(lists, child, parents ^ 1 << slot, np.int64(1), -np.inf)
+            record(lists, child, parents ^ 1 << slot, lists.scores[0])
+
+
+@helper
+def _improve(lists: Lists, child: int, place: int, allowed: int) -> None:
+    family = lists.families[child, place]
+    if not family.shrunk:
+        family.shrunk = True
+        _shrink(lists, child, family.parents)
+    else:
+        additions = allowed & ~family.tried
+        family.tried |= additions
+        _grow(lists, child, family.parents, additions, family.score)
+
+
+@helper
+def best(lists: Lists, child: int, allowed: int) -> int:
+    """The place in the child's list of its best parents among `allowed`."""
+    families = lists.families
+    while True:
+        place = np.int64(0)
+        while families[child, place].parents & ~allowed:
+            place += 1
+        lists.work[0] += 40 + place
+        family = families[child, place]
+        if family.shrunk and allowed & ~family.tried == 0:
+            return place
+        _improve(lists, child, place, allowed)

@@ -1,0 +1,112 @@
+"""Structural EM (Friedman, 1997), for tables with missing cells or hidden nodes.
+
+Each round fits the present graph with `fit`, draws the gaps from that fit several times over, and searches the
+completed rows as if they were data. The drawn rows only propose a graph: it is kept if its score on the observed
+cells, with the gaps summed out exactly, is higher.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from platelet.errors import PlateletError, listing
+from platelet.progress import Progress
+from platelet.structure.constraints import Constraints, Deadline, parents_first
+from platelet.structure.problem import Problem
+from platelet.structure.scores import Parents, Scorer
+from platelet.structure.searches import Outcome, Search
+from platelet.structure.variables import Variables
+
+if TYPE_CHECKING:
+    from platelet.posterior import Posterior
+
+COMPLETED_ROWS = 50_000  # rows are drawn again until there are about this many
+FEWEST_COPIES, MOST_COPIES = 3, 100
+MOST_ROUNDS = 30
+PATIENCE = 2  # rounds in a row whose proposal is no better
+NO_GAIN = 1e-3  # EM's own tolerance blurs scores this much
+
+
+class Fitted(NamedTuple):
+    parents: Parents
+    score: float
+    posterior: "Posterior"
+
+
+def fit_graph(problem: Problem, parents: Parents, seed: int) -> Fitted:
+    if problem.score.concentration:
+        raise PlateletError(
+            f"A Bayesian score has no closed form with missing values in {listing(problem.variables.incomplete)}. "
+            "Use score='bic', which approximates it."
+        )
+    from platelet.api.fitting import fit
+
+    posterior = fit(problem.model(problem.graph(parents)), problem.table, estimate="ml", seed=seed, progress=False)
+    assert posterior.log_likelihood is not None
+    return Fitted(parents, posterior.log_likelihood - problem.scorer.penalty * posterior.n_parameters, posterior)
+
+
+def run_structural_em(
+    problem: Problem, search: Search, constraints: Constraints, seed: int, deadline: Deadline
+) -> tuple[Outcome, bool]:
+    """The best graph, and whether the rounds ended by themselves."""
+    random = np.random.default_rng(seed)
+    latest = fit_graph(problem, _first_graph(problem, constraints), seed)
+    # The first graph need not be a tree, so it cannot be the answer to a search for one.
+    best = None if search.name in ("chow_liu", "tan") else latest
+    tried, idle = {tuple(latest.parents): latest}, 0
+    with Progress("Structural EM") as progress:
+        for _ in range(MOST_ROUNDS):
+            if idle == PATIENCE or (best and deadline.has_passed()):
+                break
+            completed = Scorer(_complete(problem.variables, latest, random), problem.score)
+            parents = search.run(completed, constraints, int(random.integers(1 << 62)), deadline).parents
+            if tuple(parents) not in tried:
+                tried[tuple(parents)] = fit_graph(problem, parents, seed)
+            latest = tried[tuple(parents)]
+            idle += 1
+            if best is None or latest.score > best.score + NO_GAIN:
+                best, idle = latest, 0
+            progress.advance()
+    assert best is not None
+    return Outcome(best.parents, best.score, "structural_em"), idle == PATIENCE and not deadline.was_hit
+
+
+def _first_graph(problem: Problem, constraints: Constraints) -> Parents:
+    """Hidden nodes start as parents of all the columns that they may, since a node with no edges learns nothing."""
+    variables, parents = problem.variables, list(constraints.required)
+    for hidden in sorted(map(variables.names.index, problem.hidden)):
+        ancestors = {hidden}
+        for node in parents_first(parents)[::-1]:
+            ancestors.update(parents[node] if node in ancestors else ())
+        for child in np.flatnonzero(constraints.permitted[:, hidden]).tolist():
+            is_free = child not in ancestors and len(parents[child]) < constraints.most_parents
+            if is_free and variables.names[child] not in problem.hidden:
+                parents[child] = tuple(sorted({*parents[child], hidden}))
+    return parents
+
+
+def _complete(variables: Variables, fitted: Fitted, random: np.random.Generator) -> Variables:
+    """Draw each column's gaps given all that is known or drawn so far, which is a draw from their joint posterior."""
+    import pandas as pd
+
+    copies = int(np.clip(COMPLETED_ROWS // variables.rows, FEWEST_COPIES, MOST_COPIES))
+    values = [np.tile(column, copies) for column in variables.values]
+    for node in parents_first(fitted.parents):
+        name, states = variables.names[node], variables.states[node]
+        if name not in variables.incomplete:
+            continue
+        gaps = np.flatnonzero(values[node] < 0 if states else np.isnan(values[node]))
+        given: dict[str, Any] = {
+            other: pd.Categorical.from_codes(column[gaps], list(labels)) if labels else column[gaps]
+            for other, labels, column in zip(variables.names, variables.labels, values, strict=True)
+            if other != name
+        }
+        prediction = fitted.posterior.predict(name, given)
+        if states:
+            below = np.nan_to_num(prediction.probs.to_numpy(), nan=1 / states).cumsum(axis=1)
+            values[node][gaps] = (below[:, :-1] <= random.random((len(gaps), 1)) * below[:, -1:]).sum(axis=1)
+        else:
+            values[node][gaps] = prediction.sample(1, int(random.integers(1 << 62)))[0]
+    return replace(variables, values=values, incomplete=(), copies=copies)

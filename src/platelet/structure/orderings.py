@@ -1,0 +1,185 @@
+"""The default search: through orderings of the variables, with kicks, restarts and recombination.
+
+A climb moves one variable at a time to its best place, then kicks each neighbourhood in turn and keeps what is no
+worse. Climbs from different random orderings go wrong in different places, so each is merged into the best graph so
+far, region by region. Everything stops by work counted, never by the clock, so a seed always gives the same graph.
+"""
+
+from graphlib import CycleError
+
+import networkx as nx
+import numpy as np
+
+from platelet.progress import Progress
+from platelet.structure import bitsets, families, moves
+from platelet.structure.constraints import MOST_PARENTS, Constraints, Deadline, parents_first
+from platelet.structure.scores import TOLERANCE, Found, Parents, Scorer
+from platelet.structure.windows import WINDOW_WORK, rearrange
+
+IDLE_SWEEPS = 3  # a climb ends after this many sweeps of kicks without a gain
+IDLE_RESTARTS = 4  # and the search after this many climbs
+WINDOW_SHARE = 0.5  # of the work of a sweep of kicks
+FAM = 30
+STRIDE = 10**8  # work between looks at the clock; a unit is about the time to count one block of bits
+
+
+def search_orderings(
+    scorer: Scorer, constraints: Constraints, random: np.random.Generator, deadline: Deadline
+) -> Found:
+    search = _Search(scorer, constraints, random, deadline)
+    try:
+        families.SCORERS[id(search)] = scorer, search.lists
+        with Progress("Searching orderings") as search.progress:
+            return search.run()
+    finally:
+        del families.SCORERS[id(search)]
+
+
+class _Search:
+    progress: Progress
+
+    def __init__(
+        self, scorer: Scorer, constraints: Constraints, random: np.random.Generator, deadline: Deadline
+    ) -> None:
+        self.scorer, self.random, self.deadline, self.required = (
+            scorer,
+            random,
+            deadline,
+            constraints.required,
+        )
+        size = self.size = scorer.size
+        # A fixed share of what one greedy hill climb counts: each pair of variables, over all the rows.
+        self.budget = size**2 * (12_000 + 6 * len(scorer.variables.values[0])) * min(max(size, 64), 128) // 64
+        counts_bits = scorer.counts_bits
+        self.stride = STRIDE if counts_bits else STRIDE // 100
+        self.lists = families.Lists(
+            variables=np.zeros(size, families.VARIABLE),
+            families=np.empty((size, families.CAPACITY), families.FAMILY),
+            bit=np.zeros((size, size), np.int64),
+            linked=np.zeros((size, size), bool),
+            permitted=constraints.permitted,
+            seen=np.zeros(1 << min(self.budget >> 12, size << 12).bit_length(), np.int64),
+            family=np.zeros(MOST_PARENTS + 1, np.int64),
+            extras=np.zeros(size, np.int64),
+            scores=np.zeros(size),
+            work=np.zeros(1, np.int64),
+            most_parents=constraints.most_parents,
+            scorer=0 if counts_bits else id(self),
+            data=scorer.bitsets if counts_bits else bitsets.NOTHING,
+        )
+        for child, parents in enumerate(self.required):
+            if parents:
+                self.enlist(child, ())
+        self.walk = moves.Walk(
+            order=np.zeros(size, np.int64),
+            nodes=np.zeros(size, moves.NODE),
+            kept=np.zeros(size, moves.NODE),
+            queue=np.zeros(size, np.int64),
+            queued=np.zeros(size, bool),
+            status=np.zeros(1, moves.STATUS),
+        )
+        self.walk.status["fam"] = FAM
+        self.walk.status["random"] = random.integers(1 << 62)
+
+    def run(self) -> Found:
+        best, idle = self.climb(None), 0
+        while idle < IDLE_RESTARTS and self.lists.work[0] < self.budget / 2 and not self.deadline.has_passed():
+            merged = _merge(best, self.climb(None))
+            idle += 1
+            if merged.total > best.total + TOLERANCE:
+                best, idle = max(merged, self.climb(merged), key=lambda found: found.total), 0
+        return best
+
+    def climb(self, start: Found | None) -> Found:
+        """From this graph, or else from a random ordering."""
+        work, scores, idle = self.lists.work, self.walk.nodes["score"], 0
+        self.place(start)
+        self.settle()
+        while idle < IDLE_SWEEPS and work[0] < self.budget and not self.deadline.was_hit:
+            before, began = scores.sum(), work[0]
+            self.sweep(kick=True)
+            self.settle()
+            if (allowance := (work[0] - began) * WINDOW_SHARE) >= WINDOW_WORK:
+                found = rearrange(self.found(), self.lists, self.random, work[0] + allowance, self.deadline)
+                if found.total > scores.sum() + TOLERANCE:
+                    self.place(found)
+                    self.settle()
+            idle = 0 if scores.sum() > before + TOLERANCE else idle + 1
+        return self.found()
+
+    def found(self) -> Found:
+        nodes, parents = self.walk.nodes, list[tuple[int, ...]]([()] * self.size)
+        for child, parent in np.argwhere(self.lists.bit & nodes["parents"][:, None]).tolist():
+            parents[child] += (parent,)
+        for child in np.flatnonzero(self.lists.variables["known"] == 0).tolist():  # time ran out before its turn
+            nodes["score"][child] = self.scorer.family(child, parents[child])
+        return Found(parents, nodes["score"].tolist())
+
+    def enlist(self, child: int, parents: tuple[int, ...]) -> None:
+        """Begin a variable's candidates afresh, with these and its required parents."""
+        lists, required = self.lists, self.required[child]
+        variable, candidates = lists.variables[child], list(dict.fromkeys(required + parents))
+        variable["era"] += 1
+        variable["known"], variable["count"], variable["required"] = (
+            0,
+            len(candidates),
+            (1 << len(required)) - 1,
+        )
+        variable["candidates"][: len(candidates)] = candidates
+        lists.bit[child] = 0
+        lists.bit[child, candidates] = 1 << np.arange(len(candidates))
+        lists.linked[child] = lists.linked[:, child] = lists.bit[child] | lists.bit[:, child]
+
+    def place(self, start: Found | None) -> None:
+        walk, bit = self.walk, self.lists.bit
+        nodes, graph = walk.nodes, start.parents if start else self.required
+        # A hub's list fills with its children and their other parents, which may crowd its own parents out.
+        for child, count in enumerate(self.lists.variables["count"].tolist()):
+            if not all(bit[child, parent] for parent in graph[child]) or (not start and count == MOST_PARENTS):
+                self.enlist(child, graph[child])
+        order = self.random.permutation(self.size)
+        walk.order[:] = walk.queue[:] = parents_first(graph, order.tolist()) if any(graph) else order
+        walk.queued[:], walk.status["head"], walk.status["tail"] = True, 0, self.size
+        nodes["place"][walk.order] = np.arange(self.size)
+        nodes["allowed"] = bit.sum(axis=1, where=nodes["place"] < nodes["place"][:, None])
+        if start:
+            nodes["parents"] = [sum(bit[child, parent] for parent in own) for child, own in enumerate(graph)]
+            nodes["score"] = start.scores
+        else:
+            nodes["parents"], nodes["score"] = self.lists.variables["required"], self.lists.variables["base"]
+
+    def settle(self) -> None:
+        """Descend, and look at all the variables for new candidates, until neither helps."""
+        before = -np.inf
+        while (gain := self.walk.status["gain"][0]) > before + TOLERANCE:
+            before = gain
+            self.sweep(kick=False)
+
+    def sweep(self, kick: bool) -> None:
+        nodes, work, status = self.random.permutation(self.size), self.lists.work, self.walk.status
+        while not self.deadline.has_passed():
+            limit = min(work[0] + self.stride, self.budget) if kick else work[0] + self.stride
+            nodes = nodes[moves.sweep(self.lists, self.walk, nodes, kick, int(limit)) :]
+            self.progress.advance()
+            if work[0] < limit or (kick and work[0] >= self.budget):
+                return
+
+
+def _merge(best: Found, other: Found) -> Found:
+    """Take from `other` each connected region in which it differs and scores better, unless that makes a cycle."""
+    differing = {node for node, own in enumerate(best.parents) if own != other.parents[node]}
+    links = nx.Graph()
+    links.add_nodes_from(sorted(differing))
+    for node in sorted(differing):
+        links.add_edges_from((node, u) for u in {*best.parents[node]} ^ {*other.parents[node]} if u in differing)
+    parents, scores = best
+    for region in nx.connected_components(links):
+        if sum(other.scores[node] - scores[node] for node in region) > TOLERANCE:
+            mixed = [other.parents[node] if node in region else own for node, own in enumerate(parents)]
+            try:
+                parents_first(mixed)
+            except CycleError:
+                continue
+            parents = mixed
+            scores = [other.scores[node] if node in region else own for node, own in enumerate(scores)]
+    return other if other.total > sum(scores) + TOLERANCE else Found(parents, scores)

@@ -1,0 +1,98 @@
+"""A table and a score, read once for every search, and the Pyro model of any graph over them."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from platelet.data import Table
+from platelet.errors import DataError, PlateletError, listing
+from platelet.structure.graphs import to_graph
+from platelet.structure.scores import Parents, Score, ScoreName, Scorer, read_score
+from platelet.structure.variables import Variables, read_variables
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    table: Table
+    variables: Variables  # a hidden node is a column of gaps
+    hidden: dict[str, int]
+    score: Score
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.variables, self.score)
+
+    def graph(self, parents: Parents) -> nx.DiGraph:
+        return to_graph(parents, self.variables.names, [*self.table.columns, *self.hidden])
+
+    def model(self, graph: nx.DiGraph) -> Callable[..., Any]:
+        from platelet.models import bayes_net
+
+        variables, concentration = self.variables, self.score.concentration
+        types = {
+            name: "categorical" if states else "gaussian"
+            for name, states in zip(variables.names, variables.states, strict=True)
+            if name not in self.hidden
+        }
+        prior = ("bdeu", concentration) if self.score.spread else concentration
+        options: dict[str, Any] = {"prior": prior} if concentration else {}
+        return bayes_net(graph, self.table, hidden=self.hidden or None, types=types, **options)
+
+    def refuse_undefined(self, parents: Parents) -> None:
+        """Explain a continuous family that has no score."""
+        names, states = self.variables.names, self.variables.states
+        for child, own in enumerate(parents):
+            if states[child]:
+                if continuous := [names[parent] for parent in own if not states[parent]]:
+                    raise DataError(
+                        f"The discrete node {names[child]!r} has the continuous parents {listing(continuous)}. "
+                        "Reverse those edges, or bin the parents."
+                    )
+            elif not self.variables.incomplete and self.scorer.family(child, own) == -np.inf:
+                raise DataError(
+                    f"There are too few rows to fit {names[child]!r} on {listing(names[u] for u in own) or 'its own'}: "
+                    f"each combination of discrete parents needs {sum(not states[u] for u in own) + 2} or none. "
+                    "Add rows, merge rare states, or use score='bge'."
+                )
+
+
+def read_problem(
+    data: Any,
+    score: ScoreName,
+    types: Mapping[str, str] | None = None,
+    hidden: Mapping[str, int] | None = None,
+    only: Collection[str] | None = None,
+) -> Problem:
+    settings = read_score(score)
+    if not isinstance(hidden, Mapping | None):
+        raise PlateletError(f"hidden= takes names with their numbers of states, such as {{'H': 2}}, not {hidden!r}.")
+    hidden = {str(name): states for name, states in (hidden or {}).items()}
+    variables, table = read_variables(data, types, only and [name for name in only if name not in hidden])
+    for name, states in hidden.items():
+        if name in table.columns:
+            raise DataError(f"The hidden node {name!r} is also a column. Rename one.")
+        if not isinstance(states, Integral) or states < 2:
+            raise PlateletError(f"The hidden node {name!r} needs a number of states, 2 or more, not {states!r}.")
+        variables = _with_hidden(variables, name, int(states))
+    return Problem(table, variables, hidden, settings)
+
+
+def _with_hidden(variables: Variables, name: str, states: int) -> Variables:
+    place = sum(other < name for other in variables.names)
+
+    def inserted(items: list[Any], item: Any) -> list[Any]:
+        return [*items[:place], item, *items[place:]]
+
+    return replace(
+        variables,
+        names=inserted(variables.names, name),
+        states=inserted(variables.states, states),
+        values=inserted(variables.values, np.full(len(variables.values[0]), -1)),
+        labels=inserted(variables.labels, tuple(range(states))),
+        incomplete=(*variables.incomplete, name),
+    )

@@ -1,0 +1,145 @@
+"""Decomposable scores: a graph's score is the sum, over its nodes, of the score of each node given its parents."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from platelet.errors import PlateletError, did_you_mean
+from platelet.structure.discrete import DiscreteScores
+from platelet.structure.gaussian import GaussianScores
+from platelet.structure.variables import Variables
+
+if TYPE_CHECKING:
+    from platelet.structure.bitsets import Bitsets
+
+ScoreName = str | tuple[str, float]
+Parents = list[tuple[int, ...]]  # a graph: each variable's parents, in rising order
+
+TOLERANCE = 1e-6  # scores closer than this are equal but for rounding
+FEW_VARIABLES = 12  # up to here, counting row by row takes less time than loading Numba
+MOST_BITSET_STATES = 256  # beyond this, one column's bitsets cost more than counting row by row
+_SETTINGS = {
+    "bdeu": 1.0,
+    "bge": 1.0,
+    "dirichlet": 2.0,
+    "map": 0.5,
+}  # the default of each score that takes a number
+_NAMES = ["loglik", "aic", "bic", "mdl", "k2", *_SETTINGS]
+
+
+class Found(NamedTuple):
+    parents: Parents
+    scores: list[float]  # of each family
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.scores)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The maximised log-likelihood or, with a `concentration`, the log evidence; less a penalty a parameter."""
+
+    penalty: float | None = 0.0  # None: half the logarithm of the number of rows
+    concentration: float = 0.0
+    spread: bool = False  # the concentration is shared out among a table's cells, not given to each
+
+
+def read_score(score: ScoreName) -> Score:
+    name, *given = score if isinstance(score, tuple | list) and score else (score,)
+    if name not in _NAMES:
+        raise PlateletError(f"There is no score {name!r}.{did_you_mean(name, _NAMES)}")
+    if given and name not in _SETTINGS:
+        raise PlateletError(f"The score {name!r} takes no number. Write score={name!r}.")
+    number = given[0] if given else _SETTINGS.get(name, 1.0)
+    if len(given) > 1 or not isinstance(number, Real) or not 0 < float(number) < (1 if name == "map" else math.inf):
+        expected = "between 0 and 1" if name == "map" else "above 0"
+        raise PlateletError(f"Found score={score!r}. Give one number {expected}: {(name, _SETTINGS[name])!r}.")
+    if name == "map":
+        return Score(-math.log(number), 1.0, spread=True)
+    if name in ("bdeu", "bge", "dirichlet", "k2"):
+        return Score(0.0, float(number), spread=name in ("bdeu", "bge"))
+    return Score({"loglik": 0.0, "aic": 1.0}.get(name))
+
+
+class Scorer:
+    """One score on one complete table. A family that the score cannot judge gets -inf."""
+
+    def __init__(self, variables: Variables, score: Score) -> None:
+        self.variables, self.score = variables, score
+        self.size = len(variables.names)
+        self.penalty = math.log(variables.rows) / 2 if score.penalty is None else score.penalty
+        self.discrete = DiscreteScores(variables, score.concentration, score.spread, self.penalty)
+        self.counts_bits = all(0 < states <= MOST_BITSET_STATES for states in variables.states)
+        self._known: dict[tuple[int, tuple[int, ...]], float] = {}
+
+    @cached_property
+    def bitsets(self) -> "Bitsets":
+        from platelet.structure.bitsets import pack
+
+        return pack(self)
+
+    @cached_property
+    def gaussian(self) -> GaussianScores:
+        return GaussianScores(self.variables, self.score.concentration, self.penalty)
+
+    def graph(self, parents: Parents) -> float:
+        return math.fsum(self.family(child, own) for child, own in enumerate(parents))
+
+    def family(self, child: int, parents: Iterable[int]) -> float:
+        key = child, tuple(sorted(parents))
+        if key not in self._known:
+            self._known[key] = self._score(*key)
+        return self._known[key]
+
+    def additions(self, child: int, parents: Sequence[int], extras: Sequence[int]) -> np.ndarray:
+        """The family's score with each of `extras` in turn as one more parent."""
+        states = self.variables.states
+        if self.size > FEW_VARIABLES and self.counts_bits:
+            from platelet.structure.bitsets import score_additions
+
+            family, scores = np.array([*parents, child], np.int64), np.empty(len(extras))
+            score_additions(
+                self.bitsets, family, len(parents), np.array(extras, np.int64), len(extras), -np.inf, scores
+            )
+            return scores
+        together = [] if states[child] else [k for k, extra in enumerate(extras) if not states[extra]]
+        scores = np.empty(len(extras))
+        if together:
+            groups, slopes = self._split(parents)
+            scores[together] = self.gaussian.families(child, groups, [[*slopes, extras[k]] for k in together])
+        for k in set(range(len(extras))).difference(together):
+            scores[k] = self.family(child, [*parents, extras[k]])
+        return scores
+
+    def table(self, most_parents: int, check: Callable[[], None]) -> np.ndarray:
+        """Every family's score: variables x sets of parents, where bit u of a set's index stands for variable u.
+
+        A set that holds the child, or more than `most_parents`, gets any value. `check` is called often, and may raise.
+        """
+        if all(self.variables.states):
+            return self.discrete.table(most_parents, check)
+        if not any(self.variables.states):
+            return self.gaussian.table(most_parents, check)
+        table = np.full((self.size, 1 << self.size), -np.inf)
+        for index in np.flatnonzero(np.bitwise_count(np.arange(1 << self.size)) <= most_parents):
+            check()
+            parents = tuple(u for u in range(self.size) if index >> u & 1)
+            for child in set(range(self.size)).difference(parents):
+                table[child, index] = self._score(child, parents)
+        return table
+
+    def _split(self, parents: Sequence[int]) -> tuple[tuple[int, ...], list[int]]:
+        states = self.variables.states
+        return tuple(sorted(u for u in parents if states[u])), [u for u in parents if not states[u]]
+
+    def _score(self, child: int, parents: tuple[int, ...]) -> float:
+        groups, slopes = self._split(parents)
+        if self.variables.states[child]:
+            return -math.inf if slopes else self.discrete.family(child, parents)
+        return float(self.gaussian.families(child, groups, [slopes])[0])

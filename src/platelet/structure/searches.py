@@ -1,0 +1,89 @@
+"""The searches by name, and the choice among them."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from platelet.errors import PlateletError, did_you_mean
+from platelet.structure.constraints import Constraints, Deadline, check_count
+from platelet.structure.discrete import fits_cube
+from platelet.structure.exact import refuse_size, search_exactly
+from platelet.structure.hill_climb import Step, climb_hill
+from platelet.structure.scores import Found, Parents, Scorer
+from platelet.structure.trees import grow_tree
+from platelet.structure.variables import Variables
+
+NAMES = ("auto", "exact", "orderings", "hill_climb", "chow_liu", "tan", "pc")
+_OWNERS = {"tabu": "hill_climb", "restarts": "hill_climb", "target": "tan", "alpha": "pc"}
+
+
+class Outcome(NamedTuple):
+    parents: Parents
+    score: float
+    search: str
+    steps: list[Step] | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    name: str
+    tabu: int | None = None
+    restarts: int | None = None
+    target: str | None = None
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise PlateletError(f"There is no search {self.name!r}.{did_you_mean(self.name, NAMES)}")
+        for option, owner in _OWNERS.items():
+            if getattr(self, option) is not None and self.name != owner:
+                raise PlateletError(f"{option}= belongs to search={owner!r}, but the search is {self.name!r}.")
+        check_count("tabu", self.tabu or 0)
+        check_count("restarts", self.restarts or 0)
+        if self.name == "tan" and self.target is None:
+            raise PlateletError("search='tan' needs target=, the name of the class column.")
+        if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
+            raise PlateletError(f"alpha= is a test's level, between 0 and 1, but is {self.alpha!r}.")
+
+    def run(self, scorer: Scorer, constraints: Constraints, seed: int, deadline: Deadline) -> Outcome:
+        variables, name = scorer.variables, self.name
+        if name == "auto" and _is_small(variables):
+            return _summed(search_exactly(scorer, constraints, Deadline()), "exact")
+        if name in ("chow_liu", "tan"):
+            target = None if self.target is None else variables.index(self.target, "target=")
+            parents = grow_tree(variables, constraints, target)
+            return Outcome(parents, scorer.graph(parents), name)
+        if name == "pc":
+            from platelet.structure.pc import run_pc
+
+            parents = run_pc(variables, constraints, deadline, self.alpha or 0.01)
+            return Outcome(parents, scorer.graph(parents), name)
+        random = np.random.default_rng(seed)
+        if name == "hill_climb":
+            parents, steps = climb_hill(scorer, constraints, random, deadline, self.tabu or 0, self.restarts or 0)
+            return Outcome(parents, scorer.graph(parents), name, steps)
+        if name == "exact":
+            refuse_size(scorer.size)
+            # Exact search has no best so far, so under a time limit a quick search goes first.
+            fallback = climb_hill(scorer, constraints, random, deadline)[0] if deadline.is_set else []
+            try:
+                return _summed(search_exactly(scorer, constraints, deadline), name)
+            except TimeoutError:
+                return Outcome(fallback, scorer.graph(fallback), "hill_climb")
+        from platelet.structure.orderings import search_orderings
+
+        return _summed(search_orderings(scorer, constraints, random, deadline), "orderings")
+
+
+def _summed(found: Found, search: str) -> Outcome:
+    return Outcome(found.parents, found.total, search)
+
+
+def _is_small(variables: Variables) -> bool:
+    """Whether exact search takes only moments, so that Numba need not be loaded."""
+    states = variables.states
+    if all(states):
+        return fits_cube(states) and len(states) <= 10
+    return len(states) <= (8 if any(states) else 15)

@@ -1,0 +1,73 @@
+"""A table as the searches see it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from platelet.data import Table, column_types, read_data
+from platelet.errors import DataError, did_you_mean, listing
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Columns sorted by name, so that their order in the table cannot sway a search."""
+
+    names: list[str]
+    states: list[int]  # 0 for a continuous variable
+    values: list[np.ndarray]  # codes with -1 for a gap, or numbers with NaN
+    labels: list[tuple[Any, ...]]
+    incomplete: tuple[str, ...] = ()
+    copies: int = 1  # a completed table holds each row this many times, with its gaps drawn afresh
+
+    @property
+    def rows(self) -> float:
+        return len(self.values[0]) / self.copies
+
+    def index(self, name: object, mentioned_in: str) -> int:
+        try:
+            return self.names.index(str(name))
+        except ValueError:
+            hint = did_you_mean(name, self.names)
+            raise DataError(f"{mentioned_in} names {name!r}, which is not a column.{hint}") from None
+
+    def refuse_gaps(self, needed_by: str) -> None:
+        if self.incomplete:
+            raise DataError(
+                f"{needed_by} needs a complete table, but there are missing cells in {listing(self.incomplete)}. "
+                "learn_structure() with a score-based search sums them out, and so does fit()."
+            )
+
+
+def read_variables(
+    data: Any, types: Mapping[str, str] | None = None, only: Collection[str] | None = None
+) -> tuple[Variables, Table]:
+    """The variables, and the table of just their columns. With `only`, other columns are not even read."""
+    table = read_data(data)
+    if table.constants:
+        raise DataError(f"Expected columns of values, but found single values for {listing(table.constants)}.")
+    if only is not None:
+        if absent := [name for name in only if name not in table.columns]:
+            hint = did_you_mean(absent[0], table.columns)
+            raise DataError(f"The graph has a node {absent[0]!r}, which is not a column.{hint}")
+        types = {**(types or {}), **{name: "ignore" for name in table.columns if name not in only}}
+    kinds = column_types(table, types, ("categorical", "gaussian", "ignore"))
+    columns = {name: column for name, column in table.columns.items() if kinds[name].kind != "ignore"}
+    for name, column in columns.items():
+        if len(column.shape) != 1:
+            raise DataError(f"Column {name!r} has shape {column.shape}, but a node needs one value a row. Split it.")
+    table = Table(columns, is_frame=table.is_frame, index=table.index)
+    if not table.n_rows:
+        lengths = listing({column.length: None for column in columns.values()}) or "no columns"
+        raise DataError(f"A graph is learned from columns of one length, at least 1, but found: {lengths}.")
+    names = sorted(columns)
+    if empty := [name for name in names if kinds[name].states == ()]:
+        raise DataError(f"Column {empty[0]!r} has no values. Pass types={{{empty[0]!r}: 'ignore'}}.")
+    labels = [kinds[name].states or () for name in names]
+    values = [
+        columns[name].codes(states) if states else columns[name].numbers().astype(float, copy=False)
+        for name, states in zip(names, labels, strict=True)
+    ]
+    incomplete = tuple(name for name in names if kinds[name].n_missing)
+    return Variables(names, list(map(len, labels)), values, labels, incomplete), table
