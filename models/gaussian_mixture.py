@@ -7,53 +7,87 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from torch import Tensor
 
 from platelet.data import Table, read_data
-from platelet.errors import PlateletError
+from platelet.errors import PlateletError, did_you_mean
 from platelet.models.columns import MEAN_WEIGHT, describe, positive, with_features
+from platelet.models.emissions import count_of
+
+COVARIANCES = ("full", "tied", "diagonal", "spherical")
+Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
 
 
 def gaussian_mixture(
-    data: Any,
-    components: int,
-    covariance: str = "full",
-    prior: float = 2,
-    types: Mapping[str, str] | None = None,
+    data: Any, components: int, covariance: Any = "full", prior: float = 2, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
-    """The vector `x` is made of the table's numeric columns. `prior` is the weights' Dirichlet concentration."""
-    if not (isinstance(components, int) and components >= 1):
-        raise PlateletError(f"components= must be a whole number, 1 or more, but it is {components!r}.")
-    if covariance != "full":
-        raise PlateletError(f"There is no covariance {covariance!r}. Use 'full'.")
-    prior, features = positive("prior", prior), describe(_numeric(read_data(data)), types, ["gaussian"])
-    size = len(features)
+    """The vector `x` is made of the table's numeric columns. `prior` is the weights' Dirichlet concentration.
+
+    `covariance` is "full", "tied" (one matrix for all), "diagonal" or "spherical", or else a known matrix or variance.
+    """
+    components, prior = count_of("components", components), positive("prior", prior)
+    features = describe(_numeric(read_data(data)), types, ["gaussian"])
+    size, covariance = len(features), _checked(covariance, len(features))
+    vectors, matrices = {"axes": [None, features]}, {"axes": [None, features, features]}
+
+    def sample_clusters() -> Cluster:
+        centre = torch.tensor([feature.centre for feature in features.values()])
+        spread = torch.tensor([feature.variance for feature in features.values()])
+        variance = spread / components ** (2 / size)  # the clusters share out the volume that the data fills
+        each = pyro.plate("components", components)
+
+        if not isinstance(covariance, str):
+            with each:
+                means = pyro.sample(
+                    "means", dist.Normal(centre, (spread / MEAN_WEIGHT).sqrt()).to_event(1), infer=vectors
+                )
+            return lambda cluster: dist.MultivariateNormal(means[cluster], torch.tensor(covariance))
+
+        if covariance in ("diagonal", "spherical"):
+            rate = variance / 2 if covariance == "diagonal" else variance.mean(0, keepdim=True) / 2
+            with each:
+                precisions = pyro.sample("precisions", dist.Gamma(1.5, rate).to_event(1))
+                wide = dist.Normal(centre, (MEAN_WEIGHT * precisions) ** -0.5)
+                means = pyro.sample("means", wide.to_event(1), infer=vectors)
+            return lambda cluster: dist.Normal(means[cluster], precisions[cluster] ** -0.5).to_event(1)
+
+        wishart = dist.Wishart(torch.tensor(size + 2.0), precision_matrix=variance.diag())
+        if covariance == "tied":
+            precisions = pyro.sample("precision", wishart, infer={"axes": [features, features]}).expand(
+                components, -1, -1
+            )
+        with each:
+            if covariance == "full":
+                precisions = pyro.sample("precisions", wishart, infer=matrices)
+            wide = dist.MultivariateNormal(centre, precision_matrix=MEAN_WEIGHT * precisions)
+            means = pyro.sample("means", wide, infer=vectors)
+        return lambda cluster: dist.MultivariateNormal(means[cluster], precision_matrix=precisions[cluster])
 
     def model(n: int) -> None:
-        centre = torch.tensor([feature.centre for feature in features.values()])
-        # The clusters are expected to share out the volume that the data fills.
-        variance = torch.tensor([feature.variance for feature in features.values()]) / components ** (2 / size)
-
         weights = pyro.sample("weights", dist.Dirichlet(torch.full((components,), prior)))
-        with pyro.plate("components", components):
-            precisions = pyro.sample(
-                "precisions",
-                dist.Wishart(torch.tensor(size + 2.0), precision_matrix=variance.diag()),
-                infer={"axes": [None, features, features]},
-            )
-            means = pyro.sample(
-                "means",
-                dist.MultivariateNormal(centre, precision_matrix=MEAN_WEIGHT * precisions),
-                infer={"axes": [None, features]},
-            )
+        given_cluster = sample_clusters()
         with pyro.plate("rows", n):
             cluster = pyro.sample("cluster", dist.Categorical(weights))
-            x = dist.MultivariateNormal(means[cluster], precision_matrix=precisions[cluster])
-            pyro.sample("x", x, infer={"columns": list(features)})
+            pyro.sample("x", given_cluster(cluster), infer={"columns": list(features)})
 
     return with_features(model, features)
+
+
+def _checked(covariance: Any, size: int) -> str | np.ndarray:
+    if isinstance(covariance, str):
+        name = {"diag": "diagonal"}.get(covariance, covariance)
+        if name not in COVARIANCES:
+            raise PlateletError(f"There is no covariance {covariance!r}.{did_you_mean(covariance, COVARIANCES)}")
+        return name
+    matrix = np.array(covariance, float)
+    matrix = matrix * np.eye(size) if matrix.shape in ((), (size,)) else matrix
+    if matrix.shape != (size, size) or not np.allclose(matrix, matrix.T) or not np.linalg.eigvalsh(matrix)[0] > 0:
+        raise PlateletError(f"A known covariance must be a positive variance, or a {size} x {size} covariance matrix.")
+    return matrix
 
 
 def _numeric(table: Table) -> Table:

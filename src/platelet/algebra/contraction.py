@@ -12,6 +12,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from platelet.algebra.chain import Steps, Trellis
 from platelet.algebra.elimination import Scope, plan_elimination
 from platelet.algebra.logspace import safe_log, shifted_exp, weighted
 from platelet.errors import LimitError, NotApplicableError, listing
@@ -37,6 +38,15 @@ class Axis:
 
 
 Axes = frozenset[Axis]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Links the members of a variable's plate, which is the last batch axis. It is eliminated after all else."""
+
+    steps: Steps
+    initial: int  # the numbers of its two tables
+    transition: int
 
 
 def _arrange(values: Tensor, scope: Scope, target: Scope) -> Tensor:
@@ -65,14 +75,17 @@ class Contraction:
         keep: Scope = (),
         maximise: Collection[str] = (),
         keep_axes: Axes = frozenset(),
+        chains: Mapping[str, Chain] | None = None,
     ) -> None:
         self.keep, self.maximise, self.keep_axes = keep, maximise, keep_axes
         self.homes = {name: axes for name, (_, axes) in variables.items()}
         stages = {name: 100 * (name in maximise) - len(axes) for name, axes in self.homes.items()}
         sizes = {name: size for name, (size, _) in variables.items()}
-        self.plan = plan_elimination([scope for scope, _ in tables], sizes, keep, stages)
+        self.chains = chains or {}
+        self.plan = plan_elimination([scope for scope, _ in tables], sizes, (*keep, *self.chains), stages)
         self.axes = [axes for _, axes in tables] + [self.homes[step.variable] for step in self.plan.steps]
         self.cost = self.plan.cells(keep)
+        self._sort_remaining()
         for step in self.plan.steps:
             home = self.homes[step.variable]
             if crossing := [other for other in step.output if not self.homes[other] <= home]:
@@ -87,6 +100,37 @@ class Contraction:
                 f"Summing out the discrete sites needs tables of {self.cost:.3g} cells, and the limit is "
                 f"{MOST_CELLS:.3g}. The largest joins {listing(widest, 6)}. Remove edges among them, or observe some."
             )
+
+    def _sort_remaining(self) -> None:
+        """Each table that the plan leaves belongs to one chain, or to the result."""
+        self.results: list[int] = []
+        self.emissions: dict[str, list[int]] = {name: [] for name in self.chains}
+        links = {table for chain in self.chains.values() for table in (chain.initial, chain.transition)}
+        for table in self.plan.remaining:
+            scope = self.plan.scopes[table]
+            if table in links:
+                continue
+            if self.chains.keys().isdisjoint(scope):
+                self.results.append(table)
+            elif len(scope) == 1:
+                self.emissions[scope[0]].append(table)
+            else:
+                raise NotApplicableError(
+                    f"{listing(scope)} affect one another, and a chain is summed out alone. Join them into one chain."
+                )
+        for name, chain in self.chains.items():
+            self.cost += self.plan.sizes[name] ** 2 * len(chain.steps.starts)
+
+    def _trellis(self, tables: list[Tensor], name: str) -> tuple[Trellis, torch.Size]:
+        """The chain's tables with their other batch axes as one, and the shape of those axes."""
+        chain, size = self.chains[name], self.plan.sizes[name]
+        emission = self._product(tables, self.emissions[name], (name,), self.homes[name])
+        initial, transition = tables[chain.initial], tables[chain.transition]
+        batch = torch.broadcast_shapes(emission.shape[1:-1], initial.shape[1:-1], transition.shape[2:-1])
+        initial = initial.expand(size, *batch, 1).reshape(size, -1)
+        transition = transition.expand(size, size, *batch, 1).reshape(size, size, -1)
+        emission = emission.expand(size, *batch, len(chain.steps.starts)).reshape(size, batch.numel(), -1)
+        return Trellis(chain.steps, initial, transition, emission, name in self.maximise), batch
 
     def _product(self, tables: list[Tensor], inputs: Sequence[int], scope: Scope, home: Axes) -> Tensor:
         parts = []
@@ -106,7 +150,12 @@ class Contraction:
             messages.append(safe_log(total) + peak)
             if remember:
                 conditionals.append(scaled.div_(total.clamp(min=1e-300)))
-        return Eliminated(self, self._product(messages, self.plan.remaining, self.keep, self.keep_axes), conditionals)
+        log_total = self._product(messages, self.results, self.keep, self.keep_axes)
+        trellises = {name: self._trellis(messages, name) for name in self.chains}
+        for trellis, batch in trellises.values():
+            total = trellis.smoothed[0] if remember and not trellis.is_max else trellis.log_total()
+            log_total = log_total + total.reshape(*batch, 1)
+        return Eliminated(self, log_total, conditionals, trellises)
 
 
 @dataclass(frozen=True)
@@ -114,12 +163,18 @@ class Eliminated:
     contraction: Contraction
     log_total: Tensor  # over the kept variables, then the batch axes
     conditionals: list[Tensor]  # of each step's variable given the rest of its clique
+    trellises: Mapping[str, tuple[Trellis, torch.Size]]
 
     def marginals(self) -> list[Tensor]:
         """For each table, the posterior probability of its scope, in each member of its plates."""
         plan = self.contraction.plan
         first = len(plan.scopes) - len(plan.steps)
         found: dict[int, Tensor] = {}
+        for name, (trellis, batch) in self.trellises.items():
+            chain, (_, starts, moves, states) = self.contraction.chains[name], trellis.smoothed
+            found[chain.initial] = starts.reshape(len(starts), *batch, 1)
+            found[chain.transition] = moves.reshape(*moves.shape[:2], *batch, 1)
+            found |= dict.fromkeys(self.contraction.emissions[name], states.reshape(len(states), *batch, -1))
         for number in reversed(range(len(plan.steps))):
             step, clique = plan.steps[number], self.conditionals[number]
             if step.output:
@@ -132,7 +187,11 @@ class Eliminated:
         self, pick: Callable[[Tensor], Tensor], batch: Sequence[int], only: Collection[str]
     ) -> dict[str, Tensor]:
         """Go back through the steps, letting `pick` choose a state from weights along the first axis."""
-        chosen: dict[str, Tensor] = {}
+        chosen = {
+            name: trellis.choose(pick, math.prod(batch)).reshape(*batch[:-1], -1)
+            for name, (trellis, _) in self.trellises.items()
+            if name in only
+        }
         plan = self.contraction.plan
         for step, conditional in zip(reversed(plan.steps), reversed(self.conditionals), strict=True):
             if step.variable not in only:

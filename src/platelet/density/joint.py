@@ -7,11 +7,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.algebra.contraction import Axes, Axis, Contraction, Eliminated, pick_at_random
+from platelet.algebra.contraction import Axes, Axis, Chain, Contraction, Eliminated, pick_at_random
 from platelet.algebra.logspace import weighted
+from platelet.density.chains import hidden_chain, observed_chain, steps_of
 from platelet.density.factor import Factor
 from platelet.density.variables import Variable, as_variable
-from platelet.errors import UndefinedError, listing
+from platelet.errors import NotApplicableError, UndefinedError, listing
 from platelet.program import Plate, Program, Site, State
 from platelet.program.graph import for_each
 
@@ -53,7 +54,7 @@ class Joint:
             for site in self.sites
             if site.is_latent
             and site.name != probe
-            and (site.data is None or children[site.name] or site.name in include)
+            and (site.data is None or children[site.name] or site.name in include or site.is_chain)
         ]
         self.valued = [site for site in unknown if not site.is_discrete or site.name in given]
         valued = {site.name for site in self.valued}
@@ -62,13 +63,21 @@ class Joint:
         }
         places = {name: place for place, name in enumerate(self.variables)}
         self.factors: dict[str, Factor] = {}
+        self.chains = [name for name, variable in self.variables.items() if variable.site.is_chain]
         for site in self.sites:
             name = site.name
             if site.kind != "param" and (name not in self.omit or name in self.variables):
                 summed = sorted(places.keys() & sources[name] if name not in self.omit else (), key=places.__getitem__)
                 parents = [self.variables[parent] for parent in summed]
                 own = self.variables.get(name)
-                self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
+                if site.is_chain and name not in valued:
+                    if parents:
+                        raise NotApplicableError(f"The chain {name!r} depends on the discrete latent {summed[0]!r}.")
+                    parts = hidden_chain(program, site) if own else observed_chain(program, site)
+                    self.factors |= {part.site.name: part for part in parts}
+                if own or not site.is_chain or name in valued:
+                    self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
+        self.blank = {*self.omit, *self.chains, *([probe] if probe else [])}  # factors whose tables say nothing
         evidences = {name: self.factors[name].evidence() for name in self.variables}
         self._evidence = {name: table for name, table in evidences.items() if table is not None}
         self._axes = {
@@ -86,7 +95,12 @@ class Joint:
         tables = [(factor.scope, self.axes(factor.plates)) for factor in self.factors.values()]
         tables += [((name,), self.axes(self.factors[name].plates)) for name in self._evidence]
         variables = {name: (v.size, self.axes(v.plates)) for name, v in self.variables.items()}
-        return Contraction(tables, variables, tuple(keep), maximise, self.axes(keep_plates))
+        places = {name: place for place, name in enumerate(self.factors)}
+        chains = {
+            name: Chain(steps_of(self.program, self.variables[name].site), places[name] - 2, places[name] - 1)
+            for name in self.chains
+        }
+        return Contraction(tables, variables, tuple(keep), maximise, self.axes(keep_plates), chains)
 
     @cached_property
     def summed(self) -> Contraction:
@@ -98,7 +112,7 @@ class Joint:
         def table(name: str, factor: Factor) -> Tensor:
             if replaced and name in replaced:
                 return replaced[name]
-            return factor.blank() if name in self.omit or name == self.probe else factor.table(state)
+            return factor.blank() if name in self.blank else factor.table(state)
 
         return [*(table(name, factor) for name, factor in self.factors.items()), *self._evidence.values()]
 
@@ -121,7 +135,9 @@ class Joint:
         places = {site.name: place for place, site in enumerate(self.sites)}
 
         def rules_out(last: int) -> bool:
-            kept = [t if places[name] <= last else torch.zeros_like(t) for name, t in zip(names, tables, strict=True)]
+            kept = [
+                t if places.get(name, 0) <= last else torch.zeros_like(t) for name, t in zip(names, tables, strict=True)
+            ]
             return not self.summed.run(kept).log_total.sum() > -torch.inf
 
         site = self.sites[min(bisect_left(range(len(self.sites)), True, key=rules_out), len(self.sites) - 1)]

@@ -22,10 +22,11 @@ class Variable:
 
     site: Site
     plates: tuple[Plate, ...]
+    alias: str | None = None  # the chain, if this is one of its states
 
     @property
     def name(self) -> str:
-        return self.site.name
+        return self.alias or self.site.name
 
     @cached_property
     def joint_shape(self) -> tuple[int, ...]:
@@ -82,7 +83,10 @@ def as_variable(program: Program, site: Site, children: Sequence[Site]) -> Varia
             f"{program.opacity.reason if program.opacity else why}, and at most {MOST_JOINT_STATES:,} can be summed "
             "over. Put it in a plate, and put the sites that use it inside that plate, each using its own member."
         )
-    if program.weights is not None and program.rows in site.plates and program.rows not in variable.plates:
+    if site.is_chain and not variable.plates:
+        raise NotApplicableError(f"The chain {site.name!r} can be summed out only if each step uses its own state.")
+    is_linked = site.is_chain or program.rows not in variable.plates
+    if program.weights is not None and program.rows in site.plates and is_linked and not program.is_empty:
         raise NotApplicableError(f"Rows cannot be weighted, since the rows of {site.name!r} affect one another.")
     return variable
 

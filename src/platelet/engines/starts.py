@@ -50,6 +50,9 @@ def seeded_values(problem: Problem) -> Values:
         return dict(problem.initial)
     guesses = _guess_states(joint)
     marginals = {name: _outer([guesses[v] for v in factor.scope]) for name, factor in joint.factors.items()}
+    for name in joint.chains:  # a chain starts out with no habits, so that its emissions decide
+        for part in (f"{name}.initial", f"{name}.transition"):
+            marginals[part] = marginals[part].mean(-1, keepdim=True)
     values = closed_step(problem, marginals, coordinates.values(coordinates.vector(problem.initial)))[0]
     if others := problem.conjugacy.others:
         part = Coordinates(problem.program, others)

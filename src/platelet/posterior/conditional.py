@@ -65,8 +65,8 @@ class Conditional:
     @cached_property
     def units(self) -> list[Plate]:
         """The plates whose members are conditioned apart from one another."""
-        homes = [f.site.plates for f in self.joint.factors.values() if f.site.is_evidence]
-        homes += [variable.plates for variable in self.joint.variables.values()]
+        homes = [() if f.site.is_chain else f.site.plates for f in self.joint.factors.values() if f.site.is_evidence]
+        homes += [() if variable.site.is_chain else variable.plates for variable in self.joint.variables.values()]
         return [plate for plate in (homes[0] if homes else ()) if all(plate in home for home in homes)]
 
     def slices(self, worlds: Worlds, log_weights: Tensor, weigh: Callable[[Tensor], Tensor] | None) -> Iterator[Slice]:
@@ -173,6 +173,8 @@ class Conditional:
 
     def require_exact(self) -> None:
         """Raise NotApplicableError unless the forms can be integrated out of everything that they reach."""
+        if any(site.is_chain for site in self.joint.sites):
+            raise NotApplicableError("the steps of a chain share its parameters")
         covered = {site.name for form in self.forms for site in form.system.latents}
         if self.is_supplied or self.program.opacity or any(site.name not in covered for site in self.joint.valued):
             raise NotApplicableError("some latent has no closed form")

@@ -190,6 +190,10 @@ class _Reader:
             *(key for s in program.sites.values() if not self.is_new(s) for key in s.fed_by),
         }
         old_keys -= self.layouts.keys() | (target.fed_by - program.arguments.keys() if target else set())
+        # Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence.
+        sequences = {a for s in program.sites.values() if s.law and s.is_chain for a in s.law.nodes[2].arguments}
+        sequences -= {a for s in program.sites.values() if not s.is_chain for n in s.nodes for a in n.arguments}
+        optional = {name for name in sequences if training.parameters[name].default is None}
         kept = {key: old for key in sorted(old_keys) if (old := _given(training.table, key)) is not None}
         binding = Binding(
             training.model,
@@ -198,11 +202,14 @@ class _Reader:
             labels={
                 a: labels
                 for a in training.arrays
-                if (labels := training.labels_of(a)) and program.groups.get(a) not in members
+                if (labels := training.labels_of(a)) and program.groups.get(a) not in members and a not in sequences
             },
             states={site.name: site.states for site in program.sites.values() if site.states},
             summaries=program.summaries,
-            like={key: (new_shape(key), training.array(key).dtype) for key in self.layouts if key in training.arrays},
+            like={
+                key: (new_shape(key), training.array(key).dtype)
+                for key in self.layouts.keys() & training.arrays.keys() - optional
+            },
             unplated=frozenset(
                 s.name
                 for s in program.sites.values()
@@ -211,7 +218,8 @@ class _Reader:
             forget=frozenset(s.name for s in program.sites.values() if self.is_new(s) or s is target),
             unknown=unknown,
         )
-        return NewRows(self._trace(binding, sizes, constants), self.new, frozenset(given_sites), members)
+        found = self._trace(binding, sizes, constants)
+        return NewRows(found, self.new, frozenset(given_sites & found.sites.keys()), members)
 
     def _select(self, given: Table, target: Site | None) -> tuple[dict[str, Column], dict[str, Any]]:
         """The given data under the model's own names, less the target's."""

@@ -128,6 +128,8 @@ def log_prob(
         values = torch.where(unsettled, torch.nan, average.log_total)
         if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
             values = values.sum().expand(plate.size if plate else 1)
+        elif any(site.is_chain for site in rows.program.sites.values()):
+            values = values.sum()[None]
         elif plate in question.conditional.units or plate.size == 1:
             values = values.movedim(plate.dim, 0).reshape(values.shape[plate.dim], -1).sum(1).expand(plate.size)
         else:

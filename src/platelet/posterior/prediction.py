@@ -42,6 +42,7 @@ class Prediction:
     exact: bool
     notes: tuple[str, ...]
     seed: int
+    first: int = 0  # the rows before this one are only history
 
     @property
     def error(self) -> float:
@@ -66,7 +67,7 @@ class Prediction:
         if self.axis is None:
             return blanked[0]
         if self.parts[0].rows is None:
-            return blanked[0].narrow(lead + self.axis, 0, len(self.members[self.axis]))
+            return blanked[0].narrow(lead + self.axis, self.first, len(self.members[self.axis]))
         order = np.concatenate([part.rows for part in self.parts]).argsort()
         return torch.cat(blanked, lead + self.axis).index_select(lead + self.axis, torch.from_numpy(order))
 

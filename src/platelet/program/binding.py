@@ -42,7 +42,10 @@ class Binding:
         if not callable(function):
             raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
         signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
-        return {
+        # A function that takes **keywords names in `.keywords` the columns that it wants there.
+        keyword = inspect.Parameter("keyword", inspect.Parameter.KEYWORD_ONLY, default=None)
+        wanted = () if isinstance(function, partial) else getattr(function, "keywords", ())
+        return dict.fromkeys(wanted, keyword) | {
             name: parameter
             for name, parameter in signature.parameters.items()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -48,7 +48,9 @@ def read_cells(site: Site, column: Column, unknown: str) -> np.ndarray:
 
 
 def _is_coded(site: Site) -> bool:
-    return site.law is not None and (site.law.family in (dist.Bernoulli, dist.Categorical) or bool(site.states))
+    return site.law is not None and (
+        site.law.family in (dist.Bernoulli, dist.Categorical) or site.is_chain or bool(site.states)
+    )
 
 
 def observe(

@@ -69,8 +69,8 @@ SUMS = _names("add sub rsub neg pos sum mean cumsum add_ sub_")
 PRODUCTS = _names("mul mul_ matmul rmatmul dot inner outer einsum tensordot")
 # Analytic where they are defined, so two formulas built of them that agree at random points are the same function.
 ANALYTIC = (
-    MOVES | SUMS | PRODUCTS | ON_MATRICES
-    | _names("div rdiv pow square sqrt rsqrt reciprocal exp log log1p logit sigmoid logsumexp softmax log_softmax linear")
+    MOVES | SUMS | PRODUCTS | ON_MATRICES | _names("div rdiv pow square sqrt rsqrt reciprocal linear")
+    | _names("exp log log1p logit sigmoid logsumexp softmax log_softmax")
 )  # fmt: skip
 # Not defined on integers or on mixed types, so their integer inputs are promoted.
 NEEDS_FLOATS = (PRODUCTS - {"mul", "mul_"}) | ON_MATRICES | _names("linear mean std var cdist quantile softplus")

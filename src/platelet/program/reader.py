@@ -17,6 +17,7 @@ from platelet.errors import DataError, LimitError, ModelError, did_you_mean, lis
 from platelet.program import checks
 from platelet.program.binding import Binding, Model
 from platelet.program.branches import merge_branches
+from platelet.program.chains import in_their_plates
 from platelet.program.graph import Node, ancestors, cast
 from platelet.program.isolation import isolated
 from platelet.program.program import Opacity, Program
@@ -128,7 +129,7 @@ class _Reading:
             merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
         )
         aliases = {argument: site for run in runs.values() for argument, site in run.aliases.items()}
-        sites = _resolve_aliases(sites, aliases)
+        sites = in_their_plates(_resolve_aliases(sites, aliases))
         samples = [name for name, site in sites.items() if site.kind == "sample"]
         unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
         binding.check_names(samples, unobserved, set().union(*(run.used for run in runs.values())))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
+from platelet.distributions import MarkovChain
 from platelet.program.graph import Node, Shape, substitute
 from platelet.program.law import Law
 
@@ -100,6 +101,11 @@ class Site:
     @property
     def is_evidence(self) -> bool:
         return self.kind == "factor" or (self.kind == "sample" and (self.data or self.expression) is not None)
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether its cells are the steps of a MarkovChain, and so depend on one another."""
+        return self.law is not None and self.law.family is MarkovChain
 
     @property
     def is_discrete(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from platelet.algebra.gaussian import marginal_log_density
+from platelet.algebra.logspace import weighted
 from platelet.program.graph import Replay
 from platelet.program.site import Site
 from platelet.program.supports import base_support, has_moving_bounds
@@ -79,7 +80,7 @@ class State:
         """Apply the site's mask and scale. A masked latent keeps its prior, so that it integrates to one."""
         current = self._current(site)
         if current.scale is not None:
-            log_density = log_density * self.replay(current.scale)
+            log_density = weighted(self.replay(current.scale), log_density)
         if current.mask is not None and site.is_evidence:
             mask = self.replay(current.mask)
             log_density = torch.where(mask if site.gaps is None else mask | site.gaps, log_density, 0.0)

@@ -16,9 +16,11 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from platelet.data import Column
+from platelet.distributions import MarkovChain
 from platelet.errors import DataError, ModelError, PlateletError, did_you_mean
 from platelet.program import operations
 from platelet.program.binding import Binding
+from platelet.program.chains import chain_site
 from platelet.program.graph import Node, Replay, Shape
 from platelet.program.law import Law, read_law, unwrap
 from platelet.program.observations import from_cells, observe, read_cells, states_for
@@ -221,7 +223,7 @@ class Tracer(Messenger):
         site = Site(
             name, "factor" if is_factor else "sample", batch if is_factor else batch + event, torch.float64,
             0 if is_factor else len(event), tuple(plates), loops, _support(base), torch.zeros(()),
-            law=None if is_factor else read_law(base, node_of),
+            law=None if is_factor or isinstance(base, MarkovChain) else read_law(base, node_of),
             expression=node_of(base.log_factor) if is_factor else None,
             mask=node_of(mask) if isinstance(mask, Tensor) else None,
             scale=node_of(scale) if isinstance(scale, Tensor) else None,
@@ -230,6 +232,8 @@ class Tracer(Messenger):
             role=infer.get("role"),
             innermost=next((f.name for f in reversed(msg["cond_indep_stack"]) if f.vectorized), None),
         )  # fmt: skip
+        if isinstance(base, MarkovChain):
+            site = chain_site(site, base, node_of)
         if "axes" in infer:
             site = replace(site, axis_labels=tuple(None if names is None else tuple(names) for names in infer["axes"]))
             lengths = [
@@ -259,6 +263,8 @@ class Tracer(Messenger):
         with self.recorder.paused():
             if law.family is dist.Bernoulli:
                 count: int | None = 2
+            elif law.family is MarkovChain:
+                count = len(base.initial)
             elif law.family in (dist.Categorical, dist.OneHotCategorical):
                 count = base.param_shape[-1]
             elif law.family in (dist.Binomial, dist.BetaBinomial) and not law.argument("total_count").sites:
@@ -274,7 +280,7 @@ class Tracer(Messenger):
                 f"Site {site.name!r} declares {len(set(states))} distinct states in a list of {len(states)}, "
                 f"but its {law.family.__name__} {has}. Declare one label for each state."
             )
-        dtype = torch.long if law.family is dist.Categorical else torch.float64
+        dtype = torch.long if law.family in (dist.Categorical, MarkovChain) else torch.float64
         return replace(site, n_states=count, states=states, dtype=dtype)
 
     def _settle(self, site: Site, base: Any, observed: Any) -> tuple[Site, Tensor]:

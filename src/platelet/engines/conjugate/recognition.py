@@ -46,7 +46,7 @@ def _components(joint: Joint) -> list[tuple[list[Site], list[Factor]]]:
 
     touched = []
     for name, factor in joint.factors.items():
-        if name not in joint.omit and (names := leader.keys() & (joint.program.sources(factor.site) | {name})):
+        if name not in joint.blank and (names := leader.keys() & (joint.program.sources(factor.site) | {name})):
             first, *rest = map(root, sorted(names))
             leader.update(dict.fromkeys(rest, first))
             touched.append((first, factor))

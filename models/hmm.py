@@ -1,0 +1,50 @@
+"""A hidden Markov model: the rows are steps in time, and a chain of hidden states emits them.
+
+P(initial) P(transition) ∏ⱼ P(θⱼ) P(state₁ | initial) ∏ₜ P(stateₜ | stateₜ₋₁, transition) ∏ⱼ P(xₜⱼ | stateₜ, θⱼ)
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.data import read_data
+from platelet.distributions import MarkovChain
+from platelet.models.columns import describe, find_column, positive, with_features
+from platelet.models.emissions import KINDS, count_of, sample_emission
+
+
+def hmm(
+    data: Any,
+    states: int,
+    emission: str | None = None,
+    sequence: str | None = None,
+    prior: float = 2,
+    types: Mapping[str, str] | None = None,
+) -> Callable[..., None]:
+    """`emission` is the kind of every column that `types` does not name: "categorical", "poisson" or "gaussian".
+
+    `sequence` names a column that says which sequence each row belongs to.
+    """
+    table, states, prior = read_data(data), count_of("states", states), positive("prior", prior)
+    told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}
+    told |= {find_column(table, sequence).name: "ignore"} if sequence else {}
+    if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year
+        told = dict.fromkeys(describe(table, told, KINDS), emission) | told
+    features = describe(table, told, KINDS)
+
+    def model(n: int, **columns: Tensor) -> None:
+        initial = pyro.sample("initial", dist.Dirichlet(torch.full((states,), prior)))
+        with pyro.plate("states", states):
+            transition = pyro.sample("transition", dist.Dirichlet(torch.full((states,), prior)))
+            emissions = [sample_emission(column, range(states), prior) for column in features.values()]
+        state = pyro.sample("state", MarkovChain(initial, transition, n, columns.get(str(sequence))))
+        with pyro.plate("steps", n):
+            for emit in emissions:
+                emit(state)
+
+    model.keywords = [sequence] if sequence else []  # type: ignore[attr-defined]
+    return with_features(model, features)

@@ -1,0 +1,34 @@
+"""Latent classes: naive Bayes in which the class is never seen.
+
+P(weights) ∏ⱼ P(θⱼ) ∏ₙ P(clusterₙ | weights) ∏ⱼ P(xₙⱼ | clusterₙ, θⱼ)
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+
+from platelet.data import read_data
+from platelet.models.columns import describe, positive, with_features
+from platelet.models.emissions import KINDS, count_of, sample_emission
+
+
+def latent_classes(
+    data: Any, classes: int, prior: float = 2, types: Mapping[str, str] | None = None
+) -> Callable[[int], None]:
+    """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
+    classes, prior = count_of("classes", classes), positive("prior", prior)
+    features = describe(read_data(data), types, KINDS)
+
+    def model(n: int) -> None:
+        weights = pyro.sample("weights", dist.Dirichlet(torch.full((classes,), prior)))
+        with pyro.plate("classes", classes):
+            emissions = [sample_emission(column, range(classes), prior) for column in features.values()]
+        with pyro.plate("rows", n):
+            cluster = pyro.sample("cluster", dist.Categorical(weights))
+            for emit in emissions:
+                emit(cluster)
+
+    return with_features(model, features)

@@ -1,0 +1,61 @@
+"""Distributions that Platelet adds to Pyro's. They work under Pyro alone."""
+
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from platelet.algebra.chain import Steps, Trellis
+from platelet.algebra.contraction import pick_at_random
+from platelet.algebra.logspace import safe_log
+
+
+class MarkovChain(dist.TorchDistribution):
+    """The states of a Markov chain over `length` steps, as one vector.
+
+    The first state is drawn from `initial`, and each later one from the row of `transition` that the state before
+    it picks. `sequence` has a number for each step; steps with different numbers belong to separate chains.
+
+    Sample it outside the plate of steps, and use it step by step inside:
+
+        state = pyro.sample("state", MarkovChain(initial, transition, n))
+        with pyro.plate("steps", n):
+            pyro.sample("y", dist.Normal(means[state], 1.0))
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"initial": constraints.simplex, "transition": constraints.simplex}
+
+    def __init__(self, initial: Tensor, transition: Tensor, length: int, sequence: Tensor | None = None) -> None:
+        if initial.dim() != 1 or transition.shape != (len(initial), len(initial)):
+            raise ValueError(
+                "a MarkovChain needs k initial probabilities and a k x k transition matrix, but their shapes are "
+                f"{tuple(initial.shape)} and {tuple(transition.shape)}"
+            )
+        if sequence is not None and sequence.shape != (length,):
+            raise ValueError(f"a MarkovChain of {length} steps needs as many sequence numbers, not {len(sequence)}")
+        self.initial = initial / initial.sum()
+        self.transition = transition / transition.sum(-1, keepdim=True)
+        self.sequence = torch.zeros((), dtype=torch.long).expand(length) if sequence is None else sequence
+        super().__init__(event_shape=torch.Size([length]))
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> Any:
+        return constraints.independent(constraints.integer_interval(0, len(self.initial) - 1), 1)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        first, moves = self.initial.detach().log(), self.transition.detach().log()
+        nothing_seen = first.new_zeros(len(first), 1, len(self.sequence))
+        trellis = Trellis(Steps.of(self.sequence), first[:, None], moves[..., None], nothing_seen)
+        return trellis.choose(pick_at_random, torch.Size(sample_shape).numel()).reshape(*sample_shape, -1)
+
+    def log_prob_by_step(self, value: Tensor) -> Tensor:
+        """The log probability of each state given the one before it."""
+        steps = Steps.of(self.sequence)
+        states = steps.by_step(value.long())
+        chance = torch.where(steps.starts, self.initial[states], self.transition[states.roll(1, -1), states])
+        return steps.by_row(safe_log(chance))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_prob_by_step(value).sum(-1)
