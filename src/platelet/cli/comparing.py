@@ -1,0 +1,81 @@
+"""`platelet compare` and `platelet report`."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from platelet.api.diagram import diagram
+from platelet.cli.models import Job, Model, fit_options, read_case, read_job, show_columns, without_weights
+from platelet.cli.output import Output
+from platelet.data import Table
+from platelet.errors import PlateletError
+from platelet.report.tables import fixed, side_by_side
+from platelet.report.trial import run_trial
+from platelet.report.wording import SCORES, counted, describe_trial
+
+
+def run_compare(arguments: argparse.Namespace, output: Output) -> None:
+    job, given = read_job(arguments), read_case(arguments.given)
+    build = partial(_build, job, arguments.weights)
+    trial = run_trial(build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
+    comparison = trial.comparison
+    output.say(
+        f"{job.name} on {counted(trial.n_rows, 'row')} of {arguments.data}",
+        model=job.name,
+        target=comparison.target,
+        training_rows=trial.n_training,
+        test_rows=trial.n_test,
+    )
+    show_columns(output, trial.model)
+    table = side_by_side(comparison)
+    output.say(
+        describe_trial(trial),
+        methods={estimate: posterior.method for estimate, posterior in comparison.items()},
+        **{"scores" if trial.n_test else "predictions": table.set_axis(list(comparison.fits), axis=1)},
+    )
+    output.table(table.rename(index=SCORES) if trial.n_test else table, fixed, most=60)
+    output.note(*comparison.notes)
+    if arguments.plot:
+        output.save("plot", "the plot", arguments.plot, comparison.plot().save)
+    if arguments.diagram:
+        output.save("diagram", "the plate diagram", arguments.diagram, diagram(trial.model, trial.training).save)
+    elif not arguments.no_diagram:
+        try:
+            svg = diagram(trial.model, trial.training).svg
+            output.save_unasked("diagram", "the plate diagram", f"{job.name}.svg", svg)
+        except PlateletError as error:  # nobody asked for it, so it must not cost the comparison
+            output.note(f"No diagram was written. {error}")
+
+
+def run_report(arguments: argparse.Namespace, output: Output) -> None:
+    from platelet.report import report
+
+    job = read_job(arguments)
+    build = partial(_build, job, arguments.weights)
+    page = report(
+        build(job.table),
+        job.table,
+        arguments.target,
+        test=_test(arguments.test),
+        rebuild=build,
+        title=arguments.title or f"{job.name} on {Path(arguments.data).name}",
+        **fit_options(arguments),
+    )
+    output.say(page.verdict, model=job.name, verdict=page.verdict)
+    if arguments.output:
+        output.save("output", "the report", arguments.output, page.save)
+    else:
+        output.save_unasked("output", "the report", f"{job.name}.html", page.html)
+
+
+def _build(job: Job, weights: str | None, rows: Table | None) -> Model:
+    return job.build(without_weights(rows, weights))
+
+
+def _test(text: str | None) -> Any:
+    """A share of the rows, or a file's name."""
+    try:
+        return None if text is None else float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return text

@@ -1,0 +1,60 @@
+"""`platelet fit` and `platelet explain`."""
+
+import argparse
+
+from platelet.api.fitting import explain, fit
+from platelet.cli.models import fit_options, read_job, show_columns, without_weights
+from platelet.cli.output import Output
+from platelet.report.tables import significant
+from platelet.report.wording import NAMES, counted, fit_measure, status
+
+
+def run_fit(arguments: argparse.Namespace, output: Output) -> None:
+    job = read_job(arguments)
+    model = job.build(without_weights(job.table, arguments.weights))
+    posterior = fit(model, job.table, **fit_options(arguments))
+    rows, summary = posterior.program.n_rows, posterior.summary().rename_axis("site")
+    output.say(f"{job.name} on {counted(rows, 'row')} of {arguments.data}", model=job.name, rows=rows)
+    show_columns(output, model)
+    output.say(
+        f"{NAMES[posterior.estimate]} by method {posterior.method} ({status(posterior)}), as {posterior.reason}.",
+        estimate=posterior.estimate,
+        method=posterior.method,
+        reason=posterior.reason,
+        exact=posterior.exact,
+        converged=posterior.converged,
+        summary=summary.to_dict("index"),
+    )
+    if len(summary):
+        output.table(summary, significant, most=100)
+    output.say(
+        f"{counted(posterior.n_parameters, 'free parameter')}. {fit_measure(posterior)}",
+        n_parameters=posterior.n_parameters,
+        log_evidence=posterior.log_evidence,
+        evidence_kind=posterior.evidence_kind,
+        log_likelihood=posterior.log_likelihood,
+        diagnostics={name: value for name, value in posterior.diagnostics.items() if name != "notes"},
+    )
+    output.note(*posterior.notes)
+    if arguments.output:
+        output.save("output", "the fit", arguments.output, lambda path: posterior.save(path, rows=arguments.keep_rows))
+    if arguments.plot:
+        output.save("plot", "the plot", arguments.plot, posterior.plot().save)
+
+
+def run_explain(arguments: argparse.Namespace, output: Output) -> None:
+    job = read_job(arguments)
+    model = job.build(without_weights(job.table, arguments.weights))
+    plan = explain(model, job.table, **fit_options(arguments))
+    output.say(model=job.name, sites=plan.sites.to_dict("index"))
+    show_columns(output, model)
+    shapes = [" x ".join(map(str, shape)) for shape in plan.sites["shape"]]
+    output.table(plan.sites.assign(shape=shapes), str, most=100)
+    lines = [f"Method for {NAMES[plan.estimate]}: {plan.method}, as {plan.reason}."]
+    output.say(
+        "\n".join([*lines, *(f"Not {method}: {why.rstrip('.')}." for method, why in plan.rejected.items())]),
+        estimate=plan.estimate,
+        method=plan.method,
+        reason=plan.reason,
+        rejected=plan.rejected,
+    )

@@ -1,0 +1,143 @@
+"""What a command has to say, as text for people or as JSON for programs, and the files that it writes."""
+
+import argparse
+import hashlib
+import itertools
+import json
+import math
+import re
+import shutil
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from platelet.errors import PlateletError
+from platelet.files import write_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SEAL = re.compile(rb"(.*)<!-- platelet ([0-9a-f]{16}) -->\n", re.DOTALL)
+_LARGEST_SEALED = 2**26
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a label cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+class Output:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._blocks: list[str] = []
+        self._facts: dict[str, Any] = {}
+        self._notes: list[str] = []
+        self._written: list[str] = []
+        _check_destinations(arguments)
+
+    def say(self, text: str = "", /, **facts: Any) -> None:
+        """A paragraph for people, and the same facts for programs."""
+        self._blocks += [_wrapped(text)] if text else []
+        self._facts |= facts
+
+    def table(self, frame: "pd.DataFrame", number: Callable[[float], str], most: int | None = None) -> None:
+        """A table for people: numbers to the right, text to the left, and no more than `most` rows."""
+        shown = frame.iloc[:most]
+        columns = [(str(frame.index.name or ""), [_label(label) for label in shown.index], False)]
+        for name, cells in shown.items():
+            texts = [number(cell) if isinstance(cell, float) else _label(cell) for cell in cells]
+            columns.append((_label(name), texts, all(isinstance(cell, int | float) for cell in cells)))
+        padded = []
+        for name, texts, is_numeric in columns:
+            texts = [printable(text).replace("\n", r"\n") for text in (name, *texts)]
+            width = max(map(len, texts))
+            padded.append([text.rjust(width) if is_numeric else text.ljust(width) for text in texts])
+        lines = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        if len(shown) < len(frame):
+            lines.append(f"  ... and {len(frame) - len(shown):,} more rows; --json prints them all")
+        self._blocks.append("\n".join(lines))
+
+    def note(self, *notes: str) -> None:
+        self._notes += [note for note in notes if note not in self._notes]
+
+    def save(self, key: str, what: str, path: str, write: Callable[[str], object]) -> None:
+        """Write the file that the user named."""
+        replacing = ", in place of the file that was there" if Path(path).exists() else ""
+        write(path)
+        self._written.append(f"Wrote {what} to {path}{replacing}.")
+        self._facts[key] = path
+
+    def save_unasked(self, key: str, what: str, name: str, markup: str) -> None:
+        """Write SVG or HTML under a name of our choosing. Only our own unedited files are ever replaced."""
+        first = Path(name)
+        others = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+        path = next(path for path in itertools.chain([first], others) if _is_ours_or_free(path))
+        content = markup.encode()
+        write_file(path, content + b"<!-- platelet %s -->\n" % _digest(content))
+        spared = "" if path == first else f", since {first} is not Platelet's to replace"
+        self._written.append(f"Wrote {what} to {path}{spared}.")
+        self._facts[key] = str(path)
+
+    def text(self) -> str:
+        notes = "\n".join(_wrapped(f"Note: {note}") for note in self._notes)
+        return printable("\n\n".join(filter(None, [*self._blocks, notes, "\n".join(self._written)])))
+
+    def json(self) -> str:
+        return json.dumps(_plain(self._facts | {"notes": self._notes}), indent=2, allow_nan=False)
+
+
+def _wrapped(text: str) -> str:
+    width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+    lines = text.split("\n")
+    return "\n".join(textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in lines)
+
+
+def _label(label: Any) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity: an undefined number is null, and an infinite one is "inf" or "-inf"."""
+    if hasattr(value, "items") and hasattr(value, "keys"):  # mappings, frames and series
+        return {_label(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()
+
+
+def _is_ours_or_free(path: Path) -> bool:
+    if path.is_symlink():
+        return False
+    if not path.exists():
+        return True
+    try:
+        sealed = path.is_file() and path.stat().st_size < _LARGEST_SEALED and _SEAL.fullmatch(path.read_bytes())
+    except OSError:
+        return False
+    return bool(sealed and _digest(sealed[1]) == sealed[2])
+
+
+def _check_destinations(arguments: argparse.Namespace) -> None:
+    """Refuse, before any work is done, an output that has no folder or would destroy another file of the command."""
+    given: Mapping[str, Any] = vars(arguments)
+    inputs = [given[name] for name in ("data", "test", "fit", "network", "graph", "model") if given.get(name)]
+    # An input may be written book.xlsx#Sheet or model.py:function.
+    taken = [Path(name) for text in inputs for name in (text, text.rpartition("#")[0], text.rpartition(":")[0])]
+    taken = [path for path in taken if path.is_file()]
+    for name in filter(None, map(given.get, ("output", "diagram", "plot"))):
+        path = Path(name)
+        if path.is_dir() or not path.parent.is_dir():
+            why = "it is a folder" if path.is_dir() else f"there is no folder {str(path.parent)!r}"
+            raise PlateletError(f"Cannot write {name!r}: {why}.")
+        if any(path.resolve() == o.resolve() or (path.exists() and o.exists() and path.samefile(o)) for o in taken):
+            raise PlateletError(f"Cannot write {name!r}: this command also uses that file. Choose another name.")
+        taken.append(path)

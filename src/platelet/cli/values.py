@@ -1,0 +1,46 @@
+"""Numbers, pairs and edges, as they are typed on a command line."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from platelet.errors import PlateletError
+
+
+def literal(text: str) -> Any:
+    """A Python literal, a tuple of comma-separated ones, or else the text itself."""
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError):
+        if "," in text:
+            return tuple(literal(part) for part in text.split(","))
+        return {"true": True, "false": False}.get(text, text.strip())
+
+
+def pairs(texts: Iterable[str], flag: str) -> dict[str, str]:
+    """NAME=VALUE, split at the first "=", so that a value such as ">=7.5" survives."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, sign, value = (part.strip() for part in text.partition("="))
+        if not (name and sign):
+            raise PlateletError(f"{flag} takes NAME=VALUE, but it was given {text!r}.")
+        if found.setdefault(name, value) != value:
+            raise PlateletError(f"{flag} sets {name!r} twice: to {found[name]!r} and to {value!r}.")
+    return found
+
+
+def paths(text: str, flag: str) -> list[list[str]]:
+    """The nodes along each path of "a->b->c, d"."""
+    found = [[node.strip() for node in re.split("->|→", path)] for path in text.split(",")]
+    if not all(map(all, found)) or all(len(path) == 1 for path in found):
+        raise PlateletError(
+            f"{flag} takes edges such as 'a->b, b->c', but it was given {text!r}. "
+            "Put them in quotes, since a shell reads > as a redirection."
+        )
+    return found
+
+
+def edges(texts: Iterable[str], flag: str) -> list[tuple[str, str]]:
+    return [edge for text in texts for path in paths(text, flag) for edge in itertools.pairwise(path)]

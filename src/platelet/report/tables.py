@@ -1,0 +1,48 @@
+"""Results as small tables for people, and their numbers as text."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from platelet.report.wording import NAMES
+
+if TYPE_CHECKING:
+    from platelet.api.comparison import Comparison
+
+
+def fixed(number: float) -> str:
+    """Four decimals, without passing a small number off as zero."""
+    if math.isnan(number):
+        return "undefined"
+    return f"{number:.4f}" if number == 0 or 5e-5 <= abs(number) < 1e9 else f"{number:.1e}"
+
+
+def significant(number: float) -> str:
+    if math.isnan(number):
+        return "-"
+    return f"{number:.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:#.4g}"
+
+
+def column_table(model: Any) -> pd.DataFrame | None:
+    """How a builder typed each column."""
+    rows = {
+        name: {"type": feature.kind, "missing": feature.n_missing, "because": feature.reason}
+        for name, feature in getattr(model, "features", {}).items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column") if rows else None
+
+
+def side_by_side(comparison: "Comparison") -> pd.DataFrame:
+    """A column for each estimate, and a row for each score or each part of the prediction."""
+    table = comparison.table
+    if table.index.nlevels > 1:
+        table = pd.DataFrame({name: table.loc[name].stack(future_stack=True) for name in comparison.fits}).T
+    table = table.T.rename(columns=NAMES).rename_axis(index=None, columns=None)
+    if comparison.truth is None:
+        is_discrete = comparison.predictions["bayes"].states is not None
+        return table.rename(index=lambda state: f"P({state})", level=-1) if is_discrete else table
+    table = table.astype(object)
+    for count in ("rows", "undefined"):
+        table.loc[count] = [int(n) if n == n else n for n in table.loc[count]]
+    return table
