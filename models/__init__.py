@@ -1,9 +1,27 @@
 """The model library. Each builder returns a plain Pyro function, written to be read and copied."""
 
 from platelet.models.bayes_net import bayes_net
+from platelet.models.boltzmann import boltzmann
 from platelet.models.candy import candy
 from platelet.models.coin import coin
+from platelet.models.conjunction import conjunction
 from platelet.models.gaussian_mixture import gaussian_mixture
+from platelet.models.hmm import hmm
+from platelet.models.latent_classes import latent_classes
 from platelet.models.naive_bayes import naive_bayes
+from platelet.models.recipes import with_recipe
 
-__all__ = ["bayes_net", "candy", "coin", "gaussian_mixture", "naive_bayes"]
+__all__ = [
+    "bayes_net",
+    "boltzmann",
+    "candy",
+    "coin",
+    "conjunction",
+    "gaussian_mixture",
+    "hmm",
+    "latent_classes",
+    "naive_bayes",
+]
+
+# Each model then knows how it was built, which lets a saved fit build it again.
+globals().update({name: with_recipe(globals()[name]) for name in __all__})

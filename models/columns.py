@@ -9,6 +9,7 @@ import numpy as np
 
 from platelet.data import Column, Table, column_types
 from platelet.errors import DataError, PlateletError, did_you_mean
+from platelet.models.recipes import remembered
 
 # A normal mean's prior is worth this many rows: enough to be proper, too few to matter.
 MEAN_WEIGHT = 0.01
@@ -33,6 +34,7 @@ def find_column(table: Table, name: object) -> Column:
     return column
 
 
+@remembered
 def describe(
     table: Table,
     types: Mapping[str, str] | None,

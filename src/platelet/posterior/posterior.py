@@ -19,7 +19,7 @@ from platelet.density.coordinates import Coordinates
 from platelet.engines.problem import Options
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError
-from platelet.posterior import predicting
+from platelet.posterior import predicting, sequences
 from platelet.posterior.marginals import Marginals
 from platelet.posterior.prediction import Prediction, probability_table
 from platelet.posterior.sampler import Sampler
@@ -178,6 +178,15 @@ class Posterior:
     def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
         """The predictive log density of each new row, with its missing cells summed out."""
         return predicting.log_prob(self.program, self.result, read_data(rows), unknown, seed)
+
+    def most_probable(self, site: str, given: Any = None) -> np.ndarray:
+        """The jointly most probable states of a discrete site (Viterbi for a chain), in training rows or `given`."""
+        return sequences.most_probable(self.program, self.result, site, None if given is None else read_data(given))
+
+    def forecast(self, target: str, steps: int = 1, given: Any = None, *, seed: int = 0) -> Prediction:
+        """The next steps after the last training sequence, or after `given`."""
+        history = None if given is None else read_data(given)
+        return sequences.forecast(self.program, self.result, target, steps, history, seed)
 
     def replicate(self, seed: int = 0) -> "pd.DataFrame | dict[str, np.ndarray]":
         """The training rows drawn again from one draw of the posterior, for predictive checks."""
