@@ -7,19 +7,22 @@ its continuous parents, with coefficients of its own for each state of its discr
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
-from platelet.errors import LimitError, ModelError, listing
+from platelet.data import Table, read_data
+from platelet.errors import LimitError, ModelError, did_you_mean, listing
 from platelet.models.columns import MEAN_WEIGHT, Feature, describe, positive, with_features
 
 MOST_CELLS = 2**24
+NETWORK_WEIGHT = 10  # the rows that a prior network is worth, unless told
+_FAINT = 1e-6  # stands in for a zero in a prior network, which a Dirichlet cannot hold
 Conditional = Callable[[Mapping[str, Tensor]], dist.Distribution]  # a node's distribution given its parents' values
 
 
@@ -30,11 +33,14 @@ def bayes_net(
     prior: Any = 2,
     types: Mapping[str, str] | None = None,
 ) -> Callable[[int], None]:
-    """`graph` is a networkx.DiGraph or its edges. `hidden` gives the states, or their number, of nodes with no column.
+    """`graph` is a networkx.DiGraph, its edges or a Network. `hidden` gives the states, or their number, of nodes with
+    no column.
 
-    `prior` is a Dirichlet concentration for every cell, "k2" for 1, or ("bdeu", equivalent sample size).
+    `prior` is a Dirichlet concentration for every cell, "k2" for 1, ("bdeu", equivalent sample size), a Network, or
+    (a Network, equivalent sample size). A Network supplies the states, and its nodes need no column.
     """
-    parents = _parents(graph, hidden or {})
+    parents, table = _parents(graph, hidden or {}), read_data(data)
+    prior = (prior, NETWORK_WEIGHT) if _is_network(prior) else prior
     unseen = {
         str(name): Feature(
             str(name),
@@ -44,14 +50,20 @@ def bayes_net(
         )
         for name, states in (hidden or {}).items()
     }
-    features = describe(read_data(data), types, only=[name for name in parents if name not in unseen]) | unseen
-    for name in parents:
-        _check_family(features[name], [features[parent] for parent in parents[name]])
+    if isinstance(prior, tuple | list) and prior and _is_network(prior[0]):
+        features = _features_of(prior[0], parents, table, unseen)
+    else:
+        features = describe(table, types, only=[name for name in parents if name not in unseen]) | unseen
+    if ignored := [name for name in parents if name not in features]:
+        raise ModelError(f"types= ignores {listing(ignored)}, but the graph has them. Remove them from the graph.")
+    families = {name: [features[member] for member in (*parents[name], name)] for name in parents}
+    for *causes, node in families.values():
+        _check_family(node, causes)
+    concentrations = {name: _concentration(prior, family) for name, family in families.items() if family[-1].states}
 
     def sample_table(node: Feature, causes: list[Feature]) -> Conditional:
-        shape = [len(feature.states) for feature in (*causes, node)]
-        table = dist.Dirichlet(torch.full(shape, _concentration(prior, math.prod(shape)))).to_event(len(causes))
-        theta = pyro.sample(f"theta_{node.name}", table, infer={"axes": [f.states for f in (*causes, node)]})
+        rows = dist.Dirichlet(torch.tensor(concentrations[node.name])).to_event(len(causes))
+        theta = pyro.sample(f"theta_{node.name}", rows, infer={"axes": [f.states for f in (*causes, node)]})
         return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
 
     def sample_regression(node: Feature, causes: list[Feature]) -> Conditional:
@@ -86,13 +98,45 @@ def bayes_net(
     return with_features(model, features)
 
 
-def _concentration(prior: Any, cells: int) -> float:
+def _is_network(candidate: Any) -> bool:
+    return all(hasattr(type(candidate), name) for name in ("query", "states", "parents"))
+
+
+def _concentration(prior: Any, family: list[Feature]) -> np.ndarray:
+    shape = [len(feature.states) for feature in family]
     match prior:
         case "k2":
-            return 1.0
+            return np.ones(shape)
         case ("bdeu", size):
-            return positive("The equivalent sample size in prior", size) / cells
-    return positive("prior", prior)
+            return np.full(shape, positive("The equivalent sample size in prior", size) / math.prod(shape))
+        case (network, size) if _is_network(network):
+            return _imagined_counts(network, family, positive("The equivalent sample size in prior", size))
+    return np.full(shape, positive("prior", prior))
+
+
+def _imagined_counts(network: Any, family: list[Feature], size: float) -> np.ndarray:
+    """The counts expected in `size` rows from the network, whose graph may differ: Heckerman's BDe prior."""
+    joint = network.query([feature.name for feature in family]).to_numpy()
+    joint = joint.reshape([len(feature.states) for feature in family])
+    share = joint.sum(-1, keepdims=True)
+    probs = np.divide(joint, share, out=np.full(joint.shape, 1 / joint.shape[-1]), where=share > 0)
+    return np.maximum(size * share, _FAINT) * np.maximum(probs, _FAINT)
+
+
+def _features_of(
+    network: Any, nodes: Collection[str], table: Table, unseen: Mapping[str, Feature]
+) -> dict[str, Feature]:
+    states, features = network.states, {}
+    for name in nodes:
+        if name not in states:
+            raise ModelError(f"The prior network has no node {name!r}.{did_you_mean(name, states)}")
+        if name in unseen and len(unseen[name].states) != len(states[name]):
+            raise ModelError(f"The prior network gives {name!r} the states {listing(states[name])}, unlike hidden=.")
+        column = None if name in unseen else table.find(name)
+        n_missing = 0 if column is None else int((column.codes(states[name]) < 0).sum())
+        reason = "hidden" if column is None else "a node of the prior network"
+        features[name] = Feature(name, "categorical", reason, n_missing, tuple(states[name]))
+    return features
 
 
 def _parents(graph: Any, hidden: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -101,7 +145,7 @@ def _parents(graph: Any, hidden: Mapping[str, Any]) -> dict[str, list[str]]:
 
     if isinstance(graph, nx.Graph) and not graph.is_directed():
         raise ModelError("A Bayes net needs directed edges. Pass a networkx.DiGraph.")
-    graph = nx.relabel_nodes(nx.DiGraph(graph), str)
+    graph = nx.relabel_nodes(nx.DiGraph(graph.graph if _is_network(graph) else graph), str)
     if not nx.is_directed_acyclic_graph(graph):
         cycle = " → ".join(edge[0] for edge in nx.find_cycle(graph))
         raise ModelError(

@@ -45,9 +45,7 @@ class Answers:
     def marginals(self, evidence: Evidence, samples: int | None, seed: int) -> dict[str, pd.Series]:
         nodes = self._definition.states
         if samples is not None:
-            return dict(
-                zip(nodes, self._sampled([(node,) for node in nodes], evidence, samples, seed), strict=True)
-            )
+            return dict(zip(nodes, self._sampled([(node,) for node in nodes], evidence, samples, seed), strict=True))
         if (found := self._inference.marginals(evidence)) is None:
             raise self._impossible(evidence)
         return {node: self._series((node,), found[node]) for node in nodes}
@@ -57,9 +55,7 @@ class Answers:
             raise self._impossible(evidence)
         return {node: states[best[node]] for node, states in self._definition.states.items()}
 
-    def rows(
-        self, targets: Scope, evidence: Evidence, index: pd.Index, samples: int | None, seed: int
-    ) -> pd.DataFrame:
+    def rows(self, targets: Scope, evidence: Evidence, index: pd.Index, samples: int | None, seed: int) -> pd.DataFrame:
         import pandas as pd
 
         attrs: dict[str, Any] = {"exact": samples is None}
@@ -71,9 +67,7 @@ class Answers:
             probs, errors = np.full((2, len(index), cells), np.nan)
             effective, random = np.full(len(index), np.nan), np.random.default_rng(seed)
             for row in range(len(index)):
-                if found := estimate(
-                    self._definition, [targets], evidence.rows(slice(row, row + 1)), samples, random
-                ):
+                if found := estimate(self._definition, [targets], evidence.rows(slice(row, row + 1)), samples, random):
                     probs[row], errors[row], effective[row] = found[0]
             attrs |= _sampled_attrs(errors, effective)
         undefined = index[np.isnan(probs[:, 0])].tolist()
@@ -95,9 +89,7 @@ class Answers:
         series.attrs["exact"] = True
         return series
 
-    def _sampled(
-        self, joints: Sequence[Scope], evidence: Evidence, samples: int, seed: int
-    ) -> list[pd.Series]:
+    def _sampled(self, joints: Sequence[Scope], evidence: Evidence, samples: int, seed: int) -> list[pd.Series]:
         check_answer_size(1, math.prod(self._inference.sizes[node] for node in joints[0]))
         estimates = estimate(self._definition, joints, evidence, samples, np.random.default_rng(seed))
         if estimates is None:
@@ -118,9 +110,7 @@ class Answers:
             for node in self._inference.conflict(evidence)
         ]
         shown = ", ".join(parts[:20]) + (f" and {len(parts) - 20} more" if len(parts) > 20 else "")
-        return UndefinedError(
-            f"The evidence is impossible: {shown} has probability 0. Change or remove some of it."
-        )
+        return UndefinedError(f"The evidence is impossible: {shown} has probability 0. Change or remove some of it.")
 
 
 def _sampled_attrs(errors: np.ndarray, effective: np.ndarray) -> dict[str, Any]:

@@ -48,9 +48,7 @@ def define(states: States, parents: Parents, tables: Mapping[str, ArrayLike]) ->
     labels = {node: _checked_states(node, states[node]) for node in states}
     for node in [*parents, *tables]:
         if node not in labels:
-            raise DataError(
-                f"Node {node!r} has parents or a table, but no states.{did_you_mean(node, labels)}"
-            )
+            raise DataError(f"Node {node!r} has parents or a table, but no states.{did_you_mean(node, labels)}")
     for node in labels:
         if isinstance(parents.get(node), str):
             raise DataError(f"The parents of {node!r} must be a list: write [{parents[node]!r}].")
@@ -69,8 +67,7 @@ def table_shape(node: str, parents: Sequence[str], states: States) -> tuple[int,
     for member in family:
         if member not in states:
             raise DataError(
-                f"The table of {node!r} names {member!r}, which is not declared."
-                + did_you_mean(member, states)
+                f"The table of {node!r} names {member!r}, which is not declared." + did_you_mean(member, states)
             )
     if len(set(family)) < len(family):
         raise DataError(f"The table of {node!r} names {_repeated(family)!r} twice.")

@@ -22,11 +22,7 @@ if TYPE_CHECKING:
 def is_single(given: Any) -> bool:
     """Whether this is one set of evidence (a dict, or one row of a DataFrame) and not a table of rows."""
     pandas = sys.modules.get("pandas")
-    return (
-        given is None
-        or isinstance(given, Mapping)
-        or (pandas is not None and isinstance(given, pandas.Series))
-    )
+    return given is None or isinstance(given, Mapping) or (pandas is not None and isinstance(given, pandas.Series))
 
 
 def read_evidence(definition: Definition, given: Any) -> tuple[Evidence, pd.Index | None]:
@@ -68,8 +64,7 @@ def _likelihood(node: str, states: list[Any], value: Any) -> np.ndarray:
         likelihood[:] = np.nan
     if not (likelihood.min() >= 0 and 0 < likelihood.max() < np.inf):
         raise DataError(
-            f"The likelihoods of {node!r} must be finite numbers, zero or more and not all zero, "
-            f"but found {value!r}."
+            f"The likelihoods of {node!r} must be finite numbers, zero or more and not all zero, but found {value!r}."
         )
     return likelihood
 
@@ -111,7 +106,5 @@ def _columns_by_node(definition: Definition, table: Table) -> dict[str, Column]:
         )
     for node, column in columns.items():
         if column.shape != (table.n_rows,):
-            raise DataError(
-                f"The column of {node!r} has shape {column.shape}, but needs one state in each row."
-            )
+            raise DataError(f"The column of {node!r} has shape {column.shape}, but needs one state in each row.")
     return columns

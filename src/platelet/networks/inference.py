@@ -31,9 +31,7 @@ class Evidence:
 
     def known(self) -> dict[str, int]:
         """The first row's observed codes."""
-        return {
-            node: code for node, code in zip(self.nodes, self.codes[0].tolist(), strict=True) if code >= 0
-        }
+        return {node: code for node, code in zip(self.nodes, self.codes[0].tolist(), strict=True) if code >= 0}
 
 
 @dataclass
@@ -126,9 +124,7 @@ class Inference:
         """Plans that give every marginal: one for the whole network, or one for each leaf's ancestors."""
         definition, known = self.definition, evidence.known()
         whole = self._for_evidence(evidence, marginals=tuple(n for n in definition.order if n not in known))
-        leaves = len(
-            definition.states.keys() - {p for parents in definition.parents.values() for p in parents}
-        )
+        leaves = len(definition.states.keys() - {p for parents in definition.parents.values() for p in parents})
         if whole.fits and whole.plan.cost <= _PLANNING_COST * leaves * len(definition.order):
             return [whole]
         pieces, covered = [], set(known)
@@ -173,9 +169,7 @@ class Inference:
         plan = FlatPlan(scopes, self.sizes, observed, partial, keep, marginals)
         prepared = _Prepared(plan, nodes, soft, (*observed, *partial))
         # Roughly the plan's memory: its copy of the tables, its records and its offsets.
-        cells = (
-            sum(definition.tables[node].size + 500 for node in nodes) + 500 + prepared.fits * plan.cost // 50
-        )
+        cells = sum(definition.tables[node].size + 500 for node in nodes) + 500 + prepared.fits * plan.cost // 50
         if self._cached_cells > _MOST_CACHED_CELLS:
             self._plans, self._cached_cells = {}, 0
         self._plans[key] = prepared
@@ -187,9 +181,7 @@ class Inference:
     ) -> tuple[np.ndarray, np.ndarray]:
         offered = (prepared.plan.keep or prepared.plan.marginals) and not draws
         _check_cost(prepared, _SAMPLED_OFFER if offered else "Observe some of them.")
-        log_totals, answers = prepared.plan.run(
-            self._packed(prepared, evidence, draws), _codes(prepared, evidence)
-        )
+        log_totals, answers = prepared.plan.run(self._packed(prepared, evidence, draws), _codes(prepared, evidence))
         return log_totals + evidence.log_scale, answers
 
     def _packed(

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from platelet.errors import DataError
+from platelet.errors import DataError, NotApplicableError
 from platelet.networks.answers import Answers
 from platelet.networks.definition import Definition, Parents, States, checked_table, define
 from platelet.networks.evidence import is_single, read_evidence
@@ -53,7 +53,7 @@ class Network:
         self._adopt(define(states, parents, tables))
 
     @classmethod
-    def _of(cls, definition: Definition) -> Network:
+    def _of(cls, definition: Definition) -> Self:
         network = cls.__new__(cls)
         network._adopt(definition)
         return network
@@ -66,9 +66,7 @@ class Network:
 
     def __repr__(self) -> str:
         arcs = sum(map(len, self._definition.parents.values()))
-        return (
-            f"<Network: {len(self._definition.order)} nodes, {arcs} arcs, {self.n_parameters:,} parameters>"
-        )
+        return f"<Network: {len(self._definition.order)} nodes, {arcs} arcs, {self.n_parameters:,} parameters>"
 
     @property
     def states(self) -> dict[str, list[Any]]:
@@ -103,18 +101,20 @@ class Network:
         table = self._definition.tables[self._definition.require(node)]
         parents = self._definition.parents[node]
         index = self._answers.index(parents) if parents else None
-        return pd.DataFrame(
-            table.reshape(-1, table.shape[-1]), index, self._answers.index((node,)), copy=True
-        )
+        return pd.DataFrame(table.reshape(-1, table.shape[-1]), index, self._answers.index((node,)), copy=True)
 
-    def __call__(self, n: int | None = None) -> dict[str, Any]:
+    def __call__(self, n: int = 0) -> dict[str, Any]:
+        """Sample every node: in a plate of `n` rows, or once if there are none."""
         import pyro
         import pyro.distributions as dist
         import torch
 
         definition = self._definition
         values: dict[str, Any] = {}
-        with nullcontext() if n is None else pyro.plate("rows", n):
+        plate = "rows"
+        while plate in definition.states:
+            plate += "_"
+        with pyro.plate(plate, n) if n else nullcontext():
             for node in definition.order:
                 table = torch.tensor(definition.tables[node])
                 probs = table[tuple(values[parent] for parent in definition.parents[node])]
@@ -128,13 +128,20 @@ class Network:
         given: Any = None,
         do: Assignment | None = None,
         *,
+        interval: float | None = None,
         samples: int | None = None,
         seed: int = 0,
     ) -> Any:
         """P(targets | given, do): a Series by state, or rows x states for rows of evidence.
 
         The answer is exact unless `samples` is given, and its `attrs["exact"]` says which.
+        A network learned under estimate="bayes" also gives a credible `interval`.
         """
+        if interval is not None:
+            raise NotApplicableError(
+                "This network's tables are fixed, so its answers have no interval. "
+                "Learn them with estimate='bayes', and ask posterior.network()."
+            )
         answers, nodes = self.do(do)._answers, self._targets(targets)
         evidence, index = read_evidence(self._definition, given)
         if index is None:
@@ -176,14 +183,10 @@ class Network:
         definition, nodes = self._definition, self._targets(targets)
         leading = next((np.shape(table)[:1] for table in tables.values()), ())
         if leading in ((), (0,)):
-            raise DataError(
-                "`tables` must hold at least one table, with a leading axis of one or more draws."
-            )
+            raise DataError("`tables` must hold at least one table, with a leading axis of one or more draws.")
         forced = self._forced(do)
         draws = {
-            node: checked_table(
-                node, definition.parents[definition.require(node)], definition.states, table, leading
-            )
+            node: checked_table(node, definition.parents[definition.require(node)], definition.states, table, leading)
             for node, table in tables.items()
             if node not in forced
         }
@@ -192,9 +195,7 @@ class Network:
         probs = probs.reshape(*log_totals.shape, *(len(definition.states[node]) for node in nodes))
         # If no drawn table bears on the query, it was answered only once.
         rows = 0 if index is None else slice(None)
-        return DrawnAnswers(
-            *(part[:, rows].repeat(leading[0] // len(part), 0) for part in (probs, log_totals))
-        )
+        return DrawnAnswers(*(part[:, rows].repeat(leading[0] // len(part), 0) for part in (probs, log_totals)))
 
     def do(self, states: Assignment | None) -> Network:
         """The network in which these nodes are cut off from their parents, and forced into these states."""
@@ -207,9 +208,12 @@ class Network:
             for node, code in forced.items():
                 parents[node], tables[node] = (), (np.arange(tables[node].shape[-1]) == code).astype(float)
                 tables[node].flags.writeable = False
-            network = self._of(replace(self._definition, parents=parents, tables=tables))
+            network = self._with(replace(self._definition, parents=parents, tables=tables), list(forced))
             self._interventions = dict([*self._interventions.items(), (key, network)][-_KEPT_INTERVENTIONS:])
         return network
+
+    def _with(self, definition: Definition, forced: Sequence[str]) -> Network:
+        return self._of(definition)
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Independent rows, as categorical columns of labels."""

@@ -28,9 +28,7 @@ def read(text: str) -> Draft:
         draft.declare(node, [restored(state.get("id", "")) for state in element.iterfind("state")])
     for node, element in elements:
         parents = [restored(parent) for parent in element.findtext("parents", "").split()]
-        shape = draft.connect(
-            node, parents[::-1] if len(parents) > 1 and _lists_parents_backwards(root) else parents
-        )
+        shape = draft.connect(node, parents[::-1] if len(parents) > 1 and _lists_parents_backwards(root) else parents)
         draft.tables[node] = _TABLES[element.tag](draft, node, element, shape)
     return draft
 
@@ -56,9 +54,7 @@ def _deterministic(draft: Draft, node: str, element: Element, shape: tuple[int, 
     codes = {state: code for code, state in enumerate(draft.states[node])}
     results = [restored(state) for state in text_of(element, "resultingstates").split()]
     if len(results) != (rows := math.prod(shape[:-1])):
-        raise DataError(
-            f"Node {node!r} lists {len(results)} resulting states, but its parents call for {rows}."
-        )
+        raise DataError(f"Node {node!r} lists {len(results)} resulting states, but its parents call for {rows}.")
     for state in results:
         if state not in codes:
             raise DataError(f"Node {node!r} has no state {state!r}.{did_you_mean(state, codes)}")
@@ -85,9 +81,7 @@ def _noisy_max(draft: Draft, node: str, element: Element, shape: tuple[int, ...]
     for parent, count in zip(draft.parents[node], sizes, strict=True):
         ranked = strengths[start : start + count]
         if len(strengths) != sum(sizes) or set(ranked) != {str(code) for code in range(count)}:
-            raise DataError(
-                f"The <strengths> of {node!r} must list each state of {parent!r} once, by number."
-            )
+            raise DataError(f"The <strengths> of {node!r} must list each state of {parent!r} once, by number.")
         table = table[..., None, :] * at_or_after[start + np.argsort([int(code) for code in ranked])]
         start += count
     return np.diff(table, prepend=0.0)[..., ::-1]

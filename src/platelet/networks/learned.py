@@ -1,0 +1,172 @@
+"""A network whose tables were learned, and whose answers allow for what the data left open."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from platelet.algebra.elimination import Scope
+from platelet.errors import PlateletError, UndefinedError, listing
+from platelet.networks.definition import Definition
+from platelet.networks.evidence import read_evidence
+from platelet.networks.inference import Evidence
+from platelet.networks.network import Assignment, Network
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """The sets of tables that a fit allows.
+
+    - "rivals": point estimates that fit the data equally well.
+    - "independent": draws of tables that are independent of one another, so that their means give exact averages.
+    - "hypotheses": every set that is possible, with its probability.
+    - "draws": any other draws from a posterior.
+    """
+
+    kind: Literal["rivals", "independent", "hypotheses", "draws"]
+    tables: Callable[[], dict[str, np.ndarray]]  # each with a leading axis of sets; made when first needed
+    weights: np.ndarray
+
+
+class LearnedNetwork(Network):
+    """Its tables are the posterior means, or the point estimate.
+
+    `query`, `marginals` and `log_prob` average over the posterior; all else uses the tables as they stand.
+    """
+
+    _alternatives: Alternatives
+
+    @classmethod
+    def of(cls, definition: Definition, alternatives: Alternatives) -> LearnedNetwork:
+        network = cls._of(definition)
+        network._alternatives = alternatives
+        return network
+
+    def _with(self, definition: Definition, forced: Sequence[str]) -> Network:
+        def tables() -> dict[str, np.ndarray]:
+            return {node: table for node, table in self._alternatives.tables().items() if node not in forced}
+
+        return self.of(definition, replace(self._alternatives, tables=tables))
+
+    def query(
+        self,
+        targets: str | Sequence[str],
+        given: Any = None,
+        do: Assignment | None = None,
+        *,
+        interval: float | None = None,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> Any:
+        """P(targets | given, do, training data). The joint is averaged over the posterior, and then normalised.
+
+        With `interval`, the answer is a DataFrame that adds the posterior's "sd" and that central interval's "lower"
+        and "upper" ends. Its rows are the states, under each row of evidence if there are several.
+        """
+        network, kind = self.do(do), self._alternatives.kind
+        assert isinstance(network, LearnedNetwork)
+        if samples is not None or kind == "rivals" or (kind == "independent" and interval is None):
+            if samples is not None and interval is not None:
+                raise PlateletError("An interval needs exact inference in each draw. Leave out samples= or interval=.")
+            answer = super().query(targets, given, do, interval=interval, samples=samples, seed=seed)
+            return network._settled(answer, targets, given) if kind == "rivals" and samples is None else answer
+        if interval is not None and not (isinstance(interval, Real) and 0 < interval < 1):
+            raise PlateletError(f"interval= must be a probability between 0 and 1, such as 0.9, not {interval!r}.")
+        return network._averaged(super().query(targets, given, do), self._targets(targets), given, interval)
+
+    def marginals(
+        self,
+        given: Assignment | None = None,
+        do: Assignment | None = None,
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> dict[str, pd.Series]:
+        if samples is not None or self._alternatives.kind == "independent":
+            return super().marginals(given, do, samples=samples, seed=seed)
+        self._single(given, "marginals")
+        return {node: self.query(node, given, do) for node in self._definition.states}
+
+    def log_prob(self, rows: Any) -> Any:
+        if self._alternatives.kind == "independent":
+            return super().log_prob(rows)
+        evidence, index = read_evidence(self._definition, rows)
+        parts = []
+        for log_evidence, _ in self._each((), evidence):
+            if self._alternatives.kind == "rivals":
+                parts.append(np.where(np.isclose(log_evidence, log_evidence[0]).all(0), log_evidence[0], np.nan))
+            else:
+                parts.append(np.logaddexp.reduce(log_evidence + np.log(self._alternatives.weights)[:, None]))
+        return float(parts[0][0]) if index is None else np.concatenate(parts)
+
+    def _each(self, targets: Scope, evidence: Evidence) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For some rows at a time, log P(evidence) as sets x rows, and the answers as sets x rows x cells."""
+        count = len(self._alternatives.weights)
+        step = max(_CELLS_AT_ONCE // (count * int(np.prod([self._inference.sizes[node] for node in targets]))), 1)
+        for start in range(0, max(len(evidence.codes), 1), step):
+            rows = evidence.rows(slice(start, start + step))
+            log_evidence, probs = self._inference.joint(targets, rows, self._alternatives.tables())
+            yield log_evidence.repeat(count // len(log_evidence), 0), probs.repeat(count // len(probs), 0)
+
+    def _averaged(self, at_means: Any, targets: Scope, given: Any, interval: float | None) -> Any:
+        import pandas as pd
+
+        evidence, index = read_evidence(self._definition, given)
+        parts = [_summary(*found, self._alternatives.weights, interval) for found in self._each(targets, evidence)]
+        columns = {name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
+        if self._alternatives.kind == "independent":
+            columns["probability"] = at_means.to_numpy().ravel()
+        if interval is None:
+            answer = at_means.copy()
+            answer[:] = columns["probability"].reshape(at_means.shape)
+        elif index is None:
+            answer = pd.DataFrame(columns, at_means.index)
+        else:
+            states = [self._answers.index((node,)) for node in targets]
+            answer = pd.DataFrame(columns, pd.MultiIndex.from_product([index.to_flat_index(), *states]))
+        answer.attrs = at_means.attrs | {"exact": self._alternatives.kind != "draws"}
+        return answer
+
+    def _settled(self, answer: Any, targets: Any, given: Any) -> Any:
+        """Withhold the answers on which equally good estimates disagree."""
+        evidence, index = read_evidence(self._definition, given)
+        found = self._each(self._targets(targets), evidence)
+        unsettled = np.concatenate([~np.isclose(p, p[0], equal_nan=True).all((0, 2)) for _, p in found])
+        if not unsettled.any():
+            return answer
+        nodes = [node for node, tables in self._alternatives.tables().items() if not np.allclose(tables, tables[0])]
+        cause = f"depends on rows that the data leaves undetermined, among the tables of {listing(nodes)}"
+        if index is None:
+            raise UndefinedError(f"The answer {cause}. Use estimate='map' or 'bayes'.")
+        warnings.warn(f"In {unsettled.sum():,} of {len(index):,} rows the answer is NaN, as it {cause}.", stacklevel=3)
+        answer = answer.mask(np.broadcast_to(unsettled[:, None], answer.shape))
+        answer.attrs["undefined_rows"] = int(answer.isna().any(axis=1).sum())
+        return answer
+
+
+def _summary(
+    log_evidence: np.ndarray, probs: np.ndarray, prior: np.ndarray, interval: float | None
+) -> dict[str, np.ndarray]:
+    """Of the answers, as rows x cells. The evidence is data too, so each set counts by how well it predicts it."""
+    with np.errstate(invalid="ignore"):
+        weights = (np.exp(log_evidence - log_evidence.max(0)) * prior[:, None])[..., None]
+        weights /= weights.sum(0)
+    probs = np.nan_to_num(probs)
+    mean = (weights * probs).sum(0)
+    if interval is None:
+        return {"probability": mean}
+    tails = [(1 - interval) / 2, (1 + interval) / 2]
+    shares = np.broadcast_to(np.nan_to_num(weights, nan=1.0), probs.shape)
+    lower, upper = np.quantile(probs, tails, 0, method="inverted_cdf", weights=shares) + 0 * mean
+    sd = np.sqrt((weights * (probs - mean) ** 2).sum(0))
+    return {"probability": mean, "sd": sd, "lower": lower, "upper": upper}
