@@ -16,6 +16,8 @@ _HOMES = {
     "fit": "platelet.api.fitting",
     "learn_structure": "platelet.structure",
     "learning_curve": "platelet.api.comparison",
+    "load": "platelet.posterior.storage",
+    "rank_models": "platelet.api.ranking",
     "read_network": "platelet.networks",
     "score_structure": "platelet.structure",
     "simulate": "platelet.api.fitting",

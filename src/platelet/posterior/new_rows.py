@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from platelet.data import Column, Table
-from platelet.density.variables import row_axes
 from platelet.errors import DataError, ModelError, PlateletError, did_you_mean, listing
+from platelet.posterior.layouts import Layout, layouts
 from platelet.program import Binding, Plate, Program, Site, read_bound
-from platelet.program.axes import one_row
-from platelet.program.graph import ancestors
-from platelet.program.tracer import IMPLIED_PLATE
-
-Layout = tuple[tuple[int, ...], dict[str, int]]  # a key's shape in training, and its axis for each new plate
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ def new_rows(
             raise PlateletError(f"The model has no plate {name!r}.{did_you_mean(name, dict.fromkeys(known))}")
     rows = program.rows
     if rows is not None and new is None and not (target and target.plates):
-        is_by_row = any(_given(given, key) for key in _Reader(program, frozenset([rows.name])).layouts)
+        is_by_row = any(_given(given, key) for key in layouts(program, {rows.name}))
         names += [rows.name] * is_by_row
     unseen = {
         argument: _unseen(program, argument, column, plate in names)
@@ -111,54 +106,11 @@ class _Reader:
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        """The keys that vary along new plates or loops: those that the data had, and those that sites could take."""
-        program, binding = self.program, self.program.binding
-        arrays = [*binding.arrays, *binding.absent]
-        shapes = {name: binding.array(name).shape for name in arrays}
-        found: dict[str, Layout] = {}
-
-        def note(key: str, shape: tuple[int, ...], plate: Plate | None, axis: int | None = None) -> None:
-            axes = found.setdefault(key, (shape, {}))[1]
-            if plate is not None and plate.size in shape:
-                axes.setdefault(plate.name, shape.index(plate.size) if axis is None else axis % len(shape))
-
-        for site in filter(self.is_new, program.sites.values()):
-            for name in site.fed_by & shapes.keys():
-                note(name, shapes[name], None)
-            for plate in (plate for plate in site.plates if plate.name in self.new):
-                for name in site.fed_by & shapes.keys():
-                    note(name, shapes[name], plate, site.axis(plate) if shapes[name] == site.shape else None)
-                if site.kind == "sample" and site.name not in (*shapes, *(site.columns or ())):
-                    padding = len(site.shape) - site.event_dim
-                    own = {len(site.shape) + site.axis(p) for p in site.plates}
-                    kept = [a for a, size in enumerate(site.shape) if size > 1 or a in own or a >= padding]
-                    note(
-                        site.name,
-                        tuple(site.shape[a] for a in kept),
-                        plate,
-                        kept.index(len(site.shape) + site.axis(plate)),
-                    )
-                for name in site.columns or ():
-                    note(name, (plate.size,), plate)
-                for node in ancestors(one_row(row_axes(site, plate)), lambda node: node.op != "row"):
-                    source, axis = node.args if node.op == "row" else (node, None)
-                    for name in source.arguments if node.op == "row" or plate.size == 1 else ():
-                        if plate.size in shapes[name]:
-                            note(name, shapes[name], plate, axis if source.op == "argument" else None)
-            if not site.plates:
-                for name in {name for node in site.nodes for name in node.arguments}:
-                    if shapes[name][:1] == (binding.traced_rows,):
-                        note(name, shapes[name], None)
-        if program.rows is not None and program.rows.name in self.new:  # such as an argument used only for its length
-            for name in arrays:
-                is_like_rows = binding.table.is_frame or name not in program.arguments
-                if is_like_rows and shapes[name][:1] == (program.rows.size,):
-                    note(name, shapes[name], program.rows)
-        return found
+        return layouts(self.program, self.new)
 
     def read(self, given: Table, target: Site | None, unknown: str) -> NewRows:
         program, training = self.program, self.program.binding
-        columns, constants = self._select(given, target)
+        columns, constants = self._select(given)
         members = self._recode_new_groups(columns)
         sizes = {plate: len(labels) for plate, labels in members.items()} | self._sizes(columns)
         if program.rows and program.rows.name in self.new and given.is_frame and given.n_rows is not None:
@@ -168,69 +120,71 @@ class _Reader:
         overrides = any(name not in self.layouts and name in training.arrays for name in columns)
         sizes |= {plate.name: 1 for plate in self.plates if plate.name not in sizes and not overrides}
         lengths = [column.length for key, column in columns.items() if key in self.layouts and column.length]
-        n_rows = (
-            sizes.get(program.rows.name, program.rows.size)
-            if program.rows
-            else max(lengths, default=training.traced_rows)
-        )
+        rows = program.rows
+        n_rows = sizes.get(rows.name, rows.size) if rows else max(lengths, default=training.traced_rows)
+        shapes = {key: layout.resized(sizes, n_rows) for key, layout in self.layouts.items()}
 
-        def new_shape(key: str) -> tuple[int, ...]:
-            shape, axes = self.layouts[key]
-            changed = {axis: sizes.get(plate, shape[axis]) for plate, axis in axes.items()} or {0: n_rows}
-            return tuple(changed.get(axis, size) for axis, size in enumerate(shape))
+        withheld = self._keys_of(target)
+        columns = {
+            key: _repeated(column, shapes[key]) if len(column.shape) < len(shapes.get(key, ())) else column
+            for key, column in columns.items()
+            if key not in withheld
+        }
+        found = self._trace(self._binding(columns, shapes, n_rows, target, members, unknown), sizes, constants)
+        if target is not None and target.name in found.sites:  # a prediction is no echo of the target's own data
+            found = replace(found, sites=found.sites | {target.name: replace(found.sites[target.name], data=None)})
+        keys = {name: {name, *site.fed_by, *(site.columns or ())} for name, site in found.sites.items()}
+        return NewRows(found, self.new, frozenset(name for name in keys if keys[name] & columns.keys()), members)
 
-        for key, column in columns.items():
-            if key in self.layouts and len(column.shape) < len(new_shape(key)):  # one value for every row
-                columns[key] = _repeated(column, new_shape(key))
-        given_sites = {
-            s.name for s in program.sites.values() if {s.name, *s.fed_by, *(s.columns or ())} & columns.keys()
-        }
-        old_keys = {
-            *training.arrays,
-            *(key for s in program.sites.values() if not self.is_new(s) for key in s.fed_by),
-        }
-        old_keys -= self.layouts.keys() | (target.fed_by - program.arguments.keys() if target else set())
-        # Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence.
-        sequences = {a for s in program.sites.values() if s.law and s.is_chain for a in s.law.nodes[2].arguments}
-        sequences -= {a for s in program.sites.values() if not s.is_chain for n in s.nodes for a in n.arguments}
-        optional = {name for name in sequences if training.parameters[name].default is None}
+    def _keys_of(self, target: Site | None) -> set[str]:
+        """The keys that hold the target's data and nothing else."""
+        if target is None:
+            return set()
+        others = {key for site in self.program.sites.values() if site is not target for key in site.fed_by}
+        return {target.name, *(target.columns or ()), *target.fed_by} - others - self.program.arguments.keys()
+
+    def _binding(
+        self,
+        columns: dict[str, Column],
+        shapes: dict[str, tuple[int, ...]],
+        n_rows: int,
+        target: Site | None,
+        new_groups: Collection[str],
+        unknown: str,
+    ) -> Binding:
+        """The given columns, with all that does not vary by new row kept from training."""
+        program, training, sites = self.program, self.program.binding, self.program.sites.values()
+        old_keys = {*training.arrays, *(key for site in sites if not self.is_new(site) for key in site.fed_by)}
+        old_keys -= shapes.keys() | self._keys_of(target)
         kept = {key: old for key in sorted(old_keys) if (old := _given(training.table, key)) is not None}
-        binding = Binding(
+        # Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence.
+        sequences = {a for site in sites if site.law and site.is_chain for a in site.law.nodes[2].arguments}
+        sequences -= {a for site in sites if not site.is_chain for node in site.nodes for a in node.arguments}
+        optional = {name for name in sequences if training.parameters[name].default is None}
+        labelled = [a for a in training.arrays if program.groups.get(a) not in new_groups and a not in sequences]
+        return Binding(
             training.model,
             Table({name: Column.of(name, column) for name, column in (kept | columns).items()}),
             n_rows,
-            labels={
-                a: labels
-                for a in training.arrays
-                if (labels := training.labels_of(a)) and program.groups.get(a) not in members and a not in sequences
-            },
-            states={site.name: site.states for site in program.sites.values() if site.states},
+            labels={argument: labels for argument in labelled if (labels := training.labels_of(argument))},
+            states={site.name: site.states for site in sites if site.states},
             summaries=program.summaries,
             like={
-                key: (new_shape(key), training.array(key).dtype)
-                for key in self.layouts.keys() & training.arrays.keys() - optional
+                key: (shapes[key], training.array(key).dtype) for key in (shapes.keys() & training.arrays) - optional
             },
-            unplated=frozenset(
-                s.name
-                for s in program.sites.values()
-                if s.plates and s.innermost is None and s.plates[0].name == IMPLIED_PLATE
-            ),
-            forget=frozenset(s.name for s in program.sites.values() if self.is_new(s) or s is target),
+            unplated=frozenset(site.name for site in sites if site.plates and site.innermost is None),
+            forget=frozenset(site.name for site in sites if self.is_new(site) or site is target),
             unknown=unknown,
         )
-        found = self._trace(binding, sizes, constants)
-        return NewRows(found, self.new, frozenset(given_sites & found.sites.keys()), members)
 
-    def _select(self, given: Table, target: Site | None) -> tuple[dict[str, Column], dict[str, Any]]:
-        """The given data under the model's own names, less the target's."""
+    def _select(self, given: Table) -> tuple[dict[str, Column], dict[str, Any]]:
+        """The given data under the model's own names: its arrays, and its constants."""
         program, training = self.program, self.program.binding
         samples = [site for site in program.sites.values() if site.kind == "sample"]
         names = [
             *training.parameters,
             *(name for site in samples for name in (site.name, *(site.columns or ()))),
         ]
-        withheld = {target.name, *(target.columns or ()), *target.fed_by} if target else set()
-        withheld -= program.arguments.keys() | {key for s in samples if s is not target for key in s.fed_by}
         constants = {k: v for k, v in given.constants.items() if k in training.parameters and k not in training.arrays}
         constants = {k: v for k, v in constants.items() if k not in self.layouts}
         found = {
@@ -238,9 +192,9 @@ class _Reader:
         }
         found = {name: column for name, column in found.items() if column.name == name or column.name not in names}
         used = {column.name for column in found.values()} | {name for name in names if name in given.constants}
-        unobserved = [s.name for s in samples if s.holds_data and s.name not in found and s is not target]
+        unobserved = [s.name for s in samples if s.holds_data and s.name not in found]
         Binding(training.model, given).check_names(names, unobserved, used)
-        return {name: column for name, column in found.items() if name not in withheld}, constants
+        return found, constants
 
     def _recode_new_groups(self, columns: dict[str, Column]) -> dict[str, list[Any]]:
         members = {}
@@ -257,7 +211,7 @@ class _Reader:
     def _sizes(self, columns: dict[str, Column]) -> dict[str, int]:
         found: dict[str, tuple[int, str]] = {}
         for key, column in columns.items():
-            shape, axes = self.layouts.get(key, ((), {}))
+            shape, axes = self.layouts.get(key, Layout((), {}))
             for plate, axis in axes.items() if len(column.shape) >= len(shape) else ():
                 size, first = found.setdefault(plate, (column.shape[axis], key))
                 if size != column.shape[axis]:
@@ -303,7 +257,10 @@ class _Reader:
                     replace(binding, table=replace(binding.table, constants=values), sizes=old | plate_sizes)
                 )
             except ModelError as error:
-                failure = failure or error
+                failure = failure or ModelError(
+                    f"The model cannot be run on the new rows. Whatever varies by row must come in through its "
+                    f"arguments, not from outside the function. {error}"
+                )
                 continue
             changed = [
                 name

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from platelet.density.forward import draw_missing, draw_site
-from platelet.density.joint import Worlds
+from platelet.density.joint import Joint, Worlds
 from platelet.engines.result import Belief
+from platelet.errors import NotApplicableError
 from platelet.posterior.prediction import label_array
 from platelet.posterior.sampler import Sampler
 from platelet.program import Program, Site, isolated
@@ -28,16 +29,47 @@ def draw_data(program: Program, belief: Belief, seed: int) -> "pd.DataFrame | di
             pick = torch.randint(len(belief.weights), (1,))
             belief = replace(belief, worlds={name: v[pick] for name, v in belief.worlds.items()}, weights=torch.ones(1))
         worlds = Sampler(program, belief, 1, seed + 1).worlds(kept)
-        for site in redrawn:
-            worlds[site.name] = draw_site(program, site, worlds, 1)
+        worlds = _draw(program, redrawn, worlds)
     return _as_data(program, observed, worlds)
+
+
+def _draw(program: Program, sites: list[Site], worlds: Worlds) -> Worlds:
+    """The worlds with fresh values of these sites, in order. A factor among them calls for elimination."""
+    names = {site.name for site in sites}
+    for name in sorted(program.read_in_python & names):
+        raise NotApplicableError(
+            f"Site {name!r} cannot be drawn again, because the model reads its observed value in Python. "
+            "Use it through PyTorch's operations instead."
+        )
+    factors = [site for site in program.sites.values() if site.kind == "factor" and program.sources(site) & names]
+    if not factors:
+        worlds = dict(worlds)
+        for site in sites:
+            worlds[site.name] = draw_site(program, site, worlds, 1)
+        return worlds
+    if continuous := [site.name for site in sites if not site.n_states]:
+        raise NotApplicableError(
+            f"The factor {factors[0].name!r} changes how the data is distributed, so {continuous[0]!r} cannot simply "
+            "be drawn. Write the factor as a distribution, or fix the continuous latents in the data."
+        )
+    blank = replace(program, sites=program.sites | {site.name: replace(site, data=None) for site in sites})
+    joint = Joint(blank, include=names, given=worlds, omit=worlds)
+    return worlds | joint.draw(worlds, 1)
 
 
 def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np.ndarray]":
     """The sites of the rows, with the parameters that made them in a frame's `attrs`. Given data stays as it is."""
     sites = list(program.sites.values())
+    factors = [site for site in sites if site.kind == "factor"]
+    coupled = {name for factor in factors for name in program.sources(factor)}
+    # A factor in the rows shapes the rows, given the parameters. Any other would reshape a prior too.
+    of_rows = [site for site in sites if site.name in coupled and site.is_latent and program.rows in site.plates]
+    is_by_row = all(program.rows in factor.plates for factor in factors)
+    later = [s for s in sites if s.is_latent and s.kind == "sample" and (not is_by_row or program.rows in s.plates)]
+    later = later if of_rows or not is_by_row else []
     with isolated(seed):
-        worlds = draw_missing(program, sites, {}, 1)
+        worlds = draw_missing(program, [site for site in sites if site not in later and site.is_latent], {}, 1)
+        worlds = _draw(program, later, worlds)
     samples = [site for site in sites if site.kind == "sample"]
     in_rows = [site for site in samples if program.rows in site.plates]
     data = _as_data(program, in_rows or samples, worlds)

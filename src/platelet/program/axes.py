@@ -127,12 +127,12 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[len(shape) + axis + 1 :])
 
 
-def _first_row(tensor: Tensor, axis: int) -> Tensor:
-    return tensor.narrow(axis, 0, 1)
+def _first_rows(tensor: Tensor, axis: int, count: int) -> Tensor:
+    return tensor.narrow(axis, 0, count)
 
 
-def one_row(roots: Sequence[tuple[Node, int]]) -> list[Node]:
-    """The computation of the first row of each root, along the axis given with it.
+def one_row(roots: Sequence[tuple[Node, int]], count: int = 1) -> list[Node]:
+    """The computation of the first `count` rows of each root, along the axis given with it.
 
     Where the axis can be followed no further, a "row" node takes `args[0]`'s first row along `args[1]`.
     Those nodes are the sources that vary by row; whatever else the result reaches is used whole.
@@ -149,12 +149,12 @@ def one_row(roots: Sequence[tuple[Node, int]]) -> list[Node]:
             pending.extend(waiting)
             continue
         pending.pop()
-        shape = with_size(node.shape, axis, 1)
+        shape = with_size(node.shape, axis, count)
         inputs = [done[carrier] if carrier else source for carrier, source in zip(carriers, node.inputs, strict=True)]
         if node.op == "expand":
             done[key] = Node("expand", shape, node.dtype, function=Tensor.expand, args=(inputs[0], shape))
         elif not any(carriers):
-            done[key] = Node("row", shape, node.dtype, function=_first_row, args=(node, axis))
+            done[key] = Node("row", shape, node.dtype, function=_first_rows, args=(node, axis), kwargs={"count": count})
         elif node.op in operations.RESHAPES:
             done[key] = Node("reshape", shape, node.dtype, function=Tensor.reshape, args=(inputs[0], shape))
         else:

@@ -36,9 +36,7 @@ class Binding:
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        function = self.model
-        while isinstance(function, partial) and function.func.__name__ == "_context_wrap":  # a Pyro handler
-            function = function.args[1]
+        function = _inside_handlers(self.model)
         if not callable(function):
             raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
         signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
@@ -161,6 +159,20 @@ class Binding:
                 f"None of the columns ({listing(unused)}) matches an argument or a site ({listing(known)}). "
                 "Rename the columns, or the sites."
             )
+
+
+def _inside_handlers(function: Any) -> Any:
+    """The function that Pyro's handlers wrap, whose signature they hide."""
+    while True:
+        call = function
+        while isinstance(call, partial) and not call.args and not call.keywords:
+            call = call.func
+        if isinstance(call, partial) and getattr(call.func, "__name__", "") == "_context_wrap":
+            function = call.args[1]
+        elif type(call).__module__.startswith("pyro.poutine") and hasattr(call, "fn"):
+            function = call.fn
+        else:
+            return function
 
 
 def _is_slip(column: str, site: str) -> bool:

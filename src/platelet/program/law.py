@@ -17,7 +17,7 @@ from torch.distributions.constraints import Constraint
 
 from platelet.program.exact_zeros import REPLACEMENTS
 from platelet.program.graph import Node, cast
-from platelet.program.recorder import hashable
+from platelet.program.recorder import Recorder, hashable
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,14 @@ def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, 
         fn = fn.base_dist
 
 
-def read_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
+def read_law(fn: Distribution, recorder: Recorder) -> Law:
+    node_of, intern = recorder.node, recorder.interner or (lambda node: node)
     family = _pyro_family(type(fn))  # type: ignore[arg-type]
     names = constructor_arguments(fn, family)
     if names is None:
         return _copied_law(fn, node_of)
     options = (("total_count", vars(fn)["total_count"]),) if family is dist.Multinomial else ()
-    nodes = tuple(cast(_unexpanded(node_of(getattr(fn, name))), torch.float64) for name in names)
+    nodes = tuple(_in_float64(_unexpanded(node_of(getattr(fn, name))), intern) for name in names)
     event_dims = tuple(fn.arg_constraints[name].event_dim for name in names)
     return Law(family, nodes, len(fn.event_shape), names, event_dims, options)
 
@@ -118,6 +119,10 @@ def constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | N
     except (NotImplementedError, AttributeError):
         return None
     return names if known and names else None
+
+
+def _in_float64(node: Node, intern: Callable[[Node], Node]) -> Node:
+    return node if node.dtype == torch.float64 else intern(cast(node, torch.float64))
 
 
 def _unexpanded(node: Node) -> Node:

@@ -11,6 +11,7 @@ from platelet.program.site import Site
 from platelet.program.state import Rerun
 from platelet.program.supports import onto
 
+_MOST_WORK = 2000  # suspects times sites
 _SPREADS = (0.5, 2.0, 2.0, 10.0, 10.0, 100.0, 1e4)  # a threshold may lie at any scale
 
 
@@ -18,7 +19,7 @@ def probe_parents(sites: Mapping[str, Site], suspects: Collection[str], rerun: R
     parents: dict[str, set[str]] = {}
     with isolated():
         start = {name: site.example for name, site in sites.items() if site.kind in ("sample", "param")}
-        for name in sorted(suspects):
+        for name in sorted(suspects)[: max(_MOST_WORK // len(sites), 1)]:
             for spread in _SPREADS:
                 others = start | {other: _redraw(sites[other], 1.0).abs() for other in suspects if spread == 2.0}
                 try:

@@ -10,6 +10,7 @@ from torch import Tensor
 from platelet.errors import ModelError, did_you_mean
 from platelet.program.binding import Binding
 from platelet.program.graph import Node, Replay, ancestors
+from platelet.program.probing import probe_parents
 from platelet.program.site import Observations, Plate, Site
 from platelet.program.state import Rerun, State
 
@@ -19,7 +20,6 @@ class Opacity:
     """Why the recorded operations do not tell the whole story, so that the model must be run for each evaluation."""
 
     reason: str
-    rerun: Rerun
     hidden_sources: frozenset[str]  # sites that later ones may depend on unrecorded
     leaves_torch: bool  # a value goes through Python, where it cannot be compiled
     loses_gradient: bool
@@ -36,6 +36,8 @@ class Program:
     groups: Mapping[str, str] = field(default_factory=dict)  # arguments that pick members of a plate
     summaries: Mapping[str, Tensor] = field(default_factory=dict)
     opacity: Opacity | None = None
+    read_in_python: frozenset[str] = frozenset()  # observed sites whose values the record holds as constants
+    rerun: Rerun | None = None
 
     @cached_property
     def plates(self) -> dict[str, Plate]:
@@ -107,14 +109,13 @@ class Program:
 
     @cached_property
     def _probed_parents(self) -> dict[str, set[str]]:
-        from platelet.program.probing import probe_parents
-
-        return probe_parents(self.sites, self.opacity.hidden_sources, self.opacity.rerun) if self.opacity else {}
+        suspects = self.read_in_python | (self.opacity.hidden_sources if self.opacity else frozenset())
+        return probe_parents(self.sites, suspects, self.rerun) if suspects and self.rerun else {}
 
     def at(self, values: Mapping[str, Tensor]) -> State:
         """The program at these values of its latents. A latent that is left out takes an arbitrary value."""
         pinned = {name: self.sites[name].observed_values() for name in self._pinned}
-        rerun = self.opacity.rerun if self.opacity else None
+        rerun = self.rerun if self.opacity else None
         return State(self.fixed, pinned | dict(values) if rerun else values, rerun)
 
     @cached_property

@@ -119,26 +119,31 @@ class _Reading:
             if binding.absent:
                 raise checks.absent_argument(binding, binding.absent[0], str(error)) from error
             raise
-        if self.memory.sizes or self.filled - {*first.aliases, *binding.absent}:
-            checks.check_covariates(binding, _resolve_aliases(first.sites, first.aliases), first)
-            self.filled &= {*first.aliases, *binding.absent}
+        if self.memory.sizes or self.filled - {*first.intake.aliases, *binding.absent}:
+            checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), first)
+            self.filled &= {*first.intake.aliases, *binding.absent}
             first = self.run({})
 
         runs, deciders = self._explore(first)
         sites = (
             merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
         )
-        aliases = {argument: site for run in runs.values() for argument, site in run.aliases.items()}
+        aliases = {argument: site for run in runs.values() for argument, site in run.intake.aliases.items()}
         sites = in_their_plates(_resolve_aliases(sites, aliases))
         samples = [name for name, site in sites.items() if site.kind == "sample"]
         unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
-        binding.check_names(samples, unobserved, set().union(*(run.used for run in runs.values())))
+        binding.check_names(samples, unobserved, set().union(*(run.intake.used for run in runs.values())))
         checks.check_covariates(binding, sites, first)
 
         needed = frozenset().union(*(node.arguments for site in sites.values() for node in site.nodes))
         arguments = {name: torch.tensor(binding.array(name)) for name in sorted(needed)}
         opacity = self._opacity(runs, deciders, sites)
-        return Program(binding, sites, arguments, aliases, summaries=first.recorder.summaries, opacity=opacity)
+        escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
+        return Program(
+            binding, sites, arguments, aliases, summaries=first.recorder.summaries, opacity=opacity,
+            read_in_python=frozenset(name for name in escaped if not sites[name].is_latent),
+            rerun=partial(self._rerun, sites) if opacity or escaped else None,
+        )  # fmt: skip
 
     def _explore(self, first: Tracer) -> tuple[dict[tuple[int, ...], Tracer], list[Site]]:
         """Run the model for every state of the single discrete values that it branches on."""
@@ -201,7 +206,7 @@ class _Reading:
             how not in ("bool", "int", "index") and node.dtype.is_floating_point and not sites[name].is_discrete
             for how, node, name in escapes
         )
-        return Opacity(reason, partial(self._rerun, sites), frozenset(hidden), bool(escapes), loses_gradient)
+        return Opacity(reason, frozenset(hidden), bool(escapes), loses_gradient)
 
     def _rerun(self, sites: dict[str, Site], values: Mapping[str, Tensor]) -> dict[str, Site]:
         latents = {name: site.example for name, site in sites.items() if site.is_latent and site.data is None}

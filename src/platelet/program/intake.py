@@ -1,0 +1,96 @@
+"""Find each site's data: by its name, by its declared columns, or through `obs=`."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from platelet.data import Column
+from platelet.errors import DataError, did_you_mean
+from platelet.program import operations
+from platelet.program.binding import Binding
+from platelet.program.graph import Node
+from platelet.program.observations import from_cells, observe, read_cells, states_for
+from platelet.program.recorder import Recorder
+from platelet.program.site import Site
+
+
+class Intake:
+    """Serves one run of the model. `read` is shared by all runs, so that the data is read once."""
+
+    def __init__(self, binding: Binding, recorder: Recorder, read: dict[Any, Site], filled: Collection[str]) -> None:
+        self.binding, self.recorder, self._read, self._filled = binding, recorder, read, frozenset(filled)
+        self.aliases: dict[str, str] = {}  # arguments that are a site's data
+        self.used: set[str] = set()  # columns that went to a site by name
+
+    def attach(self, site: Site, observed: Any) -> Site:
+        """The site with its data, if it has any. Data by name comes before `obs=`."""
+        columns = self._columns(site)
+        node = None if columns or observed is None else self.recorder.node(torch.as_tensor(observed))
+        if node is not None and node.sites:
+            return replace(site, expression=node, holds_data=True)
+        if not columns and (node is None or (site.name in self.binding.forget and not node.arguments)):
+            return site
+        key = site.name, site.shape, node, self._filled
+        if self.recorder.interner is None:  # an unrecorded run cannot tell its nodes, and its data is the same
+            key = next((known for known in reversed(self._read) if known[:2] == key[:2]), key)
+        if key not in self._read:
+            self._read[key] = self._observe(site, columns, node)
+        if node is not None and (argument := _unchanged_argument(node)):
+            self.aliases.setdefault(argument, site.name)
+        known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments
+        return replace(site, data=known.data, states=known.states, holds_data=True, fed_by=fed_by)
+
+    def _keys(self, site: Site) -> frozenset[str]:
+        return frozenset([site.name] if self._whole_column(site) else site.columns or ())
+
+    def _whole_column(self, site: Site) -> Column | None:
+        """The data under the site's own name, unless that is just one of its columns."""
+        column = self.binding.column_for(site.name)
+        return None if column and column.name in (site.columns or ()) and len(column.shape) == 1 else column
+
+    def _columns(self, site: Site) -> list[Column]:
+        table, whole = self.binding.table, self._whole_column(site)
+        columns = [whole] if whole else []
+        if not whole and site.columns and any(found := [table.find(name) for name in site.columns]):
+            lacking = [name for name, column in zip(site.columns, found, strict=True) if column is None]
+            if lacking and self.binding.summaries is None:  # in a prediction they are just not given
+                hint = did_you_mean(lacking[0], table.columns)
+                raise DataError(f"Site {site.name!r} needs a column {lacking[0]!r}, which the data lacks.{hint}")
+            gaps = np.full(self.binding.n_rows, np.nan)
+            columns = [column or Column.of(name, gaps) for name, column in zip(site.columns, found, strict=True)]
+        self.used |= {column.name for column in columns}
+        return columns
+
+    def _observe(self, site: Site, columns: list[Column], node: Node | None) -> Site:
+        binding = self.binding
+        is_split = bool(columns) and self._whole_column(site) is None
+        if not columns:
+            assert node is not None
+            if (argument := _unchanged_argument(node)) in binding.arrays:
+                columns = [binding.arrays[argument]]
+            elif node.arguments & set(binding.absent) or (node.arguments and binding.n_rows == 0):
+                return site
+            elif texts := [name for name in node.arguments if binding.arrays[name].is_text]:
+                site = replace(site, states=states_for(site, binding.arrays[texts[0]]))
+                codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
+                cells = self.recorder.replay.given({}, codes)(node).long().numpy()
+                return replace(site, data=from_cells(site, cells, lambda at: f"position {at} of obs="))
+            else:
+                gappy = [name for name in node.arguments if binding.gaps(name) is not None]
+                raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
+                columns = [Column.of(site.name, self.recorder.replay.given({}, raw)(node).detach().numpy())]
+        site = replace(site, states=states_for(site, columns[0]))
+        ignored = None
+        if site.mask is not None and not site.mask.sites:
+            ignored = ~self.recorder.replay(site.mask).expand(site.cell_shape)
+        view = site if is_split else replace(site, columns=None)
+        return replace(site, data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
+
+
+def _unchanged_argument(node: Node) -> str:
+    while node.op in operations.COPIES:
+        node = node.inputs[0]
+    return node.name if node.op == "argument" else ""
