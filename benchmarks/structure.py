@@ -2,9 +2,9 @@
 
     python -m benchmarks.structure [NETWORK ...] [ROWS ...] [--cap SECONDS] [--file-order]
 
-Platelet is timed from a DataFrame to its result; a peer only for its search, with the table already loaded. Every
-graph is scored by the same BIC. Columns are shuffled, because the files list parents before children and greedy
-searches break their ties by column order, which would hand them the true directions.
+Each tool runs in its own process and is timed on a table that it has already loaded. Every graph is scored by the
+same BIC. Columns are shuffled, because the files list parents before children and greedy searches break their ties
+by column order, which would hand them the true directions; --file-order shows the difference.
 """
 
 import argparse
@@ -24,6 +24,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from platelet.data import column_types, read_data
 from platelet.networks import read_network
 from platelet.structure import hamming_distance, learn_structure, score_structure
 
@@ -67,8 +68,10 @@ def searcher(tool: str, path: str, kind: str) -> Callable[[], Callable[[], Any]]
     """Calling the result sets a search up, off the clock; calling what that returns runs it and gives its edges."""
     frame = pd.read_csv(path, dtype="category" if kind == "factor" else float)
     if tool == "platelet":
-        learn_structure(frame.head(50))  # loads the compiled kernels, as the peers have loaded theirs
-        return lambda: lambda: learn_structure(frame).graph.edges
+        learn_structure(frame.iloc[:50, :20])  # loads the compiled kernels, as the peers have loaded theirs
+        loaded = read_data(frame)
+        column_types(loaded)  # columns are read on first use
+        return lambda: lambda: learn_structure(loaded).graph.edges
     if tool == "pgmpy hc":
         from pgmpy.estimators import HillClimbSearch
 
@@ -108,9 +111,7 @@ def run(tool: str, path: Path, frame: pd.DataFrame, truth: nx.DiGraph, cap: floa
     command = [sys.executable, "-W", "ignore", "-m", "benchmarks.structure", "--work", tool]
     if tool.startswith("bnlearn"):
         command = ["Rscript", str(Path(__file__).with_suffix(".R")), tool.split()[1]]
-    with subprocess.Popen(
-        [*command, str(path), kind], cwd=ROOT, stdout=subprocess.PIPE, bufsize=0
-    ) as process:
+    with subprocess.Popen([*command, str(path), kind], cwd=ROOT, stdout=subprocess.PIPE, bufsize=0) as process:
         assert process.stdout is not None
         process.stdout.readline()
         try:
@@ -128,20 +129,14 @@ def run(tool: str, path: Path, frame: pd.DataFrame, truth: nx.DiGraph, cap: floa
 
 def load(name: str, rows: int, shuffle: bool) -> tuple[pd.DataFrame, nx.DiGraph]:
     if name.startswith("sachs_"):
-        frame = pd.read_csv(
-            DATA / "tables" / f"{name}.csv", dtype="category" if "discrete" in name else float
-        )
-        return frame, nx.DiGraph(
-            pd.read_csv(DATA / "tables" / "sachs_consensus_edges.csv").to_numpy().tolist()
-        )
+        frame = pd.read_csv(DATA / "tables" / f"{name}.csv", dtype="category" if "discrete" in name else float)
+        return frame, nx.DiGraph(pd.read_csv(DATA / "tables" / "sachs_consensus_edges.csv").to_numpy().tolist())
     network = read_network(next((DATA / "networks").glob(f"{name}.bif*")))
     sample = network.sample(rows, seed=0)
     # A CSV file cannot declare states that never occur, and bnlearn refuses a constant column.
     names = [node for node in sample if sample[node].nunique() > 1]
     names = np.random.default_rng(0).permutation(names).tolist() if shuffle else names
-    frame = pd.DataFrame(
-        {node: ("s" + sample[node].cat.codes.astype(str)).astype("category") for node in names}
-    )
+    frame = pd.DataFrame({node: ("s" + sample[node].cat.codes.astype(str)).astype("category") for node in names})
     return frame, network.graph.subgraph(names)
 
 
@@ -199,9 +194,7 @@ def report(cases: list[Case], peers: list[str]) -> None:
     ]
     print(f"At least every finished peer's score and the generating graph's: {verdict(not behind)}.", *behind)
 
-    distances = rows(
-        lambda r: figure(r.distance, ".0f"), lambda c: "consensus" if math.isnan(c.truth) else "truth"
-    )
+    distances = rows(lambda r: figure(r.distance, ".0f"), lambda c: "consensus" if math.isnan(c.truth) else "truth")
     table("Structural Hamming distance between equivalence classes", [*header, "to the"], distances)
     large = [c for c in cases if c.rows >= 20_000]
     for peer in (peer for peer in peers if "MIIC" not in peer):
@@ -209,7 +202,7 @@ def report(cases: list[Case], peers: list[str]) -> None:
             ours, theirs = sum(c.ours.distance for c in both), sum(c.peers[peer].distance for c in both)
             print(
                 f"- From 20,000 rows up, on the {len(both)} of {len(large)} samples that {peer} finished: {ours} "
-                f"against its {theirs} (target {DISTANCE_TARGET:.2f} of it: {verdict(ours <= DISTANCE_TARGET * theirs)})."
+                f"against its {theirs} (target {DISTANCE_TARGET} of it: {verdict(ours <= DISTANCE_TARGET * theirs)})."
             )
 
     times = rows(
@@ -225,22 +218,14 @@ def report(cases: list[Case], peers: list[str]) -> None:
         print(f"- Largest ratio: {max(ratios):.3f} (target 1: {verdict(max(ratios) <= 1)}).")
     for seconds, _, _, peak in (c.ours for c in cases if c.name == "link"):
         met = verdict(seconds <= LINK_SECONDS and peak <= LINK_BYTES)
-        print(
-            f"- link: {seconds:.1f} s and {peak / 1e9:.2f} GB for the whole process (target 120 s and 2 GB: {met})."
-        )
+        print(f"- link: {seconds:.1f} s and {peak / 1e9:.2f} GB for the whole process (target 120 s and 2 GB: {met}).")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "cases", nargs="*", help="networks (or sachs_discrete, sachs_continuous) and numbers of rows"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help="networks (or sachs_discrete, sachs_continuous) and numbers of rows")
     parser.add_argument("--cap", type=float, default=4.0, help="seconds after which a peer is stopped")
-    parser.add_argument(
-        "--file-order", action="store_true", help="leave the columns in the network file's order"
-    )
+    parser.add_argument("--file-order", action="store_true", help="leave the columns in the network file's order")
     parser.add_argument("--work", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
@@ -249,27 +234,19 @@ def main() -> None:
         return print(f"Skipped: the reference networks are not at {DATA}.")
     sizes = [int(word) for word in options.cases if word.isdigit()]
     names = [word for word in options.cases if not word.isdigit()]
-    known = sorted(
-        {path.name.split(".")[0] for path in DATA.glob("networks/*.bif*")} | {n for n, _ in DEFAULT_CASES}
-    )
+    known = sorted({path.name.split(".")[0] for path in DATA.glob("networks/*.bif*")} | {n for n, _ in DEFAULT_CASES})
     if unknown := set(names).difference(known):
         parser.error(f"no network {min(unknown)!r}; choose from {', '.join(known)}")
     chosen = [(name, rows) for name, rows in DEFAULT_CASES if not sizes or rows in sizes]
     if names:
         usual = {name: [rows for other, rows in DEFAULT_CASES if other == name] or [1_000] for name in names}
-        chosen = [
-            (name, rows)
-            for name in names
-            for rows in (sizes if sizes and usual[name] != [0] else usual[name])
-        ]
+        chosen = [(name, rows) for name in names for rows in (sizes if sizes and usual[name] != [0] else usual[name])]
 
     has_r = shutil.which("Rscript") and not subprocess.call(
         ["Rscript", "-e", "library(bnlearn)"], stderr=subprocess.DEVNULL
     )
     peers = [
-        peer
-        for peer, needs in PEERS.items()
-        if (has_r if needs == "Rscript" else importlib.util.find_spec(needs))
+        peer for peer, needs in PEERS.items() if (has_r if needs == "Rscript" else importlib.util.find_spec(needs))
     ]
     if absent := [peer for peer in PEERS if peer not in peers]:
         print(f"Not installed, and so left out: {', '.join(absent)}.")

@@ -22,6 +22,8 @@ CELL_WORK = 16  # what a cell costs beyond its blocks, in blocks
 
 LEVEL = np.dtype([("state", "i8"), ("rows", "i8")])
 
+_intrinsic: Any = intrinsic  # its declared type keeps the first argument, which Numba supplies
+
 
 class Bitsets(NamedTuple):
     sets: np.ndarray  # (all states, then one scratch set for each parent and the child) x words
@@ -103,13 +105,13 @@ def _emit_intersection(context: Any, builder: Any, signature: Any, arguments: An
     return call("llvm.vector.reduce.add", word, builder.load(total))
 
 
-@intrinsic
+@_intrinsic
 def _overlap(_: Any, sets: Any, left: Any, right: Any) -> Any:
     """The number of rows in both sets."""
     return types.int64(sets, types.int64, types.int64), _emit_intersection
 
 
-@intrinsic
+@_intrinsic
 def _intersect(_: Any, sets: Any, left: Any, right: Any, target: Any) -> Any:
     """The same, and those rows are written to `target`."""
     return types.int64(sets, types.int64, types.int64, types.int64), _emit_intersection

@@ -124,7 +124,7 @@ class _Chains:
 @cache
 def _graphs_on(size: int) -> np.ndarray:
     """Every acyclic graph on a few nodes, as each node's set of parents."""
-    graphs = set()
+    graphs: set[tuple[int, ...]] = set()
     for order in permutations(range(size)):
         earlier = [sum(1 << other for other in order[: order.index(node)]) for node in range(size)]
         graphs.update(product(*([s for s in range(1 << size) if not s & ~allowed] for allowed in earlier)))

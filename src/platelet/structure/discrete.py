@@ -85,7 +85,7 @@ class DiscreteScores:
         table = np.empty((len(states), len(cells)))
         for child, count in enumerate(states):
             penalty = self._penalty * (count - 1) * cells
-            table[child] = sums[1][index | 1 << child] - sums[pooling[child]] - penalty
+            np.subtract(sums[1][index | 1 << child], sums[pooling[child]] + penalty, out=table[child])
         return table
 
     def _cube_sums(self, kinds: list[int]) -> list[np.ndarray]:
@@ -101,17 +101,17 @@ class DiscreteScores:
             by_state = cube.reshape(-1, states).T
             cube = np.empty((states + 1, by_state.shape[1]))
             cube[1:] = by_state
-            cube[0] = cube[1:].sum(axis=0)
+            np.add.reduce(cube[1:], out=cube[0])
         cells: np.ndarray | float = 1.0
         if self._spread:
             sizes = [np.array([1.0] + [states] * states) for states in variables.states[::-1]]
             cells = reduce(np.multiply.outer, sizes).reshape(cube.shape)
         sums = []
         for pooled in kinds:
-            terms = self.cell_term(cube, cells, pooled).reshape(1, -1)
+            terms: np.ndarray = self.cell_term(cube, cells, pooled).reshape(1, -1)
             for states in variables.states[::-1]:
                 terms = terms.reshape(len(terms), states + 1, -1)
-                terms[:, 1] = terms[:, 1:].sum(axis=1)
+                terms[:, 1] = np.add.reduce(terms[:, 1:], axis=1)
                 terms = terms[:, :2].reshape(2 * len(terms), -1)
             sums.append(terms.ravel())
         return sums

@@ -1,6 +1,8 @@
 """Exact answers over all graphs, by dynamic programming over the subsets of the variables."""
 
 import math
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 
@@ -40,7 +42,7 @@ def best_graph(best: np.ndarray, deadline: Deadline) -> Found:
         layer = subsets[lengths == length]
         rest = layer ^ 1 << nodes  # for a node outside the set this is a larger set, whose total is still -inf
         options = total[rest] + best[nodes, rest]
-        total[layer], sinks[layer] = options.max(axis=0), options.argmax(axis=0)
+        total[layer], sinks[layer] = np.maximum.reduce(options), options.argmax(axis=0)
 
     parents: Parents = [()] * size
     if total[-1] == -np.inf:
@@ -74,7 +76,7 @@ def exact_edge_probabilities(scorer: Scorer, constraints: Constraints) -> np.nda
     signs = np.where(picks.sum(axis=1) % 2, 1.0, -1.0)
 
     def layers(subset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For each way to add sinks to `subset`: the larger set, the sinks' log weight, and its sign; and who may be."""
+        """For each way to add sinks: the larger set, the sinks' log weight and its sign. Then the possible sinks."""
         outside = np.flatnonzero((picks[subset] == 0) & (within[:, subset] > -np.inf))
         larger, weights = np.array([subset]), np.zeros(1)
         for node in outside:
@@ -116,15 +118,18 @@ def _useful_parents(scorer: Scorer, constraints: Constraints) -> int:
     states = scorer.variables.states
     if scorer.score.concentration or not all(states) or any(constraints.required):
         return constraints.most_parents
-    combinations = np.cumprod(sorted(states), dtype=float)
-    affordable = scorer.penalty * (combinations - 1) <= scorer.variables.rows * math.log(2)
-    return min(constraints.most_parents, int(affordable.sum()))
+    most_gain = scorer.variables.rows * math.log(2)  # for each of the child's free states
+    affordable = sum(
+        scorer.penalty * (combinations - 1) <= most_gain for combinations in accumulate(sorted(states), mul)
+    )
+    return min(constraints.most_parents, affordable)
 
 
 def _legal_scores(scorer: Scorer, constraints: Constraints, most_parents: int, deadline: Deadline) -> np.ndarray:
     table = scorer.table(most_parents, deadline.check)
     subsets = np.arange(table.shape[1], dtype=np.int32)
-    table[:, np.bitwise_count(subsets) > most_parents] = -np.inf
+    if most_parents < scorer.size - 1:
+        table[:, np.bitwise_count(subsets) > most_parents] = -np.inf
     banned = ~constraints.permitted @ (1 << np.arange(scorer.size))
     required = np.array([sum(1 << parent for parent in parents) for parents in constraints.required])
     table[subsets & (banned | required).astype(np.int32)[:, None] != required[:, None]] = -np.inf

@@ -5,6 +5,7 @@ bits. Each variable keeps the sets that beat all their known subsets, best first
 ordering allows are the first set that fits, once no allowed addition or any removal is left untried on it.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numba
@@ -18,7 +19,14 @@ from platelet.structure.scores import TOLERANCE, Scorer
 CAPACITY = 2048  # sets of parents kept for a variable
 MIX = -0x61C8864680B583EB  # the golden ratio, as a multiplier that scatters bits
 
-FAMILY = np.dtype([("parents", "i8"), ("score", "f8"), ("tried", "i8"), ("shrunk", "?"), ("scanned", "?")], align=True)
+# `tried` holds the candidates that have been added to the set. `shrunk`: each member has been removed in turn.
+# `scanned` and `tested`: all variables have been tried with it, as the present parents and as a runner-up.
+FAMILY = np.dtype(
+    [("parents", "i8"), ("score", "f8"), ("tried", "i8"), ("shrunk", "?"), ("scanned", "?"), ("tested", "?")],
+    align=True,
+)
+# `known` is the length of the list of sets, `count` that of the candidates, and `base` the score of `required`.
+# A new `era` makes every set count as unseen.
 VARIABLE = np.dtype(
     [
         ("known", "i8"),
@@ -64,7 +72,7 @@ def _score_in_python(key: int, size: int, count: int) -> None:
         lists.scores[:count] = scorer.additions(child, parents, extras)
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@partial(helper, allocates=True)
 def _leave_compiled_code(key: int, size: int, count: int) -> None:
     with numba.objmode():
         _score_in_python(key, size, count)
@@ -118,13 +126,8 @@ def record(lists: Lists, child: int, parents: int, value: float) -> None:
     for k in range(variable.known - 1, place, -1):
         families[child, k] = families[child, k - 1]
     family = families[child, place]
-    family.parents, family.score, family.tried, family.shrunk, family.scanned = (
-        parents,
-        value,
-        parents,
-        False,
-        False,
-    )
+    family.parents, family.score, family.tried = parents, value, parents
+    family.shrunk = family.scanned = family.tested = False
 
 
 @helper
@@ -184,7 +187,7 @@ def best(lists: Lists, child: int, allowed: int) -> int:
     """The place in the child's list of its best parents among `allowed`."""
     families = lists.families
     while True:
-        place = np.int64(0)
+        place = int(np.int64(0))
         while families[child, place].parents & ~allowed:
             place += 1
         lists.work[0] += 40 + place

@@ -27,7 +27,7 @@ class GaussianScores:
         constant = np.ptp(numbers, axis=1) == 0
         self._scales = np.where(constant, 1.0, numbers.std(axis=1))
         self._numbers = (numbers - numbers.mean(axis=1, keepdims=True)) / self._scales[:, None]
-        self._scatter = lru_cache(maxsize=256)(self._gather)
+        self._scatter = lru_cache(maxsize=64)(self._gather)
 
     def families(self, child: int, groups: tuple[int, ...], slopes: Sequence[Sequence[int]]) -> np.ndarray:
         """The child's score given the discrete parents `groups` and each of several, equally long, `slopes`."""

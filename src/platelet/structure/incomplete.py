@@ -1,11 +1,13 @@
 """Structural EM (Friedman, 1997), for tables with missing cells or hidden nodes.
 
-Each round fits the present graph with `fit`, draws the gaps from that fit several times over, and searches the
+Each round fits the present graph by EM, draws the gaps from that fit several times over, and searches the
 completed rows as if they were data. The drawn rows only propose a graph: it is kept if its score on the observed
 cells, with the gaps summed out exactly, is higher.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from platelet.errors import PlateletError, listing
 from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline, parents_first
+from platelet.structure.gaussian_gaps import GaussianGaps
 from platelet.structure.problem import Problem
 from platelet.structure.scores import Parents, Scorer
 from platelet.structure.searches import Outcome, Search
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 COMPLETED_ROWS = 50_000  # rows are drawn again until there are about this many
 FEWEST_COPIES, MOST_COPIES = 3, 100
 MOST_ROUNDS = 30
+HIDDEN_STARTS = 4
 PATIENCE = 2  # rounds in a row whose proposal is no better
 NO_GAIN = 1e-3  # EM's own tolerance blurs scores this much
 
@@ -31,7 +35,7 @@ NO_GAIN = 1e-3  # EM's own tolerance blurs scores this much
 class Fitted(NamedTuple):
     parents: Parents
     score: float
-    posterior: "Posterior"
+    complete: Callable[[int, np.random.Generator], list[np.ndarray]]  # copies of the columns, with gaps drawn
 
 
 def fit_graph(problem: Problem, parents: Parents, seed: int) -> Fitted:
@@ -40,18 +44,27 @@ def fit_graph(problem: Problem, parents: Parents, seed: int) -> Fitted:
             f"A Bayesian score has no closed form with missing values in {listing(problem.variables.incomplete)}. "
             "Use score='bic', which approximates it."
         )
+    variables, penalty = problem.variables, problem.scorer.penalty
+    if not all(variables.states[variables.names.index(name)] for name in variables.incomplete):
+        random = np.random.default_rng(seed)
+        starts = [GaussianGaps(variables, parents, random) for _ in range(HIDDEN_STARTS if problem.hidden else 1)]
+        best = max(starts, key=lambda start: start.log_likelihood)
+        return Fitted(parents, best.log_likelihood - penalty * best.n_parameters, best.complete)
     from platelet.api.fitting import fit
 
-    posterior = fit(problem.model(problem.graph(parents)), problem.table, estimate="ml", seed=seed, progress=False)
+    model = problem.model(problem.graph(parents))
+    posterior = fit(model, problem.table, estimate="ml", seed=seed, progress=False)
     assert posterior.log_likelihood is not None
-    return Fitted(parents, posterior.log_likelihood - problem.scorer.penalty * posterior.n_parameters, posterior)
+    score = posterior.log_likelihood - penalty * posterior.n_parameters
+    return Fitted(parents, score, partial(_complete, variables, posterior))
 
 
 def run_structural_em(
     problem: Problem, search: Search, constraints: Constraints, seed: int, deadline: Deadline
 ) -> tuple[Outcome, bool]:
     """The best graph, and whether the rounds ended by themselves."""
-    random = np.random.default_rng(seed)
+    random, variables = np.random.default_rng(seed), problem.variables
+    copies = int(np.clip(COMPLETED_ROWS // variables.rows, FEWEST_COPIES, MOST_COPIES))
     latest = fit_graph(problem, _first_graph(problem, constraints), seed)
     # The first graph need not be a tree, so it cannot be the answer to a search for one.
     best = None if search.name in ("chow_liu", "tan") else latest
@@ -60,7 +73,8 @@ def run_structural_em(
         for _ in range(MOST_ROUNDS):
             if idle == PATIENCE or (best and deadline.has_passed()):
                 break
-            completed = Scorer(_complete(problem.variables, latest, random), problem.score)
+            values = latest.complete(copies, random)
+            completed = Scorer(replace(variables, values=values, incomplete=(), copies=copies), problem.score)
             parents = search.run(completed, constraints, int(random.integers(1 << 62)), deadline).parents
             if tuple(parents) not in tried:
                 tried[tuple(parents)] = fit_graph(problem, parents, seed)
@@ -87,26 +101,22 @@ def _first_graph(problem: Problem, constraints: Constraints) -> Parents:
     return parents
 
 
-def _complete(variables: Variables, fitted: Fitted, random: np.random.Generator) -> Variables:
-    """Draw each column's gaps given all that is known or drawn so far, which is a draw from their joint posterior."""
+def _complete(
+    variables: Variables, posterior: "Posterior", copies: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Draw each discrete column's gaps given all that is known or drawn so far: a draw from their joint posterior."""
     import pandas as pd
 
-    copies = int(np.clip(COMPLETED_ROWS // variables.rows, FEWEST_COPIES, MOST_COPIES))
     values = [np.tile(column, copies) for column in variables.values]
-    for node in parents_first(fitted.parents):
-        name, states = variables.names[node], variables.states[node]
-        if name not in variables.incomplete:
-            continue
-        gaps = np.flatnonzero(values[node] < 0 if states else np.isnan(values[node]))
+    for name in variables.incomplete:
+        codes = values[variables.names.index(name)]
+        gaps = np.flatnonzero(codes < 0)
         given: dict[str, Any] = {
             other: pd.Categorical.from_codes(column[gaps], list(labels)) if labels else column[gaps]
             for other, labels, column in zip(variables.names, variables.labels, values, strict=True)
             if other != name
         }
-        prediction = fitted.posterior.predict(name, given)
-        if states:
-            below = np.nan_to_num(prediction.probs.to_numpy(), nan=1 / states).cumsum(axis=1)
-            values[node][gaps] = (below[:, :-1] <= random.random((len(gaps), 1)) * below[:, -1:]).sum(axis=1)
-        else:
-            values[node][gaps] = prediction.sample(1, int(random.integers(1 << 62)))[0]
-    return replace(variables, values=values, incomplete=(), copies=copies)
+        # Where the estimate leaves a row undetermined, every state is as likely.
+        below = np.nan_to_num(posterior.predict(name, given).probs.to_numpy(), nan=1.0).cumsum(axis=1)
+        codes[gaps] = (below[:, :-1] <= random.random((len(gaps), 1)) * below[:, -1:]).sum(axis=1)
+    return values

@@ -1,21 +1,29 @@
 """How this package's Numba functions are compiled.
 
-Numba's cache watches only the file that holds a kernel. After editing what it calls in another file, touch it too.
+Numba's cache watches only the file that holds a kernel. After editing what it calls in another file, edit it too, or
+delete the cache.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+import numba
 
-# These functions allocate nothing. Without reference counts, a call that passes a tuple of arrays costs little.
-helper = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_njit: Any = numba.njit  # its declared type lacks the options used here
+
+
+def helper(function: Callable[..., Any], allocates: bool = False) -> Any:
+    """A function that only compiled code calls.
+
+    One that allocates nothing can skip reference counts, without which passing a tuple of arrays costs little.
+    """
+    return _njit(_nrt=allocates, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def kernel(function: Callable[..., Any], allocates: bool = False) -> Any:
     """A function that Python calls."""
     options = {"_nrt": allocates, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return njit(cache=True, **options)(function)
+        return _njit(cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache can be written
-        return njit(**options)(function)
+        return _njit(**options)(function)

@@ -22,7 +22,7 @@ NO_LIMIT = 1 << 62
 
 # `allowed` and `parents` are sets of the variable's candidates: those before it, and the best of those.
 NODE = np.dtype([("place", "i8"), ("allowed", "i8"), ("parents", "i8"), ("score", "f8")])
-STATUS = np.dtype([("random", "i8"), ("head", "i8"), ("tail", "i8"), ("gain", "f8"), ("fam", "i8")])
+STATUS = np.dtype([("random", "i8"), ("head", "i8"), ("tail", "i8"), ("gain", "f8")])
 
 
 class Walk(NamedTuple):
@@ -220,6 +220,12 @@ def _widen(lists: Lists, walk: Walk, child: int) -> None:
         if (parents & ~variable.required) >> slot & 1:
             if parents ^ 1 << slot != variable.required:
                 _scan(lists, walk, child, parents ^ 1 << slot, floor, np.int64(SWAP_CANDIDATES))
+            # The best parents without this one may be a step from better ones, where two do the work of one.
+            for _ in range(3):
+                spare = lists.families[child, best(lists, child, node.allowed & ~(1 << slot))]
+                if not spare.tested:
+                    spare.tested = True
+                    _scan(lists, walk, child, spare.parents, spare.score, np.int64(0))
             parent = variable.candidates[slot]
             for second in range(variable.count):
                 if parents >> second & 1:
@@ -255,20 +261,6 @@ def _kick(lists: Lists, walk: Walk, centre: int) -> None:
     before, dice = status.gain, _random(walk, np.int64(16 * LONGEST_KICK))
     to_the_back, along_a_path, scattered = dice & 1, dice & 2, dice & 12 == 0
     moved = centre
-    if _random(walk, np.int64(100)) < status.fam:
-        variable = lists.variables[centre]
-        for _ in range(1 + dice // 32):
-            moved = centre
-            variable = lists.variables[centre]
-            parents = lists.families[centre, _random(walk, 1 + _random(walk, variable.known))].parents
-            if to_the_back:
-                _shift(lists, walk, centre, size - 1)
-            for slot in range(variable.count):
-                if parents >> slot & 1:
-                    _shift(lists, walk, variable.candidates[slot], np.int64(0))
-            centre = _neighbour(lists, walk, centre)
-        centre = moved
-        dice = -16
     for _ in range(1 + dice // 16):
         _shift(lists, walk, moved, _random(walk, size) if scattered else to_the_back * (size - 1))
         moved = _neighbour(lists, walk, moved if along_a_path else centre)

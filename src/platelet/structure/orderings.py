@@ -13,13 +13,13 @@ import numpy as np
 from platelet.progress import Progress
 from platelet.structure import bitsets, families, moves
 from platelet.structure.constraints import MOST_PARENTS, Constraints, Deadline, parents_first
-from platelet.structure.scores import TOLERANCE, Found, Parents, Scorer
+from platelet.structure.scores import TOLERANCE, Found, Scorer
 from platelet.structure.windows import WINDOW_WORK, rearrange
 
-IDLE_SWEEPS = 3  # a climb ends after this many sweeps of kicks without a gain
-IDLE_RESTARTS = 4  # and the search after this many climbs
+IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain
+IDLE_RESTARTS = 8  # and the search after this many climbs
+SMALLEST_BUDGET = 10**8
 WINDOW_SHARE = 0.5  # of the work of a sweep of kicks
-FAM = 30
 STRIDE = 10**8  # work between looks at the clock; a unit is about the time to count one block of bits
 
 
@@ -48,8 +48,7 @@ class _Search:
             constraints.required,
         )
         size = self.size = scorer.size
-        # A fixed share of what one greedy hill climb counts: each pair of variables, over all the rows.
-        self.budget = size**2 * (12_000 + 6 * len(scorer.variables.values[0])) * min(max(size, 64), 128) // 64
+        self.budget = _budget(scorer)
         counts_bits = scorer.counts_bits
         self.stride = STRIDE if counts_bits else STRIDE // 100
         self.lists = families.Lists(
@@ -78,24 +77,23 @@ class _Search:
             queued=np.zeros(size, bool),
             status=np.zeros(1, moves.STATUS),
         )
-        self.walk.status["fam"] = FAM
         self.walk.status["random"] = random.integers(1 << 62)
 
     def run(self) -> Found:
-        best, idle = self.climb(None), 0
-        while idle < IDLE_RESTARTS and self.lists.work[0] < self.budget / 2 and not self.deadline.has_passed():
-            merged = _merge(best, self.climb(None))
+        best, idle = self.climb(None, IDLE_SWEEPS), 0
+        while idle < IDLE_RESTARTS and self.lists.work[0] < self.budget * 0.7 and not self.deadline.has_passed():
+            merged = _merge(best, self.climb(None, 1))
             idle += 1
             if merged.total > best.total + TOLERANCE:
-                best, idle = max(merged, self.climb(merged), key=lambda found: found.total), 0
+                best, idle = max(merged, self.climb(merged, IDLE_SWEEPS), key=lambda found: found.total), 0
         return best
 
-    def climb(self, start: Found | None) -> Found:
-        """From this graph, or else from a random ordering."""
+    def climb(self, start: Found | None, patience: int) -> Found:
+        """From this graph, or else from a random ordering, until `patience` sweeps in a row gain nothing."""
         work, scores, idle = self.lists.work, self.walk.nodes["score"], 0
         self.place(start)
         self.settle()
-        while idle < IDLE_SWEEPS and work[0] < self.budget and not self.deadline.was_hit:
+        while idle < patience and work[0] < self.budget and not self.deadline.was_hit:
             before, began = scores.sum(), work[0]
             self.sweep(kick=True)
             self.settle()
@@ -156,13 +154,21 @@ class _Search:
             self.sweep(kick=False)
 
     def sweep(self, kick: bool) -> None:
-        nodes, work, status = self.random.permutation(self.size), self.lists.work, self.walk.status
+        nodes, work = self.random.permutation(self.size), self.lists.work
         while not self.deadline.has_passed():
             limit = min(work[0] + self.stride, self.budget) if kick else work[0] + self.stride
             nodes = nodes[moves.sweep(self.lists, self.walk, nodes, kick, int(limit)) :]
             self.progress.advance()
             if work[0] < limit or (kick and work[0] >= self.budget):
                 return
+
+
+def _budget(scorer: Scorer) -> int:
+    """A share of what one plain hill climb costs, which counts all the rows for each pair of variables."""
+    size, rows = scorer.size, len(scorer.variables.values[0])
+    budget = size**2 * (12_000 + 6 * rows) * min(max(size, 64), 128) // 64  # large graphs hold more traps
+    # Bayesian scores keep more parents than BIC, and they and continuous ones have more peaks to choose among.
+    return budget if scorer.counts_bits and scorer.score.penalty is None else max(2 * budget, SMALLEST_BUDGET)
 
 
 def _merge(best: Found, other: Found) -> Found:

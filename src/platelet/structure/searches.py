@@ -11,9 +11,8 @@ from platelet.structure.constraints import Constraints, Deadline, check_count
 from platelet.structure.discrete import fits_cube
 from platelet.structure.exact import refuse_size, search_exactly
 from platelet.structure.hill_climb import Step, climb_hill
-from platelet.structure.scores import Found, Parents, Scorer
+from platelet.structure.scores import FEW_VARIABLES, Found, Parents, Scorer
 from platelet.structure.trees import grow_tree
-from platelet.structure.variables import Variables
 
 NAMES = ("auto", "exact", "orderings", "hill_climb", "chow_liu", "tan", "pc")
 _OWNERS = {"tabu": "hill_climb", "restarts": "hill_climb", "target": "tan", "alpha": "pc"}
@@ -49,7 +48,7 @@ class Search:
 
     def run(self, scorer: Scorer, constraints: Constraints, seed: int, deadline: Deadline) -> Outcome:
         variables, name = scorer.variables, self.name
-        if name == "auto" and _is_small(variables):
+        if name == "auto" and _is_small(scorer):
             return _summed(search_exactly(scorer, constraints, Deadline()), "exact")
         if name in ("chow_liu", "tan"):
             target = None if self.target is None else variables.index(self.target, "target=")
@@ -81,9 +80,12 @@ def _summed(found: Found, search: str) -> Outcome:
     return Outcome(found.parents, found.total, search)
 
 
-def _is_small(variables: Variables) -> bool:
+def _is_small(scorer: Scorer) -> bool:
     """Whether exact search takes only moments, so that Numba need not be loaded."""
-    states = variables.states
-    if all(states):
-        return fits_cube(states) and len(states) <= 10
-    return len(states) <= (8 if any(states) else 15)
+    states = scorer.variables.states
+    if not all(states):
+        return scorer.size <= (8 if any(states) else 15)
+    if fits_cube(states) and scorer.size <= 10:
+        return True
+    # Under BIC the search over orderings is as sure, and many times faster.
+    return scorer.score.penalty is not None and scorer.size <= FEW_VARIABLES

@@ -32,11 +32,11 @@ def grow_tree(variables: Variables, constraints: Constraints, target: int | None
     options = nx.DiGraph()
     options.add_nodes_from(nodes)
     for child in nodes if constraints.most_parents > len(shared) else ():
-        required = [parent for parent in constraints.required[child] if parent != target]
-        extras = required or [parent for parent in nodes if constraints.permitted[child, parent]]
+        fixed = [parent for parent in constraints.required[child] if parent != target]
+        extras = fixed or [parent for parent in nodes if constraints.permitted[child, parent]]
         gains = likelihood.additions(child, shared, extras) - likelihood.family(child, shared)
         # One is added so that independent columns are joined too; a required edge outweighs any other choice.
-        bonus = 1 + bool(required) * 100 * variables.rows * len(nodes)
+        bonus = 1 + bool(fixed) * 100 * variables.rows * len(nodes)
         options.add_weighted_edges_from(
             (parent, child, gain + bonus) for parent, gain in zip(extras, gains, strict=True) if gain > -np.inf
         )

@@ -62,7 +62,7 @@ def read_variables(
         lengths = listing({column.length: None for column in columns.values()}) or "no columns"
         raise DataError(f"A graph is learned from columns of one length, at least 1, but found: {lengths}.")
     names = sorted(columns)
-    if empty := [name for name in names if kinds[name].states == ()]:
+    if empty := [name for name in names if not kinds[name].states and kinds[name].n_missing == table.n_rows]:
         raise DataError(f"Column {empty[0]!r} has no values. Pass types={{{empty[0]!r}: 'ignore'}}.")
     labels = [kinds[name].states or () for name in names]
     values = [

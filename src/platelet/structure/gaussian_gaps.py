@@ -1,0 +1,145 @@
+"""Maximum likelihood for a network whose continuous columns have gaps, which `fit` cannot integrate out.
+
+Given its discrete cells, a row's continuous cells are jointly Gaussian, so their gaps integrate out in closed form.
+A row with discrete gaps becomes one variant for each way to fill them.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from platelet.errors import LimitError
+from platelet.structure.discrete import group_rows
+from platelet.structure.scores import Parents
+from platelet.structure.variables import Variables
+
+MOST_NUMBERS = 50_000_000  # in the covariances of all the variants with gaps
+MOST_STEPS = 500
+SETTLED = 1e-5  # a smaller rise in the log-likelihood ends EM
+FLOOR = 1e-9  # of a column's variance
+
+
+class GaussianGaps:
+    def __init__(self, variables: Variables, parents: Parents, random: np.random.Generator) -> None:
+        self._continuous = [node for node, states in enumerate(variables.states) if not states]
+        self._variants, self._row = _fill_discrete(variables, len(self._continuous) ** 2)
+        self._starts = np.flatnonzero(np.diff(self._row, prepend=-1))
+        numbers = np.column_stack([variables.values[node] for node in self._continuous])
+        self._centres, self._scales = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
+        self._scales[np.nanmax(numbers, axis=0) == np.nanmin(numbers, axis=0)] = 1.0
+        standard = ((numbers - self._centres) / self._scales)[self._row]
+        self._gappy = np.flatnonzero(np.isnan(standard).any(axis=1))
+        self._gaps, self._observed = np.isnan(standard[self._gappy]), np.nan_to_num(standard)
+
+        states = variables.states
+        switches = [[parent for parent in own if states[parent]] for own in parents]
+        self._groups = [np.unique(group_rows(self._variants, by)[0], return_inverse=True)[1] for by in switches]
+        self._members = {  # a continuous node's continuous parents and then itself, as places among the numbers
+            node: [self._continuous.index(u) for u in (*parents[node], node) if not states[u]]
+            for node in self._continuous
+        }
+        self.n_parameters = sum(
+            math.prod(states[u] for u in by) * (states[node] - 1 if states[node] else len(self._members[node]) + 1)
+            for node, by in enumerate(switches)
+        )
+
+        # Random weights, because a hidden node's states stay alike if they start alike.
+        self._weigh(3 * random.standard_normal(len(self._row)))
+        self._means = self._observed
+        self._covariances = self._gaps[:, :, None] * np.eye(len(self._continuous))
+        jacobian = (~np.isnan(numbers)).sum(axis=0) @ np.log(self._scales)
+        self.log_likelihood = -math.inf
+        for _ in range(MOST_STEPS):
+            before, self.log_likelihood = self.log_likelihood, self._step() - jacobian
+            if self.log_likelihood - before < SETTLED:
+                break
+
+    def complete(self, copies: int, random: np.random.Generator) -> list[np.ndarray]:
+        """Every column, `copies` times over, with its gaps drawn from their posterior."""
+        rows = len(self._starts)
+        points = np.arange(rows) + random.random((copies, rows))
+        last = np.append(self._starts[1:], len(self._row)) - 1
+        chosen = np.searchsorted(self._weights.cumsum(), points).clip(self._starts, last)
+        roots = np.linalg.cholesky(self._covariances + ~self._gaps[:, :, None] * np.eye(self._gaps.shape[1]))
+        drawn = []
+        for picks in chosen:
+            numbers = self._means.copy()
+            numbers[self._gappy] += self._gaps * np.einsum("ruv,rv->ru", roots, random.normal(size=self._gaps.shape))
+            drawn.append(numbers[picks] * self._scales + self._centres)
+        values = [column[chosen.ravel()] for column in self._variants.values]
+        for node, column in zip(self._continuous, np.concatenate(drawn).T, strict=True):
+            values[node] = column
+        return values
+
+    def _weigh(self, log_joint: np.ndarray) -> float:
+        totals = np.logaddexp.reduceat(log_joint, self._starts)
+        self._weights = np.exp(log_joint - totals[self._row])
+        return float(totals.sum())
+
+    def _step(self) -> float:
+        """Fit each node to the expected statistics, then take expectations again. Returns the log-likelihood."""
+        gaps, gappy, size = self._gaps, self._gappy, len(self._continuous)
+        log_joint = np.zeros(len(self._row))
+        # The log density is quadratic in the gaps; these are its curvature and its slope where they are zero.
+        precision, slope = np.zeros((len(gappy), size, size)), np.zeros((len(gappy), size))
+        for node, groups in enumerate(self._groups):
+            totals = np.bincount(groups, self._weights) + 1e-300
+            if states := self._variants.states[node]:
+                cells = groups * states + self._variants.values[node]
+                log_joint += np.log(np.bincount(cells, self._weights)[cells] / totals[groups] + 1e-300)
+                continue
+            members = np.array(self._members[node])
+            loadings, offsets = self._regress(members, groups, totals)
+            loadings = loadings[groups]
+            residuals = (loadings * self._observed[:, members]).sum(axis=1) - offsets[groups]
+            log_joint += np.log(loadings[:, -1]) - (residuals**2 + math.log(2 * math.pi)) / 2
+            precision[:, members[:, None], members] += loadings[gappy, :, None] * loadings[gappy, None]
+            slope[:, members] -= loadings[gappy] * residuals[gappy, None]
+        both = gaps[:, :, None] & gaps[:, None]
+        precision = np.where(both, precision, np.eye(size))
+        self._covariances = np.linalg.inv(precision) * both
+        shifts = np.einsum("ruv,rv->ru", self._covariances, slope)
+        self._means = self._observed.copy()
+        self._means[gappy] += shifts
+        volumes = gaps.sum(axis=1) * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1]
+        log_joint[gappy] += (volumes + (shifts * slope).sum(axis=1)) / 2
+        return self._weigh(log_joint)
+
+    def _regress(self, members: np.ndarray, groups: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each group, the loadings and the offset that turn a family's values into a standard normal residual."""
+        shares, values = self._weights / totals[groups], self._means[:, members]
+        centres = np.column_stack([np.bincount(groups, shares * column) for column in values.T])
+        values -= centres[groups]
+        scatter = np.empty((len(totals), len(members), len(members)))
+        for one, other in zip(*np.tril_indices(len(members)), strict=True):
+            products = values[:, one] * values[:, other]
+            products[self._gappy] += self._covariances[:, members[one], members[other]]
+            scatter[:, one, other] = scatter[:, other, one] = np.bincount(groups, shares * products)
+        loadings = np.linalg.inv(np.linalg.cholesky(scatter + FLOOR * np.eye(len(members))))[:, -1]
+        return loadings, (loadings * centres).sum(axis=1)
+
+
+def _fill_discrete(variables: Variables, numbers_each: int) -> tuple[Variables, np.ndarray]:
+    """Every variant of every row, and the row that each came from."""
+    sizes = [
+        np.where(codes < 0, states, 1)
+        for codes, states in zip(variables.values, variables.states, strict=True)
+        if states
+    ]
+    counts = np.prod([np.ones(len(variables.values[0])), *sizes], axis=0)
+    gappy = np.any([np.isnan(column) for column in variables.values], axis=0)
+    if counts[gappy].sum() * numbers_each + counts.sum() * len(variables.names) > MOST_NUMBERS:
+        raise LimitError(
+            f"With gaps in continuous columns, each way to fill a row's discrete gaps is a row of its own, and "
+            f"{counts.sum():,.0f} of them would not fit in memory. Use fewer columns, or bin the continuous ones."
+        )
+    counts = counts.astype(int)
+    row = np.repeat(np.arange(len(counts)), counts)
+    number = np.arange(len(row)) - (counts.cumsum() - counts)[row]  # its digits are the states that fill the gaps
+    values = [column[row] for column in variables.values]
+    for codes, states in zip(values, variables.states, strict=True):
+        if states:
+            gaps = codes < 0
+            number[gaps], codes[gaps] = np.divmod(number[gaps], states)
+    return replace(variables, values=values), row
