@@ -77,7 +77,7 @@ class Describer:
         is_factor = isinstance(base, dist.Unit)
         scale = msg["scale"]
         if isinstance(scale, Tensor) or scale != 1:
-            scale = torch.as_tensor(scale).reshape(*np.shape(scale), *[1] * (len(event) - len(base.event_shape)))
+            scale = torch.as_tensor(scale)[(..., *[None] * (len(event) - len(base.event_shape)))]
         site = Site(
             name, "factor" if is_factor else "sample", batch if is_factor else batch + event, torch.float64,
             0 if is_factor else len(event), tuple(plates), loops, _support(base), torch.zeros(()),

@@ -1,0 +1,17 @@
+import tomllib
+from pathlib import Path
+
+import platelet
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def test_every_package_is_shipped():
+    """setuptools cannot discover packages across src/ and models/, so they are listed by hand."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(ROOT / "src").parts) for path in (ROOT / "src").rglob("__init__.py")}
+    assert set(listed) == found | {"platelet.models"}
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(platelet, name)) for name in platelet.__all__)
