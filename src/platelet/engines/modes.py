@@ -10,7 +10,7 @@ import torch
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.problem import Problem
-from platelet.engines.result import Belief, Result
+from platelet.engines.result import Belief, Locals, Result
 from platelet.errors import listing
 from platelet.program import Site
 
@@ -23,6 +23,7 @@ class Mode:
     rivals: Sequence[Values] = ()  # other values that do as well
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    locals: Locals | None = None
 
 
 def discrete_parameters(problem: Problem) -> list[Site]:
@@ -61,12 +62,18 @@ def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool
 
     def log_likelihood() -> float:
         priors = [site.name for site in problem.maximised]
-        return float(Joint(program, given=best, omit=priors).log_density(program.at(best)))
+        if mode.locals is None:
+            return float(Joint(program, given=best, omit=priors).log_density(program.at(best)))
+        counted = set(priors) - set(problem.dropped_priors)
+        if not counted:
+            return mode.objective()
+        prior = Joint(program, include=counted, given=best, omit=program.sites.keys() - counted)
+        return mode.objective() - float(prior.log_density(program.at(best)))
 
     worlds = {name: torch.stack([point[name] for point in points]) for name in best}
     is_bayes = problem.options.estimate == "bayes"
     return Result(
-        Belief("point", worlds, torch.eye(len(points))[0]),
+        Belief("point", worlds, torch.eye(len(points))[0], locals=mode.locals),
         exact,
         mode.converged,
         mode.diagnostics | {"ties": ties, "undetermined": undetermined},

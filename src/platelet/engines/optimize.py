@@ -2,31 +2,40 @@
 
 import contextlib
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.target import Target
+from platelet.engines.edges import Climb, Survey, Verdict, has_kinks, settle_kinks
+from platelet.engines.locals.problem import Marginalised
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.starts import finite_start, has_hidden_states, seeded_values
 from platelet.errors import UndefinedError
 from platelet.progress import Progress
-from platelet.solvers.quasi_newton import Optimum, curvature, maximize
+from platelet.solvers.quasi_newton import Optimum, maximize
 
 RESTARTS = 12
-_LARGEST_CHECKED = 300  # for flat directions, which takes a gradient a coordinate
 
 
 def prepare(problem: Problem) -> Plan:
-    problem.require_point()
+    if problem.options.estimate != "bayes" and problem.integrated:
+        problem = Marginalised(problem.program, problem.options)
+    else:
+        problem.require_point()
     _, first = next(problem.hypotheses(discrete_parameters(problem)))
     target = _target(first)
 
     def find(rest: Problem) -> Mode:
         return _mode(rest, target if rest is first else _target(rest))
 
-    return Plan(f"L-BFGS climbs {describe(target)}", lambda: best_mode(problem, find))
+    reason = f"L-BFGS climbs {describe(target)}"
+    if isinstance(first, Marginalised):
+        reason += f", with {first.names} integrated out {first.integral.description}"
+    return Plan(reason, lambda: best_mode(problem, find))
 
 
 def describe(target: Target) -> str:
@@ -34,6 +43,8 @@ def describe(target: Target) -> str:
 
 
 def _target(problem: Problem) -> Target:
+    if isinstance(problem, Marginalised):
+        return problem.integral.target
     return problem.coordinates.target(problem.joint.log_density, jacobian=False)
 
 
@@ -48,12 +59,13 @@ def unbounded(coordinates: Coordinates, coordinate: int) -> UndefinedError:
 def local_optima(problem: Problem, target: Target, restarts: int, **limits: float) -> list[Optimum]:
     """One from each start, best first."""
     rng, optima = np.random.default_rng(problem.options.seed), []
+    whole = Problem(problem.program, problem.options) if isinstance(problem, Marginalised) else problem
     with Progress("Optimising", restarts, problem.options.progress) as progress:
         for restart in range(restarts):
             start = None
             if has_hidden_states(problem.joint) and target.size:
                 with contextlib.suppress(UndefinedError):  # a guess that collapses gives way to a random start
-                    start = problem.coordinates.vector(seeded_values(problem))
+                    start = problem.coordinates.vector(seeded_values(whole))
             if start is None or not math.isfinite(target.value_and_gradient(start)[0]):
                 start = finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
             optima.append(maximize(target, start, **limits))  # type: ignore[arg-type]
@@ -74,26 +86,37 @@ def _mode(problem: Problem, target: Target) -> Mode:
     bounded = [optimum for optimum in optima if not optimum.unbounded]
     if not bounded:
         raise unbounded(coordinates, optima[0].runaway[0])
-    best, collapsed = bounded[0], restarts - len(bounded)
-    notes = [] if best.converged else [f"The search stopped before it converged: {best.reason}."]
+    verdict = _finish(problem, target, bounded[0], partial(maximize, **limits))
+    best, collapsed = verdict.optimum, restarts - len(bounded)
+    notes = verdict.notes + ([] if best.converged else [f"The search stopped before it converged: {best.reason}."])
     if collapsed:
         notes.append(f"{collapsed} of {restarts} restarts collapsed onto a point, and were discarded.")
-    rivals = [coordinates.values(point) for point in (_rivals(target, best) if best.converged else [])]
+    rivals = [coordinates.values(point) for point in verdict.rivals]
     diagnostics = {"iterations": best.iterations, "restarts": restarts, "collapsed": collapsed}
-    return Mode(coordinates.values(best.point), lambda: best.value, best.converged, rivals, diagnostics, tuple(notes))
+    mode = Mode(coordinates.values(best.point), lambda: best.value, best.converged, rivals, diagnostics, tuple(notes))
+    if not isinstance(problem, Marginalised):
+        return mode
+    found, integral = problem.integrated_at(best.point), problem.integral
+    return replace(
+        mode,
+        converged=mode.converged and found.is_trusted,
+        diagnostics=mode.diagnostics | {"integration": integral.method, "integration_error": integral.error},
+        notes=mode.notes + found.notes,
+        locals=found.locals,
+    )
 
 
-def _rivals(target: Target, best: Optimum) -> list[np.ndarray]:
-    """Another point that is as good, found by stepping along the directions with no curvature and climbing back."""
-    if not 0 < target.size <= _LARGEST_CHECKED or not np.isfinite(matrix := curvature(target, best.point)).all():
-        return []
-    diagonal = np.abs(np.diag(matrix))
-    unit = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
-    values, vectors = np.linalg.eigh(matrix * np.outer(unit, unit))
-    flat = vectors[:, np.abs(values) < 1e-7]
-    if not flat.size:
-        return []
-    step = flat @ np.ones(flat.shape[1]) * unit
-    other = maximize(target, best.point + 0.5 * step / np.abs(step).max())
-    moved = np.abs(other.point - best.point) > 1e-3
-    return [np.where(moved, other.point, best.point)] if abs(other.value - best.value) < 1e-7 and moved.any() else []
+def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Verdict:
+    """Go on from the best start's end, with a finer rule and past kinks and plateaus, and say what was reached."""
+    if best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter):
+        return Verdict(best, [], [])
+    survey = Survey(target, problem.coordinates)
+    if has_kinks(problem.joint):
+        best = settle_kinks(target, best, climb)
+    best, scans = survey.leave_plateaus(best, climb)
+    while isinstance(problem, Marginalised) and problem.integral.refine(best.point):
+        finer = climb(target, best.point)
+        best, scans = survey.leave_plateaus(replace(finer, iterations=best.iterations + finer.iterations), climb)
+    if best.unbounded:
+        raise unbounded(problem.coordinates, best.runaway[0])
+    return survey.judge(best, scans)

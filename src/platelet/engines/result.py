@@ -1,13 +1,25 @@
 """What an engine returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
 from platelet.density.joint import Worlds
 from platelet.engines.conjugate import ClosedForm
+
+
+class Locals(Protocol):
+    """The posterior of the continuous locals at a point estimate."""
+
+    @property
+    def names(self) -> Collection[str]: ...
+
+    def moments(self, name: str) -> tuple[Tensor, Tensor]:
+        """A site's mean and variance."""
+
+    def sample(self, count: int) -> Worlds: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +38,7 @@ class Belief:
     weights: Tensor
     forms: Sequence[Sequence[ClosedForm]] = ()
     chains: int = 1
+    locals: Locals | None = None  # of a point, if any were integrated out
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,21 @@
 """Average a conditional answer over the posterior: exactly where possible, and otherwise over draws."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from platelet.density.forward import draw_missing
+from platelet.density.grid import pad
 from platelet.density.joint import Joint, Worlds
 from platelet.engines.result import Belief
 from platelet.errors import LimitError, NotApplicableError
+from platelet.posterior.adaptive import Adapter, Weigh
 from platelet.posterior.conditional import Conditional, Slice
 from platelet.posterior.mixture import Mixture
 from platelet.posterior.sampler import Sampler
@@ -21,8 +25,10 @@ MOST_ENUMERATED = 2**16
 MOST_CLOSED = 4096
 _DRAWS, _FEWEST_DRAWS, _MOST_CELLS = 20_000, 96, 2**24
 _BATCHES = 8  # the spread among their answers gives the Monte Carlo error
-
-Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
+_DRAWS_OF_LOCALS = 4000
+_MOST_WORK = 2**26  # cells evaluated in fitting proposals
+_FEWEST_EFFECTIVE = 10
+_SMALL_ERROR = 0.03  # in a log density
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,29 @@ class Average:
     mixture: Mixture | None = None
     exact: bool = True  # given the belief
     error: float = 0.0  # the largest Monte Carlo standard error of a probability or a mean
+    effective: Tensor = field(default_factory=lambda: torch.ones(()))  # the draws that the weights are worth, by cell
 
     @property
     def centre(self) -> Tensor:
         if self.mixture is not None:
             return self.mixture.moments[0]
         return self.log_total if self.probs is None else self.probs
+
+
+@dataclass(frozen=True, eq=False)
+class _Margins(Mixture):
+    """Each entry's exact distribution. Entries that share a latent are drawn together, from `joint`."""
+
+    joint: Callable[[], Mixture | None]
+
+    def quantiles(self, levels: Sequence[float]) -> Tensor:
+        mean, variance = self.moments
+        return mean + variance.sqrt() * pad(torch.special.ndtri(torch.tensor(levels)), mean.dim())
+
+    def sample(self, count: int) -> Tensor:
+        mixture = self.joint()
+        assert mixture is not None
+        return mixture.sample(count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,24 +78,62 @@ class Averager:
     def _needed(self) -> list[str]:
         conditional = self.conditional
         sites = conditional.program.ancestry(conditional.drawn, stop=conditional.known)
-        names = [
-            site.name
-            for site in (*conditional.joint.valued, *sites)
-            if site.is_latent and site.name in conditional.known
-        ]
+        names = [site.name for site in conditional.joint.valued if site.name not in conditional.drawn]
+        names += [site.name for site in sites if site.is_latent and site.name in conditional.known]
         return list(dict.fromkeys([*names, *self.required]))
 
     def run(self) -> Average:
+        for route in (self._summed, self._gaussian):
+            with contextlib.suppress(NotApplicableError, LimitError):
+                return route()
+        return self._estimated()
+
+    def _summed(self) -> Average:
+        return self._combine(self._enumerated())
+
+    def _gaussian(self) -> Average:
+        """At a point estimate, new latents that are jointly Gaussian with the rest need no draws."""
+        belief, conditional = self.belief, self.conditional
+        if belief.kind != "point" or not conditional.drawn or self.required or set(self._needed) - set(belief.worlds):
+            raise NotApplicableError("draws are needed")
+        worlds = {name: belief.worlds[name][:1] for name in self._needed}
+        adapter = Adapter.of(conditional, with_unseen=conditional.target is not None)
+        if not adapter.is_gaussian or adapter.cost > _MOST_WORK:
+            raise NotApplicableError("draws are needed")
+        if conditional.target is None:
+            return self._combine(self._adapted(adapter, worlds, 1, 1, 0.0))
+        mean, sd = adapter.normal_target(worlds)
+        event_dim = mean.dim() - len(conditional.target.cell_shape)
+        weights = torch.ones(1, *conditional.target.cell_shape)
+        margins = dist.Normal(mean[None], sd[None].clamp(min=1e-150))
+        parts = [margins.to_event(event_dim) if event_dim else margins]
+        return Average(weights[0].log(), None, _Margins(parts, weights, lambda: self._estimated().mixture))
+
+    def _estimated(self) -> Average:
+        """Draws from the prior serve where no evidence bears on a new continuous latent, or nothing else applies."""
         try:
-            return self._combine(list(self._enumerated()))
+            if not self.conditional.drawn or self.weigh is None:
+                raise NotApplicableError("there is nothing to adapt")
+            adapter = Adapter.of(self.conditional)
+            adapter.require_whole(self.weigh)
+            if adapter.cost * _FEWEST_DRAWS > _MOST_WORK:  # many rows take turns, and each alone may say little
+                plain = self._pooled(self._from_prior())
+                if plain.error < _SMALL_ERROR or adapter.cost * _FEWEST_DRAWS > 50 * _MOST_WORK:
+                    return plain
         except (NotApplicableError, LimitError):
-            pass
-        batches = [self._combine(list(self._slices(self.conditional, *part))) for part in self._sampled()]
+            return self._pooled(self._from_prior())
+        return self._pooled(self._from_proposals(adapter))
+
+    def _pooled(self, parts: Iterable[Iterable[Slice]]) -> Average:
+        batches = [self._combine(slices) for slices in parts]
         totals = torch.stack([batch.log_total for batch in batches])
         shares = totals.softmax(0)
         centres = torch.stack([batch.centre for batch in batches])
         error = centres.nan_to_num(0.0, 0.0, 0.0).std(0).max() / len(batches) ** 0.5 if len(batches) > 1 else math.nan
-        whole = Average(totals.logsumexp(0), exact=False, error=float(error))
+        effective = 1 / (shares**2 / torch.stack([batch.effective for batch in batches])).nansum(0)
+        if self.weigh is not None and (effective < _FEWEST_EFFECTIVE).any():
+            error = math.inf  # a few draws carry all the weight, so their spread says nothing
+        whole = Average(totals.logsumexp(0), exact=False, error=float(error), effective=effective)
         if batches[0].probs is not None:
             return replace(whole, probs=_blend(shares[..., None], centres))
         if mixtures := [batch.mixture for batch in batches if batch.mixture]:
@@ -139,40 +200,79 @@ class Averager:
             worlds[variable.name] = variable.site.decode(variable.codes[place.flatten().repeat(count)])
         return worlds, log_weights, [world // states for world in range(len(log_weights))]
 
-    def _sampled(self) -> Iterator[tuple[Worlds, Tensor]]:
+    def _affordable(self, cells: int = 0) -> int:
+        """How many draws to average over."""
         conditional, belief = self.conditional, self.belief
-        cells = conditional.joint.summed.cost + sum(math.prod(site.shape) for site in conditional.joint.sites)
+        cells += conditional.joint.summed.cost + sum(math.prod(site.shape) for site in conditional.joint.sites)
         wanted = len(belief.weights) if belief.kind == "draws" and not conditional.drawn else _DRAWS
         wanted = min(wanted, 2000) if conditional.program.opacity else wanted
-        count = min(wanted, max(_MOST_CELLS // cells, _FEWEST_DRAWS))
-        worlds = Sampler(self.training, belief, count, self.seed).worlds(self._needed)
-        for part in torch.arange(count).tensor_split(min(_BATCHES, count)):
-            batch = {name: value if len(value) == 1 else value[part] for name, value in worlds.items()}
-            drawn = [site for site in conditional.program.sites.values() if site.name in conditional.drawn]
-            yield (
-                draw_missing(conditional.program, drawn, batch, len(part)),
-                torch.full((len(part),), -math.log(count)),
-            )
+        wanted = min(wanted, _DRAWS_OF_LOCALS) if self._uses_locals else wanted
+        return min(wanted, max(_MOST_CELLS // cells, _FEWEST_DRAWS))
 
-    def _slices(self, conditional: Conditional, worlds: Worlds, log_weights: Tensor) -> Iterator[Slice]:
+    @cached_property
+    def _uses_locals(self) -> bool:
+        return self.belief.locals is not None and not set(self._needed) <= self.belief.worlds.keys()
+
+    def _worlds(self, count: int) -> Worlds:
+        belief = self.belief if self._uses_locals else replace(self.belief, locals=None)
+        return Sampler(self.training, belief, count, self.seed).worlds(self._needed)
+
+    def _batches(self, count: int) -> Iterator[tuple[Worlds, int]]:
+        worlds = self._worlds(count)
+        for part in torch.arange(count).tensor_split(min(_BATCHES, count)):
+            yield {name: value if len(value) == 1 else value[part] for name, value in worlds.items()}, len(part)
+
+    def _from_prior(self) -> Iterator[Iterator[Slice]]:
+        conditional, count = self.conditional, self._affordable()
+        drawn = [site for site in conditional.program.sites.values() if site.name in conditional.drawn]
+        for batch, size in self._batches(count):
+            worlds = draw_missing(conditional.program, drawn, batch, size)
+            yield self._slices(conditional, worlds, torch.full((size,), -math.log(count)))
+
+    def _from_proposals(self, adapter: Adapter) -> Iterator[Iterator[Slice]]:
+        """Fitting a proposal costs more than drawing from it, so each world gets several draws."""
+        belief, total = self.belief, self._affordable(adapter.cells * adapter.turns)
+        is_one = belief.kind == "point" and set(self._needed) <= belief.worlds.keys()
+        most = _BATCHES if is_one else len(belief.weights) if belief.kind == "draws" else _DRAWS_OF_LOCALS
+        count = min(most, total // 2, max(_MOST_WORK // adapter.cost, _FEWEST_DRAWS))
+        repeats = total // count // 2 * 2
+        for batch, size in self._batches(count):
+            yield self._adapted(adapter, batch, size, repeats, -math.log(count * repeats))
+
+    def _adapted(self, adapter: Adapter, batch: Worlds, count: int, repeats: int, share: float) -> Iterator[Slice]:
+        assert self.weigh is not None
+        for worlds, likelihood in adapter.draws(batch, count, repeats):
+            weights, prior = self.weigh(likelihood), self._agreeing(worlds, torch.full((len(likelihood),), share))
+            if self.conditional.target is None:
+                yield Slice(pad(prior, weights.dim() - 1) + weights)
+                continue
+            for piece in self.conditional.slices(worlds, prior, None):
+                own, weights = weights[: len(piece.log_weights)], weights[len(piece.log_weights) :]
+                yield replace(piece, log_weights=piece.log_weights + own)
+
+    def _agreeing(self, worlds: Worlds, log_weights: Tensor) -> Tensor:
         for name, value in self.required.items():
             agrees = (worlds[name] == value).reshape(len(worlds[name]), -1).all(1)
             log_weights = torch.where(agrees, log_weights, -math.inf)
-        return conditional.slices(worlds, log_weights, self.weigh)
+        return log_weights
+
+    def _slices(self, conditional: Conditional, worlds: Worlds, log_weights: Tensor) -> Iterator[Slice]:
+        return conditional.slices(worlds, self._agreeing(worlds, log_weights), self.weigh)
 
     def _combine(self, slices: Iterable[Slice]) -> Average:
         slices = list(slices)
         log_weights = torch.cat([piece.log_weights for piece in slices])
         log_total = log_weights.logsumexp(0)
         shares = (log_weights - log_total).exp()
+        average = Average(log_total, effective=1 / shares.square().sum(0))
         if slices[0].probs is not None:
             probs = slices[0].probs if len(slices) == 1 else torch.cat([piece.probs for piece in slices])  # type: ignore[misc]
-            return Average(log_total, _blend(shares[..., None], probs))
+            return replace(average, probs=_blend(shares[..., None], probs))
         if slices[0].components is None:
-            return Average(log_total)
+            return average
         inner = torch.cat([piece.shares for piece in slices])  # type: ignore[misc]
         weights = torch.where(shares[:, None] == 0, 0.0, shares[:, None] * inner).flatten(0, 1)
-        return Average(log_total, None, Mixture([piece.components for piece in slices], weights))  # type: ignore[misc]
+        return replace(average, mixture=Mixture([piece.components for piece in slices], weights))  # type: ignore[misc]
 
 
 def _blend(shares: Tensor, values: Tensor) -> Tensor:

@@ -72,6 +72,8 @@ class Marginals:
                 values, probs = site.decode(torch.arange(site.n_states)).double(), self.probs(site)
                 mean = probs @ values
                 return mean, (probs @ values**2 - mean**2).clamp(min=0)
+            if belief.locals is not None and site.name in belief.locals.names:
+                return belief.locals.moments(site.name)
             if forms := self._forms(site):
                 means, variances = (
                     torch.stack([m[site.name] for m in part])
@@ -93,7 +95,7 @@ class Marginals:
                 try:
                     average, unsettled = self._average(site)
                     assert average.mixture is not None
-                    unsettled = unsettled.reshape(*unsettled.shape, *[1] * (len(site.shape) - unsettled.dim()))
+                    unsettled = unsettled.reshape((*unsettled.shape, *[1] * (len(site.shape) - unsettled.dim())))
                     mean, variance = (torch.where(unsettled, torch.nan, moment) for moment in average.mixture.moments)
                     return mean, variance
                 except (LimitError, NotApplicableError):  # it mixes the rows of a discrete local

@@ -24,6 +24,9 @@ class Sampler:
 
     def _from_belief(self) -> Worlds:
         belief, count = self.belief, self.count
+        if belief.locals is not None:
+            point = {name: value[:1].expand(count, *value.shape[1:]) for name, value in belief.worlds.items()}
+            return point | belief.locals.sample(count)
         if belief.kind == "point":
             return {name: value[:1] for name, value in belief.worlds.items()}
         if belief.kind == "draws":

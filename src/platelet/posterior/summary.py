@@ -56,14 +56,14 @@ def _entries(program: Program, site: Site) -> list[str]:
 
 
 def _columns(posterior: "Posterior", site: Site) -> dict[str, Any]:
-    kind = posterior.result.belief.kind
+    belief = posterior.result.belief
     try:
         if site.n_states:
             return {"mean": posterior.probs(site.name).to_numpy().ravel()}
         columns = {"mean": posterior.mean(site.name).ravel()}
     except UndefinedError:
         return {"mean": np.nan}
-    if kind == "point":
+    if belief.kind == "point" and (belief.locals is None or site.role == "parameter"):
         return columns
     draws = posterior.draws(site.name).astype(float)
     low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))

@@ -1,0 +1,178 @@
+"""Look again where a search has stopped: a slope of zero is also what plateaus and asymptotes have, and kinks lack."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyro.distributions as dist
+
+from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Joint
+from platelet.density.target import Target
+from platelet.engines.locals.terms import is_real
+from platelet.errors import listing
+from platelet.program.graph import ancestors
+from platelet.program.supports import base_support
+from platelet.solvers.quasi_newton import Optimum, curvature, maximize
+
+Climb = Callable[[Target, np.ndarray], Optimum]
+
+LARGEST_CHECKED = 300  # coordinates, since each check takes an evaluation or two for each
+_LEVEL, _FALL = 1e-6, 1e-3  # changes in log density that are none, and that are real
+_SCAN = np.arange(2.0, 42.0, 2.0)
+_ROUNDS = 50
+_BESIDE_ZERO = 1e-150
+
+
+@dataclass(frozen=True)
+class Verdict:
+    optimum: Optimum
+    notes: list[str]
+    rivals: list[np.ndarray]  # other points that are as good
+
+
+def has_kinks(joint: Joint) -> bool:
+    sites = [site for site in joint.sites if site.name not in joint.omit]
+    steps = ancestors((node for site in sites for node in site.nodes), lambda node: bool(node.sites))
+    return any(s.law and s.law.family is dist.Laplace for s in sites) or any(n.op == "abs" and n.sites for n in steps)
+
+
+def _moved(point: np.ndarray, index: int, value: float) -> np.ndarray:
+    point = point.copy()
+    point[index] = value
+    return point
+
+
+def _falls_steadily(gains: np.ndarray) -> bool:
+    gains = gains[np.isfinite(gains)]
+    fallen = gains[np.minimum.accumulate(gains) < -_FALL][:4]
+    return len(fallen) > 1 and bool((np.diff(fallen) < _FALL).all())
+
+
+def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
+    """Hold at zero the coordinates whose slope changes sign there, as the lasso's do, and climb in the others."""
+    point, held, iterations, found = best.point.copy(), np.zeros(target.size, bool), best.iterations, None
+    for _ in range(_ROUNDS):
+        before = held.copy()
+        for index in range(target.size):
+            left, right = (
+                target.value_and_gradient(_moved(point, index, side))[1][index]
+                for side in (-_BESIDE_ZERO, _BESIDE_ZERO)
+            )
+            held[index] = left >= 0 >= right and left > right
+            if held[index] or before[index]:
+                point[index] = 0.0 if held[index] else math.copysign(_BESIDE_ZERO, right)
+        if (held == before).all() and (not held.any() if found is None else found.converged):
+            break
+
+        def in_the_others(free: np.ndarray) -> tuple[float, np.ndarray]:
+            point[~held] = free
+            value, gradient = target.value_and_gradient(point)
+            return value, gradient[~held]
+
+        found = climb(Target(int((~held).sum()), in_the_others), point[~held])
+        point[~held], iterations = found.point, iterations + found.iterations
+    else:
+        assert found is not None
+        found = replace(found, converged=False, reason="it found no set of coordinates to hold at their kinks")
+    if found is None or found.value < best.value - _LEVEL:
+        return best
+    return Optimum(point, found.value, found.converged, iterations, found.reason)
+
+
+class Survey:
+    def __init__(self, target: Target, coordinates: Coordinates) -> None:
+        self.target = target
+        self.sites = [s for s in coordinates.sites for _ in range(coordinates.size)[coordinates.slices[s.name]]]
+        self.is_real = np.array([is_real(site) for site in self.sites], bool)
+
+    def _value(self, point: np.ndarray) -> float:
+        value = self.target.value_and_gradient(point)[0]
+        return value if math.isfinite(value) else -math.inf
+
+    def _largest(self, best: Optimum, among: np.ndarray) -> list[int]:
+        return sorted(np.flatnonzero(among).tolist(), key=lambda index: -abs(best.point[index]))[:LARGEST_CHECKED]
+
+    def _scans(self, best: Optimum) -> dict[int, np.ndarray]:
+        """For each constrained coordinate that is level here, the gains far down and far up: (2, steps)."""
+
+        def gain(index: int, step: float) -> float:
+            return self._value(_moved(best.point, index, best.point[index] + step)) - best.value
+
+        level = [i for i in self._largest(best, ~self.is_real) if gain(i, math.copysign(1, -best.point[i])) > -_FALL]
+        return {index: np.array([[gain(index, side * step) for step in _SCAN] for side in (-1, 1)]) for index in level}
+
+    def leave_plateaus(self, best: Optimum, climb: Climb) -> tuple[Optimum, dict[int, np.ndarray]]:
+        """A scale that is far too small has next to no slope in its logarithm, even if a larger one is better."""
+        for _ in range(_ROUNDS):
+            scans = self._scans(best)
+            # Only the near side of the first fall is to be trusted: beyond it, rounding may rule.
+            rises = {i: np.where(np.minimum.accumulate(s, 1) > -_LEVEL, s, -np.inf) for i, s in scans.items()}
+            index = max(rises, key=lambda index: rises[index].max(), default=None)
+            if index is None or not rises[index].max() > 10 * _LEVEL:
+                break
+            side, step = np.unravel_index(rises[index].argmax(), rises[index].shape)
+            other = climb(self.target, _moved(best.point, index, best.point[index] + (2 * side - 1) * _SCAN[step]))
+            if not other.value > best.value + _LEVEL or not (other.converged or other.unbounded):
+                break
+            best = replace(other, iterations=best.iterations + other.iterations)
+        return best, scans
+
+    def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> Verdict:
+        """A maximum on the edge of a support is one. A supremum at infinity is not."""
+        edges, endless = [], []
+        for index, scan in scans.items():
+            # Far enough out, rounding makes falls of its own, but ragged ones.
+            falls = np.array([_falls_steadily(gains) for gains in scan])
+            support = base_support(self.sites[index].support)
+            outward = int(best.point[index] > 0) if falls.all() else int(falls[0])
+            if falls.any() and scan[1 - outward, 0] > -_FALL:
+                is_open = hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
+                (endless if outward and is_open else edges).append(index)
+        flat = self._flat_directions(best)
+        endless += self._receding(best, flat)
+        notes = [f"The best value of {self._names(edges)} is on the edge of its support."] if edges else []
+        if endless:
+            reason = (
+                f"the fit keeps improving as {self._names(endless)} grows without end, so there is no best value "
+                "(in a classifier, the classes are separated). A proper prior, with estimate='map' or 'bayes', gives one"
+            )
+            return Verdict(replace(best, converged=False, reason=reason), notes, [])
+        return Verdict(best, notes, self._rivals(best, flat, edges) if best.converged else [])
+
+    def _names(self, indices: list[int]) -> str:
+        return listing(dict.fromkeys(self.sites[index].name for index in sorted(indices)), 4)
+
+    def _flat_directions(self, best: Optimum) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates' scales and, in those units, a basis of the directions with no curvature."""
+        size = self.target.size
+        if not 0 < size <= LARGEST_CHECKED or not np.isfinite(matrix := curvature(self.target, best.point)).all():
+            return np.ones(size), np.zeros((size, 0))
+        diagonal = np.abs(np.diag(matrix))
+        unit = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
+        values, vectors = np.linalg.eigh(matrix * np.outer(unit, unit))
+        return unit, vectors[:, np.abs(values) < 1e-7]
+
+    def _receding(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray]) -> list[int]:
+        """The unconstrained coordinates of a direction in which going on costs nothing, while going back does."""
+        (unit, basis), point = flat, np.where(self.is_real, best.point, 0.0)
+        alone = [_moved(0 * point, index, point[index]) for index in self._largest(best, self.is_real)]
+        found: list[int] = []
+        for direction in (point, unit * (basis @ (basis.T @ (point / unit))) * self.is_real, *alone):
+            goes_on = all(self._value(best.point + far * direction) > best.value - _LEVEL for far in (1, 4))
+            if goes_on and self._value(best.point - direction) < best.value - _FALL:
+                found += np.flatnonzero(np.abs(direction) > 1e-3 * np.abs(point)).tolist()
+        return found
+
+    def _rivals(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray], edges: list[int]) -> list[np.ndarray]:
+        """Another point that is as good, found by stepping along the flat directions and climbing back."""
+        step = flat[1].sum(1) * flat[0]
+        step[edges] = 0
+        if not step.any():
+            return []
+        other = maximize(self.target, best.point + 0.5 * step / np.abs(step).max())
+        moved = np.abs(other.point - best.point) > 1e-3
+        moved[edges] = False
+        is_rival = abs(other.value - best.value) < 1e-7 and moved.any()
+        return [np.where(moved, other.point, best.point)] if is_rival else []

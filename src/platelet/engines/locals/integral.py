@@ -1,0 +1,154 @@
+"""The parameters' log density with the locals integrated out, by Gauss-Hermite rules about each block's peak.
+
+One node is Laplace's method, which is exact for Gaussians. The gradient is that of the rule itself, with the nodes'
+own movement included, and comes from differences of the joint density's compiled gradient.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.algebra.logspace import weighted
+from platelet.density.coordinates import Coordinates, make_target
+from platelet.density.target import Target
+from platelet.engines.locals.blocks import Blocks
+from platelet.engines.locals.peaks import GAUSSIAN, PRECISE, Peaks, find_peaks
+
+ORDERS = {1: (1, 7, 13, 25, 51, 101, 151), 2: (1, 5, 9, 15, 25, 41), 3: (1, 4, 7, 11, 15)}  # nodes an axis, by width
+TOLERANCE = 1e-5  # of the whole log likelihood
+_MOST_EVALUATED = 2**26  # nodes times terms
+_NARROWEST = 1e-10  # of a local's sd to its value; the integral over a narrower peak is lost to rounding
+
+
+@cache
+def hermite_rule(order: int, width: int) -> tuple[Tensor, Tensor]:
+    """Nodes (count, width) and log weights, to integrate a function that is close to a standard normal's shape."""
+    if order == 1:
+        return torch.zeros(1, width), torch.full((1,), width * math.log(2 * math.pi) / 2)
+    nodes, weights = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(order))
+    picks = torch.cartesian_prod(*[torch.arange(order)] * width).reshape(-1, width)
+    return nodes[picks], (weights.log() + nodes**2 / 2)[picks].sum(1)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The integral at one value of the parameters."""
+
+    value: float
+    peaks: Peaks  # by case and block
+    nodes: Tensor
+    shares: Tensor  # of each block's integral, by node, case and block
+
+
+class Integral:
+    def __init__(self, blocks: Blocks, coordinates: Coordinates) -> None:
+        self.blocks, self.coordinates = blocks, coordinates
+        self._shape = torch.Size((len(blocks.cases), blocks.count, blocks.width))
+        self._sizes = [coordinates.size, self._shape.numel(), self._shape[:2].numel()]
+        self._joint = make_target(blocks.program, self._weighted_sum, sum(self._sizes))
+        self._ones = torch.ones(self._shape[:2])
+        self._last = self._cold = Peaks.start(torch.zeros(self._shape))
+        self.is_exact = blocks.terms.is_gaussian
+        cost = len(blocks.cases) * len(blocks.of_term)
+        orders = [order for order in ORDERS.get(blocks.width, ()) if order**blocks.width * cost <= _MOST_EVALUATED]
+        self._orders = [1] if self.is_exact or len(orders) < 3 else orders
+        self.order, self.error = 1, 0.0 if self.is_exact else math.nan
+        self.method = "exact" if self.is_exact else "quadrature" if len(self._orders) > 1 else "laplace"
+        self.target = Target(coordinates.size, self._value_and_gradient, why_eager=self._joint.why_eager)
+
+    @property
+    def description(self) -> str:
+        blocks = self.blocks
+        how = {
+            "exact": "exactly, as Gaussians",
+            "quadrature": "by adaptive Gauss-Hermite quadrature",
+            "laplace": "by Laplace's approximation",
+        }[self.method]
+        apart = f"{blocks.count - 1:,} independent blocks of up to" if blocks.count > 2 else "one block of"
+        return f"{how} ({apart} {blocks.width:,})"
+
+    def _weighted_sum(self, vector: Tensor) -> Tensor:
+        """Its gradient in the weights is each block's log density, so one compiled function gives all that is needed."""
+        blocks, (parameters, locals_, weights) = self.blocks, vector.split(self._sizes)
+        known = self.coordinates.constrain(parameters)[0].values
+        by_case = zip(blocks.cases, locals_.reshape(self._shape), weights.reshape(self._shape[:2]), strict=True)
+        totals = [(weight * blocks.total(blocks.cells(known | case, own), own)).sum() for case, own, weight in by_case]
+        return sum(totals[1:], totals[0])
+
+    def _evaluate(self, point: np.ndarray, locals_: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weighted gradients in the parameters and in the locals, and each block's log density."""
+        vector = np.concatenate([point, locals_.numpy().ravel(), weights.numpy().ravel()])
+        value, gradient = self._joint.value_and_gradient(vector)
+        if not np.isfinite(value) and not gradient.any():  # it could not be evaluated at all
+            gradient = np.full(len(vector), np.nan)
+        by_parameter, by_local, values = torch.from_numpy(gradient.copy()).split(self._sizes)
+        return by_parameter, by_local.view(self._shape), values.view(self._shape[:2])
+
+    def solve(self, point: np.ndarray, order: int | None = None) -> Solution:
+        def density(locals_: Tensor) -> tuple[Tensor, Tensor]:
+            _, gradient, values = self._evaluate(point, locals_, self._ones)
+            return values + self.blocks.offsets, gradient
+
+        for start in (self._last, self._cold):
+            peaks = find_peaks(density, start, GAUSSIAN if self.is_exact else PRECISE)
+            if peaks.settled and peaks.value.amax(0).isfinite().all():
+                self._last = peaks
+                break
+        nodes, log_weights = hermite_rule(order or self.order, self.blocks.width)
+        values = [peaks.value] if len(nodes) == 1 else [density(peaks.centre + peaks.spread(z))[0] for z in nodes]
+        masses = torch.stack(values) + log_weights[:, None, None] + peaks.log_volume
+        masses = masses.nan_to_num(-math.inf, -math.inf, -math.inf)
+        by_block = masses.logsumexp((0, 1))
+        total = float(weighted(self.blocks.weights, by_block).sum())
+        return Solution(total, peaks, nodes, (masses - by_block).exp().nan_to_num(0.0))
+
+    def _value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        found = self.solve(point)
+        peaks, width = found.peaks, self.blocks.width
+        is_blurred = (peaks.factor.diagonal(dim1=-2, dim2=-1) < _NARROWEST * peaks.centre.abs()).any()
+        if is_blurred or not math.isfinite(found.value):
+            return -math.inf, np.zeros(len(point))
+        shares = torch.where(found.shares > 1e-30, found.shares * self.blocks.weights, 0.0)
+        weights = shares.sum(0)
+        each = torch.where(weights > 0, 1 / weights, 0.0)[..., None]
+
+        gradient, pull = torch.zeros(len(point)), torch.zeros(self._shape)
+        stretch = torch.eye(width).repeat(*self._shape[:2], 1, 1)  # the gradient in the factor, whitened
+        for node, share in zip(found.nodes, shares, strict=True):
+            if share.any():
+                offset = torch.where(share[..., None] > 0, peaks.spread(node), 0.0)
+                by_parameter, by_local, _ = self._evaluate(point, peaks.centre + offset, share)
+                by_local = (by_local * each).nan_to_num(0.0)
+                gradient, pull = gradient + by_parameter, pull + by_local
+                stretch += peaks.whiten(by_local)[..., None] * node
+
+        # The factor follows the curvature: a second difference of the gradient along each pair of axes.
+        step = 1.0 if self.is_exact else 3e-3
+        partners = peaks.factor @ (stretch.tril(-1) + stretch * torch.eye(width) / 2)
+        for axis, partner in zip(peaks.factor.unbind(-1), partners.unbind(-1), strict=True):
+            for sign, direction in ((1, axis + partner), (-1, axis - partner)):
+                for side in (step, -step):
+                    by_parameter, by_local, _ = self._evaluate(point, peaks.centre + side * direction, weights)
+                    gradient = gradient + sign * by_parameter / (4 * step**2)
+                    pull = pull + sign * (by_local * each).nan_to_num(0.0) / (4 * step**2)
+
+        # The centre follows the peak.
+        shift = (1.0 if self.is_exact else 1e-4) / max(float(peaks.whiten(pull).abs().max()), 1.0)
+        direction = shift * peaks.spread(peaks.whiten(pull))
+        ahead, behind = (self._evaluate(point, peaks.centre + side * direction, weights)[0] for side in (1, -1))
+        return found.value, (gradient + (ahead - behind) / (2 * shift)).numpy()
+
+    def refine(self, point: np.ndarray) -> bool:
+        """Take the first rule that the next one confirms here, and say whether that is a change."""
+        before, value = self.order, self.solve(point).value
+        for finer in (order for order in self._orders if order > before):
+            better = self.solve(point, finer).value
+            self.error = abs(better - value)
+            if self.error < TOLERANCE and self.order > 1:
+                break
+            self.order, value = finer, better
+        return self.order != before

@@ -1,0 +1,74 @@
+"""A point estimate's problem once its continuous locals are integrated out."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from platelet.density.coordinates import Coordinates
+from platelet.engines.locals.blocks import Blocks
+from platelet.engines.locals.conjugate import ConjugateIntegral
+from platelet.engines.locals.integral import Integral
+from platelet.engines.locals.posterior import BlockPosterior
+from platelet.engines.locals.terms import Terms
+from platelet.engines.problem import Problem
+from platelet.engines.result import Locals
+from platelet.errors import NotApplicableError, listing
+
+_NOTED_ERROR, _FAILED_ERROR = 1e-3, 0.1  # in the log likelihood
+
+
+@dataclass(frozen=True)
+class Integrated:
+    locals: Locals
+    is_trusted: bool = True
+    notes: tuple[str, ...] = ()
+
+
+class Marginalised(Problem):
+    """Its coordinates are the parameters alone."""
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.program, [site for site in self.joint.valued if site in self.maximised])
+
+    @cached_property
+    def initial(self) -> dict[str, Tensor]:
+        whole = Problem(self.program, self.options).initial
+        return {name: value for name, value in whole.items() if name in self.coordinates.slices}
+
+    @cached_property
+    def integral(self) -> Integral | ConjugateIntegral:
+        """The most exact way that applies."""
+        names, local = [site.name for site in self.maximised], {site.name for site in self.integrated}
+        for site in self.maximised:
+            if above := sorted(site.sources & local):
+                raise NotApplicableError(f"the prior of the parameter {site.name!r} depends on the local {above[0]!r}")
+        if not Terms(self.program, names, self.dropped_priors, names).is_gaussian:
+            with contextlib.suppress(NotApplicableError):
+                return ConjugateIntegral(self, self.coordinates)
+        return Integral(Blocks.of(self.program, names, self.dropped_priors, names), self.coordinates)
+
+    @property
+    def names(self) -> str:
+        return listing((site.name for site in self.integrated), 4)
+
+    def integrated_at(self, point: np.ndarray) -> Integrated:
+        integral, values = self.integral, self.coordinates.values(point)
+        if isinstance(integral, ConjugateIntegral):
+            return Integrated(integral.locals_at(values))
+        solution, notes = integral.solve(point), []
+        if integral.method == "laplace":
+            notes.append(f"The log likelihood and the posterior of {self.names} are Laplace approximations.")
+        if not solution.peaks.settled:
+            notes.append(
+                f"No smooth peak was found in {self.names}, so the integral may be poor. Use estimate='bayes'."
+            )
+        if integral.error > _NOTED_ERROR:
+            notes.append(
+                f"The quadrature over {self.names} leaves an error of about {integral.error:.1g} in the log likelihood."
+            )
+        posterior = BlockPosterior(integral.blocks, {name: value[None] for name, value in values.items()}, solution)
+        return Integrated(posterior, solution.peaks.settled and not integral.error > _FAILED_ERROR, tuple(notes))

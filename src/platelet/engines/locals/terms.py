@@ -1,0 +1,143 @@
+"""A log density as a function of its continuous locals, kept apart cell by cell."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Joint
+from platelet.density.variables import Variable
+from platelet.errors import NotApplicableError
+from platelet.program import Plate, Program, Site, State
+from platelet.program.dependence import obstacle_to_affine
+from platelet.program.supports import base_support, has_moving_bounds, onto
+
+_NORMALS = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A term for each member of some plates: a site's density, a local's Jacobian, or all that is summed out."""
+
+    kind: str
+    name: str
+    plates: tuple[Plate, ...]
+    sources: frozenset[str]
+    is_evidence: bool = False
+
+
+def is_real(site: Site) -> bool:
+    return base_support(site.support) is constraints.real
+
+
+class Terms:
+    """The locals are the continuous latents that are not `known`. They are given unconstrained, as "free" values.
+
+    The `cased` discrete latents are given values too, and the others are summed out.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        known: Collection[str],
+        omit: Collection[str],
+        include: Collection[str] = (),
+        cased: Sequence[Variable] = (),
+    ) -> None:
+        if program.opacity and program.opacity.loses_gradient:
+            raise NotApplicableError(f"integrating locals out needs gradients, but {program.opacity.reason}")
+        self.program, self.cased = program, cased
+        self.joint = Joint(program, include, {*known, *(variable.name for variable in cased)}, omit, by_row=True)
+        self.sites = [site for site in self.joint.valued if not site.is_discrete and site.name not in known]
+        self.names = frozenset(site.name for site in self.sites)
+        Coordinates(program, self.sites)  # refuses supports that have no unconstrained form
+        self.shapes = {s.name: tuple(onto(s.support).inverse_shape(torch.Size(s.shape))) for s in self.sites}
+
+    def _sources(self, site: Site) -> frozenset[str]:
+        return self.program.sources(site) | {site.name}
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        factors = {name: factor for name, factor in self.joint.factors.items() if name not in self.joint.omit}
+        parts = [
+            Part("density", name, factor.site.plates, self._sources(factor.site), factor.site.is_evidence)
+            for name, factor in factors.items()
+            if not factor.scope
+        ]
+        parts += [Part("jacobian", s.name, s.plates, self._sources(s)) for s in self.sites if not is_real(s)]
+        if summed := [factor.site for factor in factors.values() if factor.scope]:
+            homes = [site.plates for site in summed] + [variable.plates for variable in self.joint.variables.values()]
+            plates = tuple(plate for plate in homes[0] if all(plate in home for home in homes))
+            parts.append(Part("summed", "", plates, frozenset().union(*map(self._sources, summed)), True))
+        return parts
+
+    @cached_property
+    def linked(self) -> list[Variable]:
+        """The summed-out sites that meet a local in some factor."""
+        factors = [factor for factor in self.joint.factors.values() if self.names & self._sources(factor.site)]
+        names = {name for factor in factors for name in factor.scope}
+        return [variable for name, variable in self.joint.variables.items() if name in names]
+
+    @cached_property
+    def is_gaussian(self) -> bool:
+        """Whether the recorded operations prove the log density quadratic in the locals."""
+        if self.program.opacity or self.linked or not all(map(is_real, self.sites)):
+            return False
+        for name, factor in self.joint.factors.items():
+            site = factor.site
+            if name in self.joint.omit or site.is_flat or not self.names & self._sources(site):
+                continue
+            if site.law is None or not site.law.is_plain or site.law.family not in (*_NORMALS, dist.LogNormal):
+                return False
+            mean, *others = site.nodes
+            if obstacle_to_affine(mean, self.names) or any(self.names & node.sites for node in others):
+                return False
+        return True
+
+    def layout(self, plates: Collection[Plate]) -> tuple[int, ...]:
+        sizes = {plate.dim: plate.size for plate in plates}
+        return tuple(sizes.get(dim, 1) for dim in range(-self.program.depth, 0))
+
+    def positions(self, plates: Collection[Plate], part: Part) -> Tensor:
+        """For each of a part's terms, its place among the members of these plates."""
+        shape = torch.Size(self.layout(plates))
+        return torch.arange(shape.numel()).reshape(shape).expand(self.layout(part.plates)).flatten()
+
+    def constrain(self, known: Mapping[str, Tensor], free: Mapping[str, Tensor]) -> tuple[State, dict[str, Tensor]]:
+        """The program at these values, and each constrained local's log Jacobian by entry."""
+        state, volumes = self.program.at(known), {}
+        for site in self.sites:
+            value = free[site.name]
+            if not is_real(site):
+                transform = onto(state.distribution(site).support if has_moving_bounds(site.support) else site.support)
+                value = transform(free[site.name])
+                volume = transform.log_abs_det_jacobian(free[site.name], value)
+                volumes[site.name] = volume if site.missing is None else torch.where(site.missing, volume, 0.0)
+            if site.missing is not None:
+                value = torch.where(site.missing, value, site.observed_values())
+            state.set(site.name, value)
+        return state, volumes
+
+    def evaluate(self, known: Mapping[str, Tensor], free: Mapping[str, Tensor], parts: Sequence[Part]) -> list[Tensor]:
+        """The terms of each part, flat."""
+        state, volumes = self.constrain(known, free)
+
+        def table(part: Part) -> Tensor:
+            if part.kind == "density":
+                return self.joint.factors[part.name].table(state)
+            if part.kind == "jacobian":
+                return self._by_plate(self.program.sites[part.name], volumes[part.name])
+            apart = {name: factor.blank() for name, factor in self.joint.factors.items() if not factor.scope}
+            return self.joint.contraction(keep_plates=part.plates).run(self.joint.tables(state, apart)).log_total
+
+        return [table(part).expand(self.layout(part.plates)).flatten() for part in parts]
+
+    def _by_plate(self, site: Site, volume: Tensor) -> Tensor:
+        kept = {len(site.shape) + site.axis(plate) for plate in site.plates}
+        others = [axis for axis in range(volume.dim()) if axis not in kept]
+        return (volume.sum(others) if others else volume).reshape(self.layout(site.plates))

@@ -1,0 +1,105 @@
+"""Plain problems on which an optimiser may claim a convergence that it has not reached."""
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy import optimize, special
+
+from platelet import fit
+
+
+def logistic(x, y=None):
+    beta = pyro.sample("beta", dist.Normal(0.0, 3.0).expand([x.shape[1]]).to_event(1))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
+
+
+def test_raw_uncentred_covariates():
+    peer = pytest.importorskip("statsmodels.api")
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(300, 2))
+    y = (rng.random(300) < special.expit(z @ [1, -1])).astype(float)
+    x = np.column_stack([np.ones(300), 2000 + 5 * z[:, 0], 5e5 + 1e5 * z[:, 1]])
+    found = fit(logistic, {"x": x, "y": y}, estimate="ml")
+    assert found.converged and not found.notes
+    assert found.mean("beta") == pytest.approx(peer.Logit(y, x).fit(disp=0).params, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["complete", "one level", "the baseline"])
+def test_separation_is_not_convergence(kind):
+    rng = np.random.default_rng(1)
+    z, level, y = rng.normal(size=60), np.arange(60) < 10, rng.random(60) < 0.5
+    y = z > 0.3 if kind == "complete" else y | level
+    data = {"x": np.column_stack([np.ones(60), z, ~level if kind == "the baseline" else level]), "y": y.astype(float)}
+    found = fit(logistic, data, estimate="ml")
+    assert not found.converged and "'beta' grows without end" in " ".join(found.notes)
+    assert fit(logistic, data, estimate="map").converged
+
+
+def test_twin_covariates_are_undetermined_and_not_separated():
+    rng = np.random.default_rng(2)
+    z = rng.normal(size=80)
+    data = {"x": np.column_stack([z, z]), "y": (rng.random(80) < special.expit(2 * z)).astype(float)}
+    found = fit(logistic, data, estimate="ml")
+    assert found.converged and found.diagnostics["undetermined"] == ["beta"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lasso_reaches_exact_zeros(seed):
+    peer = pytest.importorskip("sklearn.linear_model")
+
+    def lasso(x, y=None):
+        beta = pyro.sample("beta", dist.Laplace(0.0, 0.1).expand([12]).to_event(1))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("y", dist.Normal(x @ beta, 1.0), obs=y)
+
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(50, 12)) + rng.normal(size=(50, 1))
+    y = x[:, :3] @ [2, -1, 0.3] + rng.normal(size=50)
+    expected = peer.Lasso(10 / 50, fit_intercept=False, tol=1e-14, max_iter=10**5).fit(x, y).coef_
+    found = fit(lasso, {"x": x, "y": y}, estimate="map")
+    assert found.converged and found.mean("beta") == pytest.approx(expected, abs=1e-6)
+    assert ((found.mean("beta") == 0) == (expected == 0)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_least_absolute_deviations_converge_only_at_the_optimum(seed):
+    def median_line(x, y=None):
+        beta = pyro.sample("beta", dist.Normal(0.0, 10.0).expand([4]).to_event(1))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("y", dist.Laplace(x @ beta, 1.0), obs=y)
+
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(41, 4))
+    y = x.sum(1) + rng.laplace(size=41)
+    least = -optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(4), bounds=(-1, 1)).fun
+    found = fit(median_line, {"x": x, "y": y}, estimate="ml")
+    gap = np.abs(y - x @ found.draws("beta")[0, 0]).sum() - least
+    assert gap < (1e-5 if found.converged else 0.1)
+
+
+def test_a_tail_weight_whose_best_value_is_infinite():
+    def student(n):
+        freedom = pyro.sample("freedom", dist.Gamma(2.0, 0.1))
+        with pyro.plate("rows", n):
+            pyro.sample("y", dist.StudentT(freedom, 0.0, 1.0))
+
+    found = fit(student, {"y": np.linspace(-1.5, 1.5, 30)}, estimate="ml")
+    assert not found.converged and "'freedom' grows without end" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("estimate", ["ml", "map", "bayes"])
+def test_a_model_with_only_params(estimate):
+    def gumbel(y):
+        loc = pyro.param("loc", torch.tensor(0.0))
+        scale = pyro.param("scale", torch.tensor(1.0), constraint=dist.constraints.positive)
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Gumbel(loc, scale), obs=y)
+
+    from scipy.stats import gumbel_r
+
+    y = np.random.default_rng(3).gumbel(500, 40, 100)
+    found = fit(gumbel, {"y": y}, estimate=estimate)
+    assert found.converged and [found.mean("loc"), found.mean("scale")] == pytest.approx(gumbel_r.fit(y), rel=1e-6)
