@@ -28,6 +28,13 @@ class Feature:
     variance: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class WeightedTable(Table):
+    """Rows with their frequencies, so that a prior is scaled as if the rows were repeated."""
+
+    weights: np.ndarray | None = None
+
+
 def find_column(table: Table, name: object) -> Column:
     if (column := table.find(name)) is None:
         raise DataError(f"The data has no column {name!r}.{did_you_mean(name, table.columns)}")
@@ -51,9 +58,14 @@ def describe(
         feature = Feature(name, found.kind, found.reason, found.n_missing, found.states or ())
         if found.states is None and found.kind != "ignore":
             values = table.columns[name].numbers()
-            values = values[~np.isnan(values)] if found.n_missing else values
+            weights = table.weights if isinstance(table, WeightedTable) else None
+            if found.n_missing:
+                values, weights = values[seen := ~np.isnan(values)], None if weights is None else weights[seen]
             if values.size:
-                feature = replace(feature, centre=float(values.mean()), variance=float(values.var()) or 1.0)
+                centre = float(np.average(values, weights=weights))
+                variance = float(np.average((values - centre) ** 2, weights=weights))
+                is_constant = variance <= (1e-15 * centre) ** 2
+                feature = replace(feature, centre=centre, variance=1.0 if is_constant else variance)
         if found.kind != "ignore":
             features[name] = feature
     return features
