@@ -1,0 +1,122 @@
+"""What every estimator shares: from scikit-learn's X, y and sample_weight to a table and a call of `fit`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from platelet.api.fitting import fit
+from platelet.data import Column, Table, read_data
+from platelet.errors import DataError, PlateletError, UndefinedError
+from platelet.models.columns import WeightedTable
+from platelet.program.binding import Model
+
+Answer = TypeVar("Answer")
+Inputs = str | Sequence[str] | None
+Options = Mapping[str, Any] | None
+Types = str | Mapping[str, str] | None
+
+
+class Estimator(BaseEstimator):
+    """Subclasses store their parameters in `__init__`, as scikit-learn asks, and may override `build`."""
+
+    model: Model
+
+    def _store(self, inputs: Inputs, estimate: str, unknown: str, options: Options, random_state: Any) -> None:
+        self.inputs, self.estimate, self.unknown = inputs, estimate, unknown
+        self.options, self.random_state = options, random_state
+
+    def build(self, data: WeightedTable) -> Model:
+        """The Pyro function for these training rows. Override this to take states or priors from them."""
+        return self.model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _read(self, X: Any, reset: bool = False) -> Table:
+        """X under the names that it had in training."""
+        if not reset:
+            check_is_fitted(self, "posterior_")
+        is_frame = hasattr(X, "columns") and not isinstance(self.inputs, str)
+        cells = X if is_frame else check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+        validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
+        if isinstance(self.inputs, str):
+            return read_data({self.inputs: cells})
+        table = read_data(cells)
+        if reset:
+            self.columns_ = list(table.columns if self.inputs is None else self.inputs)
+            if not len(set(self.columns_)) == len(self.columns_) == len(table.columns):
+                raise DataError(f"X has {len(table.columns)} columns, so inputs= needs as many different names.")
+        named = zip(self.columns_, table.columns.values(), strict=True)
+        return replace(table, columns={name: Column.of(name, column) for name, column in named})
+
+    def _by_column(self, types: Types) -> Mapping[str, str] | None:
+        return dict.fromkeys(self.columns_, types) if isinstance(types, str) else types
+
+    def _fit(self, table: Table, sample_weight: Any = None) -> Self:
+        if self.unknown not in ("warn", "error", "missing"):
+            raise PlateletError(f"unknown= must be 'warn', 'error' or 'missing', not {self.unknown!r}.")
+        weights = None if sample_weight is None else _frequencies(sample_weight, table)
+        if weights is not None and not weights.all():
+            table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
+        state = self.random_state
+        seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
+        model = self.build(WeightedTable(table.columns, is_frame=table.is_frame, weights=weights))
+        self.posterior_ = fit(model, table, estimate=self.estimate, weights=weights, seed=seed, **(self.options or {}))
+        if not self.posterior_.converged:
+            warnings.warn(f"The fit did not converge. {' '.join(self.posterior_.notes)}", ConvergenceWarning, 3)
+        return self
+
+    def _ask(self, question: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Resampling leaves rare labels out of training, so by default they are summed out, with a warning."""
+        settings = {
+            "seed": self.posterior_.options.seed,
+            "unknown": "error" if self.unknown == "warn" else self.unknown,
+        }
+        try:
+            return question(*arguments, **settings)
+        except DataError as error:
+            if self.unknown != "warn":
+                raise
+            answer = question(*arguments, **settings | {"unknown": "missing"})
+            warnings.warn(f"Labels that training did not see count as gaps. {error}", stacklevel=4)
+            return answer
+
+    def _log_prob(self, table: Table) -> np.ndarray:
+        return self._ask(self.posterior_.log_prob, table)
+
+
+def _frequencies(sample_weight: Any, table: Table) -> np.ndarray:
+    weights = np.asarray(sample_weight, float)
+    if weights.shape != (table.n_rows,):
+        raise DataError(f"sample_weight has shape {weights.shape}, but there are {table.n_rows} rows.")
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise DataError("Each sample_weight must be a number, zero or more, and they cannot all be zero.")
+    # Boosting passes shares. Taken as frequencies they would be one row in all, and the prior would drown them.
+    return weights * np.count_nonzero(weights) if abs(weights.sum() - 1) < 1e-9 else weights
+
+
+def with_column(table: Table, name: str, values: Any) -> Table:
+    if table.find(name) is not None:
+        raise DataError(f"X has a column {name!r}, which is the target. Drop it from X, and pass it as y.")
+    check_consistent_length(range(table.n_rows or 0), values)
+    return replace(table, columns=table.columns | {name: Column.of(name, values)})
+
+
+def most_probable(probs: np.ndarray) -> np.ndarray:
+    """The place of each row's largest probability. An array of labels has no NaN, so an undefined row is an error."""
+    if (undefined := np.flatnonzero(np.isnan(probs[:, 0]))).size:
+        raise UndefinedError(
+            f"{len(undefined)} of {len(probs)} rows have no prediction, the first at position {undefined[0]}. "
+            "Use estimate='map' or 'bayes', or call predict_proba(), which marks them with NaN."
+        )
+    return probs.argmax(1)

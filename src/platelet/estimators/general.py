@@ -1,0 +1,151 @@
+"""Any Pyro model as a scikit-learn classifier, regressor, density or mixture.
+
+`target` names the site that y observes. X's columns go to the model by name, and an array's are x0, x1, ...
+`inputs` gives them other names or, as one name, passes X whole to that argument or site. `options` go to `fit`.
+"""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, DensityMixin, RegressorMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from platelet.data import Column, Table
+from platelet.errors import DataError, ModelError
+from platelet.estimators.base import Estimator, Inputs, Options, most_probable, with_column
+from platelet.posterior import Prediction
+from platelet.program.binding import Model
+from platelet.program.observations import read_cells
+
+
+class Targeted(Estimator):
+    """An estimator that predicts one site."""
+
+    def __init__(
+        self,
+        model: Model,
+        target: str = "y",
+        *,
+        inputs: Inputs = None,
+        estimate: str = "bayes",
+        unknown: str = "warn",
+        options: Options = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model, self.target = model, target
+        self._store(inputs, estimate, unknown, options, random_state)
+
+    def _read_training(self, X: Any, y: Any) -> tuple[Table, np.ndarray]:
+        """With no `target`, y gets its own name if X leaves that free."""
+        table, name = self._read(X, reset=True), getattr(y, "name", None)
+        self.target_: str = getattr(self, "target", "")
+        if not self.target_:
+            self.target_ = name if isinstance(name, str) and name else "y"
+            while table.find(self.target_) is not None:
+                self.target_ += "_"
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        values = np.asarray(y) if isinstance(y, pd.Series | pd.Categorical) else column_or_1d(y, warn=True)
+        if pd.isna(values[:1]).all() and pd.isna(values).all():
+            raise DataError("Input y contains NaN or nothing in every row, so there is nothing to learn from.")
+        return table, values
+
+    def _predict(self, X: Any) -> Prediction:
+        table = self._read(X)
+        prediction = self._ask(self.posterior_.predict, self.target_, table)
+        if prediction.n_undefined:
+            warnings.warn(" ".join(prediction.notes), stacklevel=3)
+        return prediction
+
+
+class Classifier(ClassifierMixin, Targeted):
+    """Rows with a gap in y are unlabelled, and the model still learns from the rest of them."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table, values = self._read_training(X, y)
+        codes, classes = pd.factorize(values, sort=True)
+        classes = np.array(classes.tolist()) if classes.dtype == object and not isinstance(classes[0], str) else classes
+        check_classification_targets(np.tile(classes, 3))  # scikit-learn doubts classes that never repeat
+        self._fit(with_column(table, self.target_, pd.Categorical.from_codes(codes, classes)), sample_weight)
+
+        site = self.posterior_.program.site(self.target_)
+        if not site.n_states:
+            raise ModelError(f"Site {site.name!r} has no states to classify into. Use a Regressor.")
+        places = read_cells(site, Column.of(site.name, pd.Categorical(classes)), "error").tolist()
+        by_label = dict(zip(classes.tolist(), places, strict=True))
+        # The model may declare classes that these rows lack.
+        is_text = isinstance(classes[0], str)
+        for place, label in enumerate(site.labels):
+            if place not in places:
+                by_label[label if isinstance(label, str) == is_text else place] = place
+        self.classes_ = np.array(sorted(by_label), object if is_text else classes.dtype)
+        self._places = [by_label[label] for label in sorted(by_label)]
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predict(X).probs.to_numpy()[:, self._places]
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = most_probable(self.predict_proba(X))
+        return self.classes_[best]
+
+
+class Regressor(RegressorMixin, Targeted):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table, values = self._read_training(X, y)
+        return self._fit(with_column(table, self.target_, values), sample_weight)
+
+    def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The predictive mean and, if asked, the standard deviation of a new y, noise included."""
+        prediction = self._predict(X)
+        return (prediction.mean.ravel(), prediction.sd.ravel()) if return_std else prediction.mean.ravel()
+
+    def log_prob(self, X: Any, y: Any) -> np.ndarray:
+        """log P(y | X) in each row."""
+        table = self._read(X)
+        return self._log_prob(with_column(table, self.target_, column_or_1d(y))) - self._log_prob(table)
+
+
+class Density(DensityMixin, Estimator):
+    def __init__(
+        self,
+        model: Model,
+        *,
+        inputs: Inputs = None,
+        estimate: str = "bayes",
+        unknown: str = "warn",
+        options: Options = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self._store(inputs, estimate, unknown, options, random_state)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        return self._fit(self._read(X, reset=True), sample_weight)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The log density of each row, with its gaps summed out."""
+        return self._log_prob(self._read(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return float(np.average(self.score_samples(X), weights=sample_weight))
+
+
+class Mixture(Targeted, Density):
+    """A density whose rows have a hidden discrete site, the `target`. Clusters are that site's codes."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self.target_ = self.target
+        return super().fit(X, y, sample_weight)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predict(X).probs.to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return most_probable(self.predict_proba(X))
+
+    def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
+        return self.fit(X, **fit_options).predict(X)

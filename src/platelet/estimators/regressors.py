@@ -1,0 +1,90 @@
+"""Linear regression, and penalised least squares as the MAP estimate under a prior."""
+
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from sklearn.utils import Tags, check_array
+from torch import Tensor
+
+from platelet import models
+from platelet.data import Table
+from platelet.errors import PlateletError
+from platelet.estimators.base import Inputs, Options, Types
+from platelet.estimators.general import Regressor
+from platelet.models.columns import MEAN_WEIGHT, WeightedTable, positive
+from platelet.program.binding import Model
+
+
+class LinearRegression(Regressor):
+    def __init__(
+        self,
+        *,
+        types: Types = None,
+        inputs: Inputs = None,
+        estimate: str = "bayes",
+        options: Options = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.types = types
+        self._store(inputs, estimate, "error", options, random_state)
+
+    def build(self, data: Table) -> Model:
+        return models.linear_regression(data, self.target_, types=self._by_column(self.types))
+
+
+class PenalizedRegression(Regressor):
+    """Under MAP this is scikit-learn's Ridge(alpha) or Lasso(alpha), and under ML it is least squares.
+
+    The penalty is minus the log of a Normal or Laplace prior. That prior scales with the noise, which is learned.
+    """
+
+    target = "y"
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        penalty: str = "ridge",
+        *,
+        estimate: str = "map",
+        options: Options = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha, self.penalty = alpha, penalty
+        self._store("x", estimate, "error", options, random_state)
+
+    def build(self, data: WeightedTable) -> Model:
+        if self.penalty not in ("ridge", "lasso"):
+            raise PlateletError(f"penalty= must be 'ridge' or 'lasso', not {self.penalty!r}.")
+        alpha, is_ridge = positive("alpha", self.alpha), self.penalty == "ridge"
+        inputs, outputs = check_array(data.columns["x"].numbers()), data.columns["y"].numbers()
+        weights = ~np.isnan(outputs) * (1.0 if data.weights is None else data.weights)
+        outputs = np.nan_to_num(outputs)
+        centre, level = np.average(inputs, 0, weights), float(np.average(outputs, weights=weights))
+        variance, rows = float(np.average((outputs - level) ** 2, weights=weights)) or 1.0, float(weights.sum())
+        self._centre = centre
+
+        def model(x: Tensor, y: Tensor) -> None:
+            tau = pyro.sample("tau", dist.Gamma(1.5, variance / 20))
+            mu = pyro.sample("mu", dist.Normal(level, (MEAN_WEIGHT * tau) ** -0.5))  # the mean at the inputs' centre
+            prior = dist.Normal(0.0, (alpha * tau) ** -0.5) if is_ridge else dist.Laplace(0.0, 1 / (alpha * rows * tau))
+            beta = pyro.sample("beta", prior.expand([len(centre)]).to_event(1))
+            with pyro.plate("rows", len(x)):
+                pyro.sample("y", dist.Normal(mu + (x - torch.tensor(centre)) @ beta, tau**-0.5), obs=y)
+
+        return model
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.posterior_.mean("beta")
+
+    @property
+    def intercept_(self) -> float:
+        return float(self.posterior_.mean("mu") - self._centre @ self.coef_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags
