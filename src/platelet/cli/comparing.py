@@ -20,8 +20,10 @@ def run_compare(arguments: argparse.Namespace, output: Output) -> None:
     build = partial(_build, job, arguments.weights)
     trial = run_trial(build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
     comparison = trial.comparison
+    is_split = trial.n_training < trial.n_rows and hasattr(trial.model, "features")
+    typed = "\nColumn types, missing cells and priors come from the training rows alone." if is_split else ""
     output.say(
-        f"{job.name} on {counted(trial.n_rows, 'row')} of {arguments.data}",
+        f"{job.name} on {counted(trial.n_rows, 'row')} of {arguments.data}{typed}",
         model=job.name,
         target=comparison.target,
         training_rows=trial.n_training,

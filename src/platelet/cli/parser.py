@@ -99,7 +99,7 @@ def _engine(parser: _Parser, estimate: bool) -> None:
     group = parser.add_argument_group("the fit")
     if estimate:
         group.add_argument("--estimate", choices=["bayes", "map", "ml"], default="bayes", help="(default: bayes)")
-    group.add_argument("--method", default="auto", help="auto, exact, em, optimize, svi or mcmc (default: auto)")
+    group.add_argument("--method", default="auto", help="exact, em, optimize, svi, mcmc, ... (default: auto)")
     group.add_argument("--weights", metavar="COLUMN", help="the column that says how often each row occurs")
     for name, (kind, summary) in FIT_OPTIONS.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=summary)

@@ -27,7 +27,11 @@ def significant(number: float) -> str:
 def column_table(model: Any) -> pd.DataFrame | None:
     """How a builder typed each column."""
     rows = {
-        name: {"type": feature.kind, "missing": feature.n_missing, "because": feature.reason}
+        name: {
+            "type": feature.kind,
+            "missing": feature.n_missing,
+            "because": feature.reason.replace("set by types=", "declared"),
+        }
         for name, feature in getattr(model, "features", {}).items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column") if rows else None

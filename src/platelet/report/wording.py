@@ -36,8 +36,7 @@ def fit_measure(posterior: "Posterior") -> str:
 def describe_trial(trial: "Trial") -> str:
     comparison = trial.comparison
     methods = ", ".join(
-        f"{NAMES[name]} {'exact' if fit.exact else f'by {fit.method}, {status(fit)}'}"
-        for name, fit in comparison.items()
+        f"{NAMES[name]} {'exact' if fit.exact else f'by {fit.method}'}" for name, fit in comparison.items()
     )
     asked = f"Scores for {comparison.target} on {counted(trial.n_test, 'held-out row')}"
     asked = asked if trial.n_test else f"Prediction of {comparison.target} for a new case"

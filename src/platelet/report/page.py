@@ -1,0 +1,180 @@
+"""Fit a model, and set out the result as one HTML page that needs no other file and no network."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+
+from platelet.api.diagram import diagram
+from platelet.api.fitting import explain, fit
+from platelet.data import Table, read_data
+from platelet.draw.labels import plain
+from platelet.draw.plots import Plot
+from platelet.errors import NotApplicableError, PlateletError
+from platelet.files import write_file
+from platelet.posterior import Posterior
+from platelet.posterior.plotting.parameters import point_fits
+from platelet.posterior.summary import default_sites
+from platelet.program import Program
+from platelet.program.binding import Model
+from platelet.report import findings
+from platelet.report.tables import column_table, fixed, side_by_side, significant
+from platelet.report.trial import Trial, find_target, run_trial
+from platelet.report.wording import NAMES, SCORES, counted, describe_trial, fit_measure, status
+
+MOST_ROWS = 300  # of a table
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    html: str
+    verdict: str
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        return write_file(path, self.html)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its styles stay out of the notebook."""
+        return f'<iframe sandbox srcdoc="{escape(self.html)}" style="width:100%;height:40em;border:0"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.verdict}>"
+
+
+def report(
+    model: Model,
+    data: Any,
+    target: str | None = None,
+    *,
+    test: Any = None,
+    rebuild: Callable[[Table], Model] | None = None,
+    title: str = "Model report",
+    **options: Any,
+) -> Report:
+    """The model's diagram, its plan, its posterior on all the rows, the three estimates, and diagnostics.
+
+    `test` is rows or a share of the data on which to score the `target`: by default a quarter, if it has predictors.
+    `rebuild` makes the model again from the training rows, so that priors scaled to the data never see the others.
+    The other options are those of `fit`. The page holds no rows, and no result for a single row.
+    """
+    if "estimate" in options:
+        raise PlateletError("A report shows all three estimates, so leave estimate= out.")
+    table = read_data(data)
+    bayes = options | ({"method": "auto"} if options.get("method") in ("em", "optimize") else {})
+    plan = explain(model, table, **bayes)
+    trial, why_no_trial = None, "Name a target to see the three estimates' predictions side by side."
+    if find_target(plan.program, target) or test is not None:
+        try:
+            trial = run_trial(rebuild or (lambda _: model), table, target, test, **options)
+        except NotApplicableError as why:
+            why_no_trial = f"The three estimates cannot be compared. {why}"
+    is_whole = trial is not None and trial.n_training == trial.n_rows
+    posterior = trial.comparison["bayes"] if trial and is_whole else fit(model, table, **bayes)
+    drawn, verdict = diagram(model, table), findings.verdict(posterior)
+    found = [*findings.of_fit(posterior)]
+    found += findings.of_comparison(trial.comparison, posterior.program.weights is not None) if trial else []
+    content = {
+        "title": title,
+        "facts": f"{counted(plan.program.n_rows, 'row')}, {counted(posterior.n_parameters, 'free parameter')}. "
+        + fit_measure(posterior),
+        "verdict": verdict,
+        "diagram": _Image(_address(drawn.svg.encode()), round(drawn.picture.size.real * 4 / 3)),
+        "factorization": drawn.factorization(),
+        "columns": _table(column_table(model), str),
+        "sites": _table(plan.sites[["role", "distribution", "plates", "parents"]], str),
+        "plan": plan,
+        "status": status(posterior),
+        "comparison": _comparison(trial) if trial else None,
+        "why_no_comparison": why_no_trial,
+        "findings": sorted(found, key=lambda finding: not finding.is_warning),
+    }
+    return Report(_render(content | _parameters(posterior)), verdict.text)
+
+
+class _Image(NamedTuple):
+    source: str
+    width: int  # in CSS pixels
+
+
+def _address(svg: bytes) -> str:
+    """Inside an <img>, a picture can run nothing and fetch nothing."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _image(plot: Plot) -> _Image:
+    return _Image(_address(plot.render("svg")), round(plot.get_figwidth() * 96))
+
+
+def _table(frame: pd.DataFrame | None, number: Callable[[float], str]) -> dict[str, Any] | None:
+    if frame is None:
+        return None
+    shown = frame.iloc[:MOST_ROWS]
+    return {
+        "corner": frame.index.name or "",
+        "columns": [(name, all(isinstance(c, int | float) for c in cells)) for name, cells in shown.items()],
+        "rows": [
+            (
+                ", ".join(map(str, label)) if isinstance(label, tuple) else label,
+                [number(cell) if isinstance(cell, float) else cell for cell in cells],
+            )
+            for label, *cells in shown.itertuples(name=None)
+        ],
+        "more": len(frame) - len(shown),
+    }
+
+
+def _public_sites(program: Program) -> list[str]:
+    """The sites that tell of no single row: none in the rows' plate, and none computed from the data."""
+    private = {name for name, site in program.sites.items() if site.holds_data or program.rows in site.plates}
+    private |= {name for name, site in program.sites.items() if site.loops and site.role == "local"}
+    return [
+        site.name
+        for site in default_sites(program)
+        if site.name not in private
+        and not (
+            site.kind == "deterministic"
+            and (program.sources(site) & private or any(node.arguments for node in site.nodes))
+        )
+    ]
+
+
+def _parameters(posterior: Posterior) -> dict[str, Any]:
+    if not (sites := _public_sites(posterior.program)):
+        return {"summary": None}
+    points: Mapping[str, Posterior] = point_fits(posterior, None)
+    summary = posterior.summary(sites).drop(columns=["mcse", "ess_tail"], errors="ignore").rename_axis("site")
+    for place, (estimate, point) in enumerate(points.items()):
+        summary.insert(place, NAMES[estimate], point.summary(sites)["mean"].to_numpy())
+    summary = summary.rename(columns={"mean": "Bayes mean", "ess_bulk": "effective draws", "r_hat": "R-hat"})
+    return {
+        "summary": _table(summary, significant),
+        "picture": _image(posterior.plot(*sites, points=points)),
+        "trace": _image(posterior.plot(*sites, kind="trace")) if posterior.method == "mcmc" else None,
+    }
+
+
+def _comparison(trial: Trial) -> dict[str, Any]:
+    table = side_by_side(trial.comparison)
+    return {
+        "text": describe_trial(trial),
+        "table": _table(table.rename(index=SCORES) if trial.n_test else table, fixed),
+        "picture": _image(trial.comparison.plot()),
+        "is_scored": bool(trial.n_test),
+    }
+
+
+def _render(content: Mapping[str, Any]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else plain(value)[0].text,
+    )
+    return environment.from_string(files("platelet.report").joinpath("page.html").read_text("utf-8")).render(content)
