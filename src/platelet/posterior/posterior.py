@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from platelet.data import read_data
+from platelet.data import Table, read_data
 from platelet.density.coordinates import Coordinates
 from platelet.engines.problem import Options
 from platelet.engines.result import Result
@@ -24,13 +24,15 @@ from platelet.posterior.marginals import Marginals
 from platelet.posterior.prediction import Prediction, probability_table
 from platelet.posterior.sampler import Sampler
 from platelet.posterior.simulation import draw_data
-from platelet.posterior.summary import members_of, summarise
+from platelet.posterior.summary import default_sites, members_of, summarise
 from platelet.program import Program, Site, isolated
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from platelet.networks import Network
+    from platelet.posterior.memory import Memory
+    from platelet.posterior.reweighting import Particles
 
 DRAWS = 1000  # a chain, where the engine made none
 _TITLES = {"ml": "Maximum likelihood", "map": "MAP estimate", "bayes": "Posterior"}
@@ -45,6 +47,8 @@ class Posterior:
     method: str
     reason: str
     result: Result = field(repr=False)
+    memory: "Memory | None" = None  # in place of the rows, if it holds none; `program` is then read on blanks
+    particles: "Particles | None" = None  # behind draws that were reweighted
 
     @property
     def estimate(self) -> str:
@@ -66,6 +70,53 @@ class Posterior:
     @property
     def diagnostics(self) -> dict[str, Any]:
         return self.result.diagnostics | {"notes": list(self.notes)}
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows it has learned from."""
+        return self.memory.n_rows if self.memory else self.program.n_rows
+
+    @property
+    def has_rows(self) -> bool:
+        """False after an exact update, and after loading a fit that was saved without its rows."""
+        return self.memory is None
+
+    def holds(self, site: str) -> bool:
+        """Whether it has results for this site, which for a per-row site needs the rows."""
+        return self.memory is None or self.program.site(site).name not in self.memory.outline.withheld
+
+    def require_rows(self, task: str) -> None:
+        if not self.has_rows:
+            raise NotApplicableError(
+                f"{task} needs the training rows, which this fit does not hold: it was saved without them, or updated "
+                "exactly. Fit all the rows at once, and save with rows=True."
+            )
+
+    def without_rows(self) -> "Posterior":
+        """The same fit, holding no training rows and no per-row results."""
+        from platelet.posterior.memory import without_rows
+
+        if self.memory or (self.program.is_empty and not any(site.data for site in self.program.sites.values())):
+            return self
+        program, result, memory = without_rows(self.program, self.options, self.result)
+        particles = self.particles
+        if particles is not None:  # discrete latents that were just drawn have no place among the engine's own draws
+            worlds = {name: value for name, value in particles.worlds.items() if name in result.belief.worlds}
+            particles = replace(particles, worlds=worlds) if worlds.keys() == result.belief.worlds.keys() else None
+        return replace(self, program=program, result=result, memory=memory, particles=particles)
+
+    def _site(self, name: str) -> Site:
+        if not self.holds(name):
+            self.require_rows(f"A result for {name!r}")
+        return self.program.site(name)
+
+    def _answerable(self, target: str | None, given: Any, new: str | Collection[str] | None = None) -> Table:
+        table, program = read_data(given), self.program
+        if self.memory is not None and (target is None or target in program.sites or target in program.aliases):
+            site = None if target is None else program.site(target)
+            if name := self.memory.lacks(program, self.result.belief, site, table, new):
+                self.require_rows(f"This prediction uses {name!r}, so it")
+        return table
 
     @cached_property
     def n_parameters(self) -> int:
@@ -116,23 +167,23 @@ class Posterior:
 
     def mean(self, site: str) -> np.ndarray:
         """In the site's own shape; NaN in entries that the data leaves undetermined."""
-        found = self.program.site(site)
+        found = self._site(site)
         return self._defined(found, self._marginals.moments(found)[0]).numpy().copy()
 
     def sd(self, site: str) -> np.ndarray:
-        found = self.program.site(site)
+        found = self._site(site)
         return self._defined(found, self._marginals.moments(found)[1]).sqrt().numpy()
 
     def draws(self, site: str) -> np.ndarray:
         """(chains, draws, *shape), with states as codes. The draws of different sites belong together."""
-        found = self.program.site(site)
+        found = self._site(site)
         with isolated():
             values = self._defined(found, self._sampler.draws(found.name), lead=1)
         return values.reshape(*self._shape_of_draws, *values.shape[1:]).numpy().copy()
 
     def probs(self, site: str) -> "pd.Series | pd.DataFrame":
         """Of a discrete site: a Series by state or, in a plate, a DataFrame of rows by states."""
-        found = self.program.site(site)
+        found = self._site(site)
         if not found.n_states:
             raise PlateletError(f"Site {site!r} has no states. Use .mean(), .sd() or .draws().")
         probs = self._defined(found, self._marginals.probs(found))
@@ -141,7 +192,7 @@ class Posterior:
 
     def distribution(self, site: str) -> Distribution:
         """The site's posterior in closed form."""
-        found, belief = self.program.site(site), self.result.belief
+        found, belief = self._site(site), self.result.belief
         with isolated():
             if found.n_states and found.law and (self.exact or belief.kind == "point"):
                 probs = self._defined(found, self._marginals.probs(found))
@@ -158,6 +209,8 @@ class Posterior:
 
     def summary(self, sites: Sequence[str] | None = None) -> "pd.DataFrame":
         """A row for each entry of each latent, and for each state of a discrete one. Per-row sites must be named."""
+        if sites is None and not self.has_rows:
+            sites = [site.name for site in default_sites(self.program) if self.holds(site.name)]
         return summarise(self, sites)
 
     def predict(
@@ -173,23 +226,30 @@ class Posterior:
 
         `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them.
         """
-        return predicting.predict(self.program, self.result, target, read_data(given), new, unknown, seed)
+        return predicting.predict(
+            self.program, self.result, target, self._answerable(target, given, new), new, unknown, seed
+        )
 
     def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
         """The predictive log density of each new row, with its missing cells summed out."""
-        return predicting.log_prob(self.program, self.result, read_data(rows), unknown, seed)
+        return predicting.log_prob(self.program, self.result, self._answerable(None, rows), unknown, seed)
 
     def most_probable(self, site: str, given: Any = None) -> np.ndarray:
         """The jointly most probable states of a discrete site (Viterbi for a chain), in training rows or `given`."""
-        return sequences.most_probable(self.program, self.result, site, None if given is None else read_data(given))
+        if given is None:
+            return sequences.most_probable(self.program, self.result, self._site(site).name, None)
+        return sequences.most_probable(self.program, self.result, site, read_data(given))
 
     def forecast(self, target: str, steps: int = 1, given: Any = None, *, seed: int = 0) -> Prediction:
         """The next steps after the last training sequence, or after `given`."""
+        if given is None:
+            self.require_rows("A forecast with no given=")
         history = None if given is None else read_data(given)
         return sequences.forecast(self.program, self.result, target, steps, history, seed)
 
     def replicate(self, seed: int = 0) -> "pd.DataFrame | dict[str, np.ndarray]":
         """The training rows drawn again from one draw of the posterior, for predictive checks."""
+        self.require_rows("Drawing the rows again")
         return draw_data(self.program, self.result.belief, seed)
 
     def update(self, rows: Any, *, weights: Any = None) -> "Posterior":
@@ -221,6 +281,11 @@ class Posterior:
         from platelet.posterior.storage import save
 
         return save(self, path, rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from platelet.posterior.storage.saving import reduced
+
+        return reduced(self)
 
     def __repr__(self) -> str:
         status = "exact" if self.exact else "converged" if self.converged else "NOT converged"

@@ -1,0 +1,121 @@
+"""Read a program again with further rows after its own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.data import Column, Table
+from platelet.errors import DataError, ModelError, NotApplicableError, listing
+from platelet.posterior.inputs import Cells, cells_of, columns_of, inputs_of
+from platelet.posterior.layouts import Layout
+from platelet.posterior.outline import counter_guesses, row_layouts, row_repeats
+from platelet.program import Binding, Program
+
+
+def appended(program: Program, table: Table, weights: Tensor | None) -> Program:
+    """Summaries such as `x.mean()` stay as they were. Counts such as `group.max()` do not, so groups can be added."""
+    layouts, repeats, inputs = row_layouts(program), row_repeats(program), inputs_of(program)
+    if len(repeats) != 1 or not layouts:
+        raise NotApplicableError("Rows can be added only to a model with one plate of them. Fit all the data at once.")
+    (repeat,) = repeats
+    old, new = _by_key(program, columns_of(program), layouts), _by_key(program, _given(program, table), layouts)
+    axes = {key: layouts[key].axes.get(repeat, 0) for key in old | new}
+    new = {key: _one_row(cells, axes[key], layouts[key]) for key, cells in new.items()}
+    _check_keys(program, old, new)
+    lengths = {key: cells.shape[axes[key]] for key, cells in new.items()}
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"{key!r} has {length}" for key, length in lengths.items()) or "none was given"
+        raise DataError(f"The new rows need arrays of one length, under keys such as {listing(old)}, but {found}.")
+    count = max(lengths.values())
+    before = next((cells.shape[axes[key]] for key, cells in old.items()), program.n_rows)
+    arrays: dict[str, Any] = {key: cells for key, cells in inputs.arrays.items() if key not in layouts}
+    arrays |= {key: _joined(key, [old.get(key), new.get(key)], [before, count], axis) for key, axis in axes.items()}
+    if weights is not None or inputs.weights is not None:
+        parts = zip((inputs.weights, weights), (before, count), strict=True)
+        weights = torch.cat([torch.ones(size, dtype=torch.float64) if part is None else part for part, size in parts])
+    plate, is_empty = program.plates.get(repeat), program.is_empty
+    summaries = {} if is_empty else {key: v for key, v in program.summaries.items() if v.is_floating_point()}
+    inputs = replace(
+        inputs,
+        arrays=arrays,
+        n_rows=inputs.n_rows + count * (inputs.n_rows == before),
+        index=None,
+        weights=weights,
+        sizes=inputs.sizes | ({repeat: plate.size + count - is_empty} if plate else {}),
+        roles={name: role for name, role in inputs.roles.items() if not program.sites[name].repeats},
+        summaries=summaries or None,
+    )
+    given = {k: v for k, v in table.constants.items() if k in program.binding.parameters and k not in layouts}
+    candidates, failure = [], None
+    for counters in counter_guesses(program):
+        constants = inputs.constants | given | dict.fromkeys(counters, before + count)
+        try:
+            candidates.append(replace(inputs, constants=constants).read(program.binding.model))
+        except (ModelError, DataError) as error:
+            failure = failure or error
+    if not candidates:
+        raise failure or AssertionError
+    # A constant that equals the number of rows by chance shows itself by changing the shape of some other site.
+    shapes = {name: site.shape for name, site in program.sites.items() if repeat not in site.repeats}
+    return min(candidates, key=lambda p: sum(site.shape != shapes.get(n, site.shape) for n, site in p.sites.items()))
+
+
+def _given(program: Program, table: Table) -> dict[str, Column]:
+    samples = [site for site in program.sites.values() if site.kind == "sample"]
+    names = [*program.binding.parameters, *(name for site in samples for name in (site.name, *(site.columns or ())))]
+    found = {name: Column.of(name, table.constants[name]) for name in row_layouts(program) if name in table.constants}
+    found |= {name: column for name in names if (column := table.find(name)) is not None}
+    found = {name: column for name, column in found.items() if column.name == name or column.name not in names}
+    used = {column.name for column in found.values()} | (table.constants.keys() & set(names))
+    lacking = [site.name for site in samples if site.holds_data and site.name not in found]
+    Binding(program.binding.model, table).check_names(names, lacking, used)
+    return found
+
+
+def _by_key(program: Program, columns: dict[str, Column], layouts: dict[str, Layout]) -> dict[str, Cells]:
+    """The arrays that vary by row. A matrix for a site that declares columns counts as those columns."""
+    found = {}
+    for key, column in columns.items():
+        names = program.sites[key].columns if key in program.sites and key not in program.binding.parameters else None
+        if names and column.shape[1:] == (len(names),):
+            found |= {part.name: part for part in column.split(names)}
+        elif key in layouts:
+            found[key] = column
+    return {key: cells_of(program, key, column) for key, column in found.items()}
+
+
+def _one_row(cells: Cells, axis: int, layout: Layout) -> Cells:
+    return replace(cells, values=np.expand_dims(cells.values, axis)) if len(cells.shape) < len(layout.shape) else cells
+
+
+def _check_keys(program: Program, old: dict[str, Cells], new: dict[str, Cells]) -> None:
+    """Data that reached a site by two routes would be read by only one of them."""
+    for key in sorted(new.keys() - old.keys()):
+        if key in program.sites and (earlier := program.sites[key].fed_by & old.keys()):
+            raise DataError(f"The earlier rows gave {key!r} as {listing(sorted(earlier))}. Use the same key.")
+        if key in program.binding.parameters and key not in program.aliases and old:
+            raise DataError(f"The earlier rows had no {key!r}. Use the same keys as they did: {listing(old)}.")
+
+
+def _joined(key: str, pieces: list[Cells | None], lengths: list[int], axis: int) -> Cells:
+    """A piece that lacks the key, or has only gaps in it, takes the kind of the other."""
+    filled = [piece if piece and (piece.labels or not np.isnan(piece.values).all()) else None for piece in pieces]
+    first = next(piece for piece in (*filled, *reversed(pieces)) if piece)
+    labels = first.labels and tuple(dict.fromkeys(label for piece in filled if piece for label in piece.labels or ()))
+    parts = []
+    for piece, length in zip(filled, lengths, strict=True):
+        shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
+        if piece is None:
+            parts += [np.full(shape, -1 if labels else np.nan)] if length else []
+        elif piece.shape != shape or (piece.labels is None) != (labels is None):
+            kind = "labels" if labels else "numbers"
+            raise DataError(f"The new rows' {key!r} must be {kind} of shape {shape}, like the earlier rows'.")
+        elif labels:
+            places = {label: place for place, label in enumerate(labels)}
+            parts.append(np.array([*(places[label] for label in piece.labels or ()), -1])[piece.values])
+        else:
+            parts.append(piece.values)
+    return Cells(np.concatenate(parts, axis), labels, first.is_ordered)
