@@ -47,9 +47,7 @@ def agrees_on_arrays(agrees):
         sizes = [int(np.prod(shape)) for shape in shapes]
 
         def log_density(x):
-            result = function(
-                *[part.reshape(shape) for part, shape in zip(x.split(sizes), shapes, strict=True)]
-            )
+            result = function(*[part.reshape(shape) for part, shape in zip(x.split(sizes), shapes, strict=True)])
             return (result.reshape(-1) * torch.arange(1.0, result.numel() + 1).cos()).sum()
 
         return agrees(log_density, sum(sizes), tolerance)

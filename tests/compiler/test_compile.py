@@ -102,9 +102,7 @@ def test_a_constant_density(size):
 @pytest.mark.parametrize("order", [2, 9])
 def test_failed_cholesky_gives_nan(order):
     def log_density(x):
-        return dist.MultivariateNormal(torch.zeros(order), torch.eye(order) * x + 0.1).log_prob(
-            torch.ones(order)
-        )
+        return dist.MultivariateNormal(torch.zeros(order), torch.eye(order) * x + 0.1).log_prob(torch.ones(order))
 
     target = compile_density(log_density, -torch.ones(1))
     assert target.native is not None

@@ -67,9 +67,7 @@ DISTRIBUTIONS = {
     "NegativeBinomial": lambda a, b: dist.NegativeBinomial(a.exp(), logits=b),
     "NegativeBinomial by probs": lambda a, b: dist.NegativeBinomial(a.exp(), b.sigmoid()),
     "ZeroInflatedPoisson": lambda a, b: dist.ZeroInflatedPoisson(a.exp(), gate=b.sigmoid()),
-    "ZeroInflatedNegativeBinomial": lambda a, b: dist.ZeroInflatedNegativeBinomial(
-        a.exp(), logits=b, gate_logits=a
-    ),
+    "ZeroInflatedNegativeBinomial": lambda a, b: dist.ZeroInflatedNegativeBinomial(a.exp(), logits=b, gate_logits=a),
     "OrderedLogistic": lambda a, b: dist.OrderedLogistic(a[..., 0], b.exp().cumsum(-1)),
     "by covariance": lambda a, b: dist.MultivariateNormal(a, covariance(b)),
     "by precision": lambda a, b: dist.MultivariateNormal(a, precision_matrix=covariance(b)),
@@ -78,9 +76,7 @@ DISTRIBUTIONS = {
     "LowRankMultivariateNormal": lambda a, b: dist.LowRankMultivariateNormal(a, factor(b)[..., :2], a.exp()),
     "Wishart": lambda a, b: dist.Wishart(torch.tensor(6.0), covariance(b)),
     "LKJCholesky": lambda a, b: dist.LKJCholesky(3, a[..., 0].exp() + 1),
-    "MixtureSameFamily": lambda a, b: dist.MixtureSameFamily(
-        dist.Categorical(logits=a), dist.Normal(b, a.exp())
-    ),
+    "MixtureSameFamily": lambda a, b: dist.MixtureSameFamily(dist.Categorical(logits=a), dist.Normal(b, a.exp())),
 }
 
 

@@ -53,10 +53,7 @@ ELEMENTWISE = {
     **named("asin acos atanh logit", torch.sigmoid),
     **named("softplus logsigmoid leaky_relu silu elu selu gelu", source=functional),
     **named("ndtr log_ndtr", source=special),
-    **{
-        name: getattr(torch, name)
-        for name in ["mul", "div", "atan2", "hypot", "maximum", "minimum", "logaddexp"]
-    },
+    **{name: getattr(torch, name) for name in ["mul", "div", "atan2", "hypot", "maximum", "minimum", "logaddexp"]},
     "far log_ndtr": lambda a, b: special.log_ndtr(a * 5 - 30),
     "remainders": lambda a, b: a % b + torch.fmod(b, a),
     "tanh gelu": lambda a, b: functional.gelu(a, approximate="tanh"),
@@ -68,21 +65,15 @@ ELEMENTWISE = {
     "xlogy of data": lambda a, b: torch.xlogy(alternate(a) * 2.0, b.exp()),
     "mvlgamma": lambda a, b: torch.mvlgamma(a.exp() + 1, 3),
     "steep softplus": lambda a, b: functional.softplus(a * 10, beta=2, threshold=5),
-    "cross entropy": lambda a, b: functional.binary_cross_entropy_with_logits(
-        a, b.sigmoid(), reduction="none"
-    ),
+    "cross entropy": lambda a, b: functional.binary_cross_entropy_with_logits(a, b.sigmoid(), reduction="none"),
     "clamps": lambda a, b: a.clamp(-0.5, 0.5) + a.clamp_min(b) + a.clamp_max(0.2) + b.logit(0.1),
     "where": lambda a, b: torch.where(a > b, a, 2.0) + torch.where(alternate(a), a, b),
     "masked_fill": lambda a, b: a.masked_fill(b <= 0, 3.0) + b.masked_fill(alternate(a), 1.0),
     "logic": lambda a, b: a * ((a < 0) & (b >= 0)) + b * ((a > 0) | ~(b > 1)) + ((a > 0) ^ (b > 0)),
     "equality": lambda a, b: a * (a.floor() == b.floor()) + (a.ceil() != 1) + (a > 0).add(b > 0),
     "casts": lambda a, b: a * (b * 3).long() + b.floor().bool().double(),
-    "tests": lambda a, b: (
-        (c := (1 / a.floor()).sqrt()).isnan() * a + c.isinf() * b + c.isposinf() + c.isneginf()
-    ),
-    "nan_to_num": lambda a, b: (
-        a.masked_fill(b > 0, math.nan).masked_fill(b > 1, math.inf).nan_to_num(0.0, 2.0)
-    ),
+    "tests": lambda a, b: (c := (1 / a.floor()).sqrt()).isnan() * a + c.isinf() * b + c.isposinf() + c.isneginf(),
+    "nan_to_num": lambda a, b: a.masked_fill(b > 0, math.nan).masked_fill(b > 1, math.inf).nan_to_num(0.0, 2.0),
 }
 
 STRUCTURAL = {
@@ -109,9 +100,7 @@ STRUCTURAL = {
     "shift": lambda a, b: (a - (peak := a.detach().amax(0))).exp().sum(0).log() + peak,
     "detached maximum": lambda a, b: a.detach().amax(0) * b + a.amax(0),
     "max with indices": lambda a, b: a.max(0).values.sum() + b.min(1, keepdim=True).values,
-    "norms": lambda a, b: (
-        a.norm(dim=0) + b.norm(1) + linalg.vector_norm(a, 3) + linalg.vector_norm(b, math.inf)
-    ),
+    "norms": lambda a, b: a.norm(dim=0) + b.norm(1) + linalg.vector_norm(a, 3) + linalg.vector_norm(b, math.inf),
     "distances": lambda a, b: torch.cdist(a, b) + torch.cdist(a, a),
     "any and all": lambda a, b: a * (b > 1).any(0) + b * (a > -1).all(1, keepdim=True),
     "broadcast": lambda a, b: (a[0].exp() * b[:, :1] + a[1, 1]).expand(2, -1, -1).sum(0),
@@ -149,9 +138,7 @@ PRODUCTS = {
     "batches": lambda a, b: torch.stack([a, a.sin()]) @ torch.stack([b.cos(), b]),
     "einsum": lambda a, b: torch.einsum("ij,jk,ik->k", a, b, a @ b),
     "data": lambda a, b: a @ columns(b).double() + columns(a).double() @ b,
-    "affine": lambda a, b: (
-        functional.linear(a, b.T, b[0]) + torch.addmv(a[:, 0], a, b[:, 0], beta=2)[:, None]
-    ),
+    "affine": lambda a, b: functional.linear(a, b.T, b[0]) + torch.addmv(a[:, 0], a, b[:, 0], beta=2)[:, None],
     "batched affine": lambda a, b: torch.baddbmm(b[0], a[None], b[None], alpha=3),
 }
 
@@ -185,17 +172,13 @@ def test_elementwise(agrees_on_arrays, name):
     agrees_on_arrays(on_scalars_and_vectors, (21,), (21,), tolerance=tolerance)
 
 
-@pytest.mark.parametrize(
-    "shape", [SCALARS, COLUMNS, pytest.param(ROWS, marks=pytest.mark.slow), FLAT], ids=str
-)
+@pytest.mark.parametrize("shape", [SCALARS, COLUMNS, pytest.param(ROWS, marks=pytest.mark.slow), FLAT], ids=str)
 @pytest.mark.parametrize("name", STRUCTURAL)
 def test_structural(agrees_on_arrays, name, shape):
     agrees_on_arrays(STRUCTURAL[name], shape, shape)
 
 
-@pytest.mark.parametrize(
-    "sizes", [(2, 3, 2), (35, 3, 2), (2, 35, 1), (9, 17, 10), (2, 9, 35), (9, 40, 1)], ids=str
-)
+@pytest.mark.parametrize("sizes", [(2, 3, 2), (35, 3, 2), (2, 35, 1), (9, 17, 10), (2, 9, 35), (9, 40, 1)], ids=str)
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products(agrees_on_arrays, name, sizes):
     agrees_on_arrays(PRODUCTS[name], sizes[:2], sizes[1:])
@@ -226,9 +209,7 @@ def test_every_rule_has_a_case():
     assert {*FORMULAS, *MOVES, *OPERATIONS} - seen == set()
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(15), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 300))]
-)
+@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 300))])
 def test_random_programs(agrees_on_arrays, seed):
     """Broadcasts, reductions and shared subexpressions in any order, to exercise fusion and scheduling."""
     sizes = np.random.default_rng(seed).choice([1, 2, 3, 9, 37], 3, replace=False).tolist()

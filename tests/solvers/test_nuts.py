@@ -68,11 +68,7 @@ def test_non_centred_eight_schools_matches_quadrature():
     tau = np.exp(log_tau)
     variances = densities.ERRORS**2 + tau[:, None] ** 2
     precision, pull = 1 / 25 + (1 / variances).sum(axis=1), (densities.EFFECTS / variances).sum(axis=1)
-    fit = (
-        pull**2 / precision
-        - np.log(precision)
-        - (densities.EFFECTS**2 / variances + np.log(variances)).sum(axis=1)
-    )
+    fit = pull**2 / precision - np.log(precision) - (densities.EFFECTS**2 / variances + np.log(variances)).sum(axis=1)
     weights = special.softmax(fit / 2 + log_tau - np.log1p(tau**2 / 25))
 
     verdict = sample_until_trusted(densities.schools(centred=False), starts(10))
@@ -153,9 +149,7 @@ def test_the_warm_up_is_as_long_as_asked(warmup):
             self.steps += steps
 
     progress = Counting("")
-    chains = sample(
-        densities.native_normals(np.ones(2)), starts(2), draws=10, warmup=warmup, progress=progress
-    )
+    chains = sample(densities.native_normals(np.ones(2)), starts(2), draws=10, warmup=warmup, progress=progress)
     assert chains.warmup == warmup
     assert progress.steps == 4 * (warmup + 10)
 

@@ -61,9 +61,7 @@ def test_regions_outside_the_domain_are_stepped_back_from():
 
 
 def test_a_maximum_against_a_wall_is_not_called_converged():
-    optimum = maximize(
-        densities.target(1, lambda x: (x[0] if x[0] < 50 else -np.inf, np.ones(1))), np.zeros(1)
-    )
+    optimum = maximize(densities.target(1, lambda x: (x[0] if x[0] < 50 else -np.inf, np.ones(1))), np.zeros(1))
     assert optimum.point == pytest.approx([50])
     assert not optimum.converged
     assert not optimum.unbounded

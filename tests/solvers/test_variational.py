@@ -46,9 +46,7 @@ def test_skewed_marginals_get_the_best_gaussian_and_not_the_mode(guide, size):
 @pytest.mark.parametrize("guide", ["fullrank", "meanfield"])
 def test_a_kink_at_the_mode(guide):
     # For the Laplace density the ELBO is log s - s sqrt(2 / pi).
-    fitted = fit_gaussian(
-        densities.target(2, lambda x: (-np.abs(x).sum(), -np.sign(x))), np.ones(2), guide=guide
-    )
+    fitted = fit_gaussian(densities.target(2, lambda x: (-np.abs(x).sum(), -np.sign(x))), np.ones(2), guide=guide)
     assert fitted.converged
     assert fitted.sd == pytest.approx(np.sqrt(np.pi / 2), rel=ERROR)
 
@@ -75,12 +73,12 @@ def test_minibatches_reach_the_same_answer_with_few_passes_over_the_data(guide):
         return weight * value, weight * (outcomes[rows] - special.expit(logits)) @ design[rows]
 
     target = densities.target(3, lambda x: passes.append(1) or logistic(x, slice(None), 1))
-    batched = fit_gaussian(
-        target,
-        np.zeros(3),
-        guide=guide,
-        minibatch=lambda x, rng: logistic(x, rng.integers(5000, size=200), 25),
-    )
+
+    def minibatch(rng):
+        rows = rng.integers(5000, size=200)
+        return densities.target(3, lambda x: logistic(x, rows, 25))
+
+    batched = fit_gaussian(target, np.zeros(3), guide=guide, minibatch=minibatch)
     assert batched.converged
     assert len(passes) < 150
     whole = fit_gaussian(target, np.zeros(3), guide=guide)

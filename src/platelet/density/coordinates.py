@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Transform
@@ -16,12 +17,63 @@ from platelet.program import Program, Site, State
 from platelet.program.graph import for_each
 from platelet.program.supports import has_moving_bounds, onto
 
+# On their unconstrained scale, these are a fixed shape that is shifted by `loc` and stretched by `scale`.
+_LOCATION_SCALE = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.LogNormal)
+_SCALE = (dist.HalfNormal, dist.HalfCauchy, dist.Exponential)  # and these are shifted by the log of their scale
+
+
+@dataclass(frozen=True)
+class _Centring:
+    """From standardised coordinates to centred ones: shift + stretch * standard. A matrix stretches vectors."""
+
+    shift: Tensor
+    stretch: Tensor
+    is_matrix: bool = False
+
+    @staticmethod
+    def of(distribution: torch.distributions.Distribution, cells: Tensor) -> "_Centring":
+        """The cells that are not chosen stay as they are."""
+        if isinstance(distribution, dist.MultivariateNormal):
+            factor = distribution._unbroadcasted_scale_tril
+            stretch = torch.where(cells[..., None, None], factor, torch.eye(factor.shape[-1]))
+            return _Centring(torch.where(cells[..., None], distribution.loc, 0.0), stretch, is_matrix=True)
+        if isinstance(distribution, _SCALE):
+            shift = -distribution.rate.log() if isinstance(distribution, dist.Exponential) else distribution.scale.log()
+            return _Centring(torch.where(cells, shift, 0.0), torch.ones(()))
+        assert isinstance(distribution, _LOCATION_SCALE)
+        return _Centring(torch.where(cells, distribution.loc, 0.0), torch.where(cells, distribution.scale, 1.0))
+
+    def centred(self, standard: Tensor) -> Tensor:
+        if self.is_matrix:
+            return self.shift + (self.stretch * standard[..., None, :]).sum(-1)
+        return self.shift + self.stretch * standard
+
+    def standard(self, centred: Tensor) -> Tensor:
+        if self.is_matrix:
+            return torch.linalg.solve_triangular(self.stretch, (centred - self.shift)[..., None], upper=False)[..., 0]
+        return (centred - self.shift) / self.stretch
+
+    @property
+    def scales(self) -> Tensor:
+        return self.stretch.diagonal(dim1=-2, dim2=-1) if self.is_matrix else self.stretch
+
 
 class Coordinates:
-    """Of a partly observed site, only the missing cells are coordinates."""
+    """Of a partly observed site, only the missing cells are coordinates.
 
-    def __init__(self, program: Program, sites: Sequence[Site]) -> None:
+    `non_centred` has a mask over the cells of some sites, which are measured from their prior's location in units of
+    its scale. `held` are the values of latents that get no coordinates.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        sites: Sequence[Site],
+        non_centred: Mapping[str, Tensor] | None = None,
+        held: Mapping[str, Tensor] | None = None,
+    ) -> None:
         self.program, self.sites = program, list(sites)
+        self.non_centred, self.held = dict(non_centred or {}), dict(held or {})
         self.slices: dict[str, slice] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self.size = 0
@@ -56,20 +108,55 @@ class Coordinates:
         moves = site.law is not None and has_moving_bounds(site.support)
         return onto(state.distribution(site).support if moves else site.support)
 
+    def _centring(self, site: Site, state: State) -> _Centring:
+        return _Centring.of(state.distribution(site), self.non_centred[site.name])
+
+    def hierarchical(self) -> list[Site]:
+        """The sites that can be non-centred: their location or scale depends on other coordinates alone."""
+
+        def qualifies(site: Site) -> bool:
+            if site.law is None or site.is_flat or site.data is not None:
+                return False
+            latents = {name for name in self.program.sources(site) if self.program.sites[name].is_latent}
+            latents -= self.held.keys()
+            families = (*_LOCATION_SCALE, *_SCALE, dist.MultivariateNormal)
+            return site.law.family in families and bool(latents) and latents <= self.slices.keys()
+
+        return [site for site in self.sites if qualifies(site)]
+
+    def with_non_centred(self, cells: Mapping[str, Tensor] | None = None) -> "Coordinates":
+        """The same latents with these cells non-centred; by default, all that can be."""
+        if cells is None:
+            cells = {site.name: torch.ones(site.cell_shape, dtype=torch.bool) for site in self.hierarchical()}
+        return Coordinates(self.program, self.sites, cells, self.held)
+
+    def prior_scales(self, worlds: Worlds) -> Worlds:
+        """The units of the non-centred sites in each world."""
+
+        def scales(values: dict[str, Tensor]) -> dict[str, Tensor]:
+            state, sites = self.program.at(values), [self.program.sites[name] for name in self.non_centred]
+            return {site.name: self._centring(site, state).scales.expand(site.shape) for site in sites}
+
+        return for_each(scales, worlds, loop=bool(self.program.opacity))
+
     def constrain(self, vector: Tensor, others: Mapping[str, Tensor] | None = None) -> tuple[State, Tensor]:
-        """The program at this vector, and the log Jacobian of the map."""
-        state, log_jacobian = self.program.at(others or {}), torch.zeros(())
+        """The program at this vector, and the log Jacobian of the map. A pyro.param has no density, and adds none."""
+        state, log_jacobian = self.program.at(self.held | dict(others or {})), torch.zeros(())
         for site in self.sites:
             free, missing = vector[self.slices[site.name]], site.missing
             if missing is not None:
                 free = free[(missing.flatten().cumsum(0) - 1).clamp(min=0)]
             free, transform = free.reshape(self._shapes[site.name]), self._transform(site, state)
+            if site.name in self.non_centred:
+                centring = self._centring(site, state)
+                free, log_jacobian = centring.centred(free), log_jacobian + centring.scales.log().sum()
             value = transform(free)
             volume = transform.log_abs_det_jacobian(free, value)
             if missing is not None:
                 value, volume = torch.where(missing, value, site.observed_values()), volume * missing
             state.set(site.name, value)
-            log_jacobian = log_jacobian + volume.sum()
+            if site.kind != "param":
+                log_jacobian = log_jacobian + volume.sum()
         return state, log_jacobian
 
     def values(self, vector: np.ndarray, others: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
@@ -78,7 +165,7 @@ class Coordinates:
     def worlds(self, vectors: np.ndarray) -> Worlds:
         def values(given: dict[str, Tensor]) -> dict[str, Tensor]:
             state = self.constrain(given["vector"])[0]
-            return {site.name: state.values[site.name] for site in self.sites}
+            return {name: state.values[name] for name in (*self.slices, *self.held)}
 
         return for_each(values, {"vector": torch.as_tensor(vectors)}, loop=bool(self.program.opacity))
 
@@ -88,16 +175,37 @@ class Coordinates:
         state = self.program.at(self.values(vector) | dict(values))
         for site in self.sites:
             if site.name in values:
-                free, missing = self._transform(site, state).inv(values[site.name]), site.missing
-                vector[self.slices[site.name]] = (free.flatten() if missing is None else free[missing]).numpy()
+                vector[self.slices[site.name]] = self._free(site, state).numpy()
         return np.nan_to_num(vector, posinf=30.0, neginf=-30.0)  # a value on the boundary
 
-    def target(self, density: Callable[[State], Tensor], jacobian: bool) -> Target:
+    def vectors(self, worlds: Worlds) -> np.ndarray:
+        """The inverse of `worlds`."""
+
+        def vector(values: dict[str, Tensor]) -> Tensor:
+            state = self.program.at(values)
+            return torch.cat([self._free(site, state) for site in self.sites])
+
+        vectors = for_each(vector, worlds, loop=bool(self.program.opacity))
+        return np.nan_to_num(vectors.numpy(), posinf=30.0, neginf=-30.0)
+
+    def _free(self, site: Site, state: State) -> Tensor:
+        free = self._transform(site, state).inv(state.values[site.name])
+        if site.name in self.non_centred:
+            free = self._centring(site, state).standard(free)
+        return free.flatten() if site.missing is None else free[site.missing]
+
+    def site_at(self, coordinate: int) -> str:
+        return next(name for name, place in self.slices.items() if place.start <= coordinate < place.stop)
+
+    def log_density(self, density: Callable[[State], Tensor], jacobian: bool) -> LogDensity:
         def log_density(vector: Tensor) -> Tensor:
             state, log_jacobian = self.constrain(vector)
             return density(state) + log_jacobian if jacobian else density(state)
 
-        return make_target(self.program, log_density, self.size)
+        return log_density
+
+    def target(self, density: Callable[[State], Tensor], jacobian: bool) -> Target:
+        return make_target(self.program, self.log_density(density, jacobian), self.size)
 
 
 def make_target(program: Program, log_density: LogDensity, size: int) -> Target:
@@ -111,6 +219,40 @@ def make_target(program: Program, log_density: LogDensity, size: int) -> Target:
     log_density(example)  # fills the caches of what depends on the data alone
     with torch.enable_grad():
         return compile_density(log_density, example)
+
+
+def make_family(
+    program: Program, log_density: Callable[[Tensor, Sequence[Tensor]], Tensor], size: int, examples: Sequence[Tensor]
+) -> Callable[[Sequence[Tensor]], Target]:
+    """A density that also takes tensors like `examples`, compiled once. The result gives its target at any of them."""
+    from platelet.density.compiler import compile_density
+
+    def packed(vector: Tensor) -> Tensor:
+        free, *parts = vector.split([size, *(example.numel() for example in examples)])
+        shaped = [part.reshape(like.shape).to(like.dtype) for part, like in zip(parts, examples, strict=True)]
+        return log_density(free, shaped)
+
+    if program.opacity:
+        whole = eager_target(packed, 0, program.opacity.reason)
+    else:
+        start = torch.linspace(-0.1, 0.1, size)
+        log_density(start, examples)  # fills the caches of what depends on the data alone
+        with torch.enable_grad():
+            whole = compile_density(packed, torch.cat([start, *(part.flatten() for part in examples)]), wanted=size)
+
+    def target_at(inputs: Sequence[Tensor]) -> Target:
+        if whole.why_eager:
+            return eager_target(lambda vector: log_density(vector, inputs), size, whole.why_eager)
+        point = np.concatenate([np.zeros(size), *(part.numpy().ravel() for part in inputs)])
+
+        def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
+            point[:size] = vector
+            value, gradient = whole.value_and_gradient(point)
+            return value, gradient[:size]
+
+        return Target(size, value_and_gradient)
+
+    return target_at
 
 
 def _differences(log_density: LogDensity) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:

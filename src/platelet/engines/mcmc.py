@@ -1,46 +1,82 @@
 """The No-U-Turn sampler on the continuous latents, with the discrete ones summed out."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Worlds
 from platelet.density.target import Target
 from platelet.engines.optimize import describe, local_optima
 from platelet.engines.problem import Plan, Problem
+from platelet.engines.propriety import improper_notes
 from platelet.engines.relabel import Relabeller
 from platelet.engines.result import Belief, Result
 from platelet.engines.starts import finite_start, has_hidden_states
 from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
-from platelet.solvers.nuts import sample_until_trusted
+from platelet.solvers.nuts import Attempt, sample_until_trusted
 
 DRAWS = 1000
 _SCOUTS = 6
 _NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
+_PINNED_SPREAD = 0.55  # of its prior's; the data holds a narrower cell in place, and it is better left centred
 
 
 def prepare(problem: Problem) -> Plan:
     problem.require_bayes()
     if problem.maximised:
-        raise NotApplicableError(f"{problem.maximised[0].name!r} is a pyro.param, which has no prior to sample from")
+        return _after_estimating(problem)
     if not problem.joint.valued:
         return Plan(
             "no continuous latent affects the data, so the draws are independent",
             lambda: discrete_only(problem),
         )
     target = posterior_target(problem)
-    summed = f", with {listing(problem.joint.variables, 4)} summed out" if problem.joint.variables else ""
-    return Plan(f"NUTS runs on {describe(target)}{summed}", lambda: _sample(problem, target))
+    summed = f"{listing(problem.joint.variables, 4)} can be summed out, and " if problem.joint.variables else ""
+    return Plan(
+        f"{summed}NUTS runs on {describe(target)}",
+        lambda: _sample(problem, problem.coordinates, target, good_starts(problem, target, problem.options.chains)),
+    )
 
 
-def posterior_target(problem: Problem) -> Target:
+def _after_estimating(problem: Problem) -> Plan:
+    """A pyro.param has no prior to sample from, so it is fixed at the estimate that the ELBO gives."""
+    from platelet.engines import svi  # which builds on this module
+
+    first = svi.prepare(replace(problem, options=replace(problem.options, draws=2)))
+    if problem.is_point:
+        return first
+    names = [site.name for site in problem.maximised]
+
+    def run() -> Result:
+        estimate = first.run()
+        worlds = estimate.belief.worlds
+        coordinates = Coordinates(problem.program, problem.integrated, held={name: worlds[name][0] for name in names})
+        target = coordinates.target(problem.joint.log_density, jacobian=True)
+        result = _sample(problem, coordinates, target, coordinates.vectors(worlds)[::2])
+        if estimate.converged:
+            return result
+        notes = (f"The estimate of {listing(names, 4)} did not converge.", *estimate.notes, *result.notes)
+        return replace(result, converged=False, notes=notes)
+
+    return Plan(f"{first.reason}; then NUTS runs with {listing(names, 4)} fixed", run)
+
+
+def require_whole_rows(problem: Problem) -> None:
     for site in problem.joint.valued:
         if problem.program.rows in site.plates and problem.program.weights is not None and not problem.program.is_empty:
             raise NotApplicableError(
                 f"each row has its own {site.name!r}, so repeat the rows instead of weighting them"
             )
+
+
+def posterior_target(problem: Problem) -> Target:
+    require_whole_rows(problem)
     return problem.coordinates.target(problem.joint.log_density, jacobian=True)
 
 
@@ -68,30 +104,63 @@ def good_starts(problem: Problem, target: Target, count: int) -> np.ndarray:
     return np.array([finite_start(problem, target, rng, spread=2.0) for _ in range(count)])
 
 
-def _sample(problem: Problem, target: Target) -> Result:
-    options, coordinates = problem.options, problem.coordinates
-    starts, relabeller = good_starts(problem, target, options.chains), Relabeller(problem.joint)
+def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: np.ndarray) -> Result:
+    options, relabeller = problem.options, Relabeller(problem.joint)
+    tried = {target: coordinates}
 
-    def worlds_at(positions: np.ndarray) -> Worlds:
-        return relabeller.aligned(coordinates.worlds(positions.reshape(-1, target.size)))
+    def worlds_at(view: Coordinates, positions: np.ndarray) -> Worlds:
+        return relabeller.aligned(view.worlds(positions.reshape(-1, view.size)))
 
-    def aligned(positions: np.ndarray) -> np.ndarray:
-        values = torch.cat([value.reshape(len(value), -1) for value in worlds_at(positions).values()], 1)
+    def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
+        values = torch.cat([value.reshape(len(value), -1) for value in worlds_at(view, positions).values()], 1)
         return values[:, (values != values[0]).any(0)].reshape(*positions.shape[:2], -1).numpy()
+
+    def rivals(positions: np.ndarray) -> Iterator[Attempt]:
+        for view in _non_centrings(coordinates, positions):
+            rival = view.target(problem.joint.log_density, jacobian=True)
+            tried[rival] = view
+            yield Attempt(rival, view.vectors(coordinates.worlds(positions[:, -1])), partial(aligned, view))
 
     with Progress("Sampling", None, options.progress) as progress:
         verdict = sample_until_trusted(
             target, starts, draws=options.draws, warmup=options.warmup, seed=options.seed, progress=progress,
-            align=aligned if relabeller.symmetries else None,
+            align=partial(aligned, coordinates) if relabeller.symmetries else None, rivals=rivals,
         )  # fmt: skip
     chains, found = verdict.chains, verdict.diagnostics
+    chosen = tried[chains.target]
     diagnostics = {
         "r_hat": float(found.r_hat.max()),
         "ess_bulk": float(found.ess_bulk.min()),
         "ess_tail": float(found.ess_tail.min()),
         "divergences": int(chains.divergences),
         "gradients": int(chains.gradients),
-        "compiled": target.why_eager is None,
+        "compiled": chains.target.why_eager is None,
+        "non_centred": list(chosen.non_centred),
     }
-    belief = draws_belief(worlds_at(chains.positions), *chains.positions.shape[:2])
-    return Result(belief, False, verdict.converged, diagnostics, tuple(verdict.problems.values()))
+    worlds = worlds_at(chosen, chains.positions)
+    notes = (*improper_notes(problem.joint, chosen, chains.target, worlds), *verdict.problems.values())
+    belief = draws_belief(worlds, *chains.positions.shape[:2])
+    sample_stats = {
+        "diverging": chains.diverging,
+        "n_steps": chains.leapfrogs,
+        "lp": chains.log_density,
+        "step_size": np.broadcast_to(chains.step_sizes[:, None], chains.diverging.shape),
+    }
+    return Result(belief, False, not notes, diagnostics, notes, sample_stats=sample_stats)
+
+
+def _non_centrings(coordinates: Coordinates, positions: np.ndarray) -> Iterator[Coordinates]:
+    """First with only the cells that the data says little about, and then with all."""
+    whole = coordinates.with_non_centred()
+    if not whole.non_centred:
+        return
+    vectors = positions.reshape(-1, coordinates.size)
+    vectors = vectors[:: max(len(vectors) // 200, 1)]
+    spreads = torch.from_numpy(np.subtract(*np.quantile(vectors, [0.75, 0.25], axis=0)) / 1.35)
+    loose = {}
+    for name, scales in whole.prior_scales(coordinates.worlds(vectors)).items():
+        shares = spreads[whole.slices[name]] / scales.median(0).values.flatten()
+        loose[name] = shares.reshape(*whole.non_centred[name].shape, -1).amax(-1) > _PINNED_SPREAD
+    if any(cells.any() for cells in loose.values()) and not all(cells.all() for cells in loose.values()):
+        yield coordinates.with_non_centred({name: cells for name, cells in loose.items() if cells.any()})
+    yield whole

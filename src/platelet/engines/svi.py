@@ -1,42 +1,148 @@
-"""Variational inference: a Gaussian fitted to the continuous latents, with the discrete ones summed out."""
+"""Variational inference on the continuous latents, with the discrete ones summed out and any pyro.param estimated."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from platelet.density.target import Target
-from platelet.engines.mcmc import DRAWS, discrete_only, draws_belief, good_starts, posterior_target
+from platelet.density.coordinates import Coordinates, make_family
+from platelet.density.joint import Worlds
+from platelet.density.target import Target, eager_target
+from platelet.engines import optimize
+from platelet.engines.batches import Batches
+from platelet.engines.guided import Training, is_network_weight
+from platelet.engines.mcmc import DRAWS, discrete_only, draws_belief, good_starts, posterior_target, require_whole_rows
 from platelet.engines.optimize import describe
 from platelet.engines.problem import Plan, Problem
+from platelet.engines.propriety import improper_notes
 from platelet.engines.result import Result
-from platelet.errors import NotApplicableError
+from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
 from platelet.progress import Progress
-from platelet.solvers.variational import fit_gaussian
+from platelet.solvers.hyperparameters import FitGuide, fit_with_parameters
+from platelet.solvers.variational import GUIDES, Minibatch, fit_gaussian
+
+_MOST_NUMBERS = 100_000_000  # held in the draws, unless draws= asks for more
+_WORST_PARETO_K = 0.7
 
 
 def prepare(problem: Problem) -> Plan:
     problem.require_bayes()
-    if problem.maximised:
-        raise NotApplicableError(f"{problem.maximised[0].name!r} is a pyro.param")
+    guide = problem.options.guide
+    if not (guide is None or callable(guide) or (isinstance(guide, str) and guide in GUIDES)):
+        raise PlateletError(
+            f"guide= is a function, a Pyro AutoGuide or a name, and there is no guide {guide!r}."
+            f"{did_you_mean(guide, GUIDES)}"
+        )
     if not problem.joint.valued:
-        return Plan(
-            "no continuous latent affects the data, so the best guide is exact",
-            lambda: discrete_only(problem),
-        )
+        return Plan("no continuous latent affects the data, so the best guide is exact", lambda: discrete_only(problem))
+    if problem.is_point:
+        return optimize.prepare(problem)
+    if callable(guide):
+        return _in_pyro(problem, guide)
+    if any(map(is_network_weight, problem.maximised)) or (problem.maximised and problem.options.batch_size):
+        from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
+
+        return _in_pyro(problem, AutoMultivariateNormal if guide == "fullrank" else AutoNormal)
     target = posterior_target(problem)
-    return Plan(f"a Gaussian guide is fitted on {describe(target)}", lambda: _fit(problem, target))
+    minibatch, batching = _minibatch(problem, target)
+    return Plan(
+        f"a Gaussian guide{_estimated(problem)} fitted on {describe(target)}{batching}",
+        lambda: _fit_gaussian(problem, target, minibatch),
+    )
 
 
-def _fit(problem: Problem, target: Target) -> Result:
-    options = problem.options
+def _estimated(problem: Problem) -> str:
+    return f" and {listing((site.name for site in problem.maximised), 4)} are" if problem.maximised else " is"
+
+
+def _minibatch(problem: Problem, target: Target) -> tuple[Minibatch | None, str]:
+    """With a clause that says which rows a step uses."""
+    count, coordinates = problem.options.batch_size, problem.coordinates
+    if count is None:
+        return None, ""
+    try:
+        batches = Batches(problem, count)
+        for site in problem.integrated:
+            if problem.program.rows in site.plates:
+                raise NotApplicableError(f"each row has its own {site.name!r}")
+
+        def log_density(vector: Tensor, data: Sequence[Tensor]) -> Tensor:
+            state, log_jacobian = coordinates.constrain(vector)
+            joint = batches.joint(data)
+            return joint.log_density(joint.program.at(state.values)) + log_jacobian
+
+        example = batches.data(np.arange(count))
+        target_at = make_family(problem.program, log_density, target.size, example)
+        if target.native and (why := target_at(example).why_eager):
+            raise NotApplicableError(f"a batch would be slower, as it cannot be compiled ({why})")
+    except NotApplicableError as why:
+        return None, f", with all rows in each step, since {why}"
+    return lambda rng: target_at(batches.data(batches.choose(rng))), f", in batches of {count} rows"
+
+
+def _draws(problem: Problem) -> int:
+    size = sum(math.prod(site.shape) for site in problem.integrated)
+    return problem.options.draws or int(np.clip(_MOST_NUMBERS // (problem.options.chains * size), 10, DRAWS))
+
+
+def _fit_gaussian(problem: Problem, target: Target, minibatch: Minibatch | None) -> Result:
+    options, coordinates = problem.options, problem.coordinates
     limits = {name: value for name in ("max_iter", "tol", "guide") if (value := getattr(options, name)) is not None}
+    is_parameter = np.zeros(target.size, dtype=bool)
+    for site in problem.maximised:
+        is_parameter[coordinates.slices[site.name]] = True
+    start, estimate = good_starts(problem, target, 1)[0], np.empty(0)
     with Progress("Fitting the guide", None, options.progress) as progress:
-        found = fit_gaussian(target, good_starts(problem, target, 1)[0], seed=options.seed, progress=progress, **limits)
-    draws = options.draws or DRAWS
-    worlds = problem.coordinates.worlds(found.sample(options.chains * draws, np.random.default_rng(options.seed)))
-    notes = [] if found.converged else [f"SVI stopped at its limit of {found.iterations} steps. Raise max_iter."]
-    if found.pareto_k > 0.7:
-        notes.append(
-            f"The guide misses part of the posterior (Pareto k {found.pareto_k:.2f}). Check it with method='mcmc'."
-        )
+        fit_guide: FitGuide = partial(fit_gaussian, seed=options.seed, progress=progress, minibatch=minibatch, **limits)
+        if problem.maximised:
+            estimate, found = fit_with_parameters(target, start, is_parameter, fit_guide, options.seed)
+        else:
+            found = fit_guide(target, start)
+    vectors = np.empty((options.chains * _draws(problem), target.size))
+    vectors[:, is_parameter] = estimate
+    vectors[:, ~is_parameter] = found.sample(len(vectors), np.random.default_rng(options.seed))
+    worlds = coordinates.worlds(vectors)
     diagnostics = {name: getattr(found, name) for name in ("guide", "elbo", "elbo_error", "pareto_k", "iterations")}
-    belief = draws_belief(worlds, options.chains, draws)
-    return Result(belief, False, found.converged, diagnostics, tuple(notes), lambda: found.elbo, "lower bound")
+    improper = improper_notes(problem.joint, coordinates, target, worlds, ridges=True)
+    return _result(problem, worlds, found.converged, diagnostics, improper)
+
+
+def _in_pyro(problem: Problem, guide: Any) -> Plan:
+    require_whole_rows(problem)
+    training, name = Training(problem, guide), getattr(guide, "__name__", type(guide).__name__)
+
+    def run() -> Result:
+        with Progress("Fitting the guide", None, problem.options.progress) as progress:
+            trained = training.run(problem.options.chains * _draws(problem), progress)
+        held = {site.name: trained.worlds[site.name][0] for site in problem.maximised}
+        coordinates = Coordinates(problem.program, problem.integrated, held=held)
+        target = eager_target(coordinates.log_density(problem.joint.log_density, jacobian=True), coordinates.size, "")
+        improper = improper_notes(problem.joint, coordinates, target, trained.worlds, ridges=True)
+        return _result(problem, trained.worlds, trained.converged, {"guide": name} | trained.diagnostics, improper)
+
+    return Plan(f"the guide {name!r}{_estimated(problem)} fitted eagerly, through Pyro{training.batching}", run)
+
+
+def _result(
+    problem: Problem, worlds: Worlds, converged: bool, diagnostics: dict[str, Any], improper: tuple[str, ...]
+) -> Result:
+    notes, points = list(improper), diagnostics.get("point_masses")
+    if not converged and not improper:
+        notes.append(
+            f"SVI had not settled after {diagnostics['iterations']} steps. Raise max_iter, and check that every prior "
+            "is proper and that the guide draws only values that the model allows."
+        )
+    if points:
+        notes.append(f"The guide is a point mass in {listing(points, 4)}, and shows none of the uncertainty there.")
+    elif diagnostics["pareto_k"] > _WORST_PARETO_K:
+        notes.append(
+            f"The guide misses part of the posterior (Pareto k {diagnostics['pareto_k']:.2f}). "
+            "Check it with method='mcmc'."
+        )
+    belief = draws_belief(worlds, problem.options.chains, _draws(problem))
+    if points or improper:
+        return Result(belief, False, converged and not improper, diagnostics, tuple(notes))
+    return Result(belief, False, converged, diagnostics, tuple(notes), lambda: diagnostics["elbo"], "lower bound")

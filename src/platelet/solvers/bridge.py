@@ -38,9 +38,7 @@ def bridge_evidence(
     """
     chains, draws, size = positions.shape
     if draws < FEWEST_DRAWS:
-        raise PlateletError(
-            f"The evidence needs at least {FEWEST_DRAWS} draws a chain, but there are {draws}."
-        )
+        raise PlateletError(f"The evidence needs at least {FEWEST_DRAWS} draws a chain, but there are {draws}.")
     half = draws // 2
     fitting, bridged = positions[:, :half].reshape(-1, size), positions[:, half:].reshape(-1, size)
     mean = fitting.mean(axis=0)

@@ -97,9 +97,7 @@ def _ess(draws: np.ndarray) -> np.ndarray:
     centred, between = draws - means[..., None], means.var(axis=1, ddof=1)
     # The sum usually ends within a few lags, and those are cheaper one by one than all by FFT.
     lags = range(min(FIRST_LAGS, length))
-    products = np.stack(
-        [np.vecdot(centred[..., lag:], centred[..., : length - lag]) for lag in lags], axis=-1
-    )
+    products = np.stack([np.vecdot(centred[..., lag:], centred[..., : length - lag]) for lag in lags], axis=-1)
     time, ended = _autocorrelation_time(products.mean(axis=1) / length, between, length)
     if not ended.all():
         padded = 1 << (2 * length - 1).bit_length()
@@ -111,9 +109,7 @@ def _ess(draws: np.ndarray) -> np.ndarray:
     return total / np.maximum(time, 1 / np.log10(total))
 
 
-def _autocorrelation_time(
-    covariance: np.ndarray, between: np.ndarray, length: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _autocorrelation_time(covariance: np.ndarray, between: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Geyer's initial monotone sequence estimate, and whether the sequence ended within these lags."""
     variance = covariance[:, :1]
     correlation = 1 - (variance * length / (length - 1) - covariance) / (variance + between[:, None])

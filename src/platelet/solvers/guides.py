@@ -36,9 +36,7 @@ def mirrored(evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, noise: np
     values, gradients = evaluate(np.concatenate([mean + offsets, mean - offsets]))
     values[~(np.isfinite(values) & np.isfinite(np.square(gradients).sum(axis=1)))] = np.nan
     ahead, behind = np.split(gradients, 2)
-    return Pairs(
-        noise, offsets, values.reshape(2, -1).mean(axis=0), (ahead + behind) / 2, (behind - ahead) / 2
-    )
+    return Pairs(noise, offsets, values.reshape(2, -1).mean(axis=0), (ahead + behind) / 2, (behind - ahead) / 2)
 
 
 class FullRank:

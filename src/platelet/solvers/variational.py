@@ -19,7 +19,7 @@ from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirror
 from platelet.solvers.pareto import pareto_k
 from platelet.solvers.quasi_newton import LARGEST_DENSE
 
-Minibatch = Callable[[np.ndarray, np.random.Generator], tuple[float, np.ndarray]]
+Minibatch = Callable[[np.random.Generator], Target]
 
 GUIDES = ("auto", "meanfield", "fullrank")
 LARGEST_FULLRANK = 3000
@@ -70,7 +70,7 @@ def fit_gaussian(
 
     The "auto" guide is full-rank for up to `LARGEST_DENSE` coordinates, and mean-field beyond.
 
-    `minibatch(point, rng)` estimates the value and gradient without bias from rows chosen by `rng`. It then
+    `minibatch(rng)` estimates the target without bias from rows chosen by `rng`. It then
     serves for the draws, and `target` only for the start and once an iteration.
     """
     if guide not in GUIDES:
@@ -79,18 +79,14 @@ def fit_gaussian(
         raise LimitError(f"A full-rank guide on {target.size} numbers is too large. Use guide='meanfield'.")
     rng, start = np.random.default_rng(seed), np.array(start, dtype=np.float64)
     if not np.isfinite(target.value_and_gradient(start)[0]):
-        raise ModelError(
-            "The log density is not finite at the start. Pass init= with values that the model allows."
-        )
+        raise ModelError("The log density is not finite at the start. Pass init= with values that the model allows.")
     dense = guide == "fullrank" or target.size <= LARGEST_DENSE
     family = FullRank if dense and guide != "meanfield" else MeanField
     current = family(*rough_fit(target, _evaluator(target, None, start, rng), start, dense, rng))
 
     count = max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0)
     average, converged, iterations, outside = _Average(current), False, 0, 0
-    while (
-        iterations < max_iter and not converged and outside < MOST_OUTSIDE and np.max(current.factor) < WIDEST
-    ):
+    while iterations < max_iter and not converged and outside < MOST_OUTSIDE and np.max(current.factor) < WIDEST:
         evaluate = _evaluator(target, minibatch, current.mean, rng)
         pairs = mirrored(evaluate, current.mean, current.factor, rng.standard_normal((count, target.size)))
         usable = np.isfinite(pairs.values)
@@ -147,9 +143,7 @@ class _Average:
         return np.sqrt(variance * (1 + correlation) / (1 - correlation) / (count - 1) + drift**2 / 4)
 
 
-def _evaluator(
-    target: Target, minibatch: Minibatch | None, centre: np.ndarray, rng: np.random.Generator
-) -> Evaluate:
+def _evaluator(target: Target, minibatch: Minibatch | None, centre: np.ndarray, rng: np.random.Generator) -> Evaluate:
     """A function from points near `centre` to their values and gradients."""
     if minibatch:
         centre_value, centre_gradient = target.value_and_gradient(centre)
@@ -158,9 +152,9 @@ def _evaluator(
         if not minibatch:
             return target.value_and_gradient(point)
         # The same rows' error at the centre is nearly their error at the point, and is taken off (SVRG).
-        rows = rng.integers(2**63)
-        value, gradient = minibatch(point, np.random.default_rng(rows))
-        rough_value, rough_gradient = minibatch(centre, np.random.default_rng(rows))
+        batch = minibatch(rng)
+        value, gradient = batch.value_and_gradient(point)
+        rough_value, rough_gradient = batch.value_and_gradient(centre)
         correction = centre_gradient - rough_gradient
         return value + centre_value - rough_value + correction @ (point - centre), gradient + correction
 
@@ -173,9 +167,7 @@ def _evaluator(
     return evaluate
 
 
-def _log_ratios(
-    evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def _log_ratios(evaluate: Evaluate, mean: np.ndarray, factor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """log p - log q at draws from q; the worse the fit, the more draws."""
     constant = log_normaliser(factor)
     ratios = np.empty(0)

@@ -20,10 +20,11 @@ from platelet.density.target import LogDensity, Native, Target, eager_target
 __all__ = ["compile_density"]
 
 
-def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
+def compile_density(log_density: LogDensity, example: torch.Tensor, wanted: int | None = None) -> Target:
     """Compile a function of a flat float64 vector like `example`, with its constants as they are now.
 
     What cannot be compiled is differentiated by PyTorch at each call, and the target says why.
+    Given `wanted`, the entries after that many are data: their part of the gradient is meaningless.
     """
     example = example.detach().to(torch.float64).contiguous()
     size = len(example)
@@ -31,10 +32,10 @@ def compile_density(log_density: LogDensity, example: torch.Tensor) -> Target:
         with _collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
             recorder = Recorder(size)
             value = recorder.record(log_density, example)
-            code = MachineCode(value, gradient(value))
+            code = MachineCode(value, gradient(value, wanted))
             compiled = Target(size, code.value_and_gradient, Native(code.address, code.new_workspace))
             tolerance = 1e-7 if recorder.lowest_precision == torch.float64 else 1e-4
-            _check(compiled, eager_target(log_density, size, ""), example.numpy(), tolerance)
+            _check(compiled, eager_target(log_density, size, ""), example.numpy(), tolerance, wanted)
     except Unsupported as refusal:
         return eager_target(log_density, size, str(refusal))
     except Exception as error:
@@ -57,9 +58,10 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: float) -> None:
+def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: float, wanted: int | None) -> None:
     """Compare with PyTorch away from the recorded point, coming closer until the density is finite."""
     direction = np.random.default_rng(0).uniform(-1, 1, len(example))
+    direction[len(example) if wanted is None else wanted :] = 0  # other data might be impossible
     for distance in (0.3, -0.03, 0.001):
         point = example + distance * direction
         value, slopes = compiled.value_and_gradient(point)
@@ -68,9 +70,8 @@ def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: floa
             continue
         if not np.isclose(value, expected, rtol=tolerance, atol=tolerance):
             raise Unsupported(f"its compiled value ({value:.10g}) differs from PyTorch's ({expected:.10g})")
-        known = np.isfinite(
-            expected_slopes
-        )  # PyTorch gives NaN for a masked NaN, which compiled code may skip
+        # PyTorch gives NaN for a masked NaN, which compiled code may skip.
+        known = np.flatnonzero(np.isfinite(expected_slopes[:wanted]))
         slack = tolerance * (1 + np.abs(expected_slopes[known]).max(initial=0) / 10)
         if not np.allclose(slopes[known], expected_slopes[known], rtol=10 * tolerance, atol=slack):
             raise Unsupported("its compiled gradient differs from PyTorch's, as it may after detach()")

@@ -171,9 +171,7 @@ def reduce(graph: Graph, op: str, array: Array, axes: Sequence[int]) -> Array:
     if op != "mul" and math.prod(shape) == 1:
         return addresses(_whole(op, vector(graph, array), array.size), shape)
     # Slices along leading axes lie together in memory, so combining them moves nothing.
-    if merged.shape[-1] <= 2 * SHORT and (
-        op != "add" or math.prod(array.shape[max(axes) + 1 :]) == math.prod(shape)
-    ):
+    if merged.shape[-1] <= 2 * SHORT and (op != "add" or math.prod(array.shape[max(axes) + 1 :]) == math.prod(shape)):
         return apply(graph, lambda *nodes: fold(op, nodes), *slices(merged, -1)).reshape(shape)
     if op == "add":
         groups = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), array.shape).reshape(-1)
@@ -197,9 +195,7 @@ def scan(graph: Graph, op: str, array: Array, axis: int) -> Array:
     length = array.shape[axis]
     if op == "add" and length >= 2 * SHORT:
         rows = np.moveaxis(array, axis, -1)
-        return np.moveaxis(
-            routine(graph, "cumsum", [rows], rows.shape, (rows.size // length, length)), -1, axis
-        )
+        return np.moveaxis(routine(graph, "cumsum", [rows], rows.shape, (rows.size // length, length)), -1, axis)
     steps = slices(array, axis)
     for place in range(1, length):
         steps[place] = apply(graph, lambda a, b: a.call(op, b), steps[place - 1], steps[place])

@@ -138,9 +138,7 @@ class Module:
 
     def declare(self, name: str, result: str, args: Sequence[Value]) -> None:
         if name not in self.declarations:
-            self.declarations[name] = (
-                f"declare {result} @{name}({', '.join(arg.type for arg in args)}) nounwind"
-            )
+            self.declarations[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)}) nounwind"
 
     def text(self) -> str:
         definitions = [f"define {result} @{name}{body}" for (result, body), name in self.definitions.items()]
@@ -164,9 +162,7 @@ class Function:
         if element == "ptr":
             return Value(self, f"inttoptr (i64 {number} to ptr)", element)
         text = "0x" + struct.pack(">d", number).hex() if element == "double" else str(number)
-        return Value(
-            self, text if lanes == 1 else f"<{', '.join([f'{element} {text}'] * lanes)}>", element, lanes
-        )
+        return Value(self, text if lanes == 1 else f"<{', '.join([f'{element} {text}'] * lanes)}>", element, lanes)
 
     def lane_numbers(self, lanes: int) -> Value:
         return Value(self, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", "i64", lanes)
@@ -184,9 +180,7 @@ class Function:
         return value
 
     @contextmanager
-    def loop(
-        self, start: Term, stop: Value, step: int = 1, carried: list[Value] | None = None
-    ) -> Iterator[Value]:
+    def loop(self, start: Term, stop: Value, step: int = 1, carried: list[Value] | None = None) -> Iterator[Value]:
         """Count up to stop. The body replaces the items of `carried`, which then keep their last values."""
         carried = [] if carried is None else carried
         label, entered_from, computed = f"l{len(self.lines)}", self._block, dict(self._computed)
@@ -208,9 +202,7 @@ class Function:
     def finish(self, result: Value) -> str:
         """Add the function to its module, and return its name."""
         end = f"ret {result}\n}}"
-        body = "\n".join(
-            [f"({', '.join(self._parameters)}) nounwind alignstack(64) {{\nentry:", *self.lines, end]
-        )
+        body = "\n".join([f"({', '.join(self._parameters)}) nounwind alignstack(64) {{\nentry:", *self.lines, end])
         key = (result.type, body)
         if key not in self.module.definitions:
             self.module.definitions[key] = f"f{len(self.module.definitions)}"

@@ -71,13 +71,11 @@ RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
     "acosh": (lambda g, y, x: g / (x * x - 1.0).call("sqrt"),),
     "atanh": (lambda g, y, x: g / (1.0 - x * x),),
 }
-_FLAT = frozenset(
-    {"constant", "detach", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"}
-)
+_FLAT = frozenset({"constant", "detach", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
 
 
-def gradient(value: Node) -> Node:
-    """The derivative of a scalar with respect to the graph's input."""
+def gradient(value: Node, wanted: int | None = None) -> Node:
+    """The derivative of a scalar with respect to the graph's input. Only its first `wanted` entries are right."""
     graph = value.graph
     dense: dict[Node, list[Node]] = defaultdict(list)
     sparse: dict[Node, list[tuple[Node, Any]]] = defaultdict(list)
@@ -100,7 +98,8 @@ def gradient(value: Node) -> Node:
         if node.op in _FLAT or node is graph.input or (adjoint := adjoint_of(node)) is graph.zero:
             continue
         if node.op == "take":
-            sparse[node.args[0]].append((adjoint, node.data))
+            if wanted is None or node.args[0] is not graph.input or np.min(node.data) < wanted:
+                sparse[node.args[0]].append((adjoint, node.data))
         elif node.op == "scatter":
             for arg, place in zip(node.args, node.data, strict=True):
                 add(arg, (graph.element if isinstance(place, int) else graph.take)(adjoint, place))

@@ -30,9 +30,7 @@ def _divide(a: Node, b: Node, rounding_mode: str | None = None) -> Node:
 def power(base: Node, exponent: Node) -> Node:
     known = _known(exponent)
     if known is None:
-        positive = base.op == "constant" and np.all(
-            (base.data > 0) & (base.data != 1) & (base.data < math.inf)
-        )
+        positive = base.op == "constant" and np.all((base.data > 0) & (base.data != 1) & (base.data < math.inf))
         return (exponent * base.call("log")).call("exp") if positive else base.call("pow", exponent)
     if known == 0:
         return base.graph.one
@@ -97,13 +95,9 @@ def _mvlgamma(x: Node, p: Node) -> Node:
     return sum(terms[1:], terms[0]) + order * (order - 1) / 4 * math.log(math.pi)
 
 
-def _nan_to_num(
-    x: Node, nan: Node | None = None, posinf: Node | None = None, neginf: Node | None = None
-) -> Node:
+def _nan_to_num(x: Node, nan: Node | None = None, posinf: Node | None = None, neginf: Node | None = None) -> Node:
     largest = float(np.finfo(np.float64).max)
-    finite = x.call("eq", math.inf).choose(
-        posinf or largest, x.call("eq", -math.inf).choose(neginf or -largest, x)
-    )
+    finite = x.call("eq", math.inf).choose(posinf or largest, x.call("eq", -math.inf).choose(neginf or -largest, x))
     return x.call("ne", x).choose(nan or 0.0, finite)
 
 

@@ -153,9 +153,7 @@ def _lgamma(x: Value) -> Value:
         return x.call("lgamma")
     x = (abs(x) < 1e-20).choose(abs(x), x)  # the same to the last digit, and the reflection would underflow
     reflected, stepped, z, steps = _gamma_arguments(x)
-    series = _polynomial(
-        1.0 / z * (1.0 / z), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    )
+    series = _polynomial(1.0 / z * (1.0 / z), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
     stirling = (z - 0.5) * (_log(z) - 1.0) + (math.log(2 * math.pi) - 1) / 2 + series * (1.0 / z)
     product = stepped.choose(math.prod(steps[1:], start=steps[0]), 1.0)
     sine = _sine_and_cosine(x)[0]
@@ -173,9 +171,7 @@ def _digamma(x: Value) -> Value:
         above, below = above * step + below, below * step
     result = _log(z) - 0.5 * (1.0 / z) - series - stepped.choose(above / below, 0.0)
     sine, cosine = _sine_and_cosine(x)
-    return reflected.choose(
-        sine.compare("oeq", 0.0).choose(math.nan, result - math.pi * cosine / sine), result
-    )
+    return reflected.choose(sine.compare("oeq", 0.0).choose(math.nan, result - math.pi * cosine / sine), result)
 
 
 def _trigamma(x: Value) -> Value:
@@ -208,9 +204,7 @@ def _from_library(name: str) -> Callable[..., Value]:
         result = Value(code, "poison", "double", lanes)
         for lane in range(lanes):
             first, *rest = (code.pure(f"extractelement {arg}, i32 {lane}", "double") for arg in args)
-            result = code.pure(
-                f"insertelement {result}, {first.call(name, *rest)}, i32 {lane}", "double", lanes
-            )
+            result = code.pure(f"insertelement {result}, {first.call(name, *rest)}, i32 {lane}", "double", lanes)
         return result
 
     on_vectors = _out_of_line(lane_by_lane)

@@ -44,9 +44,7 @@ def _axes(x: Array, dim: Dims) -> list[int]:
 
 
 # Reductions may ignore `keepdim`, as the recorder gives every result the shape that PyTorch gave it.
-def _reduce(
-    op: str, graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None
-) -> Array:
+def _reduce(op: str, graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
     return reduce(graph, op, x, _axes(x, dim))
 
 
@@ -76,9 +74,7 @@ def _root(total: Node, order: float = 2.0) -> Node:
     return zero.choose(0.0, power(zero.choose(1.0, total), total.graph.scalar(1 / order)))
 
 
-def _norm(
-    graph: Graph, x: Array, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
-) -> Array:
+def _norm(graph: Graph, x: Array, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
     if ord == math.inf:
         return _reduce("maximum", graph, apply(graph, FORMULAS["abs"], x), dim)
     if ord < 1:
@@ -131,12 +127,8 @@ def _product(graph: Graph, left: Array, right: Array) -> Array:
     return result if right.ndim > 1 else result[..., 0]
 
 
-def _add_product(
-    graph: Graph, x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1
-) -> Array:
-    return apply(
-        graph, lambda a, b: a * beta + b * alpha if beta else b * alpha, x, _product(graph, left, right)
-    )
+def _add_product(graph: Graph, x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1) -> Array:
+    return apply(graph, lambda a, b: a * beta + b * alpha if beta else b * alpha, x, _product(graph, left, right))
 
 
 def _cholesky(graph: Graph, x: Array, upper: bool = False, check_errors: bool = False) -> Array:
@@ -148,11 +140,7 @@ def _solve_triangular(
 ) -> Array:
     if unitriangular:
         x = with_unit_diagonal(graph, x)
-    return (
-        solve_triangular(graph, x, right, upper)
-        if left
-        else solve_triangular(graph, x.mT, right.mT, not upper).mT
-    )
+    return solve_triangular(graph, x, right, upper) if left else solve_triangular(graph, x.mT, right.mT, not upper).mT
 
 
 def _cholesky_solve(graph: Graph, right: Array, factor: Array, upper: bool = False) -> Array:
@@ -206,9 +194,7 @@ OPERATIONS: dict[str, Callable[..., Array | tuple[Array, ...]]] = {
     "clone": lambda graph, x, **options: x,
     "_to_copy": lambda graph, x, **options: x,
     "copy": lambda graph, x, source, non_blocking=False: np.broadcast_to(source, x.shape),
-    "fill": lambda graph, x, value: np.broadcast_to(
-        value if isinstance(value, Array) else float(value), x.shape
-    ),
+    "fill": lambda graph, x, value: np.broadcast_to(value if isinstance(value, Array) else float(value), x.shape),
     "zero": lambda graph, x: np.zeros(x.shape),
     "sum": partial(_reduce, "add"),
     "prod": partial(_reduce, "mul"),

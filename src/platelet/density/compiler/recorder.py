@@ -209,9 +209,7 @@ class Recorder(TorchFunctionMode):
                 self._write(tensor, addresses(self.graph.node("unknown", (), 1, reason), tuple(tensor.shape)))
         return result
 
-    def _fills_by_mask(
-        self, x: torch.Tensor, indices: list[Any], values: torch.Tensor, add: bool = False
-    ) -> bool:
+    def _fills_by_mask(self, x: torch.Tensor, indices: list[Any], values: torch.Tensor, add: bool = False) -> bool:
         """Whether this is `x[mask] = scalar` with a mask that varies."""
         mask = indices[0]
         by_mask = len(indices) == 1 and mask.dtype == torch.bool and self._varies(mask)
@@ -227,14 +225,10 @@ class Recorder(TorchFunctionMode):
         if name in MOVES:
             return array
         if dtype == torch.bool:
-            return apply(
-                self.graph, lambda x: x if x.op in ("lt", "le", "eq", "ne") else x.call("ne", 0.0), array
-            )
+            return apply(self.graph, lambda x: x if x.op in ("lt", "le", "eq", "ne") else x.call("ne", 0.0), array)
         return apply(self.graph, FORMULAS["trunc"], array)
 
-    def _elementwise(
-        self, formula: Callable[..., Node], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Array:
+    def _elementwise(self, formula: Callable[..., Node], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
         items = [*args, *kwargs.values()]
         places = [place for place, item in enumerate(items) if isinstance(item, torch.Tensor)]
         arrays = [self._read(items[place]) for place in places]

@@ -196,9 +196,7 @@ def _total_of_squares(core: Node, weights: np.ndarray) -> Node | None:
         # Only intercepts differ, so each group needs one row for its mean, and all share the rest.
         mass = np.bincount(group, weights)
         centred = columns - columns[:, first][:, group]
-        shifts = np.array([np.bincount(group, weights * column) for column in centred]) / np.where(
-            mass, mass, 1
-        )
+        shifts = np.array([np.bincount(group, weights * column) for column in centred]) / np.where(mass, mass, 1)
         within = _triangular_factors((centred - shifts[:, group]) * np.sqrt(weights), np.zeros_like(group))
         between = squares(first, (columns[:, first] + shifts) * np.sqrt(mass))
         return scale * sign * (between + squares(np.zeros(len(terms), np.int64), within))

@@ -47,9 +47,7 @@ class Tape:
         step_of = {node: step for step in steps for node in step.nodes}
         self._kept = {value, gradient}
         for step in steps:
-            self._kept.update(
-                [arg for node in step.nodes for arg in node.args if step_of.get(arg) is not step]
-            )
+            self._kept.update([arg for node in step.nodes for arg in node.args if step_of.get(arg) is not step])
         self._kept.update([node.args[0] for node in sources if node.op == "take"])
         for step in steps:
             if isinstance(step, Loop):
@@ -106,9 +104,7 @@ class Tape:
             self._slots[node] = slot
         return slot
 
-    def _call(
-        self, module: Module, write: Callable[..., None], form: tuple[Any, ...], operands: Sequence[int]
-    ) -> None:
+    def _call(self, module: Module, write: Callable[..., None], form: tuple[Any, ...], operands: Sequence[int]) -> None:
         name = module.shared.get((write, form))
         if name is None:
             code = Kernel(module)
@@ -125,10 +121,7 @@ class Tape:
         numbers = {node: number for number, node in enumerate(nodes)}
         inputs = list(dict.fromkeys([arg for node in nodes for arg in node.args if arg not in numbers]))
         numbers |= {node: ~place for place, node in enumerate(inputs)}
-        steps = [
-            Instruction(node.op, tuple([numbers[arg] for arg in node.args]), node in self._kept)
-            for node in nodes
-        ]
+        steps = [Instruction(node.op, tuple([numbers[arg] for arg in node.args]), node in self._kept) for node in nodes]
         return tuple(steps), inputs
 
     def _run(self, nodes: Sequence[Node]) -> None:
@@ -140,9 +133,7 @@ class Tape:
 
     def _loop(self, nodes: Sequence[Node]) -> None:
         pattern, inputs = self._pattern(nodes)
-        kinds = tuple(
-            "scalar" if arg.length == 1 else "column" if arg.op == "constant" else "vector" for arg in inputs
-        )
+        kinds = tuple("scalar" if arg.length == 1 else "column" if arg.op == "constant" else "vector" for arg in inputs)
         columns = [node for node, kind in zip(inputs, kinds, strict=True) if kind == "column"]
         others = [node for node, kind in zip(inputs, kinds, strict=True) if kind != "column"]
         results = [node for node in nodes if node in self._kept]

@@ -23,9 +23,7 @@ _C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, FLOAT: ctypes.c_double, POINTER
 class State(ctypes.Structure):
     """`trajectory.State` as the machine code sees it, with addresses in place of vectors and functions."""
 
-    _fields_ = tuple(
-        (name, _C_TYPES[machine_type(kind)]) for name, kind in trajectory.State.__annotations__.items()
-    )
+    _fields_ = tuple((name, _C_TYPES[machine_type(kind)]) for name, kind in trajectory.State.__annotations__.items())
 
 
 class Kernel:

@@ -43,11 +43,7 @@ def learn_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric)
         scale = _best_scale(_centred(positions), _centred(gradients), previous.scale)
         positions, gradients = positions / scale, gradients * scale
         cut = 2 * positions.shape[1] // 3
-        if (
-            len(scale) == 1
-            or cut < 4
-            or not np.isfinite(np.square(positions).sum() + np.square(gradients).sum())
-        ):
+        if len(scale) == 1 or cut < 4 or not np.isfinite(np.square(positions).sum() + np.square(gradients).sum()):
             return diagonal_metric(scale)
         directions = _principal_directions(_centred(positions[:, :cut]), _centred(gradients[:, :cut]))
         held_out = (_centred(part[:, cut:]) @ directions.T for part in (positions, gradients))
@@ -70,9 +66,7 @@ def _centred(draws: np.ndarray) -> np.ndarray:
 def _best_scale(positions: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> np.ndarray:
     spread, steepness = (np.sqrt(np.square(part).mean(axis=0)) for part in (positions, gradients))
     # Where the density is flat or exponential the gradient does not vary, and the draws alone must do.
-    scale = np.where(
-        steepness * spread > 1e-14 * (spread / fallback) ** 2, np.sqrt(spread / steepness), spread
-    )
+    scale = np.where(steepness * spread > 1e-14 * (spread / fallback) ** 2, np.sqrt(spread / steepness), spread)
     return np.where(np.isfinite(scale) & (scale > 0), scale, fallback)
 
 
@@ -85,8 +79,6 @@ def _principal_directions(positions: np.ndarray, gradients: np.ndarray) -> np.nd
         return _principal_directions(positions @ span, gradients @ span) @ span.T
     ridge = (RIDGE if draws > size else 1e-5) * np.square(positions).sum() / size + 1e-300
     # With Cov(gradient) = A'A and Cov(x) = B'B, the geometric mean is A^-1 (A B'B A')^(1/2) A^-T.
-    steep, wide = (
-        triangular(np.vstack([part, np.sqrt(ridge) * np.eye(size)]).T).T for part in (gradients, positions)
-    )
+    steep, wide = (triangular(np.vstack([part, np.sqrt(ridge) * np.eye(size)]).T).T for part in (gradients, positions))
     left, singular, _ = np.linalg.svd(steep @ wide.T)
     return np.linalg.svd(np.linalg.solve(steep, left * np.sqrt(singular))).U.T

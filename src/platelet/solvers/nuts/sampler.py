@@ -29,6 +29,10 @@ class Chains:
     _chains: list[Chain]
 
     @property
+    def target(self) -> Target:
+        return self._chains[0].target
+
+    @property
     def log_density(self) -> np.ndarray:
         return self._records[..., trajectory.VALUE]
 

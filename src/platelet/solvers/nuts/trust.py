@@ -1,7 +1,8 @@
 """Sample until the diagnostics pass or the budget is spent, and say which."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400  # bulk and tail; below it R-hat itself is unreliable (Vehtari et al. 2021)
 AMPLE_ESS = 1000  # bulk; it puts a mean within 0.1 sd at three standard errors
 STRAY_DIVERGENCES = 4  # and one in a thousand draws: what a sound run may show at the usual step
+SMOOTH_SHARE = 0.2  # effective draws per draw, below which other coordinates are worth a try
 UNMIXED_R_HAT = 1.05  # more draws under the same tuning seldom mend this
 CAUTIOUS_ACCEPTANCES = (0.95, 0.99)
 RETRY_WARMUP = 400
@@ -28,6 +30,14 @@ MOST_DRAWS = 16_000  # per chain
 MOST_NUMBERS = 100_000_000  # held in the positions
 NATIVE_GRADIENTS = 3_000_000
 EAGER_GRADIENTS = 200_000
+
+
+class Attempt(NamedTuple):
+    """The same posterior in other coordinates."""
+
+    target: Target
+    starts: np.ndarray
+    align: Align | None
 
 
 @dataclass(frozen=True)
@@ -56,17 +66,31 @@ def sample_until_trusted(
     progress: Progress | None = None,
     align: Align | None = None,
     max_gradients: int | None = None,
+    rivals: Callable[[np.ndarray], Iterable[Attempt]] | None = None,
 ) -> Verdict:
     """Extend a run that is too short; tune again one that diverges or has not mixed.
 
     Given `draws`, the result has exactly that many, and given `warmup`, every attempt warms up for that
     long. No further round begins that is expected to pass `max_gradients` in all.
+
+    If the first round diverges or crawls, `rivals` is shown its positions, and offers other coordinates to try in
+    turn. The run goes on in the best, which `chains.target` tells.
     """
     if max_gradients is None:
         max_gradients = NATIVE_GRADIENTS if target.native else EAGER_GRADIENTS
     first = draws if draws is not None else NATIVE_DRAWS if target.native else EAGER_DRAWS
     chains = sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress)
     verdict = _judge(chains, align, STRAY_DIVERGENCES)
+    spent = chains.gradients
+    for rival in rivals(chains.positions) if rivals and not _is_smooth(verdict) else ():
+        tried = sample(rival.target, rival.starts, draws=first, warmup=warmup, seed=seed, progress=progress)
+        spent += tried.gradients
+        if _merit(other := _judge(tried, rival.align, STRAY_DIVERGENCES)) > _merit(verdict):
+            verdict, align = other, rival.align
+        if _is_smooth(other):
+            break
+    chains = replace(verdict.chains, warmup_gradients=spent - int(verdict.chains.leapfrogs.sum()))
+    verdict = replace(verdict, chains=chains)
     acceptance, cautious, retuned = TARGET_ACCEPTANCE, list(CAUTIOUS_ACCEPTANCES), False
     for _ in range(MOST_ROUNDS):
         affordable = (max_gradients - chains.gradients) / chains.leapfrogs.sum(axis=0).mean()
@@ -77,9 +101,7 @@ def sample_until_trusted(
             if length == 0 or affordable < first + length:
                 break
             acceptance, retuned = cautious.pop(0) if diverged and cautious else acceptance, True
-            chains = chains.retune(
-                draws=first, warmup=length, target_acceptance=acceptance, progress=progress
-            )
+            chains = chains.retune(draws=first, warmup=length, target_acceptance=acceptance, progress=progress)
         elif draws is None and (more := _further_draws(verdict, affordable)):
             chains = chains.extend(more, progress)
         else:
@@ -87,6 +109,17 @@ def sample_until_trusted(
         # Divergences that outlast a smaller step are no strays.
         verdict = _judge(chains, align, STRAY_DIVERGENCES if acceptance == TARGET_ACCEPTANCE else 0)
     return verdict
+
+
+def _is_smooth(verdict: Verdict) -> bool:
+    chains = verdict.chains
+    return not chains.divergences and verdict.diagnostics.ess_bulk.min() >= SMOOTH_SHARE * chains.log_density.size
+
+
+def _merit(verdict: Verdict) -> float:
+    """Effective draws, marked down for divergences: chains that shun a funnel's neck seem to mix well."""
+    found = verdict.diagnostics
+    return np.nan_to_num(np.minimum(found.ess_bulk, found.ess_tail).min()) / (1 + verdict.chains.divergences) ** 0.5
 
 
 def _further_draws(verdict: Verdict, affordable: float) -> int:
@@ -137,8 +170,7 @@ def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
         )
     elif not ess >= SMALLEST_ESS:
         problems["ess"] = (
-            f"The draws are worth only {ess:.0f} independent ones, and {SMALLEST_ESS} are needed. "
-            "Ask for more draws."
+            f"The draws are worth only {ess:.0f} independent ones, and {SMALLEST_ESS} are needed. Ask for more draws."
         )
     if problems and chains.saturated > total / 10:
         problems["depth"] = (

@@ -15,9 +15,7 @@ MOST_EXTRA_WINDOWS = 40
 NEGLIGIBLE = 20.0  # a difference in log mass
 
 
-def warm_up(
-    chains: list[Chain], length: int | None, target_acceptance: float, progress: Progress
-) -> list[Window]:
+def warm_up(chains: list[Chain], length: int | None, target_acceptance: float, progress: Progress) -> list[Window]:
     """With no length given, the first phase goes on for as long as some chain is still climbing."""
     total = DEFAULT_WARMUP if length is None else length
     arriving, learning, final = _schedule(total)
@@ -28,9 +26,7 @@ def warm_up(
     for extra in range(MOST_EXTRA_WINDOWS if length is None else 0):
         if not _climbing(*windows[-2:]):
             break
-        windows.append(
-            draw(chains, SHORT_WINDOW, progress, EARLY_ACCEPTANCE, min(EARLY_DEPTH + extra // 2, 8))
-        )
+        windows.append(draw(chains, SHORT_WINDOW, progress, EARLY_ACCEPTANCE, min(EARLY_DEPTH + extra // 2, 8)))
         _learn(chains, windows[-1])
     for index, draws in enumerate(learning):
         _leave_negligible_modes(chains, windows[-1])
@@ -46,9 +42,7 @@ def warm_up(
 def _schedule(total: int) -> tuple[list[int], list[int], int]:
     """The lengths of the windows in which to arrive, to learn the metric, and to settle the step."""
     final = total // 4
-    arriving = [SHORT_WINDOW] * min(
-        max(total // 5, 3 * SHORT_WINDOW) // SHORT_WINDOW, (total - final) // SHORT_WINDOW
-    )
+    arriving = [SHORT_WINDOW] * min(max(total // 5, 3 * SHORT_WINDOW) // SHORT_WINDOW, (total - final) // SHORT_WINDOW)
     left = total - final - sum(arriving)
     if left < SHORT_WINDOW:
         return arriving, [], final + left

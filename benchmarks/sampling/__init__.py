@@ -1,0 +1,1 @@
+"""Sampling speed, against NumPyro and PyMC with nutpie: `python -m benchmarks.sampling`."""

@@ -1,0 +1,142 @@
+"""The same models in NumPyro, with discrete sites summed out by hand, which is its fastest way."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.scipy.special import logsumexp
+from numpyro import deterministic, factor, sample
+from numpyro.distributions import constraints
+
+
+def flat(name, support, *shape):
+    return sample(name, dist.ImproperUniform(support, (), shape))
+
+
+def normals(name, scale, *shape):
+    return sample(name, dist.Normal(0.0, scale).expand(shape).to_event())
+
+
+def autoregression(x, y):
+    alpha, beta = normals("alpha", 10.0), normals("beta", 10.0, 5)
+    sample("obs", dist.Normal(alpha + x @ beta, sample("sigma", dist.HalfCauchy(2.5))), obs=y)
+
+
+def diamonds(x, y):
+    b, intercept = normals("b", 1.0, 24), sample("Intercept", dist.StudentT(3.0, 8.0, 10.0))
+    sigma = sample("sigma", dist.FoldedDistribution(dist.StudentT(3.0, 0.0, 10.0)))
+    sample("obs", dist.Normal(intercept + x @ b, sigma), obs=y)
+
+
+def earnings(x, y):
+    beta = flat("beta", constraints.real, 2)
+    sample("obs", dist.Normal(beta[0] + beta[1] * x, flat("sigma", constraints.positive)), obs=y)
+
+
+def schools(sigma, y):
+    mu, tau = normals("mu", 5.0), sample("tau", dist.HalfCauchy(5.0))
+    sample("obs", dist.Normal(deterministic("theta", mu + tau * normals("eta", 1.0, 8)), sigma), obs=y)
+
+
+def garch(y):
+    mu, alpha0 = flat("mu", constraints.real), flat("alpha0", constraints.positive)
+    alpha1 = sample("alpha1", dist.Beta(1.0, 2.0))
+    beta1 = sample("beta1", dist.Uniform(0.0, 1 - alpha1))
+
+    def step(variance, shock):
+        return shock + beta1 * variance, variance
+
+    _, variances = jax.lax.scan(step, 0.25, alpha0 + alpha1 * (y - mu) ** 2)
+    sample("obs", dist.Normal(mu, jnp.sqrt(variances)), obs=y)
+
+
+def gaussian_process(x, y):
+    rho = sample("rho", dist.Gamma(25.0, 4.0))
+    alpha, sigma = sample("alpha", dist.HalfNormal(2.0)), sample("sigma", dist.HalfNormal(1.0))
+    covariance = alpha**2 * jnp.exp(-0.5 * ((x[:, None] - x) / rho) ** 2) + sigma * np.eye(len(x))
+    sample("obs", dist.MultivariateNormal(np.zeros(len(x)), covariance), obs=y)
+
+
+def hmm(y):
+    moves = jnp.log(jnp.stack([sample(name, dist.Dirichlet(np.ones(2))) for name in ("theta1", "theta2")]))
+    mu = flat("mu", constraints.positive_ordered_vector, 2)
+    factor("mu_prior", dist.Normal(np.array([3.0, 10.0]), 1.0).log_prob(mu).sum())
+    emissions = dist.Normal(mu, 1.0).log_prob(y[:, None])
+
+    def step(forward, emission):
+        return logsumexp(forward[:, None] + moves, 0) + emission, None
+
+    factor("obs", logsumexp(jax.lax.scan(step, emissions[0], emissions[1:])[0]))
+
+
+def kid_iq(x, y):
+    beta = flat("beta", constraints.real, 2)
+    sample("obs", dist.Normal(beta[0] + beta[1] * x, sample("sigma", dist.HalfCauchy(2.5))), obs=y)
+
+
+def mixture(y):
+    mu = flat("mu", constraints.ordered_vector, 2)
+    factor("mu_prior", dist.Normal(0.0, 2.0).log_prob(mu).sum())
+    sigma, theta = sample("sigma", dist.HalfNormal(2.0).expand([2])), sample("theta", dist.Beta(5.0, 5.0))
+    low, high = (dist.Normal(mu[k], sigma[k]).log_prob(y) for k in range(2))
+    factor("obs", jnp.logaddexp(jnp.log(theta) + low, jnp.log1p(-theta) + high))
+
+
+def radon(county, uranium, floor, y):
+    mu_alpha, beta = normals("mu_alpha", 10.0), normals("beta", 10.0, 2)
+    sigma_alpha, sigma_y = (sample(name, dist.HalfNormal(1.0)) for name in ("sigma_alpha", "sigma_y"))
+    alpha = deterministic("alpha", mu_alpha + sigma_alpha * normals("eta", 1.0, 85))
+    sample("obs", dist.Normal(alpha[county] + beta[0] * uranium + beta[1] * floor, sigma_y), obs=y)
+
+
+def regression(x, y):
+    sample("obs", dist.Normal(x @ normals("beta", 10.0, 5), sample("sigma", dist.HalfNormal(10.0))), obs=y)
+
+
+def wells(x, y):
+    alpha, beta = flat("alpha", constraints.real), flat("beta", constraints.real, 2)
+    sample("obs", dist.Bernoulli(logits=alpha + x @ beta), obs=y)
+
+
+def logistic(x, y):
+    sample("obs", dist.Bernoulli(logits=x @ normals("beta", 1.0, x.shape[1])), obs=y)
+
+
+def ordinal(x, y):
+    beta, cuts = normals("beta", 1.0, 4), flat("cuts", constraints.ordered_vector, 4)
+    factor("cuts_prior", dist.Normal(0.0, 3.0).log_prob(cuts).sum())
+    sample("obs", dist.OrderedLogistic(x @ beta, cuts), obs=y)
+
+
+def survival(x, time, died):
+    log_scale = normals("alpha", 3.0) + x @ normals("beta", 1.0, 4)
+    shape = sample("shape", dist.Gamma(2.0, 1.0))
+    log_hazard = shape * (np.log(time) - log_scale)
+    factor("obs", died * (jnp.log(shape) + log_hazard) - jnp.exp(log_hazard))
+
+
+def zero_inflated(x, y):
+    rate = jnp.exp(normals("alpha", 3.0) + x @ normals("beta", 1.0, 4))
+    sample("obs", dist.ZeroInflatedPoisson(sample("gate", dist.Beta(2.0, 2.0)), rate), obs=y)
+
+
+def volatility(y):
+    step, nu = sample("step", dist.HalfNormal(0.2)), sample("nu", dist.Gamma(2.0, 0.1))
+    log_scale = normals("start", 1.0) + step * jnp.cumsum(normals("moves", 1.0, len(y)))
+    sample("obs", dist.StudentT(nu, 0.0, jnp.exp(log_scale)), obs=y)
+
+
+def varying_slopes(group, x, y):
+    mean, sigma = normals("mean", 5.0, 2), sample("sigma", dist.HalfNormal(2.0))
+    scales = sample("scales", dist.HalfNormal(2.0).expand([2]))
+    correlation = sample("correlation", dist.LKJCholesky(2, 2.0))
+    with numpyro.plate("groups", 30):
+        lines = sample("lines", dist.MultivariateNormal(mean, scale_tril=scales[:, None] * correlation))
+    sample("obs", dist.Normal(lines[group, 0] + lines[group, 1] * x, sigma), obs=y)
+
+
+def item_response(y):
+    ability, difficulty = normals("ability", 1.0, len(y), 1), normals("difficulty", 2.0, y.shape[1])
+    discrimination = sample("discrimination", dist.LogNormal(0.0, 0.5).expand([y.shape[1]]))
+    sample("obs", dist.Bernoulli(logits=discrimination * (ability - difficulty)), obs=y)

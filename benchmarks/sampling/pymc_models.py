@@ -1,0 +1,99 @@
+"""The same models in PyMC. Each is called inside a `pm.Model()`."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+
+
+def autoregression(x, y):
+    alpha, beta = pm.Normal("alpha", 0, 10), pm.Normal("beta", 0, 10, shape=5)
+    pm.Normal("obs", alpha + x @ beta, pm.HalfCauchy("sigma", 2.5), observed=y)
+
+
+def diamonds(x, y):
+    b, intercept = pm.Normal("b", shape=24), pm.StudentT("Intercept", nu=3, mu=8, sigma=10)
+    pm.Normal("obs", intercept + x @ b, pm.HalfStudentT("sigma", nu=3, sigma=10), observed=y)
+
+
+def earnings(x, y):
+    beta = pm.Flat("beta", shape=2)
+    pm.Normal("obs", beta[0] + beta[1] * x, pm.HalfFlat("sigma"), observed=y)
+
+
+def schools(sigma, y):
+    mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
+    pm.Normal("obs", pm.Deterministic("theta", mu + tau * pm.Normal("eta", shape=8)), sigma, observed=y)
+
+
+def garch(y):
+    mu, alpha0, alpha1 = pm.Flat("mu"), pm.HalfFlat("alpha0"), pm.Beta("alpha1", 1, 2)
+    beta1 = pm.Uniform("beta1", 0, 1 - alpha1)
+    first = pt.constant(0.25, dtype="float64")
+    later = pytensor.scan(
+        lambda shock, variance, beta1: shock + beta1 * variance,
+        sequences=alpha0 + alpha1 * (y[:-1] - mu) ** 2,
+        outputs_info=first,
+        non_sequences=beta1,
+        return_updates=False,
+    )
+    pm.Normal("obs", mu, pt.sqrt(pt.concatenate([first[None], later])), observed=y)
+
+
+def gaussian_process(x, y):
+    rho, alpha, sigma = pm.Gamma("rho", 25, 4), pm.HalfNormal("alpha", 2), pm.HalfNormal("sigma", 1)
+    covariance = alpha**2 * pt.exp(-0.5 * ((x[:, None] - x) / rho) ** 2) + sigma * np.eye(len(x))
+    pm.MvNormal("obs", np.zeros(len(x)), covariance, observed=y)
+
+
+def hmm(y):
+    moves = pt.log(pt.stack([pm.Dirichlet(name, np.ones(2)) for name in ("theta1", "theta2")]))
+    positive_ordered = transforms.Chain([transforms.log, transforms.ordered])
+    mu = pm.Normal("mu", [3.0, 10.0], 1, transform=positive_ordered, initval=[3.0, 10.0])
+    emissions = pm.logp(pm.Normal.dist(mu, 1), y[:, None])
+    forward = pytensor.scan(
+        lambda emission, forward, moves: pt.logsumexp(forward[:, None] + moves, 0) + emission,
+        sequences=emissions[1:],
+        outputs_info=emissions[0],
+        non_sequences=moves,
+        return_updates=False,
+    )
+    pm.Potential("obs", pt.logsumexp(forward[-1]))
+
+
+def kid_iq(x, y):
+    beta = pm.Flat("beta", shape=2)
+    pm.Normal("obs", beta[0] + beta[1] * x, pm.HalfCauchy("sigma", 2.5), observed=y)
+
+
+def mixture(y):
+    mu = pm.Normal("mu", 0, 2, shape=2, transform=transforms.ordered, initval=[-1.0, 1.0])
+    sigma, theta = pm.HalfNormal("sigma", 2, shape=2), pm.Beta("theta", 5, 5)
+    pm.NormalMixture("obs", pt.stack([theta, 1 - theta]), mu, sigma, observed=y)
+
+
+def radon(county, uranium, floor, y):
+    mu_alpha, beta = pm.Normal("mu_alpha", 0, 10), pm.Normal("beta", 0, 10, shape=2)
+    alpha = pm.Deterministic("alpha", mu_alpha + pm.HalfNormal("sigma_alpha", 1) * pm.Normal("eta", shape=85))
+    pm.Normal("obs", alpha[county] + beta[0] * uranium + beta[1] * floor, pm.HalfNormal("sigma_y", 1), observed=y)
+
+
+def regression(x, y):
+    pm.Normal("obs", x @ pm.Normal("beta", 0, 10, shape=5), pm.HalfNormal("sigma", 10), observed=y)
+
+
+def wells(x, y):
+    pm.Bernoulli("obs", logit_p=pm.Flat("alpha") + x @ pm.Flat("beta", shape=2), observed=y)
+
+
+def logistic(x, y):
+    pm.Bernoulli("obs", logit_p=x @ pm.Normal("beta", shape=x.shape[1]), observed=y)
+
+
+def earlier_work():
+    """No benchmark's model: fitting it fills the caches that a returning user has from other work."""
+    random = np.random.default_rng(0)
+    x, group = random.normal(size=(50, 3)), np.arange(50) % 7
+    effect = pm.Laplace("effect", 0, pm.Exponential("spread", 1), shape=7)
+    pm.Poisson("obs", pt.exp(effect[group] + x @ pm.Normal("slope", 0, 3, shape=3)), observed=random.poisson(2, 50))

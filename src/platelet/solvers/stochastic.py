@@ -1,0 +1,85 @@
+"""Climb a noisy objective with Adam-like steps, in stages of falling rates, until it has stopped rising.
+
+torch.optim is not used: importing it loads torch._dynamo, and it has no test of convergence.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from platelet.progress import Progress
+
+Estimate = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+WINDOWS = (50, 100, 200, 800)  # steps in each stage; the last one's average is off by 1 / sqrt(800) sds
+DECAY = 0.4
+MOMENTUM = 0.8
+WIDEST_STEP = 0.25  # in the first stage, as a share of the sd that a gradient's noise implies
+NEGLIGIBLE_GAIN = 0.01
+FAR = 1e15
+
+
+class Ascent(NamedTuple):
+    point: np.ndarray
+    converged: bool
+    iterations: int
+
+
+class _Window(NamedTuple):
+    last: np.ndarray
+    average: np.ndarray
+    values: np.ndarray  # of the steps where it and its gradient were finite
+    slope: np.ndarray  # the mean gradient
+    size: np.ndarray  # its root mean square
+
+
+@np.errstate(all="ignore")
+def ascend(
+    estimate: Estimate, start: np.ndarray, rates: np.ndarray, has_units: np.ndarray, max_iter: int, progress: Progress
+) -> Ascent:
+    """`estimate` gives the objective and its gradient without bias.
+
+    A coordinate that `has_units` may be of any size, so its rate grows while its gradient keeps one sign, and no
+    stage ends until that has stopped. The others, such as a network's weights, never settle one by one.
+    """
+    threshold = 1.5 + np.sqrt(2 * np.log(max(has_units.sum(), 2)))
+    point, before, stage, iterations = start, None, 0, 0
+    while iterations < max_iter and np.abs(point).max(initial=0) < FAR:
+        steps = min(WINDOWS[stage], max_iter - iterations)
+        window = _run(estimate, point, rates, steps, progress)
+        point, iterations = window.last, iterations + steps
+        if len(window.values) <= steps / 2:
+            break
+        drifting = has_units & (np.abs(window.slope) * np.sqrt(steps) > threshold * window.size)
+        onward = drifting & (window.slope * before.slope > 0) if before else drifting
+        settled = np.minimum(rates, WIDEST_STEP * DECAY**stage / window.size)
+        rates = np.where(onward, 2 * rates, np.where(drifting, rates / 2, np.where(has_units, settled, rates)))
+        if before and steps == WINDOWS[stage] and not drifting.any() and not _rose(before.values, window.values):
+            if stage + 1 == len(WINDOWS):
+                return Ascent(window.average, len(window.values) == steps, iterations)
+            stage, rates = stage + 1, DECAY * rates
+        before = window
+    return Ascent(point, False, iterations)
+
+
+def _run(estimate: Estimate, point: np.ndarray, rates: np.ndarray, steps: int, progress: Progress) -> _Window:
+    """The gradients' size is measured afresh, since those of an earlier window may have been far larger."""
+    values: list[float] = []
+    velocity, positions, slopes, squares = np.zeros((4, len(point)))
+    for _ in range(steps):
+        value, gradient = estimate(point)
+        if np.isfinite(value) and np.isfinite(gradient @ gradient):
+            values.append(value)
+            slopes, squares = slopes + gradient, squares + gradient**2
+            velocity = MOMENTUM * velocity + (1 - MOMENTUM) * gradient / np.sqrt(squares / len(values) + 1e-300)
+            point = point + rates * velocity
+        positions += point
+        progress.advance()
+    return _Window(point, positions / steps, np.array(values), slopes / steps, np.sqrt(squares / steps))
+
+
+def _rose(before: np.ndarray, after: np.ndarray) -> bool:
+    # Successive differences measure the noise without counting the climb itself.
+    variance = np.square(np.diff(after)).mean() / 2 * (1 / len(before) + 1 / len(after))
+    return bool(after.mean() - before.mean() > 2 * np.sqrt(variance) + NEGLIGIBLE_GAIN)

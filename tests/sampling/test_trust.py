@@ -1,0 +1,138 @@
+"""Hard posteriors come out right, and impossible ones are never called converged."""
+
+import _thread
+import threading
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.distributions import constraints
+from scipy import stats
+
+from benchmarks.sampling.data import load
+from benchmarks.sampling.pyro_models import flat, observe, volatility
+from platelet import explain, fit
+from platelet.density.coordinates import Coordinates
+from platelet.program import isolated, read_program
+
+RANDOM = np.random.default_rng(0)
+Y = np.concatenate([RANDOM.normal(-3, 1, 15), RANDOM.normal(3, 1, 15)])
+
+
+def centred_schools(sigma, y):
+    mu, tau = pyro.sample("mu", dist.Normal(0.0, 5.0)), pyro.sample("tau", dist.HalfCauchy(5.0))
+    with pyro.plate("schools", len(y)):
+        pyro.sample("obs", dist.Normal(pyro.sample("theta", dist.Normal(mu, tau)), sigma), obs=y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_centred_eight_schools_reaches_the_neck_of_its_funnel(seed):
+    data = load("schools")
+    grid = np.linspace(0.025, 100, 2000)  # with mu and theta integrated out, tau is a one-dimensional problem
+    variances = data["sigma"] ** 2 + grid[:, None] ** 2
+    weights = stats.halfcauchy.pdf(grid, scale=5)
+    weights *= [stats.multivariate_normal.pdf(data["y"], cov=np.diag(row) + 25) for row in variances]
+    mean = np.average(grid, weights=weights)
+    sd = np.average((grid - mean) ** 2, weights=weights) ** 0.5
+
+    posterior = fit(centred_schools, data, seed=seed)
+    assert posterior.converged and posterior.diagnostics["non_centred"] == ["theta"]
+    assert posterior.mean("tau") == pytest.approx(mean, abs=0.1 * sd)
+    assert np.mean(posterior.draws("tau") < 0.5) == pytest.approx(np.average(grid < 0.5, weights=weights), abs=0.035)
+
+
+def test_a_hierarchy_that_the_data_pins_down_stays_centred():
+    posterior = fit(centred_schools, load("schools") | {"sigma": np.full(8, 0.1)})
+    assert posterior.converged and posterior.diagnostics["non_centred"] == []
+
+
+def test_non_centring_is_a_change_of_variables():
+    def model():
+        scale = pyro.sample("scale", dist.LogNormal(0.0, 1.0))
+        with pyro.plate("members", 3):
+            local = pyro.sample("local", dist.HalfCauchy(scale))
+            wait = pyro.sample("wait", dist.Exponential(local))
+            size = pyro.sample("size", dist.LogNormal(wait, scale))
+            effect = pyro.sample("effect", dist.StudentT(4.0, size, local))
+            factor = scale * torch.tensor([[1.0, 0.0], [0.5, 2.0]])
+            pyro.sample("pair", dist.MultivariateNormal(effect[:, None].expand(3, 2), scale_tril=factor))
+
+    program = read_program(model)
+    with isolated():
+        plain = Coordinates(program, list(program.sites.values()))
+        cells = {site.name: torch.tensor([True, False, True]) for site in plain.hierarchical()}
+        assert list(cells) == ["local", "wait", "size", "effect", "pair"]
+        view, vector = plain.with_non_centred(cells), torch.linspace(-0.5, 0.5, plain.size)
+        jacobian = torch.autograd.functional.jacobian(
+            lambda x: torch.cat([value.flatten() for value in view.constrain(x)[0].values.values()]), vector
+        )
+        assert float(view.constrain(vector)[1]) == pytest.approx(float(jacobian.slogdet()[1]))
+        assert view.vectors(view.worlds(vector.numpy()[None]))[0] == pytest.approx(vector.numpy())
+
+
+def unidentified(y):
+    observe(dist.Normal(flat("a", constraints.real) + 2 * flat("b", constraints.real), 1.0), y)
+
+
+def separable(y):
+    observe(dist.Bernoulli(logits=flat("a", constraints.real) * y), (y > 0).double())
+
+
+def flat_mixture(y):
+    """The chains stay in a sharp mode, yet one mean can go anywhere while the other explains all the rows."""
+    means = flat("a", constraints.real, 2)
+    with pyro.plate("rows", len(y)):
+        pyro.sample("obs", dist.Normal(means[pyro.sample("z", dist.Categorical(torch.ones(2)))], 1.0), obs=y)
+
+
+def log_uniform_hierarchy(y):
+    """Likewise: the likelihood stays positive as the scale goes to zero, where its prior has infinite mass."""
+    scale = flat("a", constraints.positive)
+    pyro.factor("prior", -scale.log())
+    with pyro.plate("rows", len(y)):
+        pyro.sample("obs", dist.Normal(pyro.sample("theta", dist.Normal(0.0, scale)), 1.0), obs=y)
+
+
+def one_row_for_a_scale(y):
+    pyro.sample("obs", dist.Normal(0.0, flat("a", constraints.positive)), obs=y[0])
+
+
+@pytest.mark.parametrize("options", [{"method": "mcmc", "draws": 300}, {"method": "svi"}, {"guide": "meanfield"}])
+@pytest.mark.parametrize("model", [unidentified, separable, flat_mixture, log_uniform_hierarchy, one_row_for_a_scale])
+def test_an_improper_posterior_is_not_converged(model, options):
+    posterior = fit(model, {"y": Y}, **options)
+    assert not posterior.converged
+    assert "proper" in " ".join(posterior.notes) or model is unidentified
+
+
+@pytest.mark.parametrize("method", ["mcmc", "svi"])
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_flat_priors_with_a_proper_posterior_pass_in_any_units(method, unit):
+    def model(y):
+        observe(dist.Normal(flat("mu", constraints.real), flat("sigma", constraints.positive)), y)
+
+    posterior = fit(model, {"y": Y * unit}, method=method)
+    assert posterior.converged, posterior.notes
+    assert posterior.mean("mu") / unit == pytest.approx(Y.mean(), abs=0.1 * Y.std() / 30**0.5)
+
+
+def test_ctrl_c_ends_a_run_and_its_threads():
+    data, threads, timer = load("volatility"), threading.enumerate(), threading.Timer(1.0, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        fit(volatility, data, warmup=200_000)  # many minutes, if it were left to run
+    timer.join()
+    assert threading.enumerate() == threads and torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.parametrize("method", ["mcmc", "svi"])
+def test_explain_says_why_a_density_is_eager(method):
+    def model(y):
+        observe(dist.Normal(pyro.sample("a", dist.Normal(0.0, 1.0).expand([3]).to_event(1)).sort().values[0], 1.0), y)
+
+    assert (
+        "eager density, since the compiler has no rule for the operation sort"
+        in explain(model, {"y": Y}, method=method).reason
+    )
