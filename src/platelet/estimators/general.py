@@ -5,6 +5,7 @@
 """
 
 import warnings
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from platelet.data import Column, Table
-from platelet.errors import DataError, ModelError
+from platelet.errors import DataError, ModelError, listing
 from platelet.estimators.base import Estimator, Inputs, Options, most_probable, with_column
 from platelet.posterior import Prediction
+from platelet.program import Site
 from platelet.program.binding import Model
 from platelet.program.observations import read_cells
 
@@ -39,13 +41,10 @@ class Targeted(Estimator):
         self._store(inputs, estimate, unknown, options, random_state)
 
     def _read_training(self, X: Any, y: Any) -> tuple[Table, np.ndarray]:
-        """With no `target`, y gets its own name if X leaves that free."""
+        """With no `target`, y keeps the name that it has, or takes one that X leaves free."""
         table, name = self._read(X, reset=True), getattr(y, "name", None)
-        self.target_: str = getattr(self, "target", "")
-        if not self.target_:
-            self.target_ = name if isinstance(name, str) and name else "y"
-            while table.find(self.target_) is not None:
-                self.target_ += "_"
+        free = next(spare for length in count() if table.find(spare := "y" + "_" * length) is None)
+        self.target_: str = getattr(self, "target", name if isinstance(name, str) and name else free)
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         values = np.asarray(y) if isinstance(y, pd.Series | pd.Categorical) else column_or_1d(y, warn=True)
@@ -69,20 +68,13 @@ class Classifier(ClassifierMixin, Targeted):
         codes, classes = pd.factorize(values, sort=True)
         classes = np.array(classes.tolist()) if classes.dtype == object and not isinstance(classes[0], str) else classes
         check_classification_targets(np.tile(classes, 3))  # scikit-learn doubts classes that never repeat
-        self._fit(with_column(table, self.target_, pd.Categorical.from_codes(codes, classes)), sample_weight)
-
-        site = self.posterior_.program.site(self.target_)
-        if not site.n_states:
-            raise ModelError(f"Site {site.name!r} has no states to classify into. Use a Regressor.")
-        places = read_cells(site, Column.of(site.name, pd.Categorical(classes)), "error").tolist()
-        by_label = dict(zip(classes.tolist(), places, strict=True))
-        # The model may declare classes that these rows lack.
-        is_text = isinstance(classes[0], str)
-        for place, label in enumerate(site.labels):
-            if place not in places:
-                by_label[label if isinstance(label, str) == is_text else place] = place
-        self.classes_ = np.array(sorted(by_label), object if is_text else classes.dtype)
-        self._places = [by_label[label] for label in sorted(by_label)]
+        # A Categorical tells a builder the classes. A model given whole has its states, which 0, 1, ... pick.
+        are_codes = hasattr(self, "model") and classes[0] == 0
+        column = values if are_codes else pd.Categorical.from_codes(codes, classes)
+        self._fit(with_column(table, self.target_, column), sample_weight)
+        places = _places(self.posterior_.program.site(self.target_), classes)
+        self.classes_ = np.array(sorted(places), object if isinstance(classes[0], str) else classes.dtype)
+        self._places = [places[label] for label in sorted(places)]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -149,3 +141,19 @@ class Mixture(Targeted, Density):
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
         return self.fit(X, **fit_options).predict(X)
+
+
+def _places(site: Site, classes: np.ndarray) -> dict[Any, int]:
+    """Each class's place among the site's states, with any states that the model declares and the rows lack."""
+    if not site.n_states:
+        raise ModelError(f"Site {site.name!r} has no states to classify into. Use a Regressor.")
+    if not isinstance(classes[0], str) and all(isinstance(label, str) for label in site.labels):
+        if list(site.labels) != sorted(site.labels):
+            raise ModelError(
+                f"y holds numbers, which scikit-learn's ensembles give to labels in sorted order, but {site.name!r} "
+                f"has the states {listing(site.labels)}. Declare them in sorted order, or pass y as labels."
+            )
+        return {place: place for place in range(site.n_states)}
+    found = read_cells(site, Column.of(site.name, pd.Categorical(classes)), "error").tolist()
+    lacking = {label: place for place, label in enumerate(site.labels) if place not in found}
+    return dict(zip(classes.tolist(), found, strict=True)) | lacking

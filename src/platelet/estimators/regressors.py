@@ -1,5 +1,6 @@
 """Linear regression, and penalised least squares as the MAP estimate under a prior."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,7 @@ class PenalizedRegression(Regressor):
         centre, level = np.average(inputs, 0, weights), float(np.average(outputs, weights=weights))
         variance, rows = float(np.average((outputs - level) ** 2, weights=weights)) or 1.0, float(weights.sum())
         self._centre = centre
-
-        def model(x: Tensor, y: Tensor) -> None:
-            tau = pyro.sample("tau", dist.Gamma(1.5, variance / 20))
-            mu = pyro.sample("mu", dist.Normal(level, (MEAN_WEIGHT * tau) ** -0.5))  # the mean at the inputs' centre
-            prior = dist.Normal(0.0, (alpha * tau) ** -0.5) if is_ridge else dist.Laplace(0.0, 1 / (alpha * rows * tau))
-            beta = pyro.sample("beta", prior.expand([len(centre)]).to_event(1))
-            with pyro.plate("rows", len(x)):
-                pyro.sample("y", dist.Normal(mu + (x - torch.tensor(centre)) @ beta, tau**-0.5), obs=y)
-
-        return model
+        return partial(_penalized, is_ridge, alpha if is_ridge else alpha * rows, centre, level, variance)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -88,3 +80,14 @@ class PenalizedRegression(Regressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = False
         return tags
+
+
+def _penalized(
+    is_ridge: bool, strength: float, centre: np.ndarray, level: float, variance: float, x: Tensor, y: Tensor
+) -> None:
+    tau = pyro.sample("tau", dist.Gamma(1.5, variance / 20))
+    mu = pyro.sample("mu", dist.Normal(level, (MEAN_WEIGHT * tau) ** -0.5))  # the mean at the inputs' centre
+    prior = dist.Normal(0.0, (strength * tau) ** -0.5) if is_ridge else dist.Laplace(0.0, 1 / (strength * tau))
+    beta = pyro.sample("beta", prior.expand([len(centre)]).to_event(1))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("y", dist.Normal(mu + (x - torch.tensor(centre)) @ beta, tau**-0.5), obs=y)

@@ -26,7 +26,8 @@ def description_length(posterior: Posterior) -> DescriptionLength:
     if log_data is None:
         needed = "evidence" if is_bayes else "likelihood"
         raise NotApplicableError(f"A description length needs the {needed}, and {posterior.method!r} gives none here.")
-    hypothesis, data = 0.0 if is_bayes else _hypothesis_nats(posterior) / math.log(2), -log_data / math.log(2)
+    hypothesis = 0.0 if is_bayes else _hypothesis_nats(posterior) / math.log(2)
+    data = (0 - log_data) / math.log(2)  # never -0.0
     return DescriptionLength(hypothesis, data, hypothesis + data)
 
 

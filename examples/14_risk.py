@@ -1,0 +1,79 @@
+# %% [markdown]
+# # Risk, penalties and decisions
+#
+# Risk is mean loss. On the training rows it flatters a flexible model, and cross-validation does not.
+# A penalty on the coefficients trades one against the other. The penalty is minus the log of a prior, so minimising
+# the penalised risk is MAP: a Normal prior gives ridge regression, and a Laplace prior the lasso.
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from platelet import fit, theory
+from platelet.estimators import PenalizedRegression
+from platelet.models import candy, coin
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(40, 20))
+y = X @ rng.normal(0, 0.5, 20) + rng.normal(size=40)  # the noise has 4 times the coefficients' variance
+
+
+def judge(alpha):
+    ridge = PenalizedRegression(alpha)
+    bayes = PenalizedRegression(alpha, estimate="bayes").fit(X, y)
+    return {
+        "training risk": theory.empirical_risk(ridge.fit(X, y), X, y, loss="squared").mean,
+        "cross-validated risk": theory.cross_validated_risk(ridge, X, y, loss="squared", cv=4).mean,
+        "bits, by the evidence": theory.description_length(bayes.posterior_).total,
+    }
+
+
+curves = pd.DataFrame({alpha: judge(alpha) for alpha in 4.0 ** np.arange(-1, 4)}).T.rename_axis("penalty strength")
+print(curves.round(2))
+
+figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
+curves.iloc[:, :2].plot(ax=left, logx=True, marker="o", ylabel="squared loss")
+curves.iloc[:, 2:].plot(ax=middle, logx=True, marker="o", ylabel="description length")
+
+# %% [markdown]
+# Training risk always prefers less penalty. Resampling and the evidence both have a best strength, and the evidence
+# needs just one fit for each. The lasso's prior has a corner at zero, so its mode sets coefficients to zero.
+
+# %%
+print(PenalizedRegression(0.4, "lasso").fit(X, y).coef_.round(2))
+
+# %% [markdown]
+# ## Bias and variance
+#
+# A coin shows heads 70% of the time, and we see five flips. ML is right on average, but it swings with the sample.
+# A prior pulls the estimate towards a half: it adds bias and removes variance. Near 0 or 1 that would be a bad trade.
+
+# %%
+samples = ({"flip": rng.choice(["heads", "tails"], 5, p=[0.7, 0.3])} for _ in range(30))
+parts = theory.bias_variance(coin(), samples, "flip", truth={"heads": 0.7, "tails": 0.3})
+print(parts.round(4))
+parts[["squared_bias", "variance"]].plot.bar(ax=right, stacked=True, rot=0, ylabel="squared error")
+plt.show()
+
+# %% [markdown]
+# ## MAP is the shortest description
+#
+# Send the hypothesis in -log₂ P(h) bits, and then the data in -log₂ P(data | h). MAP has the least total of any one
+# hypothesis. Bayes sends no hypothesis, and is shorter still.
+
+# %%
+limes = {"flavor": ["lime"] * 3}
+for estimate in ("map", "bayes"):
+    print(estimate, theory.description_length(fit(candy(), limes, estimate=estimate)))
+
+# %% [markdown]
+# ## Decisions
+#
+# A bet on lime wins 1 or loses 9. After three limes MAP is sure that the bag holds nothing else, and bets.
+# Bayes leaves cherry a chance of one in five, and passes.
+
+# %%
+costs = {"bet on lime": {"lime": -1, "cherry": 9}, "pass": {"lime": 0, "cherry": 0}}
+for estimate in ("map", "bayes"):
+    print(estimate, theory.decide(fit(candy(), limes, estimate=estimate).predict("flavor"), costs), sep="\n")
