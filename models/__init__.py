@@ -6,10 +6,13 @@ from platelet.models.candy import candy
 from platelet.models.coin import coin
 from platelet.models.conjunction import conjunction
 from platelet.models.gaussian_mixture import gaussian_mixture
+from platelet.models.hierarchical import hierarchical_regression
 from platelet.models.hmm import hmm
 from platelet.models.latent_classes import latent_classes
 from platelet.models.naive_bayes import naive_bayes
+from platelet.models.pca import probabilistic_pca
 from platelet.models.recipes import with_recipe
+from platelet.models.regression import linear_regression, logistic_regression, polynomial_regression
 
 __all__ = [
     "bayes_net",
@@ -18,9 +21,14 @@ __all__ = [
     "coin",
     "conjunction",
     "gaussian_mixture",
+    "hierarchical_regression",
     "hmm",
     "latent_classes",
+    "linear_regression",
+    "logistic_regression",
     "naive_bayes",
+    "polynomial_regression",
+    "probabilistic_pca",
 ]
 
 # Each model then knows how it was built, which lets a saved fit build it again.
