@@ -93,9 +93,10 @@ def searcher(tool: str, path: str, kind: str) -> Callable[[], Callable[[], Any]]
 def work(tool: str, path: str, kind: str) -> None:
     """One tool in a process of its own, printing what structure.R prints."""
     set_up, times = searcher(tool, path, kind), list[float]()
+    search = set_up()
     print("ready", flush=True)
     while len(times) < 5 and sum(times) < 0.2:
-        search = set_up()
+        search = set_up() if times else search
         start = time.perf_counter()
         edges = list(search())
         times.append(time.perf_counter() - start)

@@ -44,7 +44,7 @@ def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int) 
         while True:
             halves = np.array([chains.edge_shares(half) for half in draws.reshape(2 * CHAINS, -1, scorer.size)])
             error = float(halves.std(axis=0, ddof=1).max() / np.sqrt(len(halves)))
-            if error <= TARGET_ERROR / 2 or draws.shape[1] >= MOST_DRAWS:
+            if error <= TARGET_ERROR or draws.shape[1] >= MOST_DRAWS:
                 break
             draws = np.concatenate([draws, chains.run(draws.shape[1], 1.0, progress)], axis=1)
     spaced = draws.reshape(-1, scorer.size)[np.linspace(0, CHAINS * draws.shape[1] - 1, keep).astype(int)]

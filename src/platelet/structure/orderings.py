@@ -1,8 +1,9 @@
 """The default search: through orderings of the variables, with kicks, restarts and recombination.
 
 A climb moves one variable at a time to its best place, then kicks each neighbourhood in turn and keeps what is no
-worse. Climbs from different random orderings go wrong in different places, so each is merged into the best graph so
-far, region by region. Everything stops by work counted, never by the clock, so a seed always gives the same graph.
+worse; dense regions are rearranged exactly. Climbs from different random orderings go wrong in different places,
+so each is merged into the best graph so far, region by region. Everything stops by work counted, never by the clock,
+so a seed always gives the same graph.
 """
 
 from graphlib import CycleError
@@ -20,6 +21,7 @@ IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain
 IDLE_RESTARTS = 8  # and the search after this many climbs
 SMALLEST_BUDGET = 10**8
 WINDOW_SHARE = 0.5  # of the work of a sweep of kicks
+CALL_WORK = 60_000  # the cost in Python of one call of the kernel
 STRIDE = 10**8  # work between looks at the clock; a unit is about the time to count one block of bits
 
 
@@ -41,16 +43,11 @@ class _Search:
     def __init__(
         self, scorer: Scorer, constraints: Constraints, random: np.random.Generator, deadline: Deadline
     ) -> None:
-        self.scorer, self.random, self.deadline, self.required = (
-            scorer,
-            random,
-            deadline,
-            constraints.required,
-        )
+        self.scorer, self.random, self.deadline = scorer, random, deadline
+        self.required = constraints.required
         size = self.size = scorer.size
         self.budget = _budget(scorer)
-        counts_bits = scorer.counts_bits
-        self.stride = STRIDE if counts_bits else STRIDE // 100
+        self.stride = STRIDE if scorer.counts_bits else STRIDE // 100
         self.lists = families.Lists(
             variables=np.zeros(size, families.VARIABLE),
             families=np.empty((size, families.CAPACITY), families.FAMILY),
@@ -63,8 +60,8 @@ class _Search:
             scores=np.zeros(size),
             work=np.zeros(1, np.int64),
             most_parents=constraints.most_parents,
-            scorer=0 if counts_bits else id(self),
-            data=scorer.bitsets if counts_bits else bitsets.NOTHING,
+            scorer=0 if scorer.counts_bits else id(self),
+            data=scorer.bitsets if scorer.counts_bits else bitsets.NOTHING,
         )
         for child, parents in enumerate(self.required):
             if parents:
@@ -158,8 +155,10 @@ class _Search:
         while not self.deadline.has_passed():
             limit = min(work[0] + self.stride, self.budget) if kick else work[0] + self.stride
             nodes = nodes[moves.sweep(self.lists, self.walk, nodes, kick, int(limit)) :]
+            is_done = work[0] < limit or (kick and work[0] >= self.budget)
+            work[0] += CALL_WORK
             self.progress.advance()
-            if work[0] < limit or (kick and work[0] >= self.budget):
+            if is_done:
                 return
 
 

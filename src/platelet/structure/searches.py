@@ -85,7 +85,7 @@ def _is_small(scorer: Scorer) -> bool:
     states = scorer.variables.states
     if not all(states):
         return scorer.size <= (8 if any(states) else 15)
-    if fits_cube(states) and scorer.size <= 10:
+    if scorer.size <= 8 or (scorer.size <= 10 and fits_cube(states)):
         return True
     # Under BIC the search over orderings is as sure, and many times faster.
     return scorer.score.penalty is not None and scorer.size <= FEW_VARIABLES
