@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from platelet.data import Column, Table, read_data
 from platelet.engines.problem import ESTIMATES, Options
 from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError
 from platelet.posterior import Posterior, Prediction, predicting
+from platelet.posterior.new_rows import new_rows
 from platelet.program import Program, Site, read_program
 from platelet.program.binding import Model
 from platelet.program.observations import read_cells
@@ -20,6 +21,7 @@ from platelet.program.reader import first_rows
 from platelet.progress import Progress
 
 CURVE_POINTS = 100
+_FREQUENCY = "row frequency"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +34,7 @@ class Comparison(Mapping[str, Posterior]):
     predictions: Mapping[str, Prediction]
     truth: np.ndarray | None  # the target in the held-out rows: codes with -1 for gaps, or numbers
     notes: tuple[str, ...]
+    weights: np.ndarray | None = None  # the held-out rows' frequencies
 
     def __getitem__(self, estimate: str) -> Posterior:
         if isinstance(found := self.fits[estimate], UndefinedError):
@@ -87,10 +90,9 @@ def compare(
     """
     table, test_weights = read_data(data), None
     if isinstance(test, int | float):
-        train, held = split_rows(table, test, options.get("seed", 0))
-        table, test = table.take(train, _length(table)), table.take(held, _length(table))
         if weights is not None and not isinstance(weights, str):
-            weights, test_weights = np.asarray(weights)[train], np.asarray(weights)[held]
+            table, weights = _with_column(table, _FREQUENCY, weights), _FREQUENCY
+        table, test = hold_out(table, test, weights, options.get("seed", 0))
     if test is not None and given is not None:
         raise PlateletError("Pass given= to see predictions, or test= to see held-out scores, but not both.")
     rows = read_data(given if test is None else test)
@@ -107,17 +109,34 @@ def compare(
     fits, predictions, notes = _three_ways(program, target, rows, new, "error" if test is None else "missing", options)
     if test is None:
         return Comparison(target, _side_by_side(site, predictions), fits, predictions, None, tuple(notes))
-    truth = _truth(site, rows)
+    truth = _truth(program, site, rows)
     scores = {
         name: _scores(cast(Posterior, fits[name]), prediction, rows, truth, test_weights)
         for name, prediction in predictions.items()
     }
     frame = pd.DataFrame.from_dict(scores, orient="index").reindex(ESTIMATES).rename_axis("estimate")
-    return Comparison(target, frame, fits, predictions, truth, tuple(notes))
+    return Comparison(target, frame, fits, predictions, truth, tuple(notes), test_weights)
 
 
 def _length(table: Table) -> int:
     return max((column.length or 0 for column in table.columns.values()), default=0)
+
+
+def _with_column(table: Table, name: str, values: Any) -> Table:
+    return replace(table, columns=table.columns | {name: Column.of(name, values)})
+
+
+def hold_out(table: Table, fraction: float, weights: str | None, seed: int) -> tuple[Table, Table]:
+    """The training rows, and a random fraction to test on. `weights` names a column of frequencies."""
+    length, column = _length(table), table.find(weights) if weights else None
+    training, held_out = split_rows(table, fraction, seed)
+    if column is None or (column.numbers() % 1).any() or column.numbers().min() < 0 or column.numbers().sum() < 2:
+        return table.take(training, length), table.take(held_out, length)
+    # A row with a count stands for that many cases. To hold it out whole would hide every case of its kind.
+    counts = column.numbers().astype(np.int64)
+    held = np.random.default_rng(seed).binomial(counts, fraction)
+    kept, tested = (_with_column(table, column.name, n).take(np.flatnonzero(n), length) for n in (counts - held, held))
+    return kept, tested
 
 
 def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -170,13 +189,24 @@ def _side_by_side(site: Site, predictions: Mapping[str, Prediction]) -> pd.DataF
     return table.droplevel(list(range(1, table.index.nlevels))) if len(table) == len(ESTIMATES) else table
 
 
-def _truth(site: Site, rows: Table) -> np.ndarray:
+def _truth(program: Program, site: Site, rows: Table) -> np.ndarray:
+    if site.fed_by - {site.name, *(site.columns or ()), *program.aliases}:  # it is computed, as by obs=y.log()
+        parts = list(new_rows(program, rows, None, site.plates[0].name if site.plates else None, "missing"))
+        found = np.concatenate([_observed(part.program.sites[site.name]) for part in parts])
+        return found if len(parts) == 1 else found[np.concatenate([part.rows for part in parts]).argsort()]
     keys = site.columns if site.columns and rows.find(site.name) is None else sorted(site.fed_by)[:1] or [site.name]
     columns = [column for key in keys if (column := rows.find(key) or rows.find(site.name)) is not None]
     if len(columns) < len(keys):
         raise DataError(f"The held-out rows have no column for the target {site.name!r}.")
     cells = [_cells(site, column) for column in columns]
     return cells[0] if len(cells) == 1 else np.stack(cells, -1)
+
+
+def _observed(site: Site) -> np.ndarray:
+    gap = -1 if site.n_states else np.nan
+    if site.data is None:
+        return np.full(site.shape, gap)
+    return np.where(False if site.missing is None else site.missing.numpy(), gap, site.data.values.numpy())
 
 
 def _cells(site: Site, column: Column) -> np.ndarray:
@@ -210,11 +240,11 @@ def _scores(
             scores["log_loss"] = np.broadcast_to(loss.reshape(-1, *[1] * (truth.ndim - 1)), truth.shape)
             scores["rmse"] = (mean - truth) ** 2
             scores["coverage_90"] = (low.reshape(truth.shape) <= truth) & (truth <= high.reshape(truth.shape))
-        frequency = np.ones(len(truth)) if weights is None else weights
-        counted = (present & defined) * frequency.reshape(-1, *[1] * (truth.ndim - 1))
+        frequency = (np.ones(len(truth)) if weights is None else weights).reshape(-1, *[1] * (truth.ndim - 1))
+        counted = (present & defined) * frequency
         means = {name: float(np.where(counted > 0, v * counted, 0).sum() / counted.sum()) for name, v in scores.items()}
     means |= {"rmse": math.sqrt(means["rmse"])} if "rmse" in means else {}
-    return means | {"rows": int((present & defined).sum()), "undefined": int((present & ~defined).sum())}
+    return means | {"rows": round(counted.sum()), "undefined": round(((present & ~defined) * frequency).sum())}
 
 
 def learning_curve(
