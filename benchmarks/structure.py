@@ -251,11 +251,15 @@ def main() -> None:
     ]
     if absent := [peer for peer in PEERS if peer not in peers]:
         print(f"Not installed, and so left out: {', '.join(absent)}.")
+    if not options.cases:
+        print("To keep this run short, pgmpy, the slowest, gets no sample above 1,000 rows unless cases are named.")
     cases = []
     for name, rows in chosen or [(name, rows) for name in (*SMALL, "hepar2") for rows in sizes]:
         print(name, rows or "", file=sys.stderr, flush=True)
         # The peers need many minutes on link, so they run there only under a cap chosen to allow it.
         rivals = peers if name != "link" or options.cap > LINK_SECONDS else []
+        if rows > 1_000 and not options.cases:
+            rivals = [peer for peer in rivals if peer != "pgmpy hc"]
         cases.append(measure(name, rows, rivals, options.cap, not options.file_order))
     return report(cases, peers)
 
