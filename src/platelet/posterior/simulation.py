@@ -80,11 +80,9 @@ def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np
 
 def _array(program: Program, site: Site, worlds: Worlds) -> np.ndarray:
     value = worlds[site.name][0] if site.name in worlds else program.at({}).value(site)
-    return (
-        label_array(site.labels)[site.encode(value).numpy()]
-        if site.n_states and site.shape == site.cell_shape
-        else value.numpy().copy()
-    )
+    if site.n_states and site.shape == site.cell_shape:
+        return np.asarray(label_array(site.labels)[site.encode(value).numpy()])
+    return value.numpy().copy()
 
 
 def _as_data(program: Program, sites: list[Site], worlds: Worlds) -> "pd.DataFrame | dict[str, np.ndarray]":
