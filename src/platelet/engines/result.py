@@ -51,3 +51,4 @@ class Result:
     log_evidence: Callable[[], float] | None = None  # computed when it is asked for
     evidence_kind: str | None = None  # "exact", "estimate" or "lower bound"
     log_likelihood: Callable[[], float] | None = None
+    sample_stats: dict[str, Any] = field(default_factory=dict)  # (chains, draws) arrays, under ArviZ's names

@@ -147,13 +147,15 @@ def in_sample(program: Program, belief: Belief, site: Site, seed: int) -> Averag
     """The posterior of a site that the belief does not hold directly."""
     needed = Joint(program, include=site.sources | ({site.name} if site.n_states else set()), given=belief.worlds)
     known = {other.name for other in needed.valued} | belief.worlds.keys()
-    # A continuous latent's own density is evidence on its discrete parents.
-    known -= {
-        o.name for o in needed.valued if o.name in needed.factors and needed.factors[o.name].scope and not o.is_discrete
-    }
     # Evidence that touches no summed-out site says nothing more once the world is known.
     known |= {name for name, f in needed.factors.items() if not f.scope and name != site.name}
     known |= {name for name, other in program.sites.items() if other.is_evidence and name not in needed.factors}
+    # A continuous latent's own density is evidence on its discrete parents. What lies below keeps it in play.
+    below = {o.name for o in needed.valued if not o.is_discrete and (f := needed.factors.get(o.name)) and f.scope}
+    for other in needed.sites if below else ():
+        if program.sources(other) & below:
+            below.add(other.name)
+    known -= {name for name in below if not (program.sites[name].is_discrete and name in belief.worlds)}
     return Averager(program, belief, Conditional(program, site, known), seed).run()
 
 

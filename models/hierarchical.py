@@ -1,0 +1,50 @@
+"""A hierarchical regression: each group has a level of its own, and the levels come from one population.
+
+    P(level) P(spread) P(weights) P(noise) ∏ⱼ Normal(effectⱼ | level, spread) ∏ₙ Normal(yₙ | effect[groupₙ] + weights · xₙ, noise)
+
+A group with few rows is drawn towards the population, and a group with many speaks for itself.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.data import read_data
+from platelet.models.columns import positive
+from platelet.models.predictors import Design, one_feature, read_design
+
+
+def hierarchical_regression(
+    data: Any,
+    target: str,
+    group: str,
+    predictors: Sequence[str] | None = None,
+    prior: float = 2.5,
+    types: Mapping[str, str] | None = None,
+) -> Callable[..., None]:
+    """`effect` is each group's mean at the average predictors. `prior` is the priors' scale, in sds of the target."""
+    table = read_data(data)
+    y, groups = one_feature(table, target, "gaussian"), one_feature(table, group, "categorical")
+    design = read_design(table, predictors, types, [y.name, groups.name])
+    scale = positive("prior", prior) * y.variance**0.5
+
+    def model(n: int, /, **columns: Tensor) -> None:
+        level = pyro.sample("level", dist.Normal(y.centre, scale))
+        spread = pyro.sample("spread", dist.HalfNormal(scale))
+        noise = pyro.sample("noise", dist.HalfNormal(scale))
+        with pyro.plate("groups", len(groups.states)):
+            effect = pyro.sample("effect", dist.Normal(level, spread))
+        mean = effect[columns[groups.name]]
+        if design.names:
+            belief = dist.Normal(torch.zeros(len(design.names)), scale)
+            weights = pyro.sample("weights", belief.to_event(1), infer={"axes": [design.names]})
+            design.slopes(weights)
+            mean = mean + design.matrix(columns, n) @ weights
+        with pyro.plate("rows", n):
+            pyro.sample(y.name, dist.Normal(mean, noise))
+
+    return Design([groups, *design.features]).attach(model, y)

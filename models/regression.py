@@ -1,0 +1,114 @@
+"""Regression: the target's distribution depends on a weighted sum of its row's predictors.
+
+    linear, polynomial   P(precision) P(weights | precision) ∏ₙ Normal(yₙ | weights · xₙ, precision)
+    logistic             P(weights) ∏ₙ Categorical(yₙ | softmax(weights · xₙ))
+
+The predictors are standardised, so that one prior suits them all. The normal models' priors are conjugate, so their
+posteriors, predictions and evidence are exact.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.data import read_data
+from platelet.errors import DataError, PlateletError, listing
+from platelet.models.columns import MEAN_WEIGHT, Feature, positive
+from platelet.models.predictors import one_feature, read_design
+
+MOST_CLASSES = 100
+
+
+def _normal_rows(y: Feature, x: Tensor, names: Sequence[str], prior: float) -> Tensor:
+    """The priors and the plate, for a design whose first column is ones. The priors are worth `prior` rows."""
+    precision = pyro.sample("precision", dist.Gamma(1.5, prior * y.variance / 2))
+    belief = dist.Normal(torch.zeros(len(names)), (prior * precision) ** -0.5)
+    weights = pyro.sample("weights", belief.to_event(1), infer={"axes": [names]})
+    noise = pyro.deterministic("noise", precision**-0.5)
+    with pyro.plate("rows", len(x)):
+        pyro.sample(y.name, dist.Normal(y.centre + x @ weights, noise))
+    return weights
+
+
+def linear_regression(
+    data: Any,
+    target: str,
+    predictors: Sequence[str] | None = None,
+    prior: float = MEAN_WEIGHT,
+    types: Mapping[str, str] | None = None,
+) -> Callable[..., None]:
+    """By default every other column is a predictor. `intercept`, `slopes` and `noise` are in the data's units."""
+    table, prior = read_data(data), positive("prior", prior)
+    y = one_feature(table, target, "gaussian")
+    design = read_design(table, predictors, types, [y.name])
+
+    def model(n: int, /, **columns: Tensor) -> None:
+        x = torch.cat([torch.ones(n, 1), design.matrix(columns, n)], 1)
+        weights = _normal_rows(y, x, ["level", *design.names], prior)
+        slopes = design.slopes(weights[1:])
+        pyro.deterministic("intercept", y.centre + weights[0] - (slopes * design.centres).sum())
+
+    return design.attach(model, y)
+
+
+def polynomial_regression(
+    data: Any, target: str, degree: int, predictor: str | None = None, prior: float = MEAN_WEIGHT
+) -> Callable[..., None]:
+    """The weights are those of Legendre polynomials, which stay apart where plain powers would look alike."""
+    if not (isinstance(degree, Integral) and degree >= 0):
+        raise PlateletError(f"degree= must be a whole number, 0 or more, but it is {degree!r}.")
+    table, prior = read_data(data), positive("prior", prior)
+    y = one_feature(table, target, "gaussian")
+    others = [predictor] if predictor else [name for name in table.columns if name != y.name]
+    if len(others) != 1:
+        raise DataError(
+            f"A polynomial has one predictor, but the other columns are [{listing(others)}]. Pass predictor=."
+        )
+    design = read_design(table, others, {others[0]: "gaussian"}, [y.name])
+
+    def model(n: int, /, **columns: Tensor) -> None:
+        u = design.matrix(columns, n)[:, 0] / math.sqrt(3)  # evenly spread values now run from -1 to 1
+        legendre = [torch.ones(n), u]
+        for k in range(1, degree):
+            legendre.append(((2 * k + 1) * u * legendre[k] - k * legendre[k - 1]) / (k + 1))
+        x = torch.stack([math.sqrt(2 * k + 1) * legendre[k] for k in range(degree + 1)], 1)
+        _normal_rows(y, x, [f"degree {k}" for k in range(degree + 1)], prior)
+
+    return design.attach(model, y)
+
+
+def logistic_regression(
+    data: Any,
+    target: str,
+    predictors: Sequence[str] | None = None,
+    prior: float = 2.5,
+    types: Mapping[str, str] | None = None,
+) -> Callable[..., None]:
+    """`intercept` and `slopes` give each class's log odds against the first. `prior` is the weights' sd."""
+    table, prior = read_data(data), positive("prior", prior)
+    y = one_feature(table, target, "categorical")
+    if not 2 <= len(y.states) <= MOST_CLASSES:
+        raise DataError(f"Logistic regression needs 2 to {MOST_CLASSES} classes, but {y.name!r} has {len(y.states)}.")
+    design = read_design(table, predictors, types, [y.name])
+    names, rivals = ["level", *design.names], y.states[1:]
+
+    def model(n: int, /, **columns: Tensor) -> None:
+        x = torch.cat([torch.ones(n, 1), design.matrix(columns, n)], 1)
+        belief = dist.Normal(torch.zeros(len(rivals), len(names)), prior)
+        weights = pyro.sample("weights", belief.to_event(2), infer={"axes": [rivals, names]})
+        with pyro.plate("rows", n):
+            if len(rivals) == 1:
+                outcome = dist.Bernoulli(logits=x @ weights[0])
+            else:
+                outcome = dist.Categorical(logits=torch.cat([torch.zeros(n, 1), x @ weights.T], 1))
+            pyro.sample(y.name, outcome, infer={"states": y.states})
+        slopes = design.slopes(weights[:, 1:], rivals)
+        pyro.deterministic("intercept", weights[:, 0] - (slopes * design.centres).sum(1))
+
+    return design.attach(model, y)

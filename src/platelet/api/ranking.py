@@ -1,0 +1,233 @@
+"""Choose among models of the same data, or average them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import torch
+
+from platelet.api.fitting import fit_program
+from platelet.data import read_data
+from platelet.engines.problem import Options
+from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
+from platelet.posterior import Posterior, Prediction
+from platelet.posterior.averaging import Average
+from platelet.posterior.evidence import evidence_of
+from platelet.posterior.mixture import Mixture
+from platelet.posterior.pointwise import UNRELIABLE_SHAPE, leave_one_out
+from platelet.posterior.prediction import Part
+from platelet.program import Program, isolated, read_program
+from platelet.program.binding import Model
+from platelet.progress import Progress
+
+COLUMNS = (
+    "log_evidence", "evidence_kind", "evidence_error", "probability", "loo", "loo_error", "loo_gap_error", "pareto_k",
+    "stacking", "bic", "log_likelihood", "n_parameters", "converged",
+)  # fmt: skip
+_DRAWS = 4000  # that stand for a prediction whose rows were answered in several parts
+
+
+class Ranking(pd.DataFrame):
+    """A row for each model, best first. `fits` holds their posteriors, and `notes` what limits the figures."""
+
+    _metadata: ClassVar[list[str]] = ["fits", "notes"]
+    fits: dict[str, Posterior]
+    notes: tuple[str, ...]
+
+    def predict(self, target: str, given: Any = None, *, by: str = "probability", **options: Any) -> Prediction:
+        """The models' predictions, averaged with the weights in the column "probability" or "stacking"."""
+        if by not in ("probability", "stacking"):
+            raise PlateletError(f"by= must be 'probability' or 'stacking', not {by!r}.")
+        if by not in self or self[by].isna().any():
+            raise UndefinedError(f"The models have no {by} weights. {' '.join(self.notes)}".strip())
+        shares = self[by][self[by] > 0]
+        predictions = [self.fits[name].predict(target, given, **options) for name in shares.index]
+        is_exact = by == "probability" and bool((self["evidence_kind"] == "exact").all())
+        return _averaged(predictions, (shares / shares.sum()).tolist(), is_exact)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.to_string(float_format="{:.3f}".format), *self.notes])
+
+
+def rank_models(
+    models: Mapping[str, Model],
+    data: Any,
+    *,
+    weights: Any = None,
+    loo: bool = True,
+    bic: bool = True,
+    method: str = "auto",
+    **options: Any,
+) -> Ranking:
+    """Fit each model, and score it by its evidence, by leave-one-out prediction and by BIC. Higher is better in all.
+
+    `probability` is each model's posterior probability when all are equally likely beforehand. `stacking` is the
+    mixture of their predictions that does best on left-out rows. The other options are those of `fit`.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise PlateletError("rank_models needs a dictionary of models by name, as in {'line': line, 'curve': curve}.")
+    if "estimate" in options:
+        raise PlateletError("Models are ranked by their posteriors, so leave estimate= out.")
+    table, settings = read_data(data), Options.of(**options)
+    programs = {name: read_program(model, table, weights=weights) for name, model in models.items()}
+    _require_same_data(programs)
+    fits, scores, left_out, notes = {}, {}, {}, []
+    with Progress("Ranking models", len(programs), settings.progress) as progress:
+        for name, program in programs.items():
+            fits[name] = posterior = fit_program(program, replace(settings, progress=False), method)
+            evidence = evidence_of(posterior)
+            said = [*posterior.notes, *evidence.notes]
+            scores[name] = {
+                "log_evidence": evidence.value,
+                "evidence_kind": evidence.kind,
+                "evidence_error": evidence.error,
+                "n_parameters": posterior.n_parameters,
+                "converged": posterior.converged,
+            }
+            if loo and (found := _left_out(posterior, said)):
+                left_out[name], scores[name]["pareto_k"] = found
+            if bic:
+                scores[name] |= _information(posterior, said)
+            notes += [f"{name}: {note}" for note in said]
+            progress.advance()
+    frame = pd.DataFrame(list(scores.values()), pd.Index(list(scores), name="model", tupleize_cols=False))
+    frame = frame.reindex(columns=COLUMNS)
+    if frame["evidence_kind"].isin(["exact", "estimate"]).all():
+        frame["probability"] = np.exp(frame["log_evidence"] - np.logaddexp.reduce(frame["log_evidence"].to_numpy()))
+    if left_out:
+        _add_left_out(frame, left_out, _frequencies(programs[next(iter(left_out))]))
+    key = next((key for key in ("log_evidence", "loo", "bic") if frame[key].notna().all()), "log_evidence")
+    skipped = [*(() if loo else COLUMNS[4:9]), *(() if bic else COLUMNS[9:11])]
+    ranking = Ranking(frame.sort_values(key, ascending=False, kind="stable").drop(columns=skipped))
+    ranking.fits, ranking.notes = fits, tuple(notes)
+    return ranking
+
+
+def _modelled(program: Program) -> frozenset[str]:
+    """The keys of the data that the program gives a density to."""
+    keys, table = set(), program.binding.table
+    for site in program.sites.values():
+        if site.kind == "sample" and site.holds_data:
+            own = site.columns if site.columns and table.find(site.columns[0]) else site.fed_by or [site.name]
+            names = [column.name if (column := table.find(key)) else key for key in own]
+            keys |= {f"a function of {name}" if site.expression else name for name in names}
+    return frozenset(keys)
+
+
+def _require_same_data(programs: Mapping[str, Program]) -> None:
+    """A model that has only factors says nothing of what it describes, and is taken on trust."""
+    described = [(name, keys) for name, program in programs.items() if (keys := _modelled(program))]
+    for name, keys in described[1:]:
+        if keys != described[0][1]:
+            raise PlateletError(
+                f"Model {described[0][0]!r} describes {listing(sorted(described[0][1]))}, but {name!r} describes "
+                f"{listing(sorted(keys))}. Scores can be compared only on the same data: make both observe the same."
+            )
+
+
+def _frequencies(program: Program) -> np.ndarray:
+    return np.ones(program.n_rows) if program.weights is None else program.weights.numpy()
+
+
+def _left_out(posterior: Posterior, notes: list[str]) -> tuple[np.ndarray, float] | None:
+    try:
+        found = leave_one_out(posterior)
+    except (NotApplicableError, LimitError) as why:
+        notes.append(f"There is no LOO: {str(why).rstrip('.')}.")
+        return None
+    if doubtful := int((found.shapes > UNRELIABLE_SHAPE).sum()):
+        notes.append(
+            f"LOO is unreliable in {doubtful} of {len(found.shapes)} rows (Pareto k above {UNRELIABLE_SHAPE})."
+        )
+    return found.log_densities, float(found.shapes.max()) if found.shapes.max() > -math.inf else math.nan
+
+
+def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
+    program = posterior.program
+    try:
+        best = fit_program(program, Options(estimate="ml", seed=posterior.options.seed, progress=False))
+    except (UndefinedError, NotApplicableError, LimitError) as why:
+        notes.append(f"There is no BIC. {why}")
+        return {}
+    if not best.converged:
+        notes.append(f"The BIC rests on a maximum likelihood that did not converge. {' '.join(best.notes)}")
+    observations = _frequencies(program).sum() or sum(site.holds_data for site in program.sites.values())
+    assert best.log_likelihood is not None
+    penalty = best.n_parameters / 2 * math.log(max(observations, 1))
+    return {"log_likelihood": best.log_likelihood, "bic": best.log_likelihood - penalty}
+
+
+def _add_left_out(frame: pd.DataFrame, left_out: Mapping[str, np.ndarray], frequencies: np.ndarray) -> None:
+    def error(values: np.ndarray) -> float:
+        """Of a sum over rows, were other rows drawn."""
+        count = frequencies.sum()
+        scatter = frequencies @ (values - frequencies @ values / count) ** 2
+        return math.sqrt(scatter * count / (count - 1)) if count > 1 else math.nan
+
+    rows = {name: values for name, values in left_out.items() if len(values) == len(frequencies)}
+    best = max(rows.values(), key=lambda values: frequencies @ values)
+    with np.errstate(invalid="ignore"):
+        frame["loo"] = [frequencies @ rows[name] if name in rows else math.nan for name in frame.index]
+        frame["loo_error"] = [error(rows[name]) if name in rows else math.nan for name in frame.index]
+        frame["loo_gap_error"] = [error(rows[name] - best) if name in rows else math.nan for name in frame.index]
+    if len(rows) == len(frame) and np.isfinite(frequencies @ best):
+        frame["stacking"] = stacking_weights(np.stack(list(rows.values()), 1), frequencies)
+
+
+def stacking_weights(log_densities: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """The mixture of the columns that has the highest log density over the rows (Yao and others 2018)."""
+    from scipy.optimize import minimize
+
+    densities, shares = np.exp(log_densities - log_densities.max(1, keepdims=True)), frequencies / frequencies.sum()
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The sum stands in for the constraint: at the minimum it is one."""
+        mixed = densities @ weights + 1e-100
+        return weights.sum() - shares @ np.log(mixed), 1 - shares / mixed @ densities
+
+    count, limits = densities.shape[1], {"ftol": 1e-15, "gtol": 1e-10}
+    found = minimize(loss, np.full(count, 1 / count), jac=True, bounds=[(1e-12, None)] * count, options=limits).x
+    found = np.where(found > 1e-9, found, 0)
+    return found / found.sum()
+
+
+def _averaged(predictions: Sequence[Prediction], shares: Sequence[float], is_exact: bool) -> Prediction:
+    first, pairs = max(predictions, key=lambda p: bool(p.site.states)), list(zip(shares, predictions, strict=True))
+
+    def states(other: Prediction) -> Sequence[Any]:
+        """A site that names no states takes the first model's, code for code."""
+        is_unnamed = not other.site.states and other.site.n_states == first.site.n_states
+        return (
+            first.states if is_unnamed and set(other.states or ()) != set(first.states or ()) else other.states
+        ) or ()
+
+    for other in predictions:
+        if set(states(other)) != set(states(first)) or other.mean.shape != first.mean.shape:
+            raise PlateletError(
+                f"The models give {first.site.name!r} different states or shapes, so it has no average."
+            )
+    cells = [len(labels) for labels in first.members]
+    is_undefined = torch.from_numpy(np.isnan(sum(p.mean for p in predictions))).reshape(*cells, -1).any(-1)
+    average = Average(torch.zeros(()), error=sum(share * p.error for share, p in pairs))
+    if first.states:
+        probs = sum(share * p.probs.to_numpy()[:, [states(p).index(s) for s in first.states]] for share, p in pairs)
+        average = replace(average, probs=torch.as_tensor(probs).reshape(*cells, -1))
+    else:
+        with isolated(first.seed):
+            mixtures = [_as_mixture(prediction) for prediction in predictions]
+        weights = torch.cat([share * mixture.weights for share, mixture in zip(shares, mixtures, strict=True)])
+        average = replace(average, mixture=Mixture([part for mixture in mixtures for part in mixture.parts], weights))
+    notes = tuple(dict.fromkeys(note for p in predictions for note in p.notes))
+    exact = is_exact and all(p.exact and len(p.parts) == 1 for p in predictions)
+    return replace(first, parts=[Part(average, is_undefined)], exact=exact, notes=notes)
+
+
+def _as_mixture(prediction: Prediction) -> Mixture:
+    if len(prediction.parts) == 1 and (mixture := prediction.parts[0].average.mixture):
+        return mixture
+    draws, rank = torch.from_numpy(prediction.sample(_DRAWS)), 1 + len(prediction.members)
+    return Mixture([dist.Delta(draws, event_dim=draws.dim() - rank)], torch.full(draws.shape[:rank], 1 / _DRAWS))

@@ -1,0 +1,122 @@
+"""The log evidence of a fit: the engine's own where it has one, and otherwise by bridge sampling from its draws."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Worlds
+from platelet.density.target import Target
+from platelet.engines.problem import Problem
+from platelet.engines.relabel import Relabeller, Symmetry
+from platelet.program import Site, isolated
+from platelet.solvers.bridge import Evidence, bridge_evidence
+
+if TYPE_CHECKING:
+    from platelet.posterior.posterior import Posterior
+
+_SMALL_ERROR = 0.02
+
+
+@dataclass(frozen=True)
+class LogEvidence:
+    value: float
+    kind: str  # "exact", "estimate", "lower bound" or "undefined"
+    error: float  # the Monte Carlo standard error
+    notes: tuple[str, ...] = ()
+
+
+def _is_improper(site: Site) -> bool:
+    return site.is_latent and (site.is_flat or (site.law is not None and site.law.family is dist.ImproperUniform))
+
+
+def evidence_of(posterior: "Posterior") -> LogEvidence:
+    """Any pyro.param is held at its estimate."""
+    problem = Problem(posterior.program, posterior.options)
+    with isolated(posterior.options.seed):
+        for site in filter(_is_improper, problem.joint.sites):
+            why = f"The prior of {site.name!r} is improper, so the evidence is undefined. Give it a proper prior."
+            return LogEvidence(math.nan, "undefined", math.nan, (why,))
+        if posterior.log_evidence is not None and (kind := posterior.evidence_kind):
+            return LogEvidence(posterior.log_evidence, kind, 0.0 if kind == "exact" else math.nan)
+        found = _bridged(problem, posterior)
+    notes = () if found.reliable else ("The evidence is unreliable: a Gaussian hardly overlaps the posterior.",)
+    return LogEvidence(found.log_evidence, "estimate", found.error, notes)
+
+
+def _bridged(problem: Problem, posterior: "Posterior") -> Evidence:
+    belief = posterior.result.belief
+    worlds = {site.name: belief.worlds[site.name] for site in problem.joint.valued}
+    sorters = [_Sorter.of(size, symmetry, worlds) for size, symmetry in Relabeller(problem.joint).symmetries]
+    regions = [sorter for sorter in sorters if sorter is not None]
+    for region in regions:
+        worlds = region.sort(worlds)
+    held = {site.name: worlds[site.name][0] for site in problem.maximised}
+    plain = Coordinates(problem.program, problem.integrated, held=held)
+    views = [plain, plain.with_non_centred()] if plain.hierarchical() else [plain]
+    found = []
+    for view in reversed(views) if posterior.diagnostics.get("non_centred") else views:
+        target = view.target(problem.joint.log_density, jacobian=True)
+        positions = view.vectors(worlds).reshape(belief.chains, -1, view.size)
+        log_density = np.array([[target.value_and_gradient(point)[0] for point in chain] for chain in positions])
+        if regions:
+            target = _confined(target, lambda point, view=view: all(r.holds(view.values(point)) for r in regions))  # type: ignore[misc]
+        found.append(bridge_evidence(target, positions, log_density, seed=posterior.options.seed))
+        if found[-1].error < _SMALL_ERROR:
+            break
+    best = min(found, key=lambda evidence: evidence.error)
+    return replace(best, log_evidence=best.log_evidence + sum(math.lgamma(r.size + 1) for r in regions))
+
+
+def _confined(target: Target, is_inside: Callable[[np.ndarray], bool]) -> Target:
+    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        return target.value_and_gradient(point) if is_inside(point) else (-math.inf, np.zeros(target.size))
+
+    return Target(target.size, value_and_gradient)
+
+
+@dataclass(frozen=True)
+class _Sorter:
+    """Where K states can be renamed, the posterior has K! equal parts, however much they overlap.
+
+    One part is the points whose states already match those of a fixed reference best. The draws are moved into it,
+    and the bridge is confined to it.
+    """
+
+    size: int
+    symmetry: Symmetry
+    reference: Tensor  # (states, features), divided by the features' variances
+
+    @staticmethod
+    def of(size: int, symmetry: Symmetry, worlds: Worlds) -> "_Sorter | None":
+        if (features := _features(symmetry, worlds)) is None:
+            return None
+        centre = features.median(0).values
+        spread = (features - centre).abs().median(0).values.mean(0)
+        return _Sorter(size, symmetry, ((centre - centre.mean(0)) / spread**2).nan_to_num(0.0, 0.0, 0.0))
+
+    def _orders(self, worlds: Worlds) -> Tensor:
+        from scipy.optimize import linear_sum_assignment
+
+        features = _features(self.symmetry, worlds)
+        assert features is not None
+        matches = (self.reference @ features.mT).nan_to_num().numpy()
+        return torch.from_numpy(np.array([linear_sum_assignment(match, maximize=True)[1] for match in matches]))
+
+    def sort(self, worlds: Worlds) -> Worlds:
+        orders = self._orders(worlds)
+        return worlds | {name: action.apply(name, worlds, orders) for name, action in self.symmetry.items()}
+
+    def holds(self, values: Worlds) -> bool:
+        return torch.equal(self._orders({name: v[None] for name, v in values.items()})[0], torch.arange(self.size))
+
+
+def _features(symmetry: Symmetry, worlds: Worlds) -> Tensor | None:
+    parts = [part for name, action in symmetry.items() if (part := action.by_state(name, worlds)) is not None]
+    return torch.cat(parts, 2) if parts else None

@@ -1,0 +1,109 @@
+"""A posterior in the form that ArviZ reads."""
+
+import contextlib
+from collections.abc import Sequence
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from platelet.errors import NotApplicableError, PlateletError
+from platelet.posterior.pointwise import log_likelihoods
+from platelet.posterior.summary import members_of
+from platelet.program import Program, Site, isolated
+
+if TYPE_CHECKING:
+    from platelet.posterior.posterior import Posterior
+
+_DRAWN = ("chain", "draw")
+
+
+def to_arviz(
+    posterior: "Posterior", sites: Sequence[str] | None = None, log_likelihood: bool = True, tree: bool | None = None
+) -> Any:
+    """An xarray DataTree or, under ArviZ 0.x and unless `tree` is true, an InferenceData.
+
+    Dimensions are named after the plates. By default the sites are the latents and deterministic sites, less those
+    with a value for each of many rows. The log likelihood is by row, and is left out if rows depend on one another.
+    """
+    try:
+        import xarray as xr
+    except ImportError:
+        raise PlateletError("to_arviz() needs ArviZ. Install it with: pip install arviz") from None
+    program = posterior.program
+    dimensions = _Dimensions(program)
+    names = [sites] if isinstance(sites, str) else sites
+    chosen = _default_sites(program) if names is None else [program.site(name) for name in names]
+    observed = [site for site in program.sites.values() if site.holds_data and site.kind == "sample" and program.n_rows]
+    groups: dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]] = {
+        "posterior": {site.name: ((*_DRAWN, *dimensions.of(site)), posterior.draws(site.name)) for site in chosen},
+        "sample_stats": {name: (_DRAWN, np.array(v)) for name, v in posterior.result.sample_stats.items()},
+        "observed_data": {site.name: (dimensions.of(site), _observations(program, site)) for site in observed},
+    }
+    if log_likelihood and observed and program.rows:
+        with contextlib.suppress(NotApplicableError):
+            axes = (*_DRAWN, dimensions.named(program.rows.name, program.members(program.rows)))
+            groups["log_likelihood"] = {
+                observed[0].name if len(observed) == 1 else "row": (axes, log_likelihoods(posterior))
+            }
+
+    def dataset(variables: dict[str, Any]) -> Any:
+        data = xr.Dataset(variables, attrs={"inference_library": "platelet", "method": posterior.method})
+        return data.assign_coords({axis: dimensions.labels.get(str(axis), range(n)) for axis, n in data.sizes.items()})
+
+    datasets = {name: dataset(variables) for name, variables in groups.items() if variables}
+    if _has_old_arviz() if tree is None else not tree:
+        import arviz
+
+        return arviz.InferenceData(**datasets)
+    return xr.DataTree.from_dict(datasets)
+
+
+def _has_old_arviz() -> bool:
+    try:
+        return metadata.version("arviz").startswith("0.")
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def _default_sites(program: Program) -> list[Site]:
+    many = program.n_rows > 200
+    return [
+        site
+        for site in program.sites.values()
+        if (site.kind == "deterministic" or (site.is_latent and not site.holds_data))
+        and not (program.rows in site.plates and (many or program.is_empty))
+        and not (site.kind == "deterministic" and many and program.n_rows in site.shape)
+    ]
+
+
+def _observations(program: Program, site: Site) -> np.ndarray:
+    """States are codes, and gaps are NaN."""
+    with isolated():
+        values = program.at({}).value(site).numpy().copy()
+    if site.missing is None:
+        return values
+    missing = site.missing.numpy()
+    return np.where(missing.reshape(missing.shape + (1,) * (values.ndim - missing.ndim)), np.nan, values)
+
+
+class _Dimensions:
+    """The names of the sites' axes, and the labels along each."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.labels: dict[str, list[Any]] = {}
+
+    def named(self, name: str, members: Sequence[Any]) -> str:
+        """xarray lets no axis share a name with a variable, or with an axis that has other labels."""
+        labels = [str(member) if isinstance(member, tuple) else member for member in members]
+        while name in self.program.sites or name in (*_DRAWN, "row") or self.labels.setdefault(name, labels) != labels:
+            name += "_dim"
+        return name
+
+    def of(self, site: Site) -> tuple[str, ...]:
+        plates = {len(site.shape) + site.axis(plate): plate.name for plate in site.plates}
+        members = members_of(self.program, site)
+        if site.columns and members and len(members) - 1 not in plates and len(members[-1]) == len(site.columns):
+            members[-1] = site.columns
+        return tuple(self.named(plates.get(axis, f"{site.name}_dim_{axis}"), own) for axis, own in enumerate(members))

@@ -1,0 +1,45 @@
+"""to_arviz, as ArviZ reads it."""
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+from scipy import stats
+
+from platelet import fit
+from platelet.models import coin
+
+arviz = pytest.importorskip("arviz")
+
+
+def towns(town, y=None):
+    with pyro.plate("towns", 3):
+        level = pyro.sample("level", dist.StudentT(5.0, 0.0, 3.0))
+    with pyro.plate("rows", len(town)):
+        pyro.sample("y", dist.Normal(level[town], 1.0), obs=y)
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    return fit(towns, {"town": ["Ely", "Ayr", "Rye"] * 2, "y": [1.0, 2.0, 3.0, np.nan, 2.5, 3.5]}, draws=200)
+
+
+def test_dimensions_are_labelled(posterior):
+    found = posterior.to_arviz()
+    assert found.posterior["level"].dims == ("chain", "draw", "towns")
+    assert (found.posterior["level"].sel(towns="Ely") == posterior.draws("level")[..., 1]).all()
+    assert list(arviz.summary(found).index) == ["level[Ayr]", "level[Ely]", "level[Rye]"]
+    assert np.array_equal(found.observed_data["y"], [1, 2, 3, np.nan, 2.5, 3.5], equal_nan=True)
+    assert found.sample_stats["diverging"].sum() == posterior.diagnostics["divergences"]
+
+
+def test_the_tree_has_each_row_s_log_likelihood(posterior):
+    found = posterior.to_arviz(tree=True)["log_likelihood"]["y"]
+    expected = stats.norm.logpdf([1, 2, 3, np.nan, 2.5, 3.5], posterior.draws("level")[..., [1, 0, 2] * 2])
+    assert found.dims == ("chain", "draw", "rows") and found.values == pytest.approx(np.nan_to_num(expected))
+
+
+def test_a_closed_form_goes_through_arviz_loo():
+    found = arviz.loo(fit(coin(), {"flip": [1] * 9 + [0] * 11}).to_arviz())
+    elpd = found.elpd if hasattr(found, "elpd") else found.elpd_loo
+    assert elpd == pytest.approx(9 * np.log(10 / 23) + 11 * np.log(12 / 23), abs=0.06)
