@@ -42,9 +42,12 @@ def _predictions(comparison: Comparison) -> Plot:
 def _calibration(comparison: Comparison) -> Plot:
     truth, states, plot = comparison.truth, comparison.predictions["bayes"].states, Plot.of(height=4.2)
     assert truth is not None
-    truth = truth.ravel()
+    by_row = np.ones(len(truth)) if comparison.weights is None else comparison.weights
+    truth, weights = truth.ravel(), by_row.repeat(truth[0].size)
     if states is None:
-        shares = {estimate: _coverage(prediction, truth) for estimate, prediction in comparison.predictions.items()}
+        shares = {
+            estimate: _coverage(prediction, truth, weights) for estimate, prediction in comparison.predictions.items()
+        }
         predictions.coverage(plot.axes[0], _LEVELS, shares)
     else:
         # Each state is an event. Of two states, one would only mirror the other.
@@ -53,18 +56,19 @@ def _calibration(comparison: Comparison) -> Plot:
             estimate: prediction.probs.to_numpy()[truth >= 0][:, events].ravel()
             for estimate, prediction in comparison.predictions.items()
         }
-        predictions.calibration(plot.axes[0], forecasts, (truth[truth >= 0, None] == events).ravel())
+        happened = (truth[truth >= 0, None] == events).ravel()
+        predictions.calibration(plot.axes[0], forecasts, happened, weights[truth >= 0].repeat(len(events)))
     title(plot.axes[0], f"{comparison.target} in the held-out rows")
     return plot
 
 
-def _coverage(prediction: Prediction, truth: np.ndarray) -> np.ndarray:
+def _coverage(prediction: Prediction, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The share of rows inside each central interval. One set of draws is far cheaper than so many exact quantiles."""
     draws = prediction.sample(min(1000, max(100, 4_000_000 // len(truth)))).reshape(-1, len(truth))
     known = ~np.isnan(truth + draws[0])
     low, high = np.quantile(draws, [(1 - _LEVELS) / 2, (1 + _LEVELS) / 2], axis=0, method="weibull")
     inside = ((low <= truth) & (truth <= high))[:, known]
-    return inside.mean(1) if known.any() else _LEVELS * np.nan
+    return np.average(inside, 1, weights[known]) if known.any() else _LEVELS * np.nan
 
 
 def plot_curve(curve: LearningCurve, **options: Any) -> Plot:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from platelet.cli.output import Output, printable
+from platelet.cli.output import Output, in_flags, printable
 from platelet.cli.parser import parse
 from platelet.errors import PlateletError
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command(arguments, output)
         print(output.json() if arguments.json else output.text(), flush=True)
     except PlateletError as error:
-        print(f"platelet: {printable(str(error))}", file=sys.stderr)
+        print(f"platelet: {printable(in_flags(str(error)))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -10,7 +10,7 @@ from platelet.cli.models import Job, Model, fit_options, read_case, read_job, sh
 from platelet.cli.output import Output
 from platelet.data import Table
 from platelet.errors import PlateletError
-from platelet.report.tables import fixed, side_by_side
+from platelet.report.tables import features_of, fixed, side_by_side
 from platelet.report.trial import run_trial
 from platelet.report.wording import SCORES, counted, describe_trial
 
@@ -20,7 +20,7 @@ def run_compare(arguments: argparse.Namespace, output: Output) -> None:
     build = partial(_build, job, arguments.weights)
     trial = run_trial(build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
     comparison = trial.comparison
-    is_split = trial.n_training < trial.n_rows and hasattr(trial.model, "features")
+    is_split = trial.n_training < trial.n_rows and features_of(trial.model)
     typed = "\nColumn types, missing cells and priors come from the training rows alone." if is_split else ""
     output.say(
         f"{job.name} on {counted(trial.n_rows, 'row')} of {arguments.data}{typed}",
@@ -29,7 +29,7 @@ def run_compare(arguments: argparse.Namespace, output: Output) -> None:
         training_rows=trial.n_training,
         test_rows=trial.n_test,
     )
-    show_columns(output, trial.model)
+    show_columns(output, features_of(trial.model))
     table = side_by_side(comparison)
     output.say(
         describe_trial(trial),

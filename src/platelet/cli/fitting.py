@@ -5,7 +5,7 @@ import argparse
 from platelet.api.fitting import explain, fit
 from platelet.cli.models import fit_options, read_job, show_columns, without_weights
 from platelet.cli.output import Output
-from platelet.report.tables import significant
+from platelet.report.tables import features_of, significant
 from platelet.report.wording import NAMES, counted, fit_measure, status
 
 
@@ -13,11 +13,12 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
     model = job.build(without_weights(job.table, arguments.weights))
     posterior = fit(model, job.table, **fit_options(arguments))
-    rows, summary = posterior.program.n_rows, posterior.summary().rename_axis("site")
+    rows, summary = posterior.n_rows, posterior.summary().rename_axis("site")
     output.say(f"{job.name} on {counted(rows, 'row')} of {arguments.data}", model=job.name, rows=rows)
-    show_columns(output, model)
+    show_columns(output, features_of(model))
+    aside = "" if status(posterior) == posterior.method else f" ({status(posterior)})"
     output.say(
-        f"{NAMES[posterior.estimate]} by method {posterior.method} ({status(posterior)}), as {posterior.reason}.",
+        f"Method for {NAMES[posterior.estimate]}: {posterior.method}{aside}, as {posterior.reason}.",
         estimate=posterior.estimate,
         method=posterior.method,
         reason=posterior.reason,
@@ -47,7 +48,7 @@ def run_explain(arguments: argparse.Namespace, output: Output) -> None:
     model = job.build(without_weights(job.table, arguments.weights))
     plan = explain(model, job.table, **fit_options(arguments))
     output.say(model=job.name, sites=plan.sites.to_dict("index"))
-    show_columns(output, model)
+    show_columns(output, features_of(model))
     shapes = [" x ".join(map(str, shape)) for shape in plan.sites["shape"]]
     output.table(plan.sites.assign(shape=shapes), str, most=100)
     lines = [f"Method for {NAMES[plan.estimate]}: {plan.method}, as {plan.reason}."]

@@ -1,14 +1,17 @@
 """Turn MODEL and its flags into a Pyro function: a built-in's name, file.py:function, or a network file."""
 
 import argparse
+import difflib
 import inspect
 import re
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+import typing
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 from platelet.cli.output import Output
@@ -16,11 +19,19 @@ from platelet.cli.parser import FIT_OPTIONS
 from platelet.cli.values import edges, literal, pairs, paths
 from platelet.data import Table, read_data
 from platelet.errors import ModelError, PlateletError, did_you_mean, listing
+from platelet.networks import read_network
 from platelet.networks.formats import FORMATS
+from platelet.report.tables import column_table
 
 Model = Callable[..., Any]
 
 _FLAGS = {"types": "--type", "data": "DATA"}
+_KINDS: dict[Any, tuple[Any, str]] = {
+    int: (int, "a whole number"),
+    float: (int | float, "a number"),
+    Mapping: (Mapping, "NAME=VALUE"),
+    Sequence: (tuple | list, "names with commas between"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,20 +45,21 @@ class Job:
 
 def read_job(arguments: argparse.Namespace) -> Job:
     text, given = arguments.model, _model_arguments(arguments)
+    is_own = ".py:" in text or text.endswith(".py")
+    builder = None if is_own or is_network_file(text) else _builder(text)
     table = None if arguments.data is None else read_data(arguments.data)
-    if is_network_file(text):
-        from platelet.networks import read_network
-
-        _refuse_strangers(given, [], "A network file")
+    if builder is not None:
+        return _built_in(builder, table, given, arguments)
+    if not is_own:
+        _refuse_strangers(given, [], "A network file", arguments.flags)
         network = read_network(text)
         return Job(Path(text).name.split(".")[0] or "network", table, lambda _: network)
-    if ".py:" in text or text.endswith(".py"):
-        function = read_function(text)
-        _refuse_strangers(given, list(inspect.signature(getattr(function, "forward", function)).parameters), repr(text))
-        if given:
-            table = replace(table or Table(), constants=given)
-        return Job(text.rpartition(":")[2], table, lambda _: function)
-    return _built_in(text, table, given, arguments.target)
+    from platelet.program import Binding
+
+    function = read_function(text)
+    _refuse_strangers(given, list(Binding(function, Table()).parameters), repr(text), arguments.flags)
+    table = replace(table or Table(), constants=given) if given else table
+    return Job(text.rpartition(":")[2], table, lambda _: function)
 
 
 def is_network_file(text: str) -> bool:
@@ -74,7 +86,7 @@ def read_function(text: str) -> Model:
     return names[name]
 
 
-def _built_in(text: str, table: Table | None, given: dict[str, Any], target: str | None) -> Job:
+def _builder(text: str) -> Callable[..., Model]:
     from platelet import models
 
     builders = [name for name in models.__all__ if inspect.isfunction(getattr(models, name))]
@@ -83,70 +95,95 @@ def _built_in(text: str, table: Table | None, given: dict[str, Any], target: str
             f"There is no model {text!r}.{did_you_mean(name, builders)} MODEL comes before DATA, and is a built-in's "
             f"name, file.py:function, or a network file."
         )
-    builder = getattr(models, name)
-    parameters = inspect.signature(builder).parameters
-    _refuse_strangers(given, [key for key in parameters if key != "data"], name)
+    return getattr(models, name)
+
+
+def _built_in(
+    builder: Callable[..., Model], table: Table | None, given: dict[str, Any], arguments: argparse.Namespace
+) -> Job:
+    name, parameters, target = builder.__name__, inspect.signature(builder).parameters, arguments.target
+    _refuse_strangers(given, [key for key in parameters if key != "data"], name, arguments.flags)
     if target is not None and "target" in parameters:
-        given["target"] = target
+        column = table and table.find(target)
+        given["target"] = column.name if column else target
     supplied = {*given, *(["data"] if table is not None else [])}
     needed = [key for key, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     if lacking := [flag(key) for key in needed if key not in supplied]:
         columns = f" The columns are {listing(table.columns)}." if table and "--target" in lacking else ""
         raise ModelError(f"{name} needs {' and '.join(lacking)}.{columns}")
-    for key, value in given.items():
-        if parameters[key].annotation in (int, float) and not isinstance(value, parameters[key].annotation | int):
-            raise ModelError(
-                f"{flag(key)} takes a {'whole ' * (parameters[key].annotation is int)}number, not {value!r}."
-            )
+    given = {key: _as_annotated(key, parameters[key].annotation, value) for key, value in given.items()}
     return Job(name, table, lambda rows: builder(**given, **({"data": rows} if "data" in parameters else {})))
+
+
+def _as_annotated(name: str, annotation: Any, value: Any) -> Any:
+    """A shell has no types: one name may be a list of one, and what an annotation plainly rules out is refused."""
+    options = typing.get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+    kinds = [typing.get_origin(option) or option for option in options if option is not type(None)]
+    if Sequence in kinds and str not in kinds and isinstance(value, str):
+        return [value]
+    if all(kind in _KINDS for kind in kinds) and not any(isinstance(value, _KINDS[kind][0]) for kind in kinds):
+        raise ModelError(f"{flag(name)} takes {' or '.join(_KINDS[kind][1] for kind in kinds)}, not {value!r}.")
+    return value
 
 
 def flag(parameter: str) -> str:
     return _FLAGS.get(parameter, f"--{parameter.replace('_', '-')}")
 
 
-def _refuse_strangers(given: Mapping[str, Any], known: list[str], model: str) -> None:
+def _refuse_strangers(given: Mapping[str, Any], known: list[str], model: str, flags: list[str]) -> None:
     for key in given:
         if key not in known:
-            takes = did_you_mean(flag(key), map(flag, known)) or " It has no arguments of its own."
+            own = [flag(name) for name in known]
+            near = difflib.get_close_matches(flag(key), [*own, *flags], n=1, cutoff=0.8)
+            takes = did_you_mean(flag(key), near or own) or " It has no arguments of its own."
             raise ModelError(f"{model} takes no {flag(key)}, and nor does the command.{takes}")
 
 
 def _model_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    found = dict(arguments.extras) | column_arguments(arguments)
-    if arguments.graph is not None:
-        found["graph"] = _graph(arguments.graph)
-    return found
+    found = {name: _value(name, text) for name, text in arguments.extras.items()}
+    return found | column_arguments(arguments)
+
+
+def _value(name: str, text: str) -> Any:
+    """A network for a network file, a graph for edges, and otherwise a literal."""
+    if is_network_file(text):
+        network = read_network(text)
+        return network.graph if name == "graph" else network
+    if name == "graph" or re.search("->|→", text):
+        import networkx as nx
+
+        graph = nx.DiGraph(edges([text], flag(name)))
+        graph.add_nodes_from(node for path in paths(text, flag(name)) for node in path)
+        return graph
+    return literal(text)
 
 
 def column_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     """`hidden=` and `types=`, where they were given."""
-    hidden = {name: literal(states) for name, states in pairs(arguments.hidden, "--hidden").items()}
+    types = pairs(arguments.type, "--type") | dict.fromkeys(arguments.ignore, "ignore")
+    return {name: value for name, value in (("hidden", _hidden(arguments.hidden)), ("types", types)) if value}
+
+
+def _hidden(texts: list[str]) -> Any:
+    """Nodes with their states or, for a builder whose hidden units are all binary, their number or names."""
+    if len(texts) == 1 and "=" not in texts[0]:
+        return literal(texts[0])
+    hidden = {name: literal(states) for name, states in pairs(texts, "--hidden").items()}
     for name, states in hidden.items():
         if not (isinstance(states, tuple) or (isinstance(states, int) and states > 0)):
             raise PlateletError(f"--hidden takes a number of states or their names, as in {name}=2 or {name}=low,high.")
-    types = pairs(arguments.type, "--type") | dict.fromkeys(arguments.ignore, "ignore")
-    return {name: value for name, value in (("hidden", hidden), ("types", types)) if value}
-
-
-def _graph(text: str) -> Any:
-    import networkx as nx
-
-    from platelet.networks import read_network
-
-    if is_network_file(text):
-        return read_network(text).graph
-    graph = nx.DiGraph(edges([text], "--graph"))
-    graph.add_nodes_from(node for path in paths(text, "--graph") for node in path)
-    return graph
+    return hidden
 
 
 def without_weights(table: Table | None, weights: str | None) -> Table | None:
-    """The columns that a builder should model."""
+    """The columns that a builder should model, with the weights that its priors should be scaled by."""
     if table is None or weights is None:
         return table
-    column = table.find(weights)
-    return replace(table, columns={name: other for name, other in table.columns.items() if other is not column})
+    from platelet.models.columns import WeightedTable, find_column
+
+    column = find_column(table, weights)
+    others = {name: other for name, other in table.columns.items() if other is not column}
+    return WeightedTable(others, table.constants, table.is_frame, table.index, column.numbers())
 
 
 def fit_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -162,12 +199,10 @@ def read_case(texts: list[str]) -> Table | None:
     cells = {
         name: [literal(text) if re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", text) else text] for name, text in case.items()
     }
-    return replace(read_data(pd.DataFrame(cells)), is_frame=False) if case else None
+    return replace(read_data(pd.DataFrame(cells, ["--given"])), is_frame=False, index=None) if case else None
 
 
-def show_columns(output: Output, model: Model) -> None:
-    from platelet.report.tables import column_table
-
-    if (table := column_table(model)) is not None:
+def show_columns(output: Output, features: Mapping[str, Any]) -> None:
+    if (table := column_table(features)) is not None:
         output.say(columns=table.to_dict("index"))
         output.table(table, str, most=40)

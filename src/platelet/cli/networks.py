@@ -11,7 +11,7 @@ import platelet
 from platelet.cli.models import column_arguments, is_network_file, show_columns
 from platelet.cli.output import Output
 from platelet.cli.values import edges, pairs
-from platelet.data import read_data, write_table
+from platelet.data import column_types, read_data, write_table
 from platelet.errors import PlateletError, listing
 from platelet.networks import Network, read_network
 from platelet.networks.formats import FORMATS
@@ -72,8 +72,9 @@ def _probabilities(
     sampling = {"samples": arguments.samples, "seed": arguments.seed}
     if arguments.targets:
         answer = network.query(arguments.targets, given, do, **sampling)
-        answers, table = [answer], answer.rename("probability").reset_index()
-        output.say(targets=arguments.targets, probabilities=answer)
+        answers, table = [answer], answer.rename("probability").reset_index(allow_duplicates=True)
+        cases = [{"states": states, "probability": p} for *states, p in table.itertuples(index=False, name=None)]
+        output.say(targets=arguments.targets, probabilities=cases)
     else:
         marginals = network.marginals(given, do, **sampling)
         rows = [(node, state, p) for node, probs in marginals.items() for state, p in probs.items()]
@@ -85,13 +86,21 @@ def _probabilities(
     else:
         error = max(float(pd.Series(answer.attrs["standard_error"]).max()) for answer in answers)
         output.say(f"{heading}, estimated by sampling, with standard errors up to {error:.2g}", error=error)
-    return table.set_index(table.columns[0])
+    return table.iloc[:, 1:].set_axis(pd.Index(table.iloc[:, 0]))
 
 
 def run_learn(arguments: argparse.Namespace, output: Output) -> None:
     if arguments.output and not is_network_file(arguments.output):
         raise PlateletError(f"-o writes a network, so end {arguments.output!r} in one of {listing(FORMATS)}.")
     table, columns = read_data(arguments.data), column_arguments(arguments)
+    typed = column_types(table, columns.get("types"), ("categorical", "gaussian", "ignore"))
+    if arguments.output and (continuous := [name for name, column in typed.items() if column.kind == "gaussian"]):
+        raise PlateletError(
+            f"A network file holds tables, but these columns are continuous: {listing(continuous)}. Leave them out "
+            "with --ignore, make them labels with --type COLUMN=categorical, or drop -o."
+        )
+    if not isinstance(columns.get("hidden", {}), dict):
+        raise PlateletError("--hidden takes a node's name and its number of states, as in H=2.")
     constraints = {
         "required": edges(arguments.require, "--require"),
         "forbidden": edges(arguments.forbid, "--forbid"),
@@ -118,16 +127,10 @@ def run_learn(arguments: argparse.Namespace, output: Output) -> None:
         nodes=list(found.graph),
         edges=rows,
     )
-    if arguments.output:
-        show_columns(output, found.model)
+    show_columns(output, typed)
     if rows:
         output.table(pd.DataFrame(rows).set_index("from"), fixed)
     if arguments.output:
-        if continuous := [name for name, feature in found.model.features.items() if not feature.states]:
-            raise PlateletError(
-                f"A network file holds tables, but these columns are continuous: {listing(continuous)}. Leave them out "
-                "with --ignore, make them labels with --type COLUMN=categorical, or drop -o."
-            )
         posterior = platelet.fit(found.model, table, seed=arguments.seed)
         output.note(*posterior.notes)
         output.save("output", "the network, with posterior mean tables,", arguments.output, posterior.network().save)

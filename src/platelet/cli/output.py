@@ -5,7 +5,9 @@ import hashlib
 import itertools
 import json
 import math
+import os
 import re
+import shlex
 import shutil
 import textwrap
 from collections.abc import Callable, Mapping
@@ -20,12 +22,27 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SEAL = re.compile(rb"(.*)<!-- platelet ([0-9a-f]{16}) -->\n", re.DOTALL)
+_KEYWORDS = (
+    "estimate|method|seed|weights|chains|draws|warmup|restarts|max_iter|tol|batch_size|given|test|new|unknown|"
+    "samples|score|search|max_parents|time_limit|target|hidden|prior|components"
+)
 _LARGEST_SEALED = 2**26
 
 
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a label cannot drive the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def in_flags(message: str) -> str:
+    """The library's advice, with its keyword arguments spelled as flags."""
+    message = re.sub(r"\btypes=\{'([^']+)': '(\w+)'\}", lambda m: f"--type {shlex.quote(f'{m[1]}={m[2]}')}", message)
+    message = re.sub(rf"(?<![\w'-])({_KEYWORDS})=(?:'(\w+)')?", lambda m: f"--{m[1]} {m[2] or ''}".strip(), message)
+    return re.sub(r"(?<![\w'])(?:--)?(max_iter|max_parents|batch_size|time_limit)\b", _dashed, message)
+
+
+def _dashed(found: re.Match[str]) -> str:
+    return f"--{found[1].replace('_', '-')}"
 
 
 class Output:
@@ -59,7 +76,7 @@ class Output:
         self._blocks.append("\n".join(lines))
 
     def note(self, *notes: str) -> None:
-        self._notes += [note for note in notes if note not in self._notes]
+        self._notes += [note for note in map(in_flags, notes) if note not in self._notes]
 
     def save(self, key: str, what: str, path: str, write: Callable[[str], object]) -> None:
         """Write the file that the user named."""
@@ -129,10 +146,11 @@ def _is_ours_or_free(path: Path) -> bool:
 def _check_destinations(arguments: argparse.Namespace) -> None:
     """Refuse, before any work is done, an output that has no folder or would destroy another file of the command."""
     given: Mapping[str, Any] = vars(arguments)
-    inputs = [given[name] for name in ("data", "test", "fit", "network", "graph", "model") if given.get(name)]
+    inputs = [given[name] for name in ("data", "test", "fit", "network", "model") if given.get(name)]
+    inputs += given.get("extras", {}).values()
     # An input may be written book.xlsx#Sheet or model.py:function.
     taken = [Path(name) for text in inputs for name in (text, text.rpartition("#")[0], text.rpartition(":")[0])]
-    taken = [path for path in taken if path.is_file()]
+    taken = [path for path in taken if os.path.isfile(path)]  # noqa: PTH113  long text is no file, and no error
     for name in filter(None, map(given.get, ("output", "diagram", "plot"))):
         path = Path(name)
         if path.is_dir() or not path.parent.is_dir():

@@ -61,10 +61,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return parser.parse_args(argv)
     command = commands.choices[argv[0]]
     if command.get_default("extras") is not None:
+        command.set_defaults(flags=list(command._option_string_actions))
         # A model's own arguments are known only from its signature, so any other flag is kept for it.
         for flag in dict.fromkeys(word.partition("=")[0] for word in argv):
             if re.fullmatch(r"--\w[\w-]*", flag) and flag not in command._option_string_actions:
-                command.add_argument(flag, action=_ModelArgument, type=literal, help=argparse.SUPPRESS)
+                command.add_argument(flag, action=_ModelArgument, help=argparse.SUPPRESS)
     return command.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
 
 
@@ -82,10 +83,10 @@ def _model(parser: _Parser, needs_data: bool) -> None:
     parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help="a table, such as a CSV file")
     parser.add_argument("--target", metavar="SITE", help="what is to be predicted")
     group = parser.add_argument_group("the model", "Any other argument of the model is passed as --NAME VALUE.")
-    own: dict[str, Any] = {"action": _ModelArgument, "type": literal}
+    own: dict[str, Any] = {"action": _ModelArgument}
     group.add_argument("--components", metavar="K", help="a mixture's number of components", **own)
-    group.add_argument("--prior", help="a Dirichlet concentration, k2, or bdeu,SIZE", **own)
-    group.add_argument("--graph", metavar="EDGES", help="'a->b, b->c', or a network file whose graph is used")
+    group.add_argument("--prior", help="a Dirichlet concentration, k2, bdeu,SIZE or a network file", **own)
+    group.add_argument("--graph", metavar="EDGES", help="'a->b, b->c', or a network file whose graph is used", **own)
     _columns(group)
 
 

@@ -1,7 +1,7 @@
 """`platelet predict`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import platelet
 from platelet.cli.models import is_network_file, read_case, read_function
 from platelet.cli.output import Output
 from platelet.data import Table, read_data, write_table
+from platelet.data.spelling import fold
 from platelet.errors import PlateletError, listing
 from platelet.report.tables import fixed, significant
 
@@ -45,7 +46,9 @@ def _from_fit(arguments: argparse.Namespace, rows: Table, output: Output) -> _An
     posterior = platelet.load(arguments.fit, arguments.model and read_function(arguments.model))
     observed = [site for site in posterior.program.sites.values() if site.holds_data]
     absent = [s.name for s in observed if not any(map(rows.find, [s.name, *s.fed_by, *(s.columns or ())]))]
-    target = arguments.target or _only(absent, [site.name for site in observed])
+    target = _named(arguments.target, posterior.program.sites) or _only(absent, [site.name for site in observed])
+    if arguments.data and (lacking := [name for name in absent if name != target]):
+        output.note(f"The rows have no column for {listing(lacking)}, so the prediction is made without.")
     prediction = posterior.predict(target, rows, new=arguments.new, unknown=arguments.unknown, seed=arguments.seed)
     output.note(*posterior.notes, *prediction.notes)
     return target, prediction.table(), prediction.states is not None, None if prediction.exact else prediction.error
@@ -56,13 +59,19 @@ def _from_network(arguments: argparse.Namespace, rows: Table, output: Output) ->
         raise PlateletError("--model, --new and --unknown are for saved fits, and this is a network file.")
     network = platelet.read_network(arguments.fit)
     nodes = list(network.states)
-    target = arguments.target or _only([node for node in nodes if not rows.find(node)], nodes)
+    target = _named(arguments.target, nodes) or _only([node for node in nodes if not rows.find(node)], nodes)
     answers = rows.find(target)  # the target's own column would be evidence
     rows = replace(rows, columns={name: column for name, column in rows.columns.items() if column is not answers})
     if arguments.data and rows.columns:
         return target, network.query(target, rows), True, None
     case = {name: column.cell(0) for name, column in rows.columns.items()}
     return target, pd.DataFrame([network.query(target, case)]).reset_index(drop=True), True, None
+
+
+def _named(target: str | None, names: Collection[str]) -> str | None:
+    """Letter case and spacing do not matter, as in a header."""
+    near = [name for name in names if target and fold(name) == fold(target)]
+    return near[0] if len(near) == 1 else target
 
 
 def _only(absent: Sequence[str], observed: Sequence[str]) -> str:

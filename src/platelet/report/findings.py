@@ -66,10 +66,10 @@ def of_fit(posterior: Posterior) -> Iterator[Finding]:
         )
 
 
-def of_comparison(comparison: Comparison, is_weighted: bool) -> Iterator[Finding]:
+def of_comparison(comparison: Comparison) -> Iterator[Finding]:
     for note in comparison.notes:
         estimate, _, text = note.partition(": ")
-        yield Finding(f"{NAMES.get(estimate, estimate)} in the comparison: {text}", True)
+        yield Finding(f"{NAMES[estimate]} in the comparison: {text}" if estimate in NAMES else note, True)
     if comparison.truth is None:
         return
     for estimate, loss in comparison.table["log_loss"].items():
@@ -79,7 +79,7 @@ def of_comparison(comparison: Comparison, is_weighted: bool) -> Iterator[Finding
                 "so its log loss is infinite.",
                 True,
             )
-    if comparison.predictions["bayes"].states and not is_weighted:
+    if comparison.predictions["bayes"].states:
         yield from _differences(comparison)
 
 
@@ -88,12 +88,14 @@ def _differences(comparison: Comparison) -> Iterator[Finding]:
     assert comparison.truth is not None
     truth = comparison.truth.ravel()
     rows = np.flatnonzero(truth >= 0)
+    weights = np.ones(len(rows)) if comparison.weights is None else comparison.weights[rows // comparison.truth[0].size]
     with np.errstate(all="ignore"):
         losses = {name: -np.log(p.probs.to_numpy()[rows, truth[rows]]) for name, p in comparison.predictions.items()}
         gaps = {name: loss - losses["bayes"] for name, loss in losses.items() if name != "bayes"}
     for estimate, gap in gaps.items():
-        if len(gap) > 1 and np.isfinite(gap).all():
-            mean, error = gap.mean(), gap.std(ddof=1) / len(gap) ** 0.5
+        if weights.sum() > 1 and np.isfinite(gap).all():
+            mean = np.average(gap, weights=weights)
+            error = math.sqrt(np.average((gap - mean) ** 2, weights=weights) / (weights.sum() - 1))
             judged = "more than" if abs(mean) > 2 * error else "no more than"
             yield Finding(
                 f"The log loss of {NAMES[estimate]} is {abs(mean):.2g} {'above' if mean > 0 else 'below'} that of "

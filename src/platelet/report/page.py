@@ -25,7 +25,7 @@ from platelet.posterior.summary import default_sites
 from platelet.program import Program
 from platelet.program.binding import Model
 from platelet.report import findings
-from platelet.report.tables import column_table, fixed, side_by_side, significant
+from platelet.report.tables import column_table, features_of, fixed, side_by_side, significant
 from platelet.report.trial import Trial, find_target, run_trial
 from platelet.report.wording import NAMES, SCORES, counted, describe_trial, fit_measure, status
 
@@ -79,7 +79,7 @@ def report(
     posterior = trial.comparison["bayes"] if trial and is_whole else fit(model, table, **bayes)
     drawn, verdict = diagram(model, table), findings.verdict(posterior)
     found = [*findings.of_fit(posterior)]
-    found += findings.of_comparison(trial.comparison, posterior.program.weights is not None) if trial else []
+    found += findings.of_comparison(trial.comparison) if trial else []
     content = {
         "title": title,
         "facts": f"{counted(plan.program.n_rows, 'row')}, {counted(posterior.n_parameters, 'free parameter')}. "
@@ -87,7 +87,7 @@ def report(
         "verdict": verdict,
         "diagram": _Image(_address(drawn.svg.encode()), round(drawn.picture.size.real * 4 / 3)),
         "factorization": drawn.factorization(),
-        "columns": _table(column_table(model), str),
+        "columns": _table(column_table(features_of(model)), str),
         "sites": _table(plan.sites[["role", "distribution", "plates", "parents"]], str),
         "plan": plan,
         "status": status(posterior),

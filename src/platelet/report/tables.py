@@ -1,11 +1,12 @@
 """Results as small tables for people, and their numbers as text."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from platelet.report.wording import NAMES
+from platelet.report.wording import NAMES, counted
 
 if TYPE_CHECKING:
     from platelet.api.comparison import Comparison
@@ -24,17 +25,27 @@ def significant(number: float) -> str:
     return f"{number:.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:#.4g}"
 
 
-def column_table(model: Any) -> pd.DataFrame | None:
+def features_of(model: Any) -> Mapping[str, Any]:
+    return getattr(model, "features", {})
+
+
+def column_table(features: Mapping[str, Any]) -> pd.DataFrame | None:
     """How a builder typed each column."""
     rows = {
         name: {
             "type": feature.kind,
             "missing": feature.n_missing,
-            "because": feature.reason.replace("set by types=", "declared"),
+            "because": _reason(feature),
         }
-        for name, feature in getattr(model, "features", {}).items()
+        for name, feature in features.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column") if rows else None
+
+
+def _reason(feature: Any) -> str:
+    """A declared column shows how many labels it has too, where a stray one would otherwise go unseen."""
+    labels = f", with {counted(len(feature.states), 'label')}" if feature.states else ""
+    return feature.reason.replace("set by types=", f"declared{labels}")
 
 
 def side_by_side(comparison: "Comparison") -> pd.DataFrame:
@@ -42,7 +53,7 @@ def side_by_side(comparison: "Comparison") -> pd.DataFrame:
     table = comparison.table
     if table.index.nlevels > 1:
         table = pd.DataFrame({name: table.loc[name].stack(future_stack=True) for name in comparison.fits}).T
-    table = table.T.rename(columns=NAMES).rename_axis(index=None, columns=None)
+    table = table.T.rename(columns=NAMES).rename_axis(index=[None] * table.columns.nlevels, columns=None)
     if comparison.truth is None:
         is_discrete = comparison.predictions["bayes"].states is not None
         return table.rename(index=lambda state: f"P({state})", level=-1) if is_discrete else table

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from platelet.api.comparison import Comparison, compare, split_rows
+from platelet.api.comparison import Comparison, compare, hold_out
 from platelet.data import Column, Table, read_data
 from platelet.errors import PlateletError, listing
 from platelet.program import Program, Site, read_program
@@ -29,9 +30,10 @@ def run_trial(
     build: Callable[[Table], Model], data: Any, target: str | None, test: Any = None, given: Any = None, **options: Any
 ) -> Trial:
     """`test` is rows or a share of the data. By default it is a quarter if the target has predictors, and else 0."""
-    table = read_data(data)
+    table, weights = read_data(data), options.get("weights")
     model = build(table)
-    program = read_program(model, table, weights=options.get("weights"))
+    program = read_program(model, table, weights=weights)
+    n_rows = _count(table, program.n_rows, weights)
     site = find_target(program, target)
     if site is None:
         raise PlateletError(f"Name the target, such as one of {listing(s.name for s in _observed(program))}.")
@@ -40,14 +42,17 @@ def run_trial(
     if isinstance(test, int | float):
         if test == 0:
             test = None
+        elif not isinstance(weights, str | None):
+            raise PlateletError("To hold rows out, give weights= as the name of a column.")
         else:
-            table, test = _split(_declaring(table, site, model), program, test, options)
+            table, test = hold_out(_declaring(table, site, model), test, weights, options.get("seed", 0))
             model = build(table)
     if test is not None:
         test = read_data(test)
     comparison = compare(model, table, site.name, given=given, test=test, **options)
-    n_test = 0 if comparison.truth is None else len(comparison.truth)
-    return Trial(model, table, comparison, program.n_rows, comparison["bayes"].program.n_rows, n_test)
+    comparison = replace(comparison, notes=(*_lone_classes(program, site), *comparison.notes))
+    n_test = 0 if comparison.truth is None else _count(test, len(comparison.truth), weights)
+    return Trial(model, table, comparison, n_rows, _count(table, comparison["bayes"].n_rows, weights), n_test)
 
 
 def find_target(program: Program, target: str | None) -> Site | None:
@@ -65,6 +70,18 @@ def _observed(program: Program) -> list[Site]:
     return [site for site in program.sites.values() if site.holds_data]
 
 
+def _lone_classes(program: Program, target: Site) -> list[str]:
+    """Among many rows, a class that has only one is more often a slip of the hand than a class."""
+    if not target.states or target.data is None or program.weights is not None:
+        return []
+    codes = target.data.values if target.missing is None else target.data.values[~target.missing]
+    counts = np.bincount(codes.numpy().ravel(), minlength=len(target.states))
+    lone = [state for state, count in zip(target.states, counts, strict=True) if count == 1]
+    if not lone or len(counts) < 3 or counts.mean() < 20:
+        return []
+    return [f"Only one row has {target.name} = {listing(lone)}. If that is a typing error, correct it."]
+
+
 def _has_predictors(program: Program, target: Site) -> bool:
     """Whether the data has the target for each row, and something else about the row too."""
     if not target.holds_data or program.rows not in target.plates or program.n_rows < 2:
@@ -73,11 +90,10 @@ def _has_predictors(program: Program, target: Site) -> bool:
     return bool(covariates) or any(program.rows in s.plates for s in _observed(program) if s is not target)
 
 
-def _split(table: Table, program: Program, share: float, options: dict[str, Any]) -> tuple[Table, Table]:
-    if not isinstance(options.get("weights"), str | None):
-        raise PlateletError("To hold rows out, give weights= as the name of a column.")
-    training, held_out = split_rows(table, share, options.get("seed", 0))
-    return table.take(training, program.n_rows), table.take(held_out, program.n_rows)
+def _count(table: Table, rows: int, weights: Any) -> int:
+    """Rows, with each counted as often as it occurs."""
+    column = table.find(weights) if isinstance(weights, str) else None
+    return rows if column is None else round(column.numbers().sum())
 
 
 def _declaring(table: Table, target: Site, model: Model) -> Table:

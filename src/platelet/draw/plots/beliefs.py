@@ -37,7 +37,7 @@ def densities(
     peak = max(np.nanmax(heights[3:-3], initial=0) for heights in curves.values())
     axes.margins(x=0.002)
     axes.set(ylim=(0, 1.08 * peak or 1), xlabel=literal(name), yticks=[])
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.spines["left"].set_visible(False)
 
 

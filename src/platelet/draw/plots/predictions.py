@@ -44,16 +44,16 @@ def _rows_axis(axes: Axes, sizes: np.ndarray, what: str) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
 
-def calibration(axes: Axes, forecasts: Mapping[str, np.ndarray], happened: np.ndarray) -> None:
+def calibration(axes: Axes, forecasts: Mapping[str, np.ndarray], happened: np.ndarray, weights: np.ndarray) -> None:
     """How often events happened, against their predicted probability. A mark's area grows with its bin's count."""
     _diagonal(axes, "predicted probability", "observed frequency")
     for estimate, probs in forecasts.items():
         known = ~np.isnan(probs)
         bins = np.minimum((probs[known] * _BINS).astype(int), _BINS - 1)
-        counts, predicted, seen = (np.bincount(bins, w, _BINS) for w in (None, probs[known], happened[known]))
+        counts, predicted, seen = (np.bincount(bins, (weights * of)[known], _BINS) for of in (1, probs, happened))
         x, y = (total[counts > 0] / counts[counts > 0] for total in (predicted, seen))
         style, areas = ESTIMATES[estimate], 14 + 160 * counts[counts > 0] / max(counts.max(), 1)
-        axes.scatter(x, y, areas, "none", MARKERS[estimate], edgecolors=style["color"], label=style["label"])
+        axes.scatter(x, y, areas, "none", marker=MARKERS[estimate], edgecolors=style["color"], label=style["label"])
 
 
 def coverage(axes: Axes, levels: np.ndarray, shares: Mapping[str, np.ndarray]) -> None:

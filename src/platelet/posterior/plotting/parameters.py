@@ -16,7 +16,7 @@ from platelet.density.joint import Joint
 from platelet.draw.plots import Plot, beliefs
 from platelet.draw.plots.canvas import literal
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError, listing
-from platelet.posterior.plotting.refitting import has_rows, refit
+from platelet.posterior.plotting.refitting import has_likelihood, refit
 from platelet.posterior.posterior import Posterior
 from platelet.posterior.summary import default_sites, members_of
 from platelet.program import Program, Site, isolated
@@ -33,7 +33,7 @@ def plot_parameters(
     posterior: Posterior, sites: Sequence[Site], points: bool | Mapping[str, Posterior] | None = None
 ) -> Plot:
     """`points` marks ML and MAP. They are found unasked, unless locals make them slow or their labels arbitrary."""
-    sites = sites or _default(posterior.program)
+    sites = sites or _default(posterior)
     shown, others = sites[:MOST_PANELS], point_fits(posterior, points)
     sizes = [1 if site.n_states else math.prod(site.shape) for site in shown]
     is_dense = posterior.result.belief.kind != "point" and sum(sizes) <= MOST_DENSITIES
@@ -62,7 +62,7 @@ def plot_trace(posterior: Posterior, sites: Sequence[Site]) -> Plot:
         return plot
     if posterior.method != "mcmc":
         raise NotApplicableError(f"Only MCMC and EM leave a trace, and this fit's method is {posterior.method!r}.")
-    sites, entries = sites or _default(posterior.program), []
+    sites, entries = sites or _default(posterior), []
     for site in sites[:MOST_PANELS]:
         draws = posterior.draws(site.name)
         by_entry = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
@@ -74,8 +74,9 @@ def plot_trace(posterior: Posterior, sites: Sequence[Site]) -> Plot:
     return plot
 
 
-def _default(program: Program) -> list[Site]:
-    if sites := default_sites(program):
+def _default(posterior: Posterior) -> list[Site]:
+    program = posterior.program
+    if sites := [site for site in default_sites(program) if posterior.holds(site.name)]:
         return sites
     raise NotApplicableError(f"The model has no parameters to plot. Name one of its sites: {listing(program.sites)}.")
 
@@ -92,7 +93,7 @@ def point_fits(posterior: Posterior, points: bool | Mapping[str, Posterior] | No
         latents = [site for site in posterior.program.sites.values() if site.is_latent and not site.holds_data]
         points = all(site.role == "parameter" for site in latents)
     fits = {}
-    for estimate in ("ml", "map") if points and posterior.estimate == "bayes" and has_rows(posterior) else ():
+    for estimate in ("ml", "map") if points and posterior.estimate == "bayes" and has_likelihood(posterior) else ():
         with contextlib.suppress(UndefinedError, NotApplicableError):  # an unbounded estimate has no mark
             fits[estimate] = refit(posterior, estimate=estimate, max_iter=None, tol=None)
     return fits
@@ -230,7 +231,7 @@ def _marginal(distribution: Any, site: Site, entry: int, grid: np.ndarray) -> np
 
 def _likelihood(posterior: Posterior, site: Site, values: torch.Tensor) -> np.ndarray | None:
     """P(data | value), up to a constant. It is a curve only if no other latent needs a value."""
-    if not has_rows(posterior) or site.role != "parameter":
+    if not has_likelihood(posterior) or site.role != "parameter":
         return None
     joint = Joint(posterior.program, include=[site.name], given=[site.name], omit=[site.name])
     if [other.name for other in joint.valued] != [site.name]:

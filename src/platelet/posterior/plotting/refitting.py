@@ -5,19 +5,14 @@ from typing import Any
 
 from platelet.engines.planner import choose
 from platelet.engines.problem import Problem
-from platelet.errors import NotApplicableError
 from platelet.posterior.posterior import Posterior
 from platelet.program import isolated
 
 
-def has_rows(posterior: Posterior) -> bool:
-    """Whether the fit still holds all the data that it learned from."""
-    return not posterior.program.is_empty and any(site.is_evidence for site in posterior.program.sites.values())
-
-
-def require_rows(posterior: Posterior) -> None:
-    if not has_rows(posterior):
-        raise NotApplicableError("This plot shows the training rows, and the fit holds none. Save fits with rows=True.")
+def has_likelihood(posterior: Posterior) -> bool:
+    """Whether the fit learned from some data, and still holds it."""
+    program = posterior.program
+    return posterior.has_rows and not program.is_empty and any(site.is_evidence for site in program.sites.values())
 
 
 def refit(posterior: Posterior, method: str = "auto", **changes: Any) -> Posterior:

@@ -12,7 +12,7 @@ from platelet.draw.plots import Plot, predictions
 from platelet.draw.plots.canvas import colour, literal, title
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
 from platelet.posterior.plotting.parameters import MOST_PANELS
-from platelet.posterior.plotting.refitting import refit, require_rows
+from platelet.posterior.plotting.refitting import refit
 from platelet.posterior.posterior import Posterior
 from platelet.program import Program, Site
 
@@ -42,7 +42,7 @@ class _Quantity:
 
 
 def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
-    require_rows(posterior)
+    posterior.require_rows("This plot")
     program, found = posterior.program, []
     for key in program.arguments:
         if (array := program.binding.array(key)).shape[:1] == (program.n_rows,):
@@ -56,7 +56,7 @@ def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
                 values = np.where(site.missing.numpy(), np.nan, values)
             values = np.moveaxis(values, site.axis(program.rows) + len(site.shape), 0)
             found += _split(keys.get(site.name, site.name), values, site, site.labels if site.n_states else None)
-    if not found:
+    if not found or program.is_empty:
         raise NotApplicableError("This plot needs data in a plate of rows.")
     return {quantity.name: quantity for quantity in found}
 

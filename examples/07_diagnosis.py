@@ -1,0 +1,61 @@
+# %% [markdown]
+# # 7. Diagnosis with a network
+#
+# Doctors know how causes lead to symptoms, but must reason the other way. A Bayes net stores the first kind of
+# knowledge, as a table for each node given its parents, and inference does the rest. These numbers are made up.
+
+# %%
+from platelet import Network, fit
+from platelet.models import bayes_net
+
+clinic = Network(
+    states={name: ["no", "yes"] for name in ("winter", "flu", "allergy", "fever", "sneezing")},
+    parents={"flu": ["winter"], "fever": ["flu"], "sneezing": ["flu", "allergy"]},
+    tables={
+        "winter": [0.75, 0.25],
+        "flu": [[0.96, 0.04], [0.8, 0.2]],
+        "allergy": [0.9, 0.1],
+        "fever": [[0.95, 0.05], [0.2, 0.8]],
+        "sneezing": [[[0.95, 0.05], [0.1, 0.9]], [[0.3, 0.7], [0.05, 0.95]]],
+    },
+)
+
+# %% [markdown]
+# A patient sneezes. Belief flows against the arrows to both causes, and on to the fever that flu would bring.
+
+# %%
+picture = clinic.draw({"sneezing": "yes"})
+picture.save("diagnosis.svg")
+picture
+
+# %% [markdown]
+# Flu and allergy are independent until the sneeze is seen. Then they compete: news of an allergy *explains away*
+# the sneeze, and flu falls almost to where it began. A fever brings it back.
+
+# %%
+for evidence in ([], ["sneezing"], ["sneezing", "allergy"], ["sneezing", "allergy", "fever"]):
+    flu = clinic.query("flu", dict.fromkeys(evidence, "yes"))["yes"]
+    print(f"P(flu) = {flu:.3f} given {' and '.join(evidence) or 'nothing'}")
+
+# %% [markdown]
+# Seeing is not doing. A patient without a fever probably has no flu, but a drug that stops the fever cures nothing.
+
+# %%
+print("seen:  ", clinic.query("flu", {"fever": "no"})["yes"].round(3))
+print("forced:", clinic.query("flu", do={"fever": "no"})["yes"].round(3))
+
+# %% [markdown]
+# Real tables come from records. Give each table a prior, and it is a parameter like the coin's θ. Fifty records
+# hold only a few cases of flu, so the diagnosis is rough, and the interval shows it.
+
+# %%
+symptoms = {"sneezing": "yes", "fever": "yes"}
+print("true:", clinic.query("flu", symptoms)["yes"].round(3))
+for count in (50, 5000):
+    records = clinic.sample(count)
+    learned = fit(bayes_net(clinic.graph, records), records).network()
+    print(f"from {count} records:", learned.query("flu", symptoms, interval=0.9), sep="\n")
+
+# %% [markdown]
+# **Try it.** Ask `clinic.most_probable({"sneezing": "yes"})` for the best single explanation. Does it agree with
+# each node's own most probable state?

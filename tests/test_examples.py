@@ -1,0 +1,30 @@
+"""Every lesson runs in an empty folder, opens as a notebook, and is listed."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+each_lesson = pytest.mark.parametrize("lesson", sorted(EXAMPLES.glob("[0-9][0-9]_*.py")), ids=lambda path: path.stem)
+
+
+@each_lesson
+def test_runs(lesson, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    runpy.run_path(str(lesson), run_name="__main__")
+    assert capsys.readouterr().out or any(tmp_path.iterdir())
+
+
+@each_lesson
+def test_opens_as_a_notebook(lesson):
+    cells = pytest.importorskip("jupytext").read(lesson).cells
+    assert cells[0].cell_type == "markdown"
+    assert cells[0].source.startswith("# ")
+    assert sum(cell.cell_type == "code" for cell in cells) > 1
+
+
+@each_lesson
+def test_is_listed(lesson):
+    assert f"({lesson.name})" in (EXAMPLES / "README.md").read_text(encoding="utf-8")
