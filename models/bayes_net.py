@@ -19,6 +19,7 @@ from torch import Tensor
 from platelet.data import Table, read_data
 from platelet.errors import LimitError, ModelError, did_you_mean, listing
 from platelet.models.columns import MEAN_WEIGHT, Feature, describe, positive, with_features
+from platelet.models.recipes import remembered
 
 MOST_CELLS = 2**24
 NETWORK_WEIGHT = 10  # the rows that a prior network is worth, unless told
@@ -123,6 +124,7 @@ def _imagined_counts(network: Any, family: list[Feature], size: float) -> np.nda
     return np.maximum(size * share, _FAINT) * np.maximum(probs, _FAINT)
 
 
+@remembered
 def _features_of(
     network: Any, nodes: Collection[str], table: Table, unseen: Mapping[str, Feature]
 ) -> dict[str, Feature]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from platelet.density.factor import Factor
-from platelet.density.grid import Grid
 from platelet.density.joint import Worlds
 from platelet.density.variables import as_variable
 from platelet.errors import NotApplicableError
@@ -18,7 +17,7 @@ from platelet.networks import Network
 from platelet.networks.definition import Definition, define, table_shape
 from platelet.networks.learned import Alternatives, LearnedNetwork
 from platelet.posterior.sampler import Sampler
-from platelet.program import Program, Site, State, isolated
+from platelet.program import Program, Site, isolated
 from platelet.program.graph import for_each
 
 if TYPE_CHECKING:
@@ -38,16 +37,16 @@ class _Family:
     parents: list[Site]
 
     @cached_property
-    def grid(self) -> Grid:
+    def factor(self) -> Factor:
         variables = [as_variable(self.program, parent, [self.site]) for parent in self.parents]
         for variable in variables:
             if variable.size != variable.site.n_states:
                 raise _refusal(f"{self.site.name!r} depends on several cells of {variable.name!r} at once")
-        return Grid(self.program, self.site, variables)
+        return Factor(self.program, self.site, variables, None, is_valued=False, by_row=True)
 
     @property
     def nodes(self) -> list[str]:
-        site, count = self.site, self.grid.n_cells
+        site, count = self.site, self.factor.grid.n_cells
         if count == 1:
             return [site.name]
         return list(site.columns) if site.columns else [f"{site.name}[{cell}]" for cell in range(count)]
@@ -69,12 +68,7 @@ class _Family:
         return {node: probs[:, :, 0, cell].reshape(shape).numpy() for cell, node in enumerate(self.nodes)}
 
     def _probs(self, values: dict[str, Tensor]) -> Tensor:
-        def of_states(state: State, site: Site) -> Tensor:
-            distribution = state.distribution(site)
-            codes = torch.arange(site.n_states or 0).reshape(-1, *[1] * len(distribution.batch_shape))
-            return distribution.log_prob(site.decode(codes)).exp().movedim(0, -1)
-
-        return self.grid.evaluate(self.program.at(values), of_states, 1)
+        return self.factor.state_log_probs(self.program.at(values)).exp()
 
 
 def network_of(posterior: "Posterior") -> Network:
@@ -130,7 +124,7 @@ def _are_independent(posterior: "Posterior", families: list[_Family]) -> bool:
         form = forms[min(family.parameters)]
         try:
             with isolated():
-                uses = form.predictive(Factor(family.program, family.site, family.grid.parents, None, False, True)).uses
+                uses = form.predictive(family.factor).uses
         except NotApplicableError:
             return False
         for units in ({(id(form), unit) for unit in cell.unique().tolist()} for cell in uses):

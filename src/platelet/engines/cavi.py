@@ -1,0 +1,106 @@
+"""Coordinate-ascent variational Bayes: q(discrete sites) q(continuous latents), each the best given the other.
+
+Each of the two keeps all the dependence within it, so the answer is exact when no discrete site is unknown.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from platelet.engines.conditionals import eliminate_at, require_conjugate, starting_values
+from platelet.engines.conjugate import ClosedForm
+from platelet.engines.conjugate.system import Values
+from platelet.engines.gibbs import require_discrete_locals
+from platelet.engines.mcmc import DRAWS, draws_belief
+from platelet.engines.mean_field import shifts_of
+from platelet.engines.problem import Plan, Problem
+from platelet.engines.result import Result
+from platelet.errors import NotApplicableError, listing
+from platelet.progress import Progress
+
+MAX_ITER = 5000
+TOL = 1e-6  # on the ELBO still to be gained
+_SCOUT_ITER, _SCOUT_TOL = 100, 0.01
+
+
+def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
+    for option in ("guide", "batch_size"):
+        if getattr(problem.options, option) is not None:
+            raise NotApplicableError(f"{option}= asks for gradient steps")
+    require_conjugate(problem)
+    if only_if_best:
+        require_discrete_locals(problem)
+    for system in problem.conjugacy.systems:
+        system.require_joint()
+    problem.joint.summed  # noqa: B018  refuses an elimination that is too large
+    families = ", ".join(dict.fromkeys(system.description for system in problem.conjugacy.systems))
+    given = f" given {listing(problem.joint.variables, 4)}" if problem.joint.variables else ""
+    reason = f"every continuous latent is conjugate ({families}){given}, so coordinate ascent fits the guide"
+    return Plan(reason, lambda: _fit(problem))
+
+
+@dataclass
+class _Ascent:
+    problem: Problem
+    marginals: dict[str, Tensor]
+    forms: list[ClosedForm] = field(default_factory=list)
+    history: list[float] = field(default_factory=list)  # the ELBO after each step
+
+    @staticmethod
+    def starting_at(problem: Problem, values: Values) -> "_Ascent":
+        return _Ascent(problem, problem.joint.marginals(eliminate_at(problem, values)))
+
+    def step(self) -> None:
+        """q(θ) is the prior times exp(expected statistics), so at any one θ, log prior - log q tells their divergence,
+        up to the shifts that those statistics weigh. That needs no formula for each family."""
+        problem = self.problem
+        systems = problem.conjugacy.completed.systems
+        self.forms = [system.posterior(system.statistics(self.marginals)) for system in systems]
+        centre = {name: value for form in self.forms for name, value in form.centre().items()}
+        shifts = {name: shift for form in self.forms for name, shift in shifts_of(form).items()}
+        eliminated = eliminate_at(problem, centre, shifts)
+        elbo = eliminated.log_total.sum() - sum(form.log_density(centre) for form in self.forms)
+        for name, shift in shifts.items():
+            terms = self.marginals[name] * shift
+            for axis in problem.joint.axes(problem.joint.factors[name].plates):
+                terms = axis.total(terms)
+            elbo = elbo - terms.sum()
+        self.history.append(float(elbo))
+        self.marginals = problem.joint.marginals(eliminated)
+
+    def is_within(self, tol: float) -> bool:
+        """Whether the gains to come, if they keep shrinking as the last two did, add up to less than `tol`."""
+        if len(self.history) < 3 or tol == 0:
+            return False
+        earlier, last = np.diff(self.history[-3:]).tolist()
+        return last <= 1e-15 * abs(self.history[-1]) or last * earlier < tol * (earlier - last)
+
+    def climb(self, max_iter: int, tol: float, progress: Progress) -> "_Ascent":
+        while len(self.history) < max(max_iter, 1) and not self.is_within(tol):
+            self.step()
+            progress.advance()
+        return self
+
+
+def _fit(problem: Problem) -> Result:
+    options = problem.options
+    max_iter = MAX_ITER if options.max_iter is None else options.max_iter
+    tol = TOL if options.tol is None else options.tol
+    with Progress("Variational Bayes", None, options.progress) as progress:
+        ascents = (_Ascent.starting_at(problem, values) for _, values in starting_values(problem, 1))
+        scouted = (ascent.climb(min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL), progress) for ascent in ascents)
+        best = max(scouted, key=lambda ascent: ascent.history[-1]).climb(max_iter, tol, progress)
+    draws, elbo, steps = options.draws or DRAWS, best.history[-1], len(best.history)
+    worlds = {name: value for form in best.forms for name, value in form.sample(options.chains * draws).items()}
+    notes = []
+    if not best.is_within(tol):
+        notes.append(f"Variational Bayes stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
+    if problem.joint.variables:
+        notes.append(
+            f"The guide takes {listing(problem.joint.variables, 4)} to be independent of the parameters, so its "
+            "intervals are too narrow where those are uncertain. Check them with method='mcmc'."
+        )
+    diagnostics = {"algorithm": "cavi", "elbo": elbo, "elbo_error": 0.0, "iterations": steps, "history": best.history}
+    belief = draws_belief(worlds, options.chains, draws)
+    return Result(belief, False, best.is_within(tol), diagnostics, tuple(notes), lambda: elbo, "lower bound")

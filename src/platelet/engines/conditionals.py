@@ -1,0 +1,122 @@
+"""What Gibbs sampling and variational Bayes share: conjugate systems given the discrete sites, and where to start."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from platelet.algebra.contraction import Eliminated
+from platelet.engines.conjugate import System
+from platelet.engines.conjugate.gaussian import Gaussians, Statistics
+from platelet.engines.conjugate.system import Values
+from platelet.engines.expectation import Expectation
+from platelet.engines.problem import Problem
+from platelet.engines.starts import Seeder, has_hidden_states
+from platelet.errors import NotApplicableError, UndefinedError
+
+_SCOUTS, _SCOUT_STEPS, _SCOUT_GAIN = 8, 60, 0.02
+
+
+def require_conjugate(problem: Problem) -> None:
+    """Every continuous latent must be conjugate, given the discrete ones and the other continuous ones."""
+    problem.require_bayes()
+    if problem.maximised:
+        raise NotApplicableError(f"{problem.maximised[0].name!r} is a pyro.param, which has no prior")
+    if not problem.joint.valued:
+        raise NotApplicableError("no continuous latent affects the data")
+    problem.conjugacy.require_all()
+    for site in problem.joint.valued:
+        if site.is_flat:
+            raise NotApplicableError(f"{site.name!r} has an improper prior")
+
+
+def _is_joint(system: System) -> bool:
+    """Whether its latents have one closed form together, and not only each given the rest."""
+    try:
+        system.require_joint()
+    except NotApplicableError:
+        return False
+    return True
+
+
+def eliminate_at(problem: Problem, values: Values, shifts: Mapping[str, Tensor] | None = None) -> Eliminated:
+    """Sum out the discrete sites, with `shifts` added to some factors' tables."""
+    joint = problem.joint
+    systems = problem.conjugacy.completed.systems
+    known = {name: table for system in systems for name, table in system.terms(values).items()}
+    tables = joint.quick_tables(problem.program.at(values), known)
+    for place, name in enumerate(joint.factors):
+        if shifts and name in shifts:
+            tables[place] = tables[place] + shifts[name]
+    eliminated = joint.summed.run(tables, remember=True)
+    if not eliminated.log_total.sum() > -math.inf:
+        raise joint.impossible(problem.program.at(values))
+    return eliminated
+
+
+class Conditionals:
+    """The continuous latents given the discrete ones."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._systems = {system: _is_joint(system) for system in problem.conjugacy.completed.systems}
+
+    def statistics(self, marginals: Mapping[str, Tensor]) -> list[Any]:
+        return [system.statistics(marginals) for system in self._systems]
+
+    def next(self, each_statistics: Sequence[Any], current: Values, at_random: bool) -> Values:
+        """A draw, or the centre."""
+        values: Values = {}
+        for (system, is_joint), statistics in zip(self._systems.items(), each_statistics, strict=True):
+            if not is_joint:
+                assert isinstance(system, Gaussians)
+                values |= _in_two_steps(system, statistics, current, at_random)
+            elif at_random:
+                values |= {name: draws[0] for name, draws in system.posterior(statistics).sample(1).items()}
+            else:
+                values |= system.posterior(statistics).centre()
+        return values
+
+
+def _in_two_steps(system: Gaussians, statistics: Statistics, current: Values, at_random: bool) -> Values:
+    """The coefficients given the precisions, and then the precisions given those."""
+    scales, blocks, start = system.scales, system.blocks, system.coefficients.pack(current)
+    coefficients, covariance, _ = blocks.solve(statistics.normal, scales.pack(current), start, 2)
+    if at_random:
+        noise = torch.linalg.cholesky(covariance) @ torch.randn(blocks.count, blocks.width, 1)
+        coefficients = coefficients + noise.flatten()[blocks.position]
+    form = scales.prior.updated(*system.scale_sums(statistics, coefficients)[:2])
+    return system.coefficients.unpack(coefficients) | scales.unpack(form.sample(1)[0] if at_random else form.mean)
+
+
+def starting_values(problem: Problem, count: int) -> list[tuple[float, Values]]:
+    """At least `count` dispersed points; or, as hidden states make many poor modes, some modes by log density."""
+    if not has_hidden_states(problem.joint) or problem.options.init:
+        return [(0.0, _at_random(problem)) for _ in range(count)]
+    cells = sum(math.prod(site.shape) for site in problem.joint.sites)
+    restarts = problem.options.restarts or max(3, min(_SCOUTS, 1_000_000 // cells))
+    seeder, expect = Seeder(problem), Expectation(problem.joint, problem.conjugacy.completed.systems)
+    return sorted((_scout(problem, seeder, expect) for _ in range(restarts)), key=lambda found: -found[0])
+
+
+def _at_random(problem: Problem) -> Values:
+    coordinates = problem.coordinates
+    return coordinates.values(torch.rand(coordinates.size).numpy() * 2 - 1) | problem.initial
+
+
+def _scout(problem: Problem, seeder: Seeder, expect: Expectation) -> tuple[float, Values]:
+    """EM with posterior means in place of modes, since a mode need not exist."""
+    try:
+        values = seeder()
+    except UndefinedError:
+        values = _at_random(problem)
+    height, conditionals = math.inf, Conditionals(problem)
+    for _ in range(_SCOUT_STEPS):
+        before, (height, statistics) = height, expect(values)
+        if not height > -math.inf:
+            raise problem.joint.impossible(problem.program.at(values))
+        if abs(height - before) < _SCOUT_GAIN:
+            break
+        values = conditionals.next(statistics, values, at_random=False)
+    return height, values

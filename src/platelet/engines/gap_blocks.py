@@ -1,0 +1,169 @@
+"""Split the unknown cells of a network's rows into the small blocks that its observed cells cut apart.
+
+With a fifth of the cells missing, most blocks are one or two cells, so drawing them costs a small part of
+eliminating the whole network in every row. A missing cell that nothing observed depends on is left out: drawing it
+would only tie each set of tables to the last.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from platelet.algebra.elimination import Scope, plan_elimination
+from platelet.algebra.flat_layout import strides_of
+from platelet.engines.gap_kernel import Tape
+from platelet.errors import LimitError, listing
+
+MOST_CELLS = 2**24  # in the products of one block
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Where a node's probability lies among all the tables' cells."""
+
+    own: str | None  # the node's variable, if it has one
+    strides: Mapping[str, int]  # of its variables
+    start: np.ndarray  # in each row, with every variable in its first state
+    is_seen: np.ndarray  # in each row
+
+
+class Blocks:
+    """`codes` has -1 for unknown cells, `lookups` come parents first, and the tables hold `n_cells` in all."""
+
+    def __init__(
+        self,
+        lookups: Sequence[Lookup],
+        codes: Mapping[str, np.ndarray],
+        sizes: Mapping[str, int],
+        copies: np.ndarray,
+        n_cells: int,
+    ) -> None:
+        unknown, counted = _relevant(lookups, codes, copies > 0)
+        # A node that does not count in a row is looked up among ones, which follow the tables.
+        starts = np.stack([np.where(used, _start(t, codes), n_cells) for t, used in zip(lookups, counted, strict=True)])
+        n_ones = max(1 + sum((sizes[name] - 1) * stride for name, stride in t.strides.items()) for t in lookups)
+        self.n_given = n_cells + n_ones
+        self.known_counts = np.zeros(self.n_given)
+        touching: dict[str, list[int]] = {name: [] for name in codes}
+        for number, lookup in enumerate(lookups):
+            is_known = ~np.any([unknown[name] for name in lookup.strides], 0)
+            np.add.at(self.known_counts, starts[number, is_known], copies[is_known])
+            for name in lookup.strides:
+                touching[name].append(number)
+
+        writer = _Writer(lookups, sizes, self.n_given)
+        for variables, rows in _patterns(lookups, counted, unknown):
+            tables = np.array(sorted({number for name in variables for number in touching[name]}))
+            places = starts[tables[:, None], rows]
+            is_used = (places != n_cells).any(1)
+            writer.add(variables, tables[is_used].tolist(), places[is_used].T, copies[rows])
+        self.tape, self.n_memory, self.work = writer.tape(), writer.end, writer.work
+
+
+def _start(lookup: Lookup, codes: Mapping[str, np.ndarray]) -> np.ndarray:
+    return sum((stride * np.maximum(codes[name], 0) for name, stride in lookup.strides.items()), lookup.start)
+
+
+def _relevant(
+    lookups: Sequence[Lookup], codes: Mapping[str, np.ndarray], occurs: np.ndarray
+) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """By row, the unknown cells that something observed depends on, and the nodes whose probabilities count."""
+    unknown = {name: np.zeros(len(occurs), bool) for name in codes}
+    counted = []
+    for lookup in reversed(lookups):
+        counted.append(occurs & (lookup.is_seen | unknown[lookup.own] if lookup.own else lookup.is_seen))
+        for name in lookup.strides:
+            unknown[name] |= counted[-1] & (codes[name] < 0)
+    return unknown, counted[::-1]
+
+
+def _patterns(
+    lookups: Sequence[Lookup], counted: list[np.ndarray], unknown: Mapping[str, np.ndarray]
+) -> list[tuple[Scope, np.ndarray]]:
+    """Each set of variables that is a block in some rows, and those rows."""
+    names = list(unknown)
+    numbers, none = np.arange(len(names), dtype=np.int32)[:, None], len(names)
+    leader = np.where(np.stack(list(unknown.values())), numbers, none)
+    links = [([names.index(name) for name in t.strides], used) for t, used in zip(lookups, counted, strict=True)]
+    while True:
+        before = leader.copy()
+        for scope, used in (link for link in links if len(link[0]) > 1):
+            leader[scope] = np.where(used & (leader[scope] != none), leader[scope].min(0), leader[scope])
+        if np.array_equal(before, leader):
+            break
+    patterns = []
+    for first in range(len(names)):
+        rows = np.flatnonzero(leader[first] == first)
+        members = (leader[:, rows] == first).T
+        found, which = _distinct(np.packbits(members, 1))
+        groups = np.split(rows[np.argsort(which, kind="stable")], np.bincount(which).cumsum()[:-1])
+        for row, group in zip(found, groups, strict=False):
+            patterns.append((tuple(names[number] for number in np.flatnonzero(members[row])), group))
+    return patterns
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+@dataclass
+class _Writer:
+    lookups: Sequence[Lookup]
+    sizes: Mapping[str, int]
+    first_free: int  # of the memory
+    end: int = 0
+    work: int = 0  # cells multiplied in a sweep, and something for each operand
+
+    _patterns: list[tuple[int, ...]] = field(default_factory=list)
+    _steps: list[tuple[int, ...]] = field(default_factory=list)
+    _operands: list[tuple[int, int]] = field(default_factory=list)
+    _offsets: list[int] = field(default_factory=list)
+    _starts: list[int] = field(default_factory=list)
+    _copies: list[int] = field(default_factory=list)
+    _walks: dict[tuple[tuple[int, int], ...], int] = field(default_factory=dict)
+
+    def add(self, variables: Scope, tables: list[int], starts: np.ndarray, copies: np.ndarray) -> None:
+        if len(starts) > 1:
+            first, which = _distinct(starts)
+            starts, copies = starts[first], np.bincount(which, copies).astype(np.int64)
+        strides = [self.lookups[table].strides for table in tables]
+        plan = plan_elimination([tuple(name for name in scope if name in variables) for scope in strides], self.sizes)
+        if plan.cost > MOST_CELLS:
+            raise LimitError(
+                f"In some row the unknown cells need tables of {plan.cost:.3g} cells, and the limit is "
+                f"{MOST_CELLS:.3g}. The largest joins {listing(plan.widest, 6)}. Remove edges among them."
+            )
+        first_step, first_block, free = len(self._steps), len(self._copies), self.first_free
+        for step in plan.steps:
+            size, width, first_operand = self.sizes[step.variable], plan.cells(step.output), len(self._operands)
+            for table in step.inputs:
+                walk = tuple((self.sizes[name], strides[table].get(name, 0)) for name in (*step.output, step.variable))
+                source = table if table < len(tables) else ~(first_step + table - len(tables))
+                self._operands.append((source, self._walk(walk)))
+            self._steps.append((first_operand, len(self._operands), size, width, free, free + size * width))
+            strides.append(strides_of(step.output, self.sizes))
+            free += (size + 1) * width
+            self.work += len(starts) * (len(step.inputs) + 2) * (size * width + 4)
+        self._copies += copies.tolist()
+        place = len(self._starts)
+        self._patterns.append((first_step, len(self._steps), first_block, len(self._copies), place, len(tables)))
+        self._starts += starts.ravel().tolist()
+        self.end = max(self.end, free)
+
+    def _walk(self, axes: tuple[tuple[int, int], ...]) -> int:
+        """The place of the offsets that run over axes of these sizes and strides."""
+        if axes not in self._walks:
+            self._walks[axes] = len(self._offsets)
+            self._offsets += reduce(np.add.outer, (np.arange(size) * stride for size, stride in axes)).ravel().tolist()
+        return self._walks[axes]
+
+    def tape(self) -> Tape:
+        self.end = max(self.end, self.first_free)
+        tables = (self._patterns, 6), (self._steps, 6), (self._operands, 2)
+        return Tape(
+            *(np.array(rows, np.int64).reshape(-1, width) for rows, width in tables),
+            *(np.array(values, np.int64) for values in (self._offsets, self._starts, self._copies)),
+        )

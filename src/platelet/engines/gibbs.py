@@ -1,0 +1,165 @@
+"""Blocked Gibbs sampling, where the continuous latents are conjugate once the discrete ones are drawn."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.density.joint import Worlds
+from platelet.engines import mcmc
+from platelet.engines.conditionals import require_conjugate, starting_values
+from platelet.engines.problem import Plan, Problem
+from platelet.engines.relabel import Relabeller
+from platelet.engines.result import Result
+from platelet.engines.starts import has_hidden_states
+from platelet.engines.sweeps import Sweeper, density_cells, sweeper_for
+from platelet.errors import LimitError, NotApplicableError, listing
+from platelet.progress import Progress
+from platelet.solvers.convergence import diagnose
+from platelet.solvers.nuts.trust import AMPLE_ESS, LARGEST_R_HAT, SMALLEST_ESS
+
+WARMUP = 150
+FEWEST_DRAWS = 400  # a chain, at first, where sweeps are dear
+MOST_DRAWS = 2000  # held for a chain; a longer one is thinned
+MOST_NUMBERS = 50_000_000  # held in all
+MOST_SWEEPS = 64_000
+BUDGET = 120.0  # seconds by `Sweeper.cost`, which counts work, so that a seed always gives the same draws
+_NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
+
+
+def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
+    """With `only_if_best` it gives way to NUTS, at the outset or once its chains turn out to mix too slowly."""
+    require_conjugate(problem)
+    variables = problem.joint.variables
+    if only_if_best:
+        require_discrete_locals(problem)
+    sweeper = sweeper_for(problem)
+    rival = _nuts_cost(problem) if only_if_best else math.inf
+    # Hidden states leave more unknown than gaps do, so each draw stays nearer to the last.
+    sweeps = 3000 if has_hidden_states(problem.joint) else 1500
+    if rival < sweeps * sweeper.cost(problem.options.chains):
+        raise NotApplicableError("the problem is small enough for NUTS to give effective draws sooner")
+    families = ", ".join(dict.fromkeys(system.description for system in problem.conjugacy.systems))
+    turns = f"{listing(variables, 4)} and the conjugate latents" if variables else "the conjugate latents"
+    reason = f"blocked Gibbs sampling draws {turns} ({families}) in turn"
+    if only_if_best:
+        reason += ", which should be quicker than NUTS at this size (NUTS takes over if it is not)"
+    return Plan(reason, _Run(problem, sweeper, rival).result)
+
+
+def require_discrete_locals(problem: Problem) -> None:
+    """Taking turns pays only between continuous latents and many discrete cells, each of which says little of them."""
+    sites = [variable.site for variable in problem.joint.variables.values()]
+    if not sites:
+        raise NotApplicableError("no discrete site is unknown")
+    for site in sites:
+        if site.role == "parameter" or not (site.plates or site.loops):
+            raise NotApplicableError(f"{site.name!r} bears on everything at once, so it is better summed out")
+
+
+def _nuts_cost(problem: Problem) -> float:
+    """Roughly the seconds that NUTS would take, on the scale of `Sweeper.cost`."""
+    try:
+        cells = density_cells(problem)
+    except LimitError:
+        return math.inf
+    size, joint = problem.coordinates.size, problem.joint
+    gradients = problem.options.chains * 1500 * 6 * size**0.25
+    return 0.3 + 0.1 * len(joint.factors) + gradients * 2e-9 * (cells + 20 * size)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    worlds: Worlds
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+
+    @property
+    def shortfall(self) -> float:
+        """How many times as long the chains should be."""
+        return max(AMPLE_ESS / self.ess_bulk, SMALLEST_ESS / self.ess_tail, (self.r_hat - 1) / (LARGEST_R_HAT - 1))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        advice = "Ask for more draws, or try method='nuts'"
+        if math.isnan(self.r_hat):
+            return ("The chains are too short to judge. Ask for more draws.",)
+        if self.r_hat > LARGEST_R_HAT:
+            return (
+                f"The chains disagree (R-hat {self.r_hat:.3f}, above {LARGEST_R_HAT}). {advice}, and look for hidden "
+                "states that the data cannot tell apart.",
+            )
+        if not (ess := min(self.ess_bulk, self.ess_tail)) >= SMALLEST_ESS:
+            return (f"The draws are worth only {ess:.0f} independent ones, and {SMALLEST_ESS} are needed. {advice}.",)
+        return ()
+
+
+@dataclass
+class _Run:
+    problem: Problem
+    sweeper: Sweeper
+    rival: float  # the cost of NUTS, or infinity if it may not take over
+
+    def result(self) -> Result:
+        options, cost = self.problem.options, self.sweeper.cost(self.problem.options.chains)
+        found = starting_values(self.problem, options.chains)
+        starts = [values for height, values in found if height > found[0][0] - _NEGLIGIBLE]
+        warmup = WARMUP if options.warmup is None else options.warmup
+        first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, mcmc.DRAWS))
+        with Progress("Sampling", None, options.progress) as self._progress:
+            stream = self.sweeper.run([starts[chain % len(starts)] for chain in range(options.chains)])
+            self._take(stream, 1 if warmup else 0, warmup)
+            draws, sweeps, thinning = self._take(stream, first, 1), first, 1
+            most = max(min(MOST_DRAWS, MOST_NUMBERS // draws[0].numel()), first)
+            verdict = self._judge(draws)
+            while options.draws is None and verdict.shortfall > 1:
+                if sweeps * (verdict.shortfall - 1) * cost > self.rival:
+                    return self._by_nuts(verdict, sweeps)
+                room = min(MOST_SWEEPS, BUDGET / cost) - sweeps
+                more = int(min(sweeps * np.clip(1.25 * verdict.shortfall - 1, 0.5, 3), room))
+                if more < sweeps / 4:
+                    break
+                draws = draws[len(draws) // 10 :]  # a chain that mixes slowly also forgets its start slowly
+                while len(draws) + more // thinning > most:
+                    draws, thinning = draws[(len(draws) - 1) % 2 :: 2], 2 * thinning
+                draws = draws + self._take(stream, more // thinning, thinning)
+                sweeps += more // thinning * thinning
+                verdict = self._judge(draws)
+        diagnostics = {name: getattr(verdict, name) for name in ("r_hat", "ess_bulk", "ess_tail")}
+        diagnostics |= {"algorithm": "gibbs", "divergences": 0, "sweeps": warmup + sweeps, "thinning": thinning}
+        belief = mcmc.draws_belief(verdict.worlds, options.chains, len(draws))
+        return Result(belief, False, not verdict.notes, diagnostics, verdict.notes)
+
+    def _take(self, stream: Iterator[Tensor], count: int, every: int) -> list[Tensor]:
+        draws = []
+        for _ in range(count):
+            draws.append(next(itertools.islice(stream, every - 1, None)))
+            self._progress.advance(every)
+        return draws
+
+    @cached_property
+    def _relabeller(self) -> Relabeller:
+        return Relabeller(self.problem.joint)
+
+    def _judge(self, draws: list[Tensor]) -> _Verdict:
+        worlds = self._relabeller.aligned(self.sweeper.unpack(torch.stack(draws, 1).flatten(0, 1)))
+        values = torch.cat([value.reshape(len(value), -1) for value in worlds.values()], 1)
+        values = values[:, (values != values[0]).any(0)].reshape(self.problem.options.chains, len(draws), -1)
+        found = diagnose(values.numpy())
+        if not values.shape[-1]:  # every table has one state
+            return _Verdict(worlds, 1.0, math.inf, math.inf)
+        # The tails of an entry that is nearly always 0 or 1 to working precision have no size.
+        return _Verdict(
+            worlds, float(found.r_hat.max()), float(found.ess_bulk.min()), float(np.fmin.reduce(found.ess_tail))
+        )
+
+    def _by_nuts(self, verdict: _Verdict, sweeps: int) -> Result:
+        result = mcmc.prepare(self.problem).run()
+        why = f"{sweeps} Gibbs sweeps were worth only {verdict.ess_bulk:.0f} independent draws"
+        return replace(result, diagnostics=result.diagnostics | {"algorithm": "nuts", "took_over": why})
