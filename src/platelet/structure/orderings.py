@@ -165,7 +165,10 @@ class _Search:
 def _budget(scorer: Scorer) -> int:
     """A share of what one plain hill climb costs, which counts all the rows for each pair of variables."""
     size, rows = scorer.size, len(scorer.variables.values[0])
-    budget = size**2 * (12_000 + 6 * rows) * min(max(size, 64), 128) // 64  # large graphs hold more traps
+    budget = 6 * size**2 * rows
+    if rows >= 10_000 or size > 256:  # here a large graph has more traps, and deeper ones
+        budget = budget * min(max(size, 64), 128) // 64
+    budget += 12_000 * size * min(size, 20)  # for the moves themselves
     # Bayesian scores keep more parents than BIC, and they and continuous ones have more peaks to choose among.
     return budget if scorer.counts_bits and scorer.score.penalty is None else max(2 * budget, SMALLEST_BUDGET)
 
