@@ -1,6 +1,6 @@
 """Held-out log loss of naive Bayes under ML, MAP and Bayes, and of ensembles of its MAP fit, on real tables.
 
-    python benchmarks/held_out.py [--splits 12] [--tables FOLDER]
+    python benchmarks/held_out.py [--splits 10] [--tables FOLDER]
 
 Prints the Markdown table in docs/learning-theory.md. It measures no time, so the machine need not be quiet.
 """
@@ -65,7 +65,7 @@ def cell(values: pd.Series) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=12)
+    parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--tables", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data/tables")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*predictions are undefined|The least populated class")

@@ -75,3 +75,9 @@ def test_co_training_with_every_label_is_naive_bayes():
     assert co.predict_proba(frame) == pytest.approx(GaussianNB(var_smoothing=0).fit(X[20:], Y[20:]).predict_proba(X))
     with pytest.raises(PlateletError, match="both views"):
         clone(co).set_params(views=[[0, 1], [1, 2]]).fit(X, Y)
+
+
+def test_semi_supervised_em_keeps_the_classes_names():
+    y = np.arange(600) % 6
+    rows = np.random.default_rng(0).normal(size=(600, 6)) + 4 * np.eye(6)[y]
+    assert NaiveBayes(estimate="map").fit(rows, np.where(np.arange(600) < 18, y, np.nan)).score(rows, y) > 0.95

@@ -8,7 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from scipy import stats
+from scipy import sparse, stats
 from sklearn import linear_model, naive_bayes
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
@@ -94,6 +94,14 @@ def test_naive_bayes_matches_scikit_learn():
     codes = (np.median(X, 0) < X).astype(int)
     expected = naive_bayes.CategoricalNB().fit(codes, Y).predict_proba(codes)
     assert NaiveBayes(estimate="map").fit(codes, Y).predict_proba(codes) == pytest.approx(expected)
+
+
+def test_sparse_counts_match_scikit_learn():
+    counts = sparse.csr_array(np.random.default_rng(0).poisson(0.3 + np.eye(3, 8)[Y]))
+    expected = naive_bayes.MultinomialNB().fit(counts, Y).predict_proba(counts)
+    fitted = NaiveBayes(types="multinomial", estimate="map").fit(counts, Y)
+    assert fitted.predict_proba(counts) == pytest.approx(expected)
+    assert fitted.predict_proba(counts.toarray()) == pytest.approx(expected)
 
 
 def test_frames_and_object_arrays_with_text_and_gaps_equal_fit():

@@ -7,9 +7,11 @@ from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from platelet.api.fitting import fit
@@ -28,6 +30,7 @@ class Estimator(BaseEstimator):
     """Subclasses store their parameters in `__init__`, as scikit-learn asks, and may override `build`."""
 
     model: Model
+    _takes_gaps = True  # in X
 
     def _store(self, inputs: Inputs, estimate: str, unknown: str, options: Options, random_state: Any) -> None:
         self.inputs, self.estimate, self.unknown = inputs, estimate, unknown
@@ -39,18 +42,24 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan, tags.input_tags.string = self._takes_gaps, True
         return tags
+
+    def _matrix_name(self) -> str | None:
+        """The name under which X goes to the model whole, if it does."""
+        return self.inputs if isinstance(self.inputs, str) else None
 
     def _read(self, X: Any, reset: bool = False) -> Table:
         """X under the names that it had in training."""
         if not reset:
             check_is_fitted(self, "posterior_")
-        is_frame = hasattr(X, "columns") and not isinstance(self.inputs, str)
-        cells = X if is_frame else check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+        matrix, sparse = self._matrix_name(), self.__sklearn_tags__().input_tags.sparse and "csr"
+        is_frame = hasattr(X, "columns") and not matrix
+        cells = X if is_frame else check_array(X, sparse, dtype=None, ensure_all_finite=False, estimator=self)
         validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
-        if isinstance(self.inputs, str):
-            return read_data({self.inputs: cells})
+        if matrix:
+            self.columns_ = [matrix]
+            return read_data({matrix: cells})
         table = read_data(cells)
         if reset:
             self.columns_ = list(table.columns if self.inputs is None else self.inputs)
@@ -110,6 +119,15 @@ def with_column(table: Table, name: str, values: Any) -> Table:
         raise DataError(f"X has a column {name!r}, which is the target. Drop it from X, and pass it as y.")
     check_consistent_length(range(table.n_rows or 0), values)
     return replace(table, columns=table.columns | {name: Column.of(name, values)})
+
+
+def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place among the sorted classes, with -1 for a gap, and the classes."""
+    codes, classes = pd.factorize(y, sort=True)
+    if classes.dtype == object and not any(isinstance(label, str) for label in classes):
+        classes = np.array(classes.tolist())
+    check_classification_targets(np.tile(classes, 3))  # scikit-learn doubts classes that never repeat
+    return codes, classes
 
 
 def most_probable(probs: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sklearn.utils import Tags
+
 from platelet import models
 from platelet.data import Table
 from platelet.estimators.base import Inputs, Options, Types
@@ -11,7 +13,10 @@ from platelet.program.binding import Model
 
 
 class NaiveBayes(Classifier):
-    """`types` gives the kinds of some columns, by name, or one kind for them all."""
+    """`types` gives the kinds of some columns, by name, or one kind for them all.
+
+    With types="multinomial", each row of X is one bag of counts, and X may be sparse.
+    """
 
     def __init__(
         self,
@@ -29,6 +34,14 @@ class NaiveBayes(Classifier):
 
     def build(self, data: Table) -> Model:
         return models.naive_bayes(data, self.target_, self.prior, self._by_column(self.types))
+
+    def _matrix_name(self) -> str | None:
+        return "x" if self.types == "multinomial" else super()._matrix_name()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = self.types == "multinomial"
+        return tags
 
 
 class BayesNetClassifier(Classifier):
@@ -57,17 +70,20 @@ class BayesNetClassifier(Classifier):
 
 
 class LogisticRegression(Classifier):
+    _takes_gaps = False
+
     def __init__(
         self,
         *,
+        prior: float = 2.5,
         types: Types = None,
         inputs: Inputs = None,
         estimate: str = "bayes",
         options: Options = None,
         random_state: Any = 0,
     ) -> None:
-        self.types = types
+        self.prior, self.types = prior, types
         self._store(inputs, estimate, "error", options, random_state)
 
     def build(self, data: Table) -> Model:
-        return models.logistic_regression(data, self.target_, types=self._by_column(self.types))
+        return models.logistic_regression(data, self.target_, None, self.prior, self._by_column(self.types))

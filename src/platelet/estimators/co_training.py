@@ -11,7 +11,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from platelet.errors import DataError, PlateletError
-from platelet.estimators.base import most_probable
+from platelet.estimators.base import encode_classes, most_probable
 from platelet.models.emissions import count_of
 
 
@@ -30,10 +30,10 @@ class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rounds, per_round = count_of("rounds", self.rounds), count_of("per_round", self.per_round)
         views = self._split(X, reset=True)
         check_consistent_length(X, y)
-        codes, classes = pd.factorize(column_or_1d(y), sort=True)
+        codes, classes = encode_classes(column_or_1d(y))
         if len(classes) < 2:
             raise DataError("Co-training needs labelled rows of two classes or more.")
-        self.classes_, self.labelled_in_ = np.array(classes.tolist()), np.where(codes < 0, -1, 0)
+        self.classes_, self.labelled_in_ = classes, np.where(codes < 0, -1, 0)
         self.class_prior_ = np.bincount(codes[codes >= 0]) / (codes >= 0).sum()
         quotas = np.maximum((per_round * self.class_prior_).round().astype(int), 1)
 

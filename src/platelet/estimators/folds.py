@@ -5,10 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing, indexable  # the first is public too, despite its name
+
+from platelet.estimators.base import encode_classes
 
 
 def take(values: Any, rows: np.ndarray) -> Any:
@@ -24,6 +25,6 @@ def fit_folds(estimator: Any, X: Any, y: Any, weights: Any, cv: Any, seed: Any) 
     is_stratified = is_classifier(estimator) and y is not None
     if isinstance(cv, Integral):
         cv = (StratifiedKFold if is_stratified else KFold)(cv, shuffle=True, random_state=seed)
-    for train, test in check_cv(cv).split(X, pd.factorize(np.ravel(y))[0] if is_stratified else y):
+    for train, test in check_cv(cv).split(X, encode_classes(np.ravel(y))[0] if is_stratified else y):
         extra = {} if weights is None else {"sample_weight": take(weights, train)}
         yield clone(estimator).fit(take(X, train), take(y, train), **extra), test

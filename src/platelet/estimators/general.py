@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, DensityMixin, RegressorMixin
 from sklearn.utils import column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
 from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, listing
-from platelet.estimators.base import Estimator, Inputs, Options, most_probable, with_column
+from platelet.estimators.base import Estimator, Inputs, Options, encode_classes, most_probable, with_column
 from platelet.posterior import Prediction
 from platelet.program import Site
 from platelet.program.binding import Model
@@ -65,9 +64,7 @@ class Classifier(ClassifierMixin, Targeted):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table, values = self._read_training(X, y)
-        codes, classes = pd.factorize(values, sort=True)
-        classes = np.array(classes.tolist()) if classes.dtype == object and not isinstance(classes[0], str) else classes
-        check_classification_targets(np.tile(classes, 3))  # scikit-learn doubts classes that never repeat
+        codes, classes = encode_classes(values)
         # A Categorical tells a builder the classes. A model given whole has its states, which 0, 1, ... pick.
         are_codes = hasattr(self, "model") and classes[0] == 0
         column = values if are_codes else pd.Categorical.from_codes(codes, classes)
@@ -86,6 +83,8 @@ class Classifier(ClassifierMixin, Targeted):
 
 
 class Regressor(RegressorMixin, Targeted):
+    _takes_gaps = False
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table, values = self._read_training(X, y)
         return self._fit(with_column(table, self.target_, values), sample_weight)

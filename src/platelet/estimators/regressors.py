@@ -7,7 +7,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from sklearn.utils import Tags, check_array
+from sklearn.utils import check_array
 from torch import Tensor
 
 from platelet import models
@@ -23,17 +23,18 @@ class LinearRegression(Regressor):
     def __init__(
         self,
         *,
+        prior: float = MEAN_WEIGHT,
         types: Types = None,
         inputs: Inputs = None,
         estimate: str = "bayes",
         options: Options = None,
         random_state: Any = 0,
     ) -> None:
-        self.types = types
+        self.prior, self.types = prior, types
         self._store(inputs, estimate, "error", options, random_state)
 
     def build(self, data: Table) -> Model:
-        return models.linear_regression(data, self.target_, types=self._by_column(self.types))
+        return models.linear_regression(data, self.target_, None, self.prior, self._by_column(self.types))
 
 
 class PenalizedRegression(Regressor):
@@ -75,11 +76,6 @@ class PenalizedRegression(Regressor):
     @property
     def intercept_(self) -> float:
         return float(self.posterior_.mean("mu") - self._centre @ self.coef_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = False
-        return tags
 
 
 def _penalized(

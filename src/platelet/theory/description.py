@@ -32,6 +32,7 @@ def description_length(posterior: Posterior) -> DescriptionLength:
 
 
 def _hypothesis_nats(posterior: Posterior) -> float:
+    posterior.require_rows("A two-part description length")
     program = posterior.program
     point = {name: values[0] for name, values in posterior.result.belief.worlds.items()}
     discrete = [site for name, site in program.sites.items() if name in point and site.is_discrete]
