@@ -17,6 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from platelet.data import Column, Table, read_data
+from platelet.data.cells import Pooled
 from platelet.errors import DataError
 
 Arguments = ParamSpec("Arguments")
@@ -112,8 +113,9 @@ def _layout(table: Table) -> Layout:
 
 
 def _blank(name: str, is_text: bool, shape: tuple[int, ...]) -> Column:
-    cells = np.array(["no", "yes"], object) if is_text else np.array([0, 1])
-    return Column.of(name, np.moveaxis(np.broadcast_to(cells, (*shape, 2)), -1, 0))
+    """Two rows of gaps."""
+    gaps = np.broadcast_to(-1 if is_text else np.nan, (2, *shape))
+    return Column.holding(name, Pooled(gaps, [""], is_declared=True) if is_text else gaps)
 
 
 def _frozen(value: Any) -> Any:

@@ -1,24 +1,247 @@
-"""A loaded fit answers as the original does."""
+"""A loaded fit answers as the original does, and holds no more than it was asked to."""
 
+import copy
+import functools
+import pickle
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
+import torch
+from numpy.testing import assert_array_equal
 
-from platelet import fit
+from platelet import Network, fit, models
+from platelet.errors import ModelError, NotApplicableError
 from platelet.posterior.storage import load
+from tests.storage.user_models import (
+    QUICK,
+    ROWS,
+    SCHOOLS,
+    XY,
+    grouped,
+    normal_mean,
+    reloaded,
+    schools,
+    standardised,
+    switched,
+)
 from tests.streams.closed_forms import CASES, assert_same_fit, part
 
+GROUPS = {"group": ["north", "nowhere"]}
+BITS = pd.DataFrame(np.random.default_rng(1).integers(0, 2, (30, 2)), columns=["a", "b"]).eval("c = a * b")
+POINT = {"estimate": "map", "restarts": 1}
+BUILT_IN = {
+    "bayes_net": (lambda: models.bayes_net(nx.DiGraph([("group", "y"), ("x", "y")]), ROWS), ROWS, {}, "y"),
+    "boltzmann": (lambda: models.boltzmann(BITS), BITS, POINT, "a"),
+    "candy": (models.candy, pd.DataFrame({"flavor": ["lime"] * 3}), {}, "bag"),
+    "coin": (lambda: models.coin(3, 7), pd.DataFrame({"flip": ["heads"] * 3}), {}, "flip"),
+    "conjunction": (lambda: models.conjunction(BITS, "c"), BITS[:2], {}, "c"),
+    "gaussian_mixture": (lambda: models.gaussian_mixture(XY, 2), XY, POINT, "cluster"),
+    "hierarchical_regression": (lambda: models.hierarchical_regression(ROWS, "y", "group"), ROWS, QUICK, "y"),
+    "hmm": (lambda: models.hmm(ROWS, 2, sequence="group"), ROWS.sort_values("group"), POINT, "state"),
+    "latent_classes": (lambda: models.latent_classes(ROWS, 2), ROWS, QUICK, "grade"),
+    "linear_regression": (lambda: models.linear_regression(ROWS, "y"), ROWS, {}, "y"),
+    "logistic_regression": (lambda: models.logistic_regression(ROWS, "grade"), ROWS, POINT, "grade"),
+    "naive_bayes": (lambda: models.naive_bayes(ROWS, "grade", prior=3), ROWS, {"estimate": "ml"}, "grade"),
+    "polynomial_regression": (lambda: models.polynomial_regression(XY, "y", degree=2), XY, {}, "y"),
+    "probabilistic_pca": (lambda: models.probabilistic_pca(XY, 1), XY, POINT, "x"),
+}
+OWN = {
+    "exact": (standardised, XY, {}, "y", {"x": [44.0, 55.0]}),
+    "exact point": (standardised, XY, {"estimate": "ml"}, "line", {"x": [44.0, 55.0]}),
+    "svi": (standardised, XY, {"method": "svi"}, "y", {"x": [44.0, 55.0]}),
+    "mcmc": (grouped, ROWS, QUICK, "y", GROUPS),
+    "integrated locals": (grouped, ROWS, {"estimate": "map"}, "y", GROUPS),
+    "a latent in each row": (schools, SCHOOLS, {}, "y", {"sigma": 3.0}),
+    "a summed-out parameter": (switched, XY, QUICK, "y", None),
+}
 
-def reloaded(posterior, path, rows=False):
-    model = posterior.program.binding.model
-    return load(posterior.save(path / "saved.fit", rows=rows), None if hasattr(model, "recipe") else model)
+
+def assert_no_rows_in(content, data):
+    """Neither as doubles nor as text."""
+    for name in data:
+        values = np.asarray(data[name])
+        for value in values.ravel() if values.dtype.kind == "f" else ():
+            assert value.tobytes() not in content and repr(float(value))[:12].encode() not in content
+    assert b"patient-" not in content
 
 
-@pytest.mark.parametrize(("estimate", "rows"), [("bayes", False), ("ml", False), ("bayes", True)])
+def assert_same_predictions(found, expected, *question):
+    pd.testing.assert_frame_equal(
+        found.predict(*question).table(), expected.predict(*question).table(), check_exact=True
+    )
+
+
+@pytest.mark.parametrize("estimate", ["bayes", "ml"])
 @pytest.mark.parametrize("case", CASES)
-def test_closed_forms_come_back_and_still_update(case, estimate, rows, tmp_path):
+def test_closed_forms_come_back_and_still_update(case, estimate, tmp_path):
     model, data = CASES[case]
     posterior = fit(model, part(data, 0, 9), estimate=estimate)
-    loaded = reloaded(posterior, tmp_path, rows)
-    assert loaded.has_rows == rows
+    loaded = reloaded(posterior, tmp_path)
     assert_same_fit(loaded, posterior, part(data, 9, 12), 1e-14)
-    if not rows:
-        assert_same_fit(loaded.update(part(data, 9, 12)), fit(model, data, estimate=estimate), part(data, 0, 2))
+    assert_same_fit(loaded.update(part(data, 9, 12)), fit(model, data, estimate=estimate), part(data, 0, 2))
+
+
+def test_every_builder_is_covered():
+    assert sorted(BUILT_IN) == sorted(models.__all__)
+
+
+@pytest.mark.filterwarnings("error:Loading this fit")
+@pytest.mark.parametrize("builder", BUILT_IN)
+def test_built_in_models_are_rebuilt_from_files_and_pickles(builder, tmp_path):
+    build, data, options, target = BUILT_IN[builder]
+    posterior = fit(build(), data, **options)
+    loaded, given = reloaded(posterior, tmp_path), None if builder == "probabilistic_pca" else data[:3]
+    assert_no_rows_in((tmp_path / "saved.fit").read_bytes(), data)
+    assert_same_predictions(loaded, posterior, target, given)
+    assert_same_predictions(pickle.loads(pickle.dumps(posterior)), posterior, target, given)
+
+
+@pytest.mark.parametrize("case", OWN)
+def test_users_models_under_every_engine(case, tmp_path):
+    model, data, options, *question = OWN[case]
+    posterior = fit(model, data, **options)
+    bare = reloaded(posterior, tmp_path)
+    assert_no_rows_in((tmp_path / "saved.fit").read_bytes(), data)
+    for found in (bare, reloaded(bare, tmp_path), reloaded(posterior, tmp_path, rows=True), copy.deepcopy(posterior)):
+        assert_same_predictions(found, posterior, *question)
+        assert (found.n_rows, found.method, found.converged) == (
+            posterior.n_rows,
+            posterior.method,
+            posterior.converged,
+        )
+    pd.testing.assert_frame_equal(reloaded(posterior, tmp_path, rows=True).summary(), posterior.summary())
+
+
+def test_rows_are_there_when_asked_for_but_unused_columns_never(tmp_path):
+    posterior = fit(normal_mean, ROWS, weights=np.arange(41))
+    loaded = reloaded(posterior, tmp_path, rows=True)
+    content = (tmp_path / "saved.fit").read_bytes()
+    assert ROWS.y.to_numpy().tobytes() in content and ROWS.x.iloc[0].tobytes() not in content
+    pd.testing.assert_frame_equal(loaded.replicate(), posterior.replicate())
+    assert loaded.mean("mean") == pytest.approx(ROWS.y @ np.arange(41) / (1 + np.arange(41).sum()))
+
+
+def test_a_file_does_not_grow_with_the_rows(tmp_path):
+    def size(count):
+        rows = np.random.default_rng(0).normal(size=(2, count))
+        return fit(standardised, dict(zip("xy", rows, strict=True))).save(tmp_path / "saved.fit").stat().st_size
+
+    assert abs(size(20_000) - size(20)) < 50
+
+
+def test_per_row_results_are_withheld_and_say_what_they_need(tmp_path):
+    posterior = fit(schools, SCHOOLS, method="mcmc", **QUICK)
+    loaded = reloaded(posterior, tmp_path)
+    assert posterior.draws("effect")[0, 0, 0].tobytes() not in (tmp_path / "saved.fit").read_bytes()
+    assert list(loaded.summary().index) == ["centre"]
+    for ask in (
+        lambda: loaded.mean("effect"),
+        lambda: loaded.draws("y"),
+        lambda: loaded.predict("y", new=[]),
+        lambda: loaded.save(tmp_path / "more.fit", rows=True),
+        lambda: loaded.update({"J": 1, "sigma": [2.0], "y": [1.0]}),
+        loaded.replicate,
+    ):
+        with pytest.raises(NotApplicableError, match="needs the training rows.*rows=True"):
+            ask()
+
+
+def test_summaries_of_the_data_outlive_it(tmp_path):
+    loaded = reloaded(fit(standardised, XY, estimate="ml"), tmp_path)
+    assert loaded.mean("slope") == pytest.approx(np.polyfit(XY.x, XY.y, 1)[0])
+    assert not loaded.holds("line")
+
+
+def test_rows_that_the_model_closes_over_stay_out(tmp_path):
+    values = XY.y.to_numpy().copy()
+
+    def closure():
+        mean = pyro.sample("mean", dist.Normal(0.0, 50.0))
+        with pyro.plate("rows", 41):
+            pyro.sample("obs", dist.Normal(mean, 1.0), obs=torch.tensor(values))
+
+    posterior = fit(closure)
+    assert_same_predictions(reloaded(posterior, tmp_path), posterior, "obs")
+    assert_no_rows_in((tmp_path / "saved.fit").read_bytes(), XY)
+    path = posterior.save(tmp_path / "saved.fit", rows=True)
+    values[3] += 1
+    with pytest.raises(ModelError, match="behind site 'obs' has changed"):
+        load(path, closure)
+
+
+def test_a_loaded_chain_continues_a_given_sequence(tmp_path):
+    posterior = fit(models.hmm(XY, 2), XY, **POINT)
+    loaded = reloaded(posterior, tmp_path)
+    assert_array_equal(loaded.forecast("y", 2, XY[:5]).mean, posterior.forecast("y", 2, XY[:5]).mean)
+    assert_array_equal(loaded.most_probable("state", XY[:5]), posterior.most_probable("state", XY[:5]))
+    for ask in (lambda: loaded.forecast("y"), lambda: loaded.most_probable("state")):
+        with pytest.raises(NotApplicableError, match="needs the training rows"):
+            ask()
+
+
+def test_a_fit_with_no_rows(tmp_path):
+    loaded = reloaded(fit(models.coin(3, 7)), tmp_path)
+    assert loaded.update({"flip": ["heads"]}).mean("theta") == pytest.approx(4 / 11)
+
+
+def test_a_network_among_a_builders_arguments(tmp_path):
+    expert = Network({"grade": ["low", "high"]}, {}, {"grade": [0.9, 0.1]})
+    posterior = fit(models.bayes_net(expert, ROWS, prior=(expert, 10)), ROWS)
+    assert reloaded(posterior, tmp_path).mean("theta_grade")[1] == pytest.approx(
+        (1 + (ROWS.grade == "high").sum()) / 51
+    )
+
+
+def variant(prior=1.0, family=dist.Normal, link=torch.tanh, table=(0.0, 1.0, 5.0), cap=100, name="slope"):
+    def model(x, y):
+        slope = pyro.sample(name, family(0.0, prior))
+        kind = pyro.sample("kind", dist.Categorical(torch.ones(3)))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(slope * link(x.clamp(max=cap)) + torch.tensor(table)[kind], 1.0), obs=y)
+
+    return model
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_a_changed_model_is_refused(rows, tmp_path):
+    path = fit(variant(), XY).save(tmp_path / "saved.fit", rows=rows)
+    assert_array_equal(load(path, variant()).probs("kind"), fit(variant(), XY).probs("kind"))
+    for change, message in [
+        ({"prior": 1.000001}, "constant behind site 'slope'"),
+        ({"family": dist.Laplace}, "'slope' has another"),
+        ({"link": torch.sin}, "'obs' has another"),
+        ({"table": (0.0, 5.0, 1.0)}, "constant behind site 'obs'"),
+        ({"cap": 200}, "constant behind site 'obs'"),
+        ({"name": "tilt"}, "no site 'slope'"),
+    ]:
+        with pytest.raises(ModelError, match=f"not the model that was fitted.*{message}"):
+            load(path, variant(**change))
+    with pytest.raises(ModelError, match="needs the model that was fitted"):
+        load(path)
+
+
+def test_a_wrapper_around_a_built_in_model_is_the_users_own(tmp_path):
+    coin = models.coin()
+
+    @functools.wraps(coin)
+    def doubled(n):
+        with pyro.poutine.scale(scale=2.0):
+            coin(n)
+
+    path = fit(doubled, {"flip": [1, 0, 1]}, estimate="map").save(tmp_path / "saved.fit")
+    with pytest.raises(ModelError, match="needs the model"):
+        load(path)
+    assert load(path, doubled).mean("theta") == pytest.approx(3 / 5, abs=1e-5)
+
+
+def test_an_argument_that_is_code_is_named(tmp_path):
+    def linked(y, link):
+        normal_mean(link(y))
+
+    with pytest.raises(NotApplicableError, match="'link' is a .*functools.partial"):
+        fit(linked, {"y": [1.0, 2.0], "link": torch.log}).save(tmp_path / "saved.fit")
+    assert not list(tmp_path.iterdir())

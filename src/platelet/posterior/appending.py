@@ -9,7 +9,7 @@ from torch import Tensor
 
 from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, NotApplicableError, listing
-from platelet.posterior.inputs import Cells, cells_of, columns_of, inputs_of
+from platelet.posterior.inputs import Cells, Inputs, cells_of, columns_of, inputs_of
 from platelet.posterior.layouts import Layout
 from platelet.posterior.outline import counter_guesses, row_layouts, row_repeats
 from platelet.program import Binding, Program
@@ -17,41 +17,82 @@ from platelet.program import Binding, Program
 
 def appended(program: Program, table: Table, weights: Tensor | None) -> Program:
     """Summaries such as `x.mean()` stay as they were. Counts such as `group.max()` do not, so groups can be added."""
-    layouts, repeats, inputs = row_layouts(program), row_repeats(program), inputs_of(program)
-    if len(repeats) != 1 or not layouts:
-        raise NotApplicableError("Rows can be added only to a model with one plate of them. Fit all the data at once.")
-    (repeat,) = repeats
-    old, new = _by_key(program, columns_of(program), layouts), _by_key(program, _given(program, table), layouts)
+    layouts, repeats = row_layouts(program), sorted(row_repeats(program))
+    if not layouts:
+        raise NotApplicableError("The model has no plate of rows to add to. Fit all the data at once.")
+    new = _by_key(program, _given(program, table), layouts)
+    constants = {k: v for k, v in table.constants.items() if k in program.binding.parameters and k not in layouts}
+    if not new:
+        raise DataError(f"The new rows have none of the keys that vary by row: {listing(layouts)}.")
+    for repeat in repeats:
+        if own := {key: cells for key, cells in new.items() if _runs_along(layouts[key], repeat, repeats)}:
+            is_weighted = program.rows is not None and program.rows.name == repeat
+            if weights is not None and (not is_weighted or len(own) < len(new)):
+                raise DataError("Weights need all the new rows to be in the model's one plate of rows.")
+            program = _extended(program, repeat, own, constants, weights, is_weighted)
+    return program
+
+
+def last_rows(program: Program, weights: Tensor) -> Program:
+    """As many of the last rows as there are weights, with those weights."""
+    layouts, rows, inputs = row_layouts(program), program.rows, inputs_of(program)
+    assert rows is not None
+    kept, arrays = np.arange(rows.size - len(weights), rows.size), dict(inputs.arrays)
+    for key, cells in inputs.arrays.items():
+        if key in layouts and isinstance(cells, Cells):
+            arrays[key] = replace(cells, values=cells.values.take(kept, layouts[key].axes.get(rows.name, 0)))
+    inputs = replace(inputs, arrays=arrays, weights=None if (weights == 1).all() else weights)
+    return _read_again(program, inputs, rows.name, rows.size, len(weights))
+
+
+def _runs_along(layout: Layout, repeat: str, repeats: list[str]) -> bool:
+    return repeat == next(iter(layout.axes), repeats[0])
+
+
+def _extended(
+    program: Program,
+    repeat: str,
+    new: dict[str, Cells],
+    constants: dict[str, Any],
+    weights: Tensor | None,
+    is_weighted: bool,
+) -> Program:
+    inputs, repeats = inputs_of(program), sorted(row_repeats(program))
+    layouts = {key: layout for key, layout in row_layouts(program).items() if _runs_along(layout, repeat, repeats)}
+    old = _by_key(program, columns_of(program), layouts)
     axes = {key: layouts[key].axes.get(repeat, 0) for key in old | new}
     new = {key: _one_row(cells, axes[key], layouts[key]) for key, cells in new.items()}
     _check_keys(program, old, new)
     lengths = {key: cells.shape[axes[key]] for key, cells in new.items()}
     if len(set(lengths.values())) != 1:
-        found = ", ".join(f"{key!r} has {length}" for key, length in lengths.items()) or "none was given"
-        raise DataError(f"The new rows need arrays of one length, under keys such as {listing(old)}, but {found}.")
+        raise DataError(f"The new rows differ in length: {', '.join(f'{k!r} has {n}' for k, n in lengths.items())}.")
     count = max(lengths.values())
     before = next((cells.shape[axes[key]] for key, cells in old.items()), program.n_rows)
     arrays: dict[str, Any] = {key: cells for key, cells in inputs.arrays.items() if key not in layouts}
     arrays |= {key: _joined(key, [old.get(key), new.get(key)], [before, count], axis) for key, axis in axes.items()}
-    if weights is not None or inputs.weights is not None:
+    if is_weighted and (weights is not None or inputs.weights is not None):
         parts = zip((inputs.weights, weights), (before, count), strict=True)
-        weights = torch.cat([torch.ones(size, dtype=torch.float64) if part is None else part for part, size in parts])
+        joined = torch.cat([torch.ones(size, dtype=torch.float64) if part is None else part for part, size in parts])
+        inputs = replace(inputs, weights=joined)
+    inputs = replace(inputs, arrays=arrays, constants=inputs.constants | constants)
+    return _read_again(program, inputs, repeat, before, before + count)
+
+
+def _read_again(program: Program, inputs: Inputs, repeat: str, before: int, after: int) -> Program:
+    """On inputs whose rows have gone from `before` to `after` in number."""
     plate, is_empty = program.plates.get(repeat), program.is_empty
     summaries = {} if is_empty else {key: v for key, v in program.summaries.items() if v.is_floating_point()}
     inputs = replace(
         inputs,
-        arrays=arrays,
-        n_rows=inputs.n_rows + count * (inputs.n_rows == before),
+        n_rows=max(array.shape[0] for array in inputs.arrays.values() if array.shape),
         index=None,
-        weights=weights,
-        sizes=inputs.sizes | ({repeat: plate.size + count - is_empty} if plate else {}),
+        sizes=inputs.sizes | ({repeat: plate.size - is_empty + after - before} if plate else {}),
         roles={name: role for name, role in inputs.roles.items() if not program.sites[name].repeats},
         summaries=summaries or None,
     )
-    given = {k: v for k, v in table.constants.items() if k in program.binding.parameters and k not in layouts}
     candidates, failure = [], None
-    for counters in counter_guesses(program):
-        constants = inputs.constants | given | dict.fromkeys(counters, before + count)
+    for counters in counter_guesses(program, before):
+        constants = inputs.constants | dict.fromkeys(counters, after)
         try:
             candidates.append(replace(inputs, constants=constants).read(program.binding.model))
         except (ModelError, DataError) as error:
@@ -80,7 +121,7 @@ def _by_key(program: Program, columns: dict[str, Column], layouts: dict[str, Lay
     found = {}
     for key, column in columns.items():
         names = program.sites[key].columns if key in program.sites and key not in program.binding.parameters else None
-        if names and column.shape[1:] == (len(names),):
+        if names and key in layouts and column.shape[1:] == (len(names),):
             found |= {part.name: part for part in column.split(names)}
         elif key in layouts:
             found[key] = column

@@ -41,7 +41,7 @@ class Ledger:
 
     def scaled(self, factor: float) -> "Ledger":
         tallies = [[tally.scaled(factor) for tally in case] for case in self.tallies]
-        return replace(self, tallies=tallies, table=factor * self.table)
+        return replace(self, tallies=tallies, table=factor * self.table if factor else torch.zeros_like(self.table))
 
     def plus(self, program: Program, rows: Collection[str]) -> "Ledger":
         """With the evidence at these sites too."""

@@ -71,10 +71,10 @@ def row_layouts(program: Program) -> dict[str, Layout]:
     return layouts_of(program, row_repeats(program))
 
 
-def counter_guesses(program: Program) -> list[list[str]]:
+def counter_guesses(program: Program, count: int) -> list[list[str]]:
     """The integer arguments that may count the rows. One may equal their number by chance, so each is also left out."""
     constants = program.binding.table.constants
-    equal = [name for name, value in constants.items() if type(value) is int and value == program.binding.n_rows]
+    equal = [name for name, value in constants.items() if type(value) is int and value == count]
     return [equal, *([name] for name in equal if len(equal) > 1), *([[]] if equal else [])]
 
 
@@ -99,8 +99,8 @@ def outline_of(program: Program, learned: Collection[str]) -> tuple[Outline, Pro
         if grown := [name for name in grown if program.sites[name].kind != "deterministic"]:
             if small.constants == inputs.constants:  # they have a value for each row, though in no plate
                 rows |= set(grown)
-        elif change := difference(signature_of(one, shared), signature_of(two, shared)):
-            obstacle = f"with the number of rows, {change}"
+        elif difference(signature_of(one, shared), signature_of(two, shared)):
+            obstacle = "the model changes with the number of rows"
         else:
             inputs, found, obstacle = small, one, _obstacle(one, two, rows, dependent)
             break
@@ -180,7 +180,7 @@ def _shrunk(program: Program, inputs: Inputs, layouts: dict[str, Layout]) -> Ite
         constants = inputs.constants | dict.fromkeys(counters, size)
         return replace(inputs, arrays=arrays, constants=constants, n_rows=size, sizes=inputs.sizes | {rows.name: size})
 
-    return ((resized(first, counters), resized(second, counters)) for counters in counter_guesses(program))
+    return ((resized(first, counters), resized(second, counters)) for counters in counter_guesses(program, rows.size))
 
 
 def _dependent(program: Program, rows: Collection[str], inputs: Inputs, learned: Collection[str]) -> set[str]:
@@ -194,12 +194,12 @@ def _dependent(program: Program, rows: Collection[str], inputs: Inputs, learned:
 
 
 def _obstacle(program: Program, longer: Program, rows: set[str], dependent: set[str]) -> str | None:
-    """None if each row has the same distribution given the other sites, wherever it stands and however many there are."""
+    """None if each row has the same distribution given the other sites, wherever it stands among however many."""
     if program.opacity:
         return program.opacity.reason
     plate = program.rows
     names = [name for name in program.sites if name in dependent and program.sites[name].kind != "deterministic"]
-    marks, longer_marks = signature_of(program, names), signature_of(longer, names)
+    marks, longer_marks = (signature_of(each, names, with_data=False) for each in (program, longer))
     for name in names:
         site = program.sites[name]
         if plate is None or plate not in site.plates:

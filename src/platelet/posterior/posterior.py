@@ -74,7 +74,7 @@ class Posterior:
     @property
     def n_rows(self) -> int:
         """How many rows it has learned from."""
-        return self.memory.n_rows if self.memory else self.program.n_rows
+        return self.memory.n_rows if self.memory else self.program.n_rows or self.program.binding.n_rows
 
     @property
     def has_rows(self) -> bool:

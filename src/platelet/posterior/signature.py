@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from platelet.posterior.inputs import scattered
-from platelet.program import Program, Site, isolated, operations
+from platelet.program import Observations, Program, Site, isolated, operations
 from platelet.program.graph import Node, ancestors, unbroadcast
 
 _SHAPING = operations.RESHAPES | {"expand", "arange"}  # their arguments say no more than their shape
@@ -32,11 +32,11 @@ class Mark:
 Signature = dict[str, Mark]
 
 
-def signature_of(program: Program, names: Collection[str] | None = None) -> Signature:
+def signature_of(program: Program, names: Collection[str], with_data: bool = True) -> Signature:
     digests: dict[Node, str] = {}
     marks = {}
     for site in program.sites.values():
-        if names is not None and site.name not in names:
+        if site.name not in names:
             continue
         numbers: list[Any] = []
         for node in ancestors(site.nodes, lambda node: node not in digests):
@@ -47,8 +47,8 @@ def signature_of(program: Program, names: Collection[str] | None = None) -> Sign
                 numbers += [] if node.constant is None else [unbroadcast(node.constant)]
         law, plates = site.law, [(plate.name, plate.size) for plate in site.plates]
         form = law and (law.family.__name__, law.names, list(_parts(law.options, numbers)))
-        if site.data is not None and not site.repeats:
-            numbers.append(site.data.values)
+        if with_data and site.data is not None and not site.is_flat:  # a model may close over its data
+            numbers.append(_present(site.data))
         if law is not None and not law.family.__module__.startswith(_LIBRARIES):
             numbers.append(_own_density(program, site))
         roots = [
@@ -99,6 +99,12 @@ def _sketch(constant: Any) -> tuple[float, float]:
     weights = 1 + scattered(len(values))
     weights /= weights.sum()
     return weights @ values, weights @ np.abs(values)
+
+
+def _present(data: Observations) -> Tensor:
+    if data.values.is_sparse:
+        return data.values.coalesce().values()
+    return data.values if data.missing is None else data.values[~data.missing]
 
 
 def _own_density(program: Program, site: Site) -> Tensor:

@@ -75,14 +75,14 @@ def add_exactly(posterior: Posterior, table: Table | None, weights: Tensor | Non
         raise NotApplicableError(memory.outline.obstacle)
     with isolated(options.seed):
         if table is not None:
-            batch = _batch(program, memory, table, weights)
+            batch = read_batch(program, memory, table, weights)
             ledger, n_rows = ledger.plus(batch, rows), n_rows + batch.n_rows
         program = ledger.attached(program)
         result = ledger.solve(program, rows, options)
     return replace(posterior, program=program, result=result, memory=replace(memory, ledger=ledger, n_rows=n_rows))
 
 
-def _batch(program: Program, memory: Memory, table: Table, weights: Tensor | None) -> Program:
+def read_batch(program: Program, memory: Memory, table: Table, weights: Tensor | None) -> Program:
     """The model read on the new rows alone."""
     outline = memory.outline
     if outline.obstacle:
@@ -96,7 +96,7 @@ def _batch(program: Program, memory: Memory, table: Table, weights: Tensor | Non
             raise DataError(f"The new rows lack {name!r}, which the model needs for each row. Add it.")
     shared = program.sites.keys() - {*outline.withheld, EARLIER_ROWS}
     if change := difference(signature_of(program, shared), signature_of(batch, shared)):
-        raise DataError(f"The new rows come with values that change the model: {change}. Fit all the data at once.")
+        raise NotApplicableError(f"the new rows change the model ({change})")
     return replace(batch, rows=batch.plates[outline.repeats[0]], weights=weights)
 
 
@@ -105,7 +105,7 @@ def _reweigh(posterior: Posterior, table: Table, weights: Tensor | None, whole: 
     count = len(old.log_weights)
     with isolated(posterior.options.seed):
         if memory is not None:
-            batch = _batch(program, memory, table, weights)
+            batch = read_batch(program, memory, table, weights)
             gain = log_likelihoods(batch, old.worlds, count, batch.sites.keys() - set(memory.outline.withheld))
             memory = replace(memory, n_rows=memory.n_rows + batch.n_rows)
         else:

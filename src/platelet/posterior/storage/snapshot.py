@@ -51,6 +51,7 @@ class Snapshot:
     log_evidence: float | None
     evidence_kind: str | None
     log_likelihood: float | None
+    sample_stats: dict[str, Any]
 
 
 def snapshot_of(posterior: Posterior) -> Snapshot:
@@ -80,6 +81,7 @@ def snapshot_of(posterior: Posterior) -> Snapshot:
         log_evidence,
         result.evidence_kind,
         posterior.log_likelihood,
+        dict(result.sample_stats),
     )
 
 
@@ -114,6 +116,7 @@ def restore(snapshot: Snapshot, model: Model) -> Posterior:
         _known(snapshot.log_evidence),
         snapshot.evidence_kind,
         _known(snapshot.log_likelihood),
+        snapshot.sample_stats,
     )
     return Posterior(program, options, snapshot.method, snapshot.reason, result, memory, snapshot.particles)
 
