@@ -56,6 +56,34 @@ def test_observations_in_a_closure_are_not_given():
     assert (predicted.mean.tolist(), predicted.sd**2) == (approx([1.5]), approx([1.25]))
 
 
+def test_a_scalar_argument_that_is_observed():
+    def model(y):
+        pyro.sample("obs", dist.Normal(pyro.sample("mu", dist.Normal(0.0, 1.0)), 1.0), obs=y)
+
+    posterior = fit(model, {"y": 2.0})
+    for y in (2.0, 5.0):
+        assert posterior.log_prob({"y": y}) == approx(stats.norm(1, 1.5**0.5).logpdf(y))
+
+
+def test_a_hypothesis_as_the_target_stays_a_parameter():
+    table = compare(candy(), {"flavor": ["lime"] * 2}, "bag").table
+    assert (table.loc["ml", "h5"], table.loc["map", "h4"]) == (1, 1)
+
+
+def test_computed_observations():
+    def model(x, y):
+        mu = pyro.sample("mu", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("log_y", dist.Normal(mu * x.sqrt(), 1.0), obs=y.log())
+
+    scores = compare(model, {"x": [1, 1, 1], "y": np.exp([0, 3, np.nan])}, "log_y", test={"x": [1], "y": [1.0]}).table
+    assert scores.loc["bayes", "rmse"] == approx(1)
+    with pytest.raises(PlateletError, match=r"'y'.*NaN at position 2"):
+        fit(model, {"x": [1, 1, 1], "y": [1.0, None, -2.0]})
+    with pytest.raises(PlateletError, match=r"'x'.*NaN at position 1"):
+        fit(model, {"x": [1, -1], "y": [1.0, 2.0]})
+
+
 def test_cells_that_share_a_parameter_inform_each_other():
     def pairs(n):
         p = pyro.sample("p", dist.Beta(1.0, 1.0))

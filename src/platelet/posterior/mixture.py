@@ -11,11 +11,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from platelet.density.grid import pad
 from platelet.program.law import constructor_arguments
 
 _QUANTILE_DRAWS = 20_000
-_MOST_BISECTED = 2**21  # components times cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,42 +64,60 @@ class Mixture:
         return draws
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
-        """By bisection where the parts have a distribution function, and from draws elsewhere."""
-        wanted, (mean, _) = torch.tensor(levels), self.moments
-        draws = self.sample(self._affordable_draws).sort(0).values
-        rough = draws[(wanted * len(draws)).long().clamp(max=len(draws) - 1)]
-        if self.weights.numel() > _MOST_BISECTED or isinstance(self.parts[0], dist.Delta):
-            return rough
-        span = draws[-1] - draws[0] + 1e-9
-        low, high, goal = rough - 2 * span, rough + 2 * span, pad(wanted, mean.dim())
+        """Of each entry's own margin: from its distribution function where there is one, and otherwise from draws."""
         try:
-            for _ in range(45):
-                middle = (low + high) / 2
-                mass = torch.stack([self._average([_cdf(part, value) for part in self.parts]) for value in middle])
-                low, high = torch.where(mass < goal, middle, low), torch.where(mass < goal, high, middle)
+            margins = [_margin(part) for part in self.parts]
+            return torch.stack([self._quantile(margins, level) for level in levels])
         except NotImplementedError:
-            return rough
-        return high
+            draws = self.sample(self._affordable_draws)
+            ranks = [min(int(level * len(draws)) + 1, len(draws)) for level in levels]
+            return torch.stack([draws.kthvalue(rank, 0).values for rank in ranks])
+
+    def _quantile(self, margins: list[Any], level: float) -> Tensor:
+        """Newton's method, kept inside a bracket. A mixture's quantile lies between those of its components."""
+        own = torch.cat([margin.icdf(torch.tensor(level)) for margin in margins])
+        counts = self.weights.reshape(self.weights.shape + (1,) * self._event_dim) > 0
+        low, high = torch.where(counts, own, math.inf).amin(0), torch.where(counts, own, -math.inf).amax(0)
+        value, close = self._average([own]), 1e-10 * (high - low)
+        for _ in range(60 if len(own) > 1 else 0):
+            excess = self._average([_cdf(margin, value) for margin in margins]) - level
+            low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
+            density = self._average([margin.log_prob(value).exp().nan_to_num(0.0) for margin in margins])
+            step = value - excess / density
+            before, value = value, torch.where((step >= low) & (step <= high), step, (low + high) / 2)
+            if not ((value - before).abs() > close).any():
+                break
+        return value
 
 
-def _cdf(part: Any, value: Tensor) -> Tensor:
-    """Of each entry's own margin."""
-    if isinstance(part, dist.MultivariateNormal):
-        return dist.Normal(part.loc, part.variance.sqrt()).cdf(value)
-    if isinstance(part, dist.StudentT | dist.MultivariateStudentT):
+class _Student(dist.StudentT):
+    """PyTorch's has no distribution function."""
+
+    def cdf(self, value: Tensor) -> Tensor:
         from scipy.special import stdtr
 
-        is_vector = bool(part.event_shape)
-        scale = part.scale_tril.square().sum(-1).sqrt() if is_vector else part.scale
-        freedom = part.df[..., None] if is_vector else part.df
-        return torch.from_numpy(stdtr(freedom.numpy(), ((value - part.loc) / scale).numpy()))
+        return torch.as_tensor(stdtr(self.df.numpy(), ((value - self.loc) / self.scale).numpy()))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        from scipy.special import stdtrit
+
+        freedoms, places = self.df.unique(return_inverse=True)
+        return self.loc + self.scale * torch.as_tensor(stdtrit(freedoms.numpy(), float(value)))[places]
+
+
+def _margin(part: Any) -> Any:
+    if isinstance(part, dist.MultivariateNormal):
+        return dist.Normal(part.loc, part.variance.sqrt())
+    if isinstance(part, dist.MultivariateStudentT):
+        return _Student(part.df[..., None], part.loc, part.scale_tril.square().sum(-1).sqrt())
     if part.event_shape or part.support.is_discrete:
         raise NotImplementedError
-    lower, upper = (
-        getattr(part.support, "lower_bound", -math.inf),
-        getattr(part.support, "upper_bound", math.inf),
-    )
-    return torch.where(value <= lower, 0.0, torch.where(value >= upper, 1.0, part.cdf(value)))
+    return _Student(part.df, part.loc, part.scale) if isinstance(part, dist.StudentT) else part
+
+
+def _cdf(margin: Any, value: Tensor) -> Tensor:
+    lower, upper = getattr(margin.support, "lower_bound", -math.inf), getattr(margin.support, "upper_bound", math.inf)
+    return torch.where(value <= lower, 0.0, torch.where(value >= upper, 1.0, margin.cdf(value)))
 
 
 def _components(part: Any, picks: Tensor) -> Distribution:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, PlateletError, did_you_mean, listing
@@ -134,7 +135,12 @@ class _Reader:
         if target is not None and target.name in found.sites:  # a prediction is no echo of the target's own data
             found = replace(found, sites=found.sites | {target.name: replace(found.sites[target.name], data=None)})
         keys = {name: {name, *site.fed_by, *(site.columns or ())} for name, site in found.sites.items()}
-        return NewRows(found, self.new, frozenset(name for name in keys if keys[name] & columns.keys()), members)
+        given_sites = {name for name in keys if keys[name] & {*columns, *constants}}
+        for name, site in found.sites.items() if constants else ():  # a scalar may reach obs= inside a new tensor
+            old = program.sites.get(name)
+            if site.data and old and old.data and not torch.equal(site.observed_values(), old.observed_values()):
+                given_sites.add(name)
+        return NewRows(found, self.new, frozenset(given_sites), members)
 
     def _keys_of(self, target: Site | None) -> set[str]:
         """The keys that hold the target's data and nothing else."""
@@ -155,7 +161,7 @@ class _Reader:
         """The given columns, with all that does not vary by new row kept from training."""
         program, training, sites = self.program, self.program.binding, self.program.sites.values()
         old_keys = {*training.arrays, *(key for site in sites if not self.is_new(site) for key in site.fed_by)}
-        old_keys -= shapes.keys() | self._keys_of(target)
+        old_keys -= shapes.keys() | self._keys_of(target) | training.constants.keys()
         kept = {key: old for key in sorted(old_keys) if (old := _given(training.table, key)) is not None}
         # Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence.
         sequences = {a for site in sites if site.law and site.is_chain for a in site.law.nodes[2].arguments}

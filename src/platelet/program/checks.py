@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from platelet.errors import DataError, ModelError, did_you_mean
+from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.program import operations
 from platelet.program.binding import Binding
 from platelet.program.graph import ancestors
@@ -50,6 +50,7 @@ def check_covariates(binding: Binding, sites: dict[str, Site], run: Tracer) -> N
 def check_values(program: Program) -> None:
     if not program.is_empty:
         _check_indices(program)
+        _check_transformed_covariates(program)
     for site in program.sites.values():
         if site.law is not None and site.law.is_plain and not program.opacity and not program.is_empty:
             _check_arguments(program, site)
@@ -66,6 +67,23 @@ def _check_indices(program: Program) -> None:
                 f"{column.cell(place)!r} at {column.where(place)} picks member {codes.flat[place]} of something that "
                 f"has {size}, counted from 0. Make the plate or table larger, or recode the column."
             )
+
+
+def _check_transformed_covariates(program: Program) -> None:
+    """A NaN that the model makes from complete data, as `x.log()` can, before it meets a latent."""
+    binding = program.binding
+    lacking = {*binding.absent, *(name for name in binding.arrays if binding.gaps(name) is not None)}
+    for site in program.sites.values():
+        steps = ancestors(site.nodes, lambda node: bool(node.sites and node.arguments)) if site.mask is None else []
+        if any(step.op in ("where", "masked_fill", "nan_to_num") for step in steps):
+            continue
+        for step in steps:
+            if step.inputs and step.arguments and not step.sites and not step.arguments & lacking:
+                if step.op not in operations.MOVES and (undefined := program.fixed(step).isnan().flatten()).any():
+                    raise DataError(
+                        f"What the model computes from {listing(sorted(step.arguments))} for site {site.name!r} is "
+                        f"NaN at position {int(undefined.int().argmax())}, after {step.op}(). Correct the data."
+                    )
 
 
 def _check_arguments(program: Program, site: Site) -> None:

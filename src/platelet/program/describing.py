@@ -1,5 +1,6 @@
 """From the message that Pyro sends for a site, to a Site that has no data yet."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +65,8 @@ class Describer:
         event_dim = fitting[0] if fitting else msg["fn"].event_dim
         plates = [plate for plate in plates if plate.size > 0]
         where = event_dim, tuple(plates), loops
-        return Site(name, "deterministic", shape, source.dtype, *where, constraints.real, value, None, source), value
+        site = Site(name, "deterministic", shape, source.dtype, *where, constraints.real, value, None, source)
+        return _with_axis_labels(site, msg["infer"].get("axes")), value
 
     def random(self, msg: dict[str, Any], base: Any, mask: Tensor | bool) -> Site:
         name, fn, infer, node_of = msg["name"], msg["fn"], msg["infer"], self.recorder.node
@@ -92,15 +94,7 @@ class Describer:
         )  # fmt: skip
         if isinstance(base, MarkovChain):
             site = chain_site(site, base, node_of)
-        if "axes" in infer:
-            site = replace(site, axis_labels=tuple(None if names is None else tuple(names) for names in infer["axes"]))
-            lengths = [
-                size if names is None else len(names) for names, size in zip(infer["axes"], site.shape, strict=False)
-            ]
-            if len(infer["axes"]) != len(site.shape) or tuple(lengths) != site.shape:
-                raise ModelError(
-                    f"Site {name!r} has shape {site.shape}, so 'axes' needs that many labels on each axis."
-                )
+        site = _with_axis_labels(site, infer.get("axes"))
         if site.role not in (None, "local", "parameter"):
             raise ModelError(f"Site {name!r} has role {site.role!r}, but a role is 'local' or 'parameter'.")
         return self._with_states(site, site.law, base, infer.get("states")) if site.law else site
@@ -140,6 +134,15 @@ class Describer:
             )
         dtype = torch.long if law.family in (dist.Categorical, MarkovChain) else torch.float64
         return replace(site, n_states=count, states=states, dtype=dtype)
+
+
+def _with_axis_labels(site: Site, axes: Sequence[Collection[Any] | None] | None) -> Site:
+    if axes is None:
+        return site
+    sizes = [size if labels is None else len(labels) for labels, size in zip(axes, site.shape, strict=False)]
+    if len(axes) != len(site.shape) or tuple(sizes) != site.shape:
+        raise ModelError(f"Site {site.name!r} has shape {site.shape}, so 'axes' needs that many labels on each axis.")
+    return replace(site, axis_labels=tuple(None if labels is None else tuple(labels) for labels in axes))
 
 
 def _support(base: Any) -> constraints.Constraint:

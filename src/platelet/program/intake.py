@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from platelet.data import Column
-from platelet.errors import DataError, did_you_mean
+from platelet.errors import DataError, did_you_mean, listing
 from platelet.program import operations
 from platelet.program.binding import Binding
 from platelet.program.graph import Node
@@ -40,7 +41,8 @@ class Intake:
             self._read[key] = self._observe(site, columns, node)
         if node is not None and (argument := _unchanged_argument(node)):
             self.aliases.setdefault(argument, site.name)
-        known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments
+        scalars = {name for name, value in self.binding.constants.items() if value is observed and name != "n"}
+        known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments | scalars
         return replace(site, data=known.data, states=known.states, holds_data=True, fed_by=fed_by)
 
     def _keys(self, site: Site) -> frozenset[str]:
@@ -79,15 +81,29 @@ class Intake:
                 cells = self.recorder.replay.given({}, codes)(node).long().numpy()
                 return replace(site, data=from_cells(site, cells, lambda at: f"position {at} of obs="))
             else:
-                gappy = [name for name in node.arguments if binding.gaps(name) is not None]
-                raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
-                columns = [Column.of(site.name, self.recorder.replay.given({}, raw)(node).detach().numpy())]
+                columns = [Column.of(site.name, self._computed(site, node).detach().numpy())]
         site = replace(site, states=states_for(site, columns[0]))
         ignored = None
         if site.mask is not None and not site.mask.sites:
             ignored = ~self.recorder.replay(site.mask).expand(site.cell_shape)
         view = site if is_split else replace(site, columns=None)
         return replace(site, data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
+
+    def _computed(self, site: Site, node: Node) -> Tensor:
+        """What the model passes to `obs=`. It has gaps where the data has, and must have none elsewhere."""
+        replay, binding = self.recorder.replay, self.binding
+        gappy = [name for name in sorted(node.arguments) if binding.gaps(name) is not None]
+        raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
+        values = replay.given({}, raw)(node)
+        if node.arguments and values.isnan().any():
+            whole = {name: cells.nan_to_num(float(cells.nan_to_num(0.0).max())) for name, cells in raw.items()}
+            if (undefined := replay.given({}, whole)(node).isnan().flatten()).any():
+                raise DataError(
+                    f"What the model computes from {listing(sorted(node.arguments))} for site {site.name!r} is NaN "
+                    f"at position {int(undefined.int().argmax())}, as the logarithm of a negative number would be. "
+                    "Correct the value, or make it missing."
+                )
+        return values
 
 
 def _unchanged_argument(node: Node) -> str:

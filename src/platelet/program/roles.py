@@ -39,7 +39,7 @@ def assign_roles(program: Program, targets: Collection[str]) -> dict[str, Site]:
             sites[name] for name in program.sources(site) if sites[name].is_latent and sites[name].kind == "sample"
         ]
         is_random_effect = any(plates - set(latent.repeats) for latent in latents)
-        is_local = site.holds_data or site.name in predicted or set(site.repeats) & of_data or is_random_effect
+        is_local = site.holds_data or set(site.repeats) & of_data or is_random_effect
         return "local" if is_local else "parameter"
 
     return {name: replace(site, role=role(site)) for name, site in sites.items()}
