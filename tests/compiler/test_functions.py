@@ -66,3 +66,15 @@ def test_special_values(processor, op):
     tolerance = 1e-8 if "gamma" in op else 1e-15
     slack = 1e-14 if "gamma" in op else 1e-307
     np.testing.assert_allclose(run(op, np.array(points)), expected, rtol=tolerance, atol=slack)
+
+
+def test_powers(processor):
+    special = [math.inf, math.nan, 0.0, 1.0, 2.0, 3.0, 0.5, 1e-200, 1e200, 2.0**53 + 2, 17.3]
+    special += [-value for value in special]
+    random = np.random.default_rng(0)
+    bases = np.concatenate([np.repeat(special, len(special)), 10 ** random.uniform(-30, 30, 200)])
+    exponents = np.concatenate([np.tile(special, len(special)), random.uniform(-9, 9, 200)])
+    graph = Graph(len(bases))
+    code = machine.MachineCode(graph.zero, graph.input.call("pow", graph.constant(exponents)))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(code.value_and_gradient(bases)[1], np.power(bases, exponents), rtol=1e-12)

@@ -61,6 +61,21 @@ def test_a_guide_is_fitted_in_any_units(unit):
     assert_normal(fit(model, {"y": Y * unit}, guide=autoguide.AutoNormal), "mu", MEAN * unit, SD * unit)
 
 
+def test_a_guide_finds_the_means_along_a_narrow_ridge():
+    """With a Gaussian posterior, the best mean-field guide has the exact means."""
+    design = np.column_stack([np.ones(40), 100 + np.linspace(-10, 10, 40)])
+    covariance = np.linalg.inv(design.T @ design + np.eye(2) / 100**2)
+
+    def model(x, y):
+        beta = pyro.sample("beta", dist.Normal(torch.zeros(2), 100.0).to_event(1))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(x @ beta, 1.0), obs=y)
+
+    posterior = fit(model, {"x": design, "y": Y + 30}, guide=autoguide.AutoNormal, draws=100)
+    assert posterior.converged
+    assert np.all(np.abs(posterior.mean("beta") - covariance @ design.T @ (Y + 30)) < 0.2 * np.diag(covariance) ** 0.5)
+
+
 def listed(model):
     guide = autoguide.AutoGuideList(model)
     guide.append(autoguide.AutoNormal(pyro.poutine.block(model, expose=["mu"])))
@@ -83,6 +98,7 @@ def test_automatic_guides_run_as_classes_or_instances_and_stay_untrained(make):
     assert isinstance(guide, type) or (callable(guide.model) and not list(guide.parameters()))
 
 
+@pytest.mark.slow
 def test_discrete_latents_are_summed_out_under_a_guide():
     def model(y):
         mu = pyro.sample("mu", dist.Normal(0.0, 10.0))
@@ -152,6 +168,7 @@ def test_an_autoencoder_trains_in_batches_and_leaves_no_trace():
     assert posterior.mean("z").shape == (300, 1)
 
 
+@pytest.mark.slow
 def test_a_guide_does_not_import_dynamo():
     script = """
 import sys, pyro, pyro.distributions as dist, platelet
@@ -171,6 +188,7 @@ assert "torch._dynamo" not in sys.modules
         (lambda y: pyro.sample("mu", dist.Normal(y, 1.0)), r"shape \(40,\)"),
         (lambda y: y[99], "guide raised IndexError"),
         ("meanfeld", "Did you mean 'meanfield'"),
+        (autoguide.AutoGaussian, "Use guide='fullrank'"),
         (3, "there is no guide 3"),
     ],
 )

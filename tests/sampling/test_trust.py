@@ -43,6 +43,11 @@ def test_centred_eight_schools_reaches_the_neck_of_its_funnel(seed):
     assert np.mean(posterior.draws("tau") < 0.5) == pytest.approx(np.average(grid < 0.5, weights=weights), abs=0.035)
 
 
+def test_svi_non_centres_a_funnel():
+    """Centred, the best Gaussian keeps tau near 4; the posterior has a fifth of its mass below 1."""
+    assert np.mean(fit(centred_schools, load("schools"), method="svi").draws("tau") < 1) > 0.05
+
+
 def test_a_hierarchy_that_the_data_pins_down_stays_centred():
     posterior = fit(centred_schools, load("schools") | {"sigma": np.full(8, 0.1)})
     assert posterior.converged and posterior.diagnostics["non_centred"] == []

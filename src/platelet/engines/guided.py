@@ -5,7 +5,6 @@ every other engine, and a site that cannot be reparameterised gets the score-fun
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
 from torch import Tensor
 
 from platelet.density.joint import Worlds
+from platelet.density.target import Target
 from platelet.engines.batches import Batches
 from platelet.engines.problem import Problem
 from platelet.engines.pyro_guide import Guide, Message
@@ -25,10 +25,12 @@ from platelet.errors import ModelError, NotApplicableError, did_you_mean
 from platelet.program import Site
 from platelet.progress import Progress
 from platelet.solvers.pareto import pareto_k
-from platelet.solvers.stochastic import ascend
+from platelet.solvers.quasi_newton import maximize
+from platelet.solvers.stochastic import Ascent, Estimate, ascend
 
 MAX_ITER = 20_000
 _RATE, _NETWORK_RATE = 0.1, 0.01
+_SMALL_GUIDE, _FIXED_DRAWS = 40, 8
 _ELBO_DRAWS = 400
 _BASELINE_MEMORY = 0.9
 
@@ -114,7 +116,7 @@ class Training:
             if not _is_discrete(msg) and (name in self._problem.coordinates.slices or msg["infer"].get("is_auxiliary")):
                 log_prob = msg["fn"].log_prob(msg["value"])
                 total = total + scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum()
-                scored = scored if msg["fn"].has_rsample else scored + log_prob.sum()
+                scored = scored + log_prob.sum() if _is_scored(msg) else scored
         return total, scored
 
     def _values(self, drawn: dict[str, Message]) -> dict[str, Tensor]:
@@ -139,7 +141,7 @@ class Training:
         self._baseline = _BASELINE_MEMORY * baseline + (1 - _BASELINE_MEMORY) * value
         return elbo, elbo + scored * (value - baseline + 1)
 
-    def _objective(self, leaves: list[Tensor], point: Tensor) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    def _objective(self, leaves: list[Tensor], point: Tensor) -> Estimate:
         rng = np.random.default_rng(self._problem.options.seed)
 
         def estimate(vector: np.ndarray) -> tuple[float, np.ndarray]:
@@ -154,8 +156,24 @@ class Training:
 
         return estimate
 
+    def _climb(self, estimate: Estimate, start: np.ndarray, is_weight: np.ndarray, progress: Progress) -> Ascent:
+        """A small guide first climbs by quasi-Newton on fixed draws: first-order steps only crawl along a ridge."""
+        limit = MAX_ITER if self._problem.options.max_iter is None else self._problem.options.max_iter
+        random_state, is_near = torch.get_rng_state(), False
+
+        def on_fixed_draws(vector: np.ndarray) -> tuple[float, np.ndarray]:
+            torch.set_rng_state(random_state)
+            values, gradients = zip(*(estimate(vector) for _ in range(_FIXED_DRAWS)), strict=True)
+            return float(np.mean(values)), np.mean(gradients, axis=0)
+
+        is_smooth = self._batches is None and not any(map(_is_scored, self._guide().values()))
+        if is_smooth and len(start) <= _SMALL_GUIDE and not is_weight.any():
+            found = maximize(Target(len(start), on_fixed_draws), start, max_iter=min(limit, 300), tol=0.01)
+            start, is_near = (found.point, True) if found.converged else (start, False)
+        return ascend(estimate, start, np.where(is_weight, _NETWORK_RATE, _RATE), ~is_weight, limit, progress, is_near)
+
     def run(self, count: int, progress: Progress) -> Trained:
-        problem, converged, iterations = self._problem, True, 0
+        converged, iterations = True, 0
         with self._guide.borrowing():
             self._begin()
             store = pyro.get_param_store()
@@ -167,12 +185,10 @@ class Training:
                 are_weights = [
                     id(x) in self._guide.weights or _MODULE_NAMESPACE_DIVIDER in n for n, x in leaves.items()
                 ]
-                is_weight = np.repeat(are_weights, sizes)
-                limit = MAX_ITER if problem.options.max_iter is None else problem.options.max_iter
-                point.numpy()[:], converged, iterations = ascend(
-                    self._objective(list(leaves.values()), point), point.numpy().copy(),
-                    np.where(is_weight, _NETWORK_RATE, _RATE), ~is_weight, limit, progress,
-                )  # fmt: skip
+                estimate = self._objective(list(leaves.values()), point)
+                point.numpy()[:], converged, iterations = self._climb(
+                    estimate, point.numpy().copy(), np.repeat(are_weights, sizes), progress
+                )
             worlds, diagnostics = self._draw(count)
             own = {name: value.detach().numpy().copy() for name, value in store.items() if name not in worlds}
         converged &= math.isfinite(diagnostics["elbo"])
@@ -206,3 +222,7 @@ class Training:
 
 def _is_discrete(msg: Message) -> bool:
     return not isinstance(msg["fn"], Delta) and getattr(msg["fn"].support, "is_discrete", False)
+
+
+def _is_scored(msg: Message) -> bool:
+    return not msg["fn"].has_rsample and not _is_discrete(msg)

@@ -11,7 +11,7 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer.autoguide import AutoGuide
+from pyro.infer.autoguide import AutoGaussian, AutoGuide, AutoLaplaceApproximation, AutoStructured
 from pyro.infer.autoguide.effect import AutoMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.subsample_messenger import SubsampleMessenger
@@ -24,6 +24,7 @@ from platelet.program.supports import onto
 
 Message = dict[str, Any]
 _AUTOMATIC = (AutoGuide, AutoMessenger)
+_READ_THE_LIKELIHOOD = (AutoGaussian, AutoLaplaceApproximation, AutoStructured)
 
 
 class Guide(Messenger):
@@ -109,6 +110,8 @@ class Guide(Messenger):
 
 def _instance(problem: Problem, guide: Any) -> Callable[..., Any]:
     """An automatic guide is built, or copied, around the continuous latents alone."""
+    if issubclass(kind := guide if isinstance(guide, type) else type(guide), _READ_THE_LIKELIHOOD):
+        raise ModelError(f"{kind.__name__} is not supported. Use guide='fullrank', which captures every correlation.")
     latents = partial(_draw_latents, problem)
     if isinstance(guide, type) and issubclass(guide, _AUTOMATIC):
         return guide(latents)
@@ -124,14 +127,19 @@ def _instance(problem: Problem, guide: Any) -> Callable[..., Any]:
     finally:
         for part, kept in links:
             vars(part).update(kept)
-    model = guide.model
-    while isinstance(model, partial) and model.func.__name__ == "_context_wrap":  # a Pyro handler
-        model = model.args[1]
     for part, (original, kept) in zip(twin.modules(), links, strict=True):
         if kept:  # a part's model is the user's, perhaps inside handlers
-            part._model = (copy.deepcopy(original.model, {id(model): latents}),)
+            part._model = (copy.deepcopy(original.model, {id(_unwrapped(guide.model)): latents}),)
             part.master = None if part is twin else weakref.ref(twin)
     return twin
+
+
+def _unwrapped(model: Any) -> Any:
+    """The function inside any Pyro handlers."""
+    if isinstance(model, partial) and isinstance(model.func, partial):
+        return _unwrapped(model.func)
+    is_handler = isinstance(model, partial) and getattr(model.func, "__name__", "") == "_context_wrap"
+    return _unwrapped(model.args[1]) if is_handler else model
 
 
 def _draw_latents(problem: Problem, *_: Any, **__: Any) -> None:

@@ -25,7 +25,7 @@ from platelet.solvers.hyperparameters import FitGuide, fit_with_parameters
 from platelet.solvers.variational import GUIDES, Minibatch, fit_gaussian
 
 _MOST_NUMBERS = 100_000_000  # held in the draws, unless draws= asks for more
-_WORST_PARETO_K = 0.7
+_GOOD_PARETO_K, _WORST_PARETO_K = 0.5, 0.7
 
 
 def prepare(problem: Problem) -> Plan:
@@ -101,6 +101,13 @@ def _fit_gaussian(problem: Problem, target: Target, minibatch: Minibatch | None)
             estimate, found = fit_with_parameters(target, start, is_parameter, fit_guide, options.seed)
         else:
             found = fit_guide(target, start)
+        if not (problem.maximised or minibatch) and found.pareto_k > _GOOD_PARETO_K and coordinates.hierarchical():
+            # A funnel is far from Gaussian in one form and may be close in the other; the ELBO says which.
+            standard = coordinates.with_non_centred()
+            other = standard.target(problem.joint.log_density, jacobian=True)
+            rival = fit_guide(other, standard.vectors(coordinates.worlds(found.mean[None]))[0])
+            if rival.converged and rival.elbo > found.elbo:
+                coordinates, target, found = standard, other, rival
     vectors = np.empty((options.chains * _draws(problem), target.size))
     vectors[:, is_parameter] = estimate
     vectors[:, ~is_parameter] = found.sample(len(vectors), np.random.default_rng(options.seed))

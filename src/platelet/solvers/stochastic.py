@@ -17,6 +17,8 @@ DECAY = 0.4
 MOMENTUM = 0.8
 WIDEST_STEP = 0.25  # in the first stage, as a share of the sd that a gradient's noise implies
 NEGLIGIBLE_GAIN = 0.01
+PROBING_STEPS = 20
+MOST_QUIET = 4
 FAR = 1e15
 
 
@@ -36,29 +38,46 @@ class _Window(NamedTuple):
 
 @np.errstate(all="ignore")
 def ascend(
-    estimate: Estimate, start: np.ndarray, rates: np.ndarray, has_units: np.ndarray, max_iter: int, progress: Progress
+    estimate: Estimate,
+    start: np.ndarray,
+    rates: np.ndarray,
+    has_units: np.ndarray,
+    max_iter: int,
+    progress: Progress,
+    is_near: bool = False,
 ) -> Ascent:
     """`estimate` gives the objective and its gradient without bias.
 
     A coordinate that `has_units` may be of any size, so its rate grows while its gradient keeps one sign, and no
     stage ends until that has stopped. The others, such as a network's weights, never settle one by one.
+    `is_near` says that the start is close to the top.
     """
     threshold = 1.5 + np.sqrt(2 * np.log(max(has_units.sum(), 2)))
     point, before, stage, iterations = start, None, 0, 0
+    if is_near:  # so the first steps must not throw it away
+        rates = np.fmin(rates, WIDEST_STEP / _run(estimate, point, 0 * rates, PROBING_STEPS, progress).size)
+    quiet: list[_Window] = []  # in the last stage, since anything moved
+    relapses = 0
     while iterations < max_iter and np.abs(point).max(initial=0) < FAR:
         steps = min(WINDOWS[stage], max_iter - iterations)
         window = _run(estimate, point, rates, steps, progress)
         point, iterations = window.last, iterations + steps
         if len(window.values) <= steps / 2:
             break
-        drifting = has_units & (np.abs(window.slope) * np.sqrt(steps) > threshold * window.size)
-        onward = drifting & (window.slope * before.slope > 0) if before else drifting
+        slope = np.mean([each.slope for each in (*quiet, window)], axis=0)
+        drifting = has_units & (np.abs(slope) * np.sqrt(steps * (len(quiet) + 1)) > threshold * window.size)
+        onward = drifting & (slope * before.slope > 0) if before else drifting
         settled = np.minimum(rates, WIDEST_STEP * DECAY**stage / window.size)
         rates = np.where(onward, 2 * rates, np.where(drifting, rates / 2, np.where(has_units, settled, rates)))
-        if before and steps == WINDOWS[stage] and not drifting.any() and not _rose(before.values, window.values):
-            if stage + 1 == len(WINDOWS):
-                return Ascent(window.average, len(window.values) == steps, iterations)
-            stage, rates = stage + 1, DECAY * rates
+        is_still = before and steps == WINDOWS[stage] and not drifting.any() and not _rose(before.values, window.values)
+        if stage + 1 < len(WINDOWS):
+            stage, rates = (stage + 1, DECAY * rates) if is_still else (stage, rates)
+        elif not is_still:
+            quiet, relapses = [], relapses + bool(drifting.any())
+        elif len(quiet) < min(relapses, MOST_QUIET):  # a crawl along a ridge takes longer to tell from noise
+            quiet.append(window)
+        else:
+            return Ascent(window.average, len(window.values) == steps, iterations)
         before = window
     return Ascent(point, False, iterations)
 

@@ -118,6 +118,19 @@ def _log1p_of_decay(x: Value) -> Value:
     return (decay < 1e-17).choose(decay, result)
 
 
+def _pow(base: Value, exponent: Value) -> Value:
+    """As exp(b log a), whose relative error is that of the product: below 1e-12 wherever the result is finite."""
+    if base.lanes == 1:
+        return base.call("pow", exponent)
+    size = abs(base)
+    trivial = size.compare("oeq", 1.0).binary("or", exponent.compare("oeq", 0.0))
+    result = trivial.choose(1.0, _exp(exponent * _log(size)))
+    is_whole = exponent.compare("oeq", exponent.intrinsic("trunc"))
+    is_odd = is_whole.binary("and", (exponent * 0.5).compare("one", (exponent * 0.5).intrinsic("trunc")))
+    is_real = is_whole.binary("or", base.compare("uge", 0.0)).binary("or", size.compare("oeq", math.inf))
+    return is_real.choose(is_odd.choose(result.intrinsic("copysign", base), result), math.nan)
+
+
 def _sigmoid(x: Value, small_side: Value) -> Value:
     decay = _decay(x)
     return small_side.choose(decay, 1.0) * (1.0 / (decay + 1.0))
@@ -237,6 +250,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log": _log,
     "log_of_sum": _log,  # whose gradient is zero at zero, so that impossible states stay harmless
     "log1p": _log1p,
+    "pow": _pow,
     "tanh": _tanh,
     "softplus": lambda x: _at_least(x, 0.0) + _log1p_of_decay(x),
     "sigmoid": lambda x: _sigmoid(x, x < 0.0),
@@ -246,7 +260,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "lgamma": _out_of_line(_lgamma),
     "digamma": _out_of_line(_digamma),
     "trigamma": _out_of_line(_trigamma),
-    **{name: _from_library(name) for name in (*_LIBRARY, "pow", "fmod", "erf", "erfc")},
+    **{name: _from_library(name) for name in (*_LIBRARY, "fmod", "erf", "erfc")},
 }
 
 

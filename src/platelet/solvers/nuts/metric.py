@@ -16,6 +16,7 @@ from platelet.solvers.factors import triangular
 
 WORTH_STRETCHING = 1.25  # a direction is kept if its sd is off by more than this factor
 DIRECTION_COST = 0.05  # as a share of a cheap leapfrog
+FREE_DIRECTIONS = 24
 MOST_ENTRIES = 250_000  # of the directions, which every leapfrog reads four times
 MOST_DRAWS_FOR_SUBSPACE = 100
 RIDGE = 1e-12
@@ -50,10 +51,10 @@ def learn_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric)
         lengths = _best_scale(next(held_out), next(held_out), np.ones(len(directions)))
     misfit = np.abs(np.log(lengths))
     order = np.argsort(-misfit)[: MOST_ENTRIES // len(scale)]
-    worthwhile = np.full(len(order), WORTH_STRETCHING)
-    if len(directions) < len(scale):
-        # The directions that were never seen still set the step, so each one kept has to pay for itself.
-        worthwhile += np.arange(len(order)) * DIRECTION_COST
+    # Each direction slows every leapfrog, and has to pay for itself. Where some were never seen, those still set
+    # the step, and not even the first few are free.
+    free = FREE_DIRECTIONS if len(directions) == len(scale) else 0
+    worthwhile = WORTH_STRETCHING + np.maximum(np.arange(len(order)) - free, 0) * DIRECTION_COST
     kept = order[misfit[order] > np.log(worthwhile)]
     return Metric(scale, np.ascontiguousarray(directions[kept]), lengths[kept] - 1)
 
