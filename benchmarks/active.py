@@ -3,7 +3,7 @@
     python benchmarks/active.py [--splits 16] [--tables ../shared/data/tables]
 
 Each split holds out a third of the rows, and offers up to 200 of the rest for labelling. Both learners start from the
-same four random rows. Priors are scaled to the offered rows' columns, which needs no labels but the names of the classes.
+same four random rows. Priors are scaled to the offered rows, which needs no labels but the classes' names.
 """
 
 import argparse

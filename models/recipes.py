@@ -70,9 +70,8 @@ def with_recipe(builder: Callable[Arguments, Answer]) -> Callable[Arguments, Ans
         answers: list[Any] = []
         model = _with_notebook(answers, builder, **arguments, **({} if table is None else {"data": table}))
         frozen = {name: _frozen(value) for name, value in arguments.items()}
-        model.recipe = Recipe(
-            builder.__name__, frozen, table and _layout(table), bool(table and table.is_frame), answers
-        )
+        layout, is_frame = (None, False) if table is None else (_layout(table), table.is_frame)
+        model.recipe = Recipe(builder.__name__, frozen, layout, is_frame, answers)
         return model
 
     return build

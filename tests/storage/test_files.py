@@ -96,7 +96,7 @@ def test_a_file_names_only_builders_and_records(path):
         load(rewrite(path, lambda tree: tree["fit"]["recipe"].update(builder="print")))
     with pytest.raises(DataError, match="damaged"):
         load(rewrite(path, lambda tree: tree["fit"].update(model={"$": "Path"})))
-    with pytest.raises(PlateletError, match="version 2 .* Upgrade"):
+    with pytest.raises(PlateletError, match=r"version 2 .* Upgrade"):
         load(rewrite(path, lambda tree: tree.update(version=2)))
 
 

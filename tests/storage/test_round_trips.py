@@ -12,6 +12,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 from platelet import Network, fit, models
 from platelet.errors import ModelError, NotApplicableError
@@ -146,7 +147,7 @@ def test_per_row_results_are_withheld_and_say_what_they_need(tmp_path):
         lambda: loaded.update({"J": 1, "sigma": [2.0], "y": [1.0]}),
         loaded.replicate,
     ):
-        with pytest.raises(NotApplicableError, match="needs the training rows.*rows=True"):
+        with pytest.raises(NotApplicableError, match=r"needs the training rows.*rows=True"):
             ask()
 
 
@@ -181,6 +182,15 @@ def test_a_loaded_chain_continues_a_given_sequence(tmp_path):
     for ask in (lambda: loaded.forecast("y"), lambda: loaded.most_probable("state")):
         with pytest.raises(NotApplicableError, match="needs the training rows"):
             ask()
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_sparse_counts(rows, tmp_path):
+    counts, topics = np.random.default_rng(0).poisson(0.5, (12, 9)), np.array(["a", "b"] * 6)
+    data = {"words": csr_array(counts), "topic": topics}
+    loaded = reloaded(fit(models.naive_bayes(data, "topic"), data), tmp_path, rows).update(data)
+    expected = 2 + 2 * counts[::2].sum(0)
+    assert loaded.mean("theta_words")[0] == pytest.approx(expected / expected.sum())
 
 
 def test_a_fit_with_no_rows(tmp_path):
@@ -242,6 +252,6 @@ def test_an_argument_that_is_code_is_named(tmp_path):
     def linked(y, link):
         normal_mean(link(y))
 
-    with pytest.raises(NotApplicableError, match="'link' is a .*functools.partial"):
+    with pytest.raises(NotApplicableError, match=r"'link' is a .*functools.partial"):
         fit(linked, {"y": [1.0, 2.0], "link": torch.log}).save(tmp_path / "saved.fit")
     assert not list(tmp_path.iterdir())

@@ -9,12 +9,14 @@ import pyro.distributions as dist
 import pytest
 from pytest import approx
 from scipy import special, stats
+from scipy.sparse import csr_array
 
 from platelet import PlateletError, fit, models
 from platelet.api.active import information_gain, next_to_label
 from platelet.api.streams import Stream
 from tests.storage.user_models import normal_mean
 from tests.streams.closed_forms import FLIPS, X, Y, known_noise
+from tests.streams.test_other_updates import autoregression
 
 BATCHES = np.split(FLIPS, [1, 7, 8])
 
@@ -36,7 +38,14 @@ def test_old_rows_count_as_they_should(window, forget):
 def test_log_probabilities_add_up_to_the_evidence():
     stream = Stream(models.coin())
     total = sum(stream.learn({"flip": batch}).log_prob for batch in BATCHES)
-    assert total == approx(special.betaln(11, 5) - special.betaln(2, 2))
+    assert total == approx(special.betaln(11, 5) - special.betaln(2, 2)) and stream.posterior.n_rows == 12
+
+
+def test_a_window_on_a_time_series_keeps_the_latest_steps():
+    stream = Stream(autoregression, window=4)
+    steps = [stream.learn({"y": batch}) for batch in np.split(Y, 2)]
+    assert stream.posterior.mean("slope") == approx(fit(autoregression, {"y": Y[-5:]}).mean("slope"))
+    assert math.isnan(steps[1].information)
 
 
 @pytest.mark.parametrize("options", [{}, {"window": 100}, {"method": "mcmc"}])
@@ -69,6 +78,16 @@ def test_forgetting_with_no_closed_form_keeps_only_the_rows_that_matter():
     assert posterior.n_rows == 10
     error = 3**-0.5 / posterior.diagnostics["ess_bulk"] ** 0.5
     assert posterior.mean("mean") == approx(weights @ np.r_[Y, 1, 2] / (1 + weights.sum()), abs=4 * error)
+
+
+def test_a_window_of_sparse_counts():
+    counts = np.random.default_rng(0).poisson(0.5, (6, 9))
+    data = {"words": csr_array(counts), "topic": ["a", "b"] * 3}
+    stream = Stream(models.naive_bayes(data, "topic"), window=8)
+    stream.learn(data)
+    stream.learn(data)
+    expected = 2 + counts[4] + counts[::2].sum(0)
+    assert stream.posterior.mean("theta_words")[0] == approx(expected / expected.sum())
 
 
 def test_refused_rows_leave_a_stream_as_it_was():

@@ -49,8 +49,11 @@ class Stream:
             raise PlateletError(f"window= must be a whole number of rows, 1 or more, but it is {window!r}.")
         if not (isinstance(forget, Real) and 0 < forget <= 1):
             raise PlateletError(f"forget= must be above 0 and at most 1, such as 0.99, but it is {forget!r}.")
-        self.model, self.window, self.forget, self.method = model, window, float(forget), method
-        self.options = Options.of(**options)
+        self.model: Model = model
+        self.window: int | None = window
+        self.forget: float = float(forget)
+        self.method: str = method
+        self.options: Options = Options.of(**options)
         if self.options.estimate != "bayes":
             raise PlateletError("A stream measures how its posterior changes, so it needs estimate='bayes'.")
         self._posterior: Posterior | None = None
@@ -70,14 +73,16 @@ class Stream:
         if not count:
             return Step(0, 0.0, 0.0)
         try:
-            before = before if first is None else add_exactly(first, None, None, discount=0.0)
+            before = before if first is None else add_exactly(first, None, None, discount=0.0)  # the prior
             unforgetting = add_exactly(before, table, None)
-        except NotApplicableError:
-            unforgetting = None
+        except NotApplicableError as why:
+            if first is None and not before.has_rows:
+                raise NotApplicableError(f"These rows need a refit, since {why}. Use a stream with window=.") from None
+            before, unforgetting = first or before, None
         step = Step(count, *_lesson(before, unforgetting, table, from_prior=before is first))
         if self.window is None and self.forget == 1:
             self._posterior = unforgetting or first or before.update(table)
-        elif self.window is None and (unforgetting or not before.has_rows):
+        elif self.window is None and unforgetting:
             self._posterior = add_exactly(before, table, self._weights(count), self.forget**count)
         else:
             self._posterior = self._refit(first, table)

@@ -37,10 +37,11 @@ def last_rows(program: Program, weights: Tensor) -> Program:
     """As many of the last rows as there are weights, with those weights."""
     layouts, rows, inputs = row_layouts(program), program.rows, inputs_of(program)
     assert rows is not None
-    kept, arrays = np.arange(rows.size - len(weights), rows.size), dict(inputs.arrays)
+    dropped, arrays = rows.size - len(weights), dict(inputs.arrays)
     for key, cells in inputs.arrays.items():
         if key in layouts and isinstance(cells, Cells):
-            arrays[key] = replace(cells, values=cells.values.take(kept, layouts[key].axes.get(rows.name, 0)))
+            leading = [slice(None)] * layouts[key].axes.get(rows.name, 0)
+            arrays[key] = replace(cells, values=cells.values[(*leading, slice(dropped, None), ...)].copy())
     inputs = replace(inputs, arrays=arrays, weights=None if (weights == 1).all() else weights)
     return _read_again(program, inputs, rows.name, rows.size, len(weights))
 
@@ -118,7 +119,7 @@ def _given(program: Program, table: Table) -> dict[str, Column]:
 
 def _by_key(program: Program, columns: dict[str, Column], layouts: dict[str, Layout]) -> dict[str, Cells]:
     """The arrays that vary by row. A matrix for a site that declares columns counts as those columns."""
-    found = {}
+    found: dict[str, Column] = {}
     for key, column in columns.items():
         names = program.sites[key].columns if key in program.sites and key not in program.binding.parameters else None
         if names and key in layouts and column.shape[1:] == (len(names),):
@@ -143,6 +144,11 @@ def _check_keys(program: Program, old: dict[str, Cells], new: dict[str, Cells]) 
 
 def _joined(key: str, pieces: list[Cells | None], lengths: list[int], axis: int) -> Cells:
     """A piece that lacks the key, or has only gaps in it, takes the kind of the other."""
+    if all(piece and piece.is_sparse for piece in pieces) and len({piece.shape[1:] for piece in pieces if piece}) == 1:
+        from scipy.sparse import vstack
+
+        return Cells(vstack([piece.values for piece in pieces if piece], "csr"))
+    pieces = [Cells(piece.values.toarray()) if piece and piece.is_sparse else piece for piece in pieces]
     filled = [piece if piece and (piece.labels or not np.isnan(piece.values).all()) else None for piece in pieces]
     first = next(piece for piece in (*filled, *reversed(pieces)) if piece)
     labels = first.labels and tuple(dict.fromkeys(label for piece in filled if piece for label in piece.labels or ()))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from platelet.data import Column, Table
-from platelet.data.cells import Pooled
+from platelet.data import Column, SparseColumn, Table
+from platelet.data.cells import Pooled, is_instance
 from platelet.program import Binding, Program, read_bound
 from platelet.program.binding import Model
 from platelet.program.describing import IMPLIED_PLATE
@@ -17,9 +17,9 @@ from platelet.program.observations import read_cells
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Numbers, or places in `labels` with -1 for gaps."""
+    """Numbers, in an array or a sparse matrix, or places in `labels` with -1 for gaps."""
 
-    values: np.ndarray
+    values: Any
     labels: tuple[Any, ...] | None = None
     is_ordered: bool = True  # the labels' order is declared, and not merely sorted
 
@@ -27,7 +27,13 @@ class Cells:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def is_sparse(self) -> bool:
+        return is_instance(self.values, "scipy.sparse", "sparray")
+
     def column(self, name: str) -> Column:
+        if self.is_sparse:
+            return SparseColumn.read(name, self.values)
         cells = self.values if self.labels is None else Pooled(self.values, list(self.labels), self.is_ordered)
         return Column.holding(name, cells)
 
@@ -130,6 +136,8 @@ def columns_of(program: Program) -> dict[str, Column]:
 
 def cells_of(program: Program, key: str, column: Column) -> Cells:
     """The column as the program understands it, so that a file's dialect and spellings need not be kept."""
+    if isinstance(column, SparseColumn):
+        return Cells(column.matrix)
     is_argument = key in program.binding.parameters and program.binding.column_for(key) is None
     sites = [site for site in program.sites.values() if key in (site.name, *(site.columns or ()))]
     sites = [program.site(key)] if key in program.aliases else [] if is_argument else sites

@@ -120,7 +120,8 @@ class Ledger:
         def find(rest: Problem) -> Mode:
             case = int(_place(sites, [rest.program.sites[name].observed_values() for name in self.pinned]))
             joint, systems = self._joined(rest.program, case, omit)
-            values, rival = {}, {}
+            values: Values = {}
+            rival: Values = {}
             for system, statistics in systems:
                 start = {site.name: site.example for site in system.latents}
                 step = system.maximise(statistics, start, start)

@@ -34,14 +34,16 @@ class Memory:
         program = self.outline.read(model)
         return self.ledger.attached(program) if self.ledger else program
 
-    def lacks(self, program: Program, belief: Belief, target: Site | None, given: Table, new: object) -> str | None:
+    def lacks(
+        self, program: Program, belief: Belief, target: Site | None, given: Table, new: str | Collection[str] | None
+    ) -> str | None:
         """The withheld site or array that a prediction would use, if any."""
         outline = self.outline
         if new is None and outline.obstacle is None and (target is None or target.plates == (program.rows,)):
             return None
         blanks = {key for key, array in outline.inputs.arrays.items() if isinstance(array, Blank)}
-        for rows in new_rows(program, given, target, new, "missing"):  # type: ignore[arg-type]
-            question = Question(program, belief, rows, target and target.name)
+        for rows in new_rows(program, given, target, new, "missing"):
+            question = Question(program, belief, rows, target.name if target else None)
             old = {key for key in blanks if rows.program.binding.table.find(key) is program.binding.table.find(key)}
             with isolated():
                 sites = question.conditional.joint.sites

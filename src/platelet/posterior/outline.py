@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from platelet.data import Column
+from platelet.data import Column, SparseColumn
 from platelet.density.variables import row_axes
 from platelet.errors import NotApplicableError, PlateletError, listing
 from platelet.posterior.inputs import Blank, Inputs, columns_of, inputs_of
@@ -156,7 +156,7 @@ def _blank(program: Program, key: str, column: Column) -> Blank:
         users = [s for s in program.sites.values() if key in s.fed_by or any(key in n.arguments for n in s.nodes)]
         are_needed = program.opacity or any(not site.is_chain for site in users)
         return Blank(array.shape, array.dtype.name, "zeros", labels if are_needed else ("",))
-    values = np.nan_to_num(array)
+    values = np.nan_to_num(column.matrix.data if isinstance(column, SparseColumn) else array)
     return Blank(
         array.shape, array.dtype.name, "fractions" if (values % 1).any() else "ones" if values.any() else "zeros"
     )

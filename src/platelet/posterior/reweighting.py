@@ -41,7 +41,7 @@ def log_likelihoods(program: Program, worlds: Worlds, count: int, omit: Collecti
 
 
 def particles_of(result: Result) -> Particles:
-    ess = {name: result.diagnostics[name] for name in ("ess_bulk", "ess_tail") if name in result.diagnostics}
+    ess = {name: value for name, value in result.diagnostics.items() if name.startswith("ess_")}
     return Particles(dict(result.belief.worlds), torch.zeros_like(result.belief.weights), ess)
 
 

@@ -70,7 +70,7 @@ def add_exactly(posterior: Posterior, table: Table | None, weights: Tensor | Non
     memory, program, options = posterior.memory, posterior.program, posterior.options
     if memory is None or memory.ledger is None or not memory.is_closed:
         raise NotApplicableError("no statistics of a fixed size sum up its rows")
-    ledger, n_rows, rows = memory.ledger.scaled(discount), memory.n_rows, memory.outline.withheld
+    ledger, n_rows, rows = memory.ledger.scaled(discount), memory.n_rows if discount else 0, memory.outline.withheld
     if memory.outline.obstacle:
         raise NotApplicableError(memory.outline.obstacle)
     with isolated(options.seed):

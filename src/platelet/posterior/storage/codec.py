@@ -74,9 +74,11 @@ class Encoder:
             if all(isinstance(key, str) and key != "$" for key in value):
                 return {key: self(item, depth + 1) for key, item in value.items()}
             return {"$": "dict", "items": [[self(k, depth + 1), self(v, depth + 1)] for k, v in value.items()]}
-        if self.records.get(type(value).__name__) is type(value):
+        if dataclasses.is_dataclass(value) and self.records.get(type(value).__name__) is type(value):
             fields = {field.name: self(getattr(value, field.name), depth + 1) for field in dataclasses.fields(value)}
             return {"$": type(value).__name__, **fields}
+        if is_instance(value, "scipy.sparse", "csr_array"):
+            return {"$": "sparse", "parts": self([value.data, value.indices, value.indptr]), "shape": list(value.shape)}
         if is_instance(value, "platelet.networks", "Network"):
             return {"$": "network", "parts": self([value.states, value.parents, value.tables], depth + 1)}
         if isinstance(value, Decimal):
@@ -112,6 +114,12 @@ class Decoder:
                 return tuple(self(tree["items"], depth))
             case "dict":
                 return {self(key, depth + 1): self(item, depth + 1) for key, item in tree["items"]}
+            case "sparse":
+                from scipy.sparse import csr_array
+
+                matrix = csr_array(tuple(self(tree["parts"], depth + 1)), tuple(tree["shape"]))
+                matrix.check_format()  # SciPy's compiled routines trust the indices
+                return matrix
             case "network":
                 from platelet.networks import Network
 
