@@ -278,11 +278,19 @@ def test_a_short_run_is_not_called_converged(garden, few_gaps):
     assert not fit(model, few_gaps, method="svi", max_iter=3).converged
 
 
+@pytest.mark.slow
 def test_a_slow_chain_is_extended_and_thinned():
     rows = pd.DataFrame({"a": ["u", "v"] * 4 + [None] * 200, "b": ["x", "x", "y", "y"] * 52})
     posterior = fit(bayes_net([("a", "b")], rows), rows, method="gibbs")
     assert posterior.converged and posterior.diagnostics["thinning"] > 1
     assert posterior.mean("theta_a")[0] == pytest.approx(0.5, abs=4.5 * 0.15 / 1000**0.5)  # by symmetry
+
+
+@pytest.mark.slow
+def test_nuts_takes_over_from_chains_that_crawl():
+    rows = pd.DataFrame({"a": ["u", "v"] * 4 + [None] * 5000, "b": ["x", "x", "y", "y"] * 1252})
+    posterior = fit(bayes_net([("a", "b")], rows), rows)
+    assert posterior.converged and posterior.diagnostics["algorithm"] == "nuts" and "takes over" in posterior.reason
 
 
 def test_a_seed_gives_the_same_draws(garden, few_gaps):

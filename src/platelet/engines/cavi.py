@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+from platelet.algebra.compiling import repeated
 from platelet.engines.conditionals import eliminate_at, require_conjugate, starting_values
 from platelet.engines.conjugate import ClosedForm
 from platelet.engines.conjugate.system import Values
@@ -87,7 +88,7 @@ def _fit(problem: Problem) -> Result:
     options = problem.options
     max_iter = MAX_ITER if options.max_iter is None else options.max_iter
     tol = TOL if options.tol is None else options.tol
-    with Progress("Variational Bayes", None, options.progress) as progress:
+    with Progress("Variational Bayes", None, options.progress) as progress, repeated(min(max_iter, _SCOUT_ITER)):
         ascents = (_Ascent.starting_at(problem, values) for _, values in starting_values(problem, 1))
         scouted = (ascent.climb(min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL), progress) for ascent in ascents)
         best = max(scouted, key=lambda ascent: ascent.history[-1]).climb(max_iter, tol, progress)

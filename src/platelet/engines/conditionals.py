@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from platelet.algebra.compiling import repeated
 from platelet.algebra.contraction import Eliminated
 from platelet.engines.conjugate import System
 from platelet.engines.conjugate.gaussian import Gaussians, Statistics
@@ -97,7 +98,8 @@ def starting_values(problem: Problem, count: int) -> list[tuple[float, Values]]:
     cells = sum(math.prod(site.shape) for site in problem.joint.sites)
     restarts = problem.options.restarts or max(3, min(_SCOUTS, 1_000_000 // cells))
     seeder, expect = Seeder(problem), Expectation(problem.joint, problem.conjugacy.completed.systems)
-    return sorted((_scout(problem, seeder, expect) for _ in range(restarts)), key=lambda found: -found[0])
+    with repeated(restarts * _SCOUT_STEPS // 3):
+        return sorted((_scout(problem, seeder, expect) for _ in range(restarts)), key=lambda found: -found[0])
 
 
 def _at_random(problem: Problem) -> Values:

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.algebra.compiling import repeated
 from platelet.density.joint import Worlds
 from platelet.engines import mcmc
 from platelet.engines.conditionals import require_conjugate, starting_values
+from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.relabel import Relabeller
 from platelet.engines.result import Result
 from platelet.engines.starts import has_hidden_states
-from platelet.engines.sweeps import Sweeper, density_cells, sweeper_for
+from platelet.engines.sweeps import Sweeper, sweeper_for, table_cells
 from platelet.errors import LimitError, NotApplicableError, listing
 from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
@@ -29,6 +31,8 @@ MOST_DRAWS = 2000  # held for a chain; a longer one is thinned
 MOST_NUMBERS = 50_000_000  # held in all
 MOST_SWEEPS = 64_000
 BUDGET = 120.0  # seconds by `Sweeper.cost`, which counts work, so that a seed always gives the same draws
+_START_UP = 1.0  # seconds, to scout for modes and load the loops
+_FAINTEST = 0.05  # a Dirichlet concentration below this gives NUTS a cliff on one side and a plain on the other
 _NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 
 
@@ -41,14 +45,16 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
     sweeper = sweeper_for(problem)
     rival = _nuts_cost(problem) if only_if_best else math.inf
     # Hidden states leave more unknown than gaps do, so each draw stays nearer to the last.
-    sweeps = 3000 if has_hidden_states(problem.joint) else 1500
-    if rival < sweeps * sweeper.cost(problem.options.chains):
+    sweeps = 1200 if has_hidden_states(problem.joint) else 800
+    if rival < _START_UP + sweeps * sweeper.cost(problem.options.chains):
         raise NotApplicableError("the problem is small enough for NUTS to give effective draws sooner")
     families = ", ".join(dict.fromkeys(system.description for system in problem.conjugacy.systems))
     turns = f"{listing(variables, 4)} and the conjugate latents" if variables else "the conjugate latents"
     reason = f"blocked Gibbs sampling draws {turns} ({families}) in turn"
     if only_if_best:
-        reason += ", which should be quicker than NUTS at this size (NUTS takes over if it is not)"
+        reason += ", which should give effective draws sooner than NUTS"
+        reason += "; NUTS takes over if it does not" if rival < BUDGET else ""
+    rival = rival if rival < BUDGET else math.inf
     return Plan(reason, _Run(problem, sweeper, rival).result)
 
 
@@ -64,13 +70,18 @@ def require_discrete_locals(problem: Problem) -> None:
 
 def _nuts_cost(problem: Problem) -> float:
     """Roughly the seconds that NUTS would take, on the scale of `Sweeper.cost`."""
+    joint, size = problem.joint, problem.coordinates.size
+    tables = [system for system in problem.conjugacy.systems if isinstance(system, Proportions)]
+    if any(system.prior.concentration.min() < _FAINTEST for system in tables):
+        return math.inf
     try:
-        cells = density_cells(problem)
+        cells = table_cells(joint) + 20 * size
     except LimitError:
         return math.inf
-    size, joint = problem.coordinates.size, problem.joint
-    gradients = problem.options.chains * 1500 * 6 * size**0.25
-    return 0.3 + 0.1 * len(joint.factors) + gradients * 2e-9 * (cells + 20 * size)
+    # A chain is differentiated through products of its matrices.
+    cells += sum(joint.variables[name].size ** 3 * math.prod(joint.variables[name].site.shape) for name in joint.chains)
+    gradients = problem.options.chains * 1500 * 4 * size**0.25
+    return 0.1 + 0.025 * len(joint.factors) + 2e-9 * gradients * cells
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class _Run:
         starts = [values for height, values in found if height > found[0][0] - _NEGLIGIBLE]
         warmup = WARMUP if options.warmup is None else options.warmup
         first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, mcmc.DRAWS))
-        with Progress("Sampling", None, options.progress) as self._progress:
+        with Progress("Sampling", None, options.progress) as self._progress, repeated(options.chains * first):
             stream = self.sweeper.run([starts[chain % len(starts)] for chain in range(options.chains)])
             self._take(stream, 1 if warmup else 0, warmup)
             draws, sweeps, thinning = self._take(stream, first, 1), first, 1

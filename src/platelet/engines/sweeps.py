@@ -14,12 +14,13 @@ from platelet.algebra.contraction import pick_at_random
 from platelet.algebra.dirichlet import Dirichlets
 from platelet.algebra.flat_layout import strides_of
 from platelet.density.factor import Factor
-from platelet.density.joint import Worlds
+from platelet.density.joint import Joint, Worlds
 from platelet.engines.conditionals import Conditionals, eliminate_at
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Packing, Values
 from platelet.engines.gap_blocks import Blocks, Lookup
 from platelet.engines.gap_kernel import draw_counts
+from platelet.engines.paths import for_one_draw
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
 from platelet.solvers.threads import thread_pool
@@ -57,7 +58,7 @@ class WholeSweeper(Sweeper):
 
     def cost(self, chains: int) -> float:
         joint = self.problem.joint
-        return chains * (2e-4 * len(joint.factors) + 6e-4 + 1.2e-8 * density_cells(self.problem))
+        return chains * (5e-4 * len(joint.factors) + 5e-9 * table_cells(joint))
 
     def run(self, starts: list[Values]) -> Iterator[Tensor]:
         while True:
@@ -74,7 +75,7 @@ class WholeSweeper(Sweeper):
     def _draw_states(self, values: Values) -> dict[str, Tensor]:
         """One draw of the discrete sites, as marginals that are certain of it."""
         joint = self.problem.joint
-        eliminated = eliminate_at(self.problem, values)
+        eliminated = for_one_draw(eliminate_at(self.problem, values))
         states = eliminated.choose(pick_at_random, [1] * joint.program.depth, joint.variables)
         marginals, ones = {}, [1] * joint.program.depth
         for name in joint.chains:
@@ -99,13 +100,10 @@ def _certain(factor: Factor, states: dict[str, Tensor]) -> Tensor:
     return torch.zeros(math.prod(sizes), *place.shape).scatter_(0, place[None], 1.0).reshape(*sizes, *place.shape)
 
 
-def density_cells(problem: Problem) -> int:
-    """The numbers computed in one evaluation of the density with the discrete sites summed out."""
-    joint = problem.joint
+def table_cells(joint: Joint) -> int:
+    """The numbers computed to fill the tables of the discrete sites, and to eliminate them."""
     factors = [factor for factor in joint.factors.values() if factor.variables]
-    cells = sum(math.prod((*f.site.shape, *(variable.size for variable in f.variables))) for f in factors)
-    chains = [joint.variables[name] for name in joint.chains]
-    return cells + joint.summed.cost + sum(chain.size**3 * math.prod(chain.site.shape) for chain in chains)
+    return joint.summed.cost + sum(math.prod((*f.site.shape, *(v.size for v in f.variables))) for f in factors)
 
 
 def _is_network(problem: Problem) -> bool:
@@ -113,10 +111,9 @@ def _is_network(problem: Problem) -> bool:
     joint, rows = problem.joint, problem.program.rows
     if not joint.variables or joint.chains or not all(isinstance(s, Proportions) for s in problem.conjugacy.systems):
         return False
-    factors = [factor for factor in joint.factors.values() if factor.variables]
-    return all(
-        v.plates == v.site.plates == (rows,) and v.size == v.site.n_states for v in joint.variables.values()
-    ) and (all(factor.is_looked_up and factor.site.scale is None for factor in factors))
+    if not all(v.plates == v.site.plates == (rows,) and v.size == v.site.n_states for v in joint.variables.values()):
+        return False
+    return all(f.is_looked_up and f.site.scale is None for f in joint.factors.values() if f.variables)
 
 
 class BlockSweeper(Sweeper):
@@ -164,7 +161,7 @@ class BlockSweeper(Sweeper):
         return Blocks(lookups, codes, sizes, copies, first)
 
     def cost(self, chains: int) -> float:
-        return 3e-4 + chains * (3e-5 + 1.5e-7 * self.n_entries + 1e-9 * self.blocks.work)
+        return 2e-4 + chains * (1e-5 + 1.5e-7 * self.n_entries + 1e-9 * self.blocks.work)
 
     def _given_known_cells(self, chains: int) -> Dirichlets:
         """Every chain's Dirichlets side by side, after the counts of the factors that have no variables."""
@@ -181,6 +178,8 @@ class BlockSweeper(Sweeper):
         tables, table_counts = (torch.from_numpy(array)[:, : len(entry)] for array in (memory, counts))
         entries = torch.stack([self.system.pack(values) for values in starts])
 
+        is_ruled_out = self._rules_out_known(starts[0])
+
         def draw(chain: int) -> bool:
             return kernel(blocks.tape, memory[chain], counts[chain], randoms[chain])
 
@@ -189,16 +188,15 @@ class BlockSweeper(Sweeper):
             while True:
                 padded = torch.nn.functional.pad(entries, (0, 1))
                 tables[:], counts[:] = padded[:, entry] + fixed, blocks.known_counts
-                if not all(list(each(draw, range(chains)))) or self._rules_out_known:
+                if not all(list(each(draw, range(chains)))) or is_ruled_out:
                     raise self.problem.joint.impossible(self.problem.program.at(self.unpack(entries[0])))
                 drawn = padded.zero_().index_add_(1, entry, table_counts)[:, :-1]
                 entries = known.updated(drawn.flatten()).sample(1).reshape(chains, -1)
                 yield entries
 
-    @cached_property
-    def _rules_out_known(self) -> bool:
+    def _rules_out_known(self, values: Values) -> bool:
         """Whether a fixed zero falls on cells that are observed, which no block looks at."""
-        (entry, fixed), joint, state = self._cells, self.problem.joint, self.problem.program.at({})
+        (entry, fixed), joint, state = self._cells, self.problem.joint, self.problem.program.at(values)
         is_zero = ((entry == self.n_entries) & (fixed == 0)).numpy()
         others = [factor for factor in joint.factors.values() if factor.site.is_evidence and not factor.variables]
         return bool(self.blocks.known_counts[: len(entry)][is_zero].any()) or any(
