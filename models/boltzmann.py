@@ -6,6 +6,7 @@ Z sums exp(-E) over every joint state of the units. It depends on all the parame
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 from platelet.algebra.contraction import Contraction
+from platelet.algebra.elimination import plan_elimination
 from platelet.data import read_data
 from platelet.errors import LimitError, ModelError, listing
 from platelet.models.columns import positive
@@ -23,6 +25,7 @@ from platelet.models.conjunction import binary_states
 if TYPE_CHECKING:
     import networkx as nx
 
+MOST_CELLS = 2**20  # a fit needs Z and its gradient hundreds of times
 Edge = tuple[str, str]
 
 
@@ -79,10 +82,14 @@ def _undirected(edges: Any) -> tuple[list[Edge], list[str]]:
 def _partition_function(units: Sequence[str], pairs: Sequence[Edge]) -> Callable[[Tensor, Tensor], Tensor]:
     """log Z, by eliminating the units one at a time from a table for each bias and each weight."""
     scopes = [*((unit,) for unit in units), *pairs]
-    try:
-        contraction = Contraction([(scope, frozenset()) for scope in scopes], dict.fromkeys(units, (2, frozenset())))
-    except LimitError as error:
-        raise LimitError(f"Z is out of reach for {len(units)} units with these {len(pairs)} edges. {error}") from None
+    plan = plan_elimination(scopes, dict.fromkeys(units, 2))
+    if plan.cost > MOST_CELLS:
+        raise LimitError(
+            f"Z is out of reach for {len(units)} units with these {len(pairs)} edges: each evaluation needs tables of "
+            f"{Decimal(plan.cost):.2g} cells, and the limit is {MOST_CELLS:,}. The largest joins "
+            f"{listing(plan.widest, 6)}. Pass fewer edges= among them, or join the columns through a few hidden= units."
+        )
+    contraction = Contraction([(scope, frozenset()) for scope in scopes], dict.fromkeys(units, (2, frozenset())))
 
     def log_partition(bias: Tensor, weight: Tensor) -> Tensor:
         on, both_on = torch.tensor([0.0, 1.0]), torch.tensor([[0.0, 0.0], [0.0, 1.0]])

@@ -85,6 +85,11 @@ def test_z_of_a_chain_too_long_to_list():
     assert posterior.mean("log_Z") == pytest.approx(np.log(message @ np.exp([0, bias[-1]])))
 
 
+def test_replicated_rows_follow_the_energy(data):
+    again = fit(boltzmann(data, RING), data, estimate="ml").replicate()
+    assert statistics(again, RING).mean(0) == pytest.approx(statistics(data, RING).mean(0), abs=4 * 0.5 / 300**0.5)
+
+
 def test_z_out_of_reach_is_refused_with_its_cost():
     with pytest.raises(LimitError, match=r"Z is out of reach for 40 units .* 2\.2e\+12 cells"):
         boltzmann(pd.DataFrame(np.eye(40, dtype=int)))
