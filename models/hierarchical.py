@@ -1,6 +1,7 @@
 """A hierarchical regression: each group has a level of its own, and the levels come from one population.
 
-    P(level) P(spread) P(weights) P(noise) ∏ⱼ Normal(effectⱼ | level, spread) ∏ₙ Normal(yₙ | effect[groupₙ] + weights · xₙ, noise)
+    P(level) P(spread) P(weights) P(noise) ∏ⱼ Normal(effectⱼ | level, spread)
+        ∏ₙ Normal(yₙ | effect[groupₙ] + weights · xₙ, noise)
 
 A group with few rows is drawn towards the population, and a group with many speaks for itself.
 """

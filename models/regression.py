@@ -94,7 +94,8 @@ def logistic_regression(
     table, prior = read_data(data), positive("prior", prior)
     y = one_feature(table, target, "categorical")
     if not 2 <= len(y.states) <= MOST_CLASSES:
-        raise DataError(f"Logistic regression needs 2 to {MOST_CLASSES} classes, but {y.name!r} has {len(y.states)}.")
+        found = "1 class" if len(y.states) == 1 else len(y.states)
+        raise DataError(f"Logistic regression needs 2 to {MOST_CLASSES} classes, but {y.name!r} has {found}.")
     design = read_design(table, predictors, types, [y.name])
     names, rivals = ["level", *design.names], y.states[1:]
 

@@ -5,7 +5,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from platelet import fit
 
@@ -98,8 +98,22 @@ def test_a_model_with_only_params(estimate):
         with pyro.plate("rows", len(y)):
             pyro.sample("y", dist.Gumbel(loc, scale), obs=y)
 
-    from scipy.stats import gumbel_r
-
     y = np.random.default_rng(3).gumbel(500, 40, 100)
     found = fit(gumbel, {"y": y}, estimate=estimate)
-    assert found.converged and [found.mean("loc"), found.mean("scale")] == pytest.approx(gumbel_r.fit(y), rel=1e-6)
+    assert found.converged and [found.mean("loc"), found.mean("scale")] == pytest.approx(
+        stats.gumbel_r.fit(y), rel=1e-6
+    )
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_counts_with_less_spread_than_a_binomial(is_local):
+    def batting(n):
+        a, b = (pyro.sample(name, dist.Exponential(0.1)) for name in "ab")
+        with pyro.plate("players", n):
+            skill = pyro.sample("skill", dist.Beta(a, b)) if is_local else None
+            pyro.sample("hits", dist.Binomial(10, skill) if is_local else dist.BetaBinomial(a, b, 10))
+
+    hits = [3, 3, 4, 3, 4, 3]
+    found = fit(batting, {"hits": hits}, estimate="ml")
+    assert not found.converged and "grows without end" in " ".join(found.notes)
+    assert found.log_likelihood == pytest.approx(stats.binom.logpmf(hits, 10, 1 / 3).sum(), abs=1e-3)

@@ -91,7 +91,7 @@ def test_random_slopes_match_statsmodels():
     rng = np.random.default_rng(0)
     group, x, effect = np.arange(240) % 30, rng.normal(size=240), rng.normal([1, 2], [1, 0.7], (30, 2))
     rows = pd.DataFrame({"group": group, "x": x, "y": effect[group, 0] + effect[group, 1] * x + rng.normal(size=240)})
-    peer = formula.mixedlm("y ~ x", rows, groups="group", re_formula="~x").fit(reml=False, gtol=1e-9)
+    peer = formula.mixedlm("y ~ x", rows, groups="group", re_formula="~x").fit(reml=False)
     found = fit(slopes, rows, estimate="ml")
     assert "30 independent blocks of up to 2" in found.reason
     assert found.log_likelihood == pytest.approx(peer.llf, abs=1e-6)
@@ -266,3 +266,39 @@ def test_a_block_too_wide_is_refused():
 
     with pytest.raises(PlateletError, match="4,000 values of 'step' depend on one another"):
         fit(tied, {"y": np.zeros(4000)}, estimate="ml")
+
+
+def test_a_kink_in_a_local_is_refused():
+    def sparse(y):
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(pyro.sample("signal", dist.Laplace(0.0, scale)), 1.0), obs=y)
+
+    with pytest.raises(PlateletError, match="kink in the local 'signal'"):
+        fit(sparse, {"y": [0.1, 3.0]}, estimate="ml")
+
+
+def test_a_discrete_parameter_above_the_locals():
+    def either(y):
+        wide = pyro.sample("wide", dist.Bernoulli(0.2))
+        mu = pyro.sample("mu", dist.Normal(0.0, 2.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(pyro.sample("level", dist.Normal(mu, 1 + 3 * wide)), 1.0), obs=y)
+
+    y = np.array([-5.0, 1.0, 7.0, 9.0])
+    found, mu = fit(either, {"y": y}, estimate="map"), y.sum() / 17 / (4 / 17 + 1 / 4)
+    assert found.probs("wide")[1] == 1 and found.mean("mu") == pytest.approx(mu)
+    assert found.log_likelihood == pytest.approx(stats.norm.logpdf(y, mu, 17**0.5).sum())
+    assert found.mean("level") == pytest.approx((mu + 16 * y) / 17)
+
+
+def test_locals_that_only_a_comparison_connects_share_a_block():
+    def paired(partner, y):
+        mu = pyro.sample("mu", dist.Normal(0.0, 2.0))
+        with pyro.plate("rows", len(y)):
+            level = pyro.sample("level", dist.Normal(mu, 1.0))
+            other = level[partner]
+            pyro.sample("y", dist.Normal(level + torch.where(other < 0, other**3, 0.0) / 50, 1.0), obs=y)
+
+    reason = explain(paired, {"partner": [1, 0, 3, 2], "y": [0.0, 1.0, 2.0, 3.0]}, estimate="ml").reason
+    assert "2 independent blocks of up to 2" in reason

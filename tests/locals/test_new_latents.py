@@ -93,7 +93,7 @@ def test_a_missing_continuous_parent(case):
     posterior, rows = fixed(link, family), pd.DataFrame({"y": y, "other": other})
     x, kind = posterior.predict("x", rows), posterior.predict("kind", rows)
     assert x.error < 0.05 and x.mean == pytest.approx(joint.sum(1) @ grid / total, abs=5 * x.error + 1e-6)
-    assert kind.error < 0.01
+    assert kind.error < 0.01 and kind.exact == (case == "linear")
     assert kind.probs.to_numpy() == pytest.approx(joint.sum(2) / total[:, None], abs=5 * kind.error + 1e-3)
     assert posterior.log_prob(rows) == pytest.approx(np.log(total * 1e-3), abs=1e-6 if case == "linear" else 0.02)
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from platelet import PlateletError, fit
 from platelet.api.ranking import rank_models, stacking_weights
-from platelet.models import coin
+from platelet.models import candy, coin
 from platelet.models.regression import polynomial_regression
 from platelet.posterior.pointwise import log_likelihoods
 
@@ -149,3 +149,21 @@ def test_models_of_different_data_are_refused():
         rank_models(models, rows)
     with pytest.raises(PlateletError, match="dictionary of models"):
         rank_models(list(models.values()), rows)
+
+
+def test_a_transformed_target_is_refused():
+    def model(transform):
+        def normal(y):
+            with pyro.plate("rows", len(y)):
+                pyro.sample("seen", dist.Normal(0.0, 1.0), obs=transform(y))
+
+        return normal
+
+    with pytest.raises(PlateletError, match="a function of y"):
+        rank_models({"plain": model(lambda y: y), "log": model(torch.log)}, {"y": [1.5, 2.5]})
+
+
+def test_a_discrete_hypothesis_has_an_exact_loo():
+    shares, prior = np.linspace(0, 1, 5), np.array([0.1, 0.2, 0.4, 0.2, 0.1])
+    found = rank_models({"candy": candy()}, {"flavor": ["lime"] * 4}).iloc[0]
+    assert found["loo"] == pytest.approx(4 * np.log(prior @ shares**4 / (prior @ shares**3)))

@@ -12,6 +12,7 @@ from platelet.density.joint import Joint
 from platelet.density.target import Target
 from platelet.engines.locals.terms import is_real
 from platelet.errors import listing
+from platelet.program import Site
 from platelet.program.graph import ancestors
 from platelet.program.supports import base_support
 from platelet.solvers.quasi_newton import Optimum, curvature, maximize
@@ -21,6 +22,7 @@ Climb = Callable[[Target, np.ndarray], Optimum]
 LARGEST_CHECKED = 300  # coordinates, since each check takes an evaluation or two for each
 _LEVEL, _FALL = 1e-6, 1e-3  # changes in log density that are none, and that are real
 _SCAN = np.arange(2.0, 42.0, 2.0)
+_FAR = 14.0  # the logarithm of a concentration whose log gamma is still sound
 _ROUNDS = 50
 _BESIDE_ZERO = 1e-150
 
@@ -38,6 +40,11 @@ def has_kinks(joint: Joint) -> bool:
     return any(s.law and s.law.family is dist.Laplace for s in sites) or any(n.op == "abs" and n.sites for n in steps)
 
 
+def _is_unlimited(site: Site) -> bool:
+    support = base_support(site.support)
+    return hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
+
+
 def _moved(point: np.ndarray, index: int, value: float) -> np.ndarray:
     point = point.copy()
     point[index] = value
@@ -48,6 +55,19 @@ def _falls_steadily(gains: np.ndarray) -> bool:
     gains = gains[np.isfinite(gains)]
     fallen = gains[np.minimum.accumulate(gains) < -_FALL][:4]
     return len(fallen) > 1 and bool((np.diff(fallen) < _FALL).all())
+
+
+def _climb_holding(target: Target, start: np.ndarray, held: np.ndarray, climb: Climb) -> Optimum:
+    point = start.copy()
+
+    def in_the_others(free: np.ndarray) -> tuple[float, np.ndarray]:
+        point[~held] = free
+        value, gradient = target.value_and_gradient(point)
+        return value, gradient[~held]
+
+    found = climb(Target(int((~held).sum()), in_the_others), start[~held])
+    point[~held] = found.point
+    return Optimum(point, found.value, found.converged, found.iterations, found.reason)
 
 
 def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
@@ -65,14 +85,8 @@ def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
                 point[index] = 0.0 if held[index] else math.copysign(_BESIDE_ZERO, right)
         if (held == before).all() and (not held.any() if found is None else found.converged):
             break
-
-        def in_the_others(free: np.ndarray) -> tuple[float, np.ndarray]:
-            point[~held] = free
-            value, gradient = target.value_and_gradient(point)
-            return value, gradient[~held]
-
-        found = climb(Target(int((~held).sum()), in_the_others), point[~held])
-        point[~held], iterations = found.point, iterations + found.iterations
+        found = _climb_holding(target, point, held, climb)
+        point, iterations = found.point.copy(), iterations + found.iterations
     else:
         assert found is not None
         found = replace(found, converged=False, reason="it found no set of coordinates to hold at their kinks")
@@ -86,6 +100,7 @@ class Survey:
         self.target = target
         self.sites = [s for s in coordinates.sites for _ in range(coordinates.size)[coordinates.slices[s.name]]]
         self.is_real = np.array([is_real(site) for site in self.sites], bool)
+        self.is_unlimited = np.array([_is_unlimited(site) for site in self.sites], bool)
 
     def _value(self, point: np.ndarray) -> float:
         value = self.target.value_and_gradient(point)[0]
@@ -119,26 +134,47 @@ class Survey:
             best = replace(other, iterations=best.iterations + other.iterations)
         return best, scans
 
+    def _jitter(self, point: np.ndarray) -> float:
+        """How much rounding moves the value, as a multiple of what is bearable."""
+        step = 1e-9 * np.random.default_rng(0).uniform(1, 2, len(point)) * ~self.is_real
+        values = np.array([self._value(point + place * step) for place in range(5)])
+        return (
+            np.abs(np.diff(values, 2)).max() / (_LEVEL + 1e-11 * abs(values[0])) if np.isfinite(values).all() else 0.0
+        )
+
+    def retreat(self, best: Optimum, climb: Climb) -> Verdict | None:
+        """A concentration that grows without end comes to where log gamma is all rounding, and has false peaks."""
+        far = self.is_unlimited & (best.point > _FAR)
+        if not far.any() or self._jitter(best.point) < 10:
+            return None
+        point, lead = best.point.copy(), np.where(far, best.point, 0).argmax()
+        point[far] -= point[lead] - _FAR
+        found = _climb_holding(self.target, point, np.arange(len(point)) == lead, climb)
+        return self._endless(found, np.flatnonzero(far).tolist(), []) if self._jitter(found.point) < 10 else None
+
+    def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> Verdict:
+        hint = " (in a classifier, the classes are separated)" if self.is_real[indices].any() else ""
+        reason = (
+            f"the fit keeps improving as {self._names(indices)} grows without end, so there is no best value{hint}. "
+            "A proper prior, with estimate='map' or 'bayes', gives one"
+        )
+        return Verdict(replace(best, converged=False, reason=reason), notes, [])
+
     def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> Verdict:
         """A maximum on the edge of a support is one. A supremum at infinity is not."""
-        edges, endless = [], []
+        edges: list[int] = []
+        endless: list[int] = []
         for index, scan in scans.items():
             # Far enough out, rounding makes falls of its own, but ragged ones.
             falls = np.array([_falls_steadily(gains) for gains in scan])
-            support = base_support(self.sites[index].support)
             outward = int(best.point[index] > 0) if falls.all() else int(falls[0])
             if falls.any() and scan[1 - outward, 0] > -_FALL:
-                is_open = hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
-                (endless if outward and is_open else edges).append(index)
+                (endless if outward and self.is_unlimited[index] else edges).append(index)
         flat = self._flat_directions(best)
-        endless += self._receding(best, flat)
+        endless += self._receding(best, flat) + self._growing_together(best)
         notes = [f"The best value of {self._names(edges)} is on the edge of its support."] if edges else []
         if endless:
-            reason = (
-                f"the fit keeps improving as {self._names(endless)} grows without end, so there is no best value "
-                "(in a classifier, the classes are separated). A proper prior, with estimate='map' or 'bayes', gives one"
-            )
-            return Verdict(replace(best, converged=False, reason=reason), notes, [])
+            return self._endless(best, endless, notes)
         return Verdict(best, notes, self._rivals(best, flat, edges) if best.converged else [])
 
     def _names(self, indices: list[int]) -> str:
@@ -164,6 +200,14 @@ class Survey:
             if goes_on and self._value(best.point - direction) < best.value - _FALL:
                 found += np.flatnonzero(np.abs(direction) > 1e-3 * np.abs(point)).tolist()
         return found
+
+    def _growing_together(self, best: Optimum) -> list[int]:
+        """Large positive values, such as a Beta's two, that can all shrink a little at no cost but not a lot."""
+        large = self.is_unlimited & (best.point > _FAR / 2)
+        if large.sum() < 2 or self._value(best.point - 2 * large) < best.value - _FALL:
+            return []
+        falls = self._value(best.point - best.point[large].min() * large) < best.value - _FALL
+        return np.flatnonzero(large).tolist() if falls else []
 
     def _rivals(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray], edges: list[int]) -> list[np.ndarray]:
         """Another point that is as good, found by stepping along the flat directions and climbing back."""

@@ -13,7 +13,7 @@ from platelet.engines.edges import Climb, Survey, Verdict, has_kinks, settle_kin
 from platelet.engines.locals.problem import Marginalised
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.starts import finite_start, has_hidden_states, seeded_values
+from platelet.engines.starts import Seeder, finite_start, has_hidden_states
 from platelet.errors import UndefinedError
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import Optimum, maximize
@@ -59,13 +59,13 @@ def unbounded(coordinates: Coordinates, coordinate: int) -> UndefinedError:
 def local_optima(problem: Problem, target: Target, restarts: int, **limits: float) -> list[Optimum]:
     """One from each start, best first."""
     rng, optima = np.random.default_rng(problem.options.seed), []
-    whole = Problem(problem.program, problem.options) if isinstance(problem, Marginalised) else problem
+    seeded = Seeder(Problem(problem.program, problem.options) if isinstance(problem, Marginalised) else problem)
     with Progress("Optimising", restarts, problem.options.progress) as progress:
         for restart in range(restarts):
             start = None
             if has_hidden_states(problem.joint) and target.size:
                 with contextlib.suppress(UndefinedError):  # a guess that collapses gives way to a random start
-                    start = problem.coordinates.vector(seeded_values(whole))
+                    start = problem.coordinates.vector(seeded())
             if start is None or not math.isfinite(target.value_and_gradient(start)[0]):
                 start = finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
             optima.append(maximize(target, start, **limits))  # type: ignore[arg-type]
@@ -111,6 +111,8 @@ def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Ve
     if best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter):
         return Verdict(best, [], [])
     survey = Survey(target, problem.coordinates)
+    if retreated := survey.retreat(best, climb):
+        return retreated
     if has_kinks(problem.joint):
         best = settle_kinks(target, best, climb)
     best, scans = survey.leave_plateaus(best, climb)
@@ -119,4 +121,4 @@ def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Ve
         best, scans = survey.leave_plateaus(replace(finer, iterations=best.iterations + finer.iterations), climb)
     if best.unbounded:
         raise unbounded(problem.coordinates, best.runaway[0])
-    return survey.judge(best, scans)
+    return survey.retreat(best, climb) or survey.judge(best, scans)

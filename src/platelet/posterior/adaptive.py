@@ -142,7 +142,7 @@ class Adapter:
         values = blocks.in_worlds(_repeated(known, repeats), points[:, None], kept) + blocks.offsets
         weights = values.logsumexp(1).reshape(log_proposal.shape) - log_proposal
         weights = weights.nan_to_num(-math.inf, -math.inf, -math.inf).unflatten(1, (turns, count)).transpose(1, 2)
-        chosen = turn < turns
+        chosen = turn < turns  # for a target, a block's whole weight goes to its first unit
         by_unit = self._other_evidence(self._needed(worlds), count).repeat(repeats, 1, 1)
         by_unit.index_add_(2, unit[chosen], weights[:, :, turn[chosen], block[chosen]])
         worlds = _repeated(worlds, repeats)
@@ -188,6 +188,18 @@ class Adapter:
                 {name: value for name, value in joint.draw(worlds, count).items() if name in names} if names else {}
             )
         return draw_missing(program, drawn, worlds, count)
+
+    def discrete_target(self, worlds: Worlds) -> Tensor:
+        """In one world, the exact probabilities of a target whose states are the cases of Gaussian blocks."""
+        blocks, site = self.blocks, self.conditional.target
+        if site is None or site.name not in blocks.of_cell or not self.is_gaussian:
+            raise NotApplicableError("the target's states are not cases")
+        masses = self.peaks(self._needed(worlds), 1).log_mass[0]
+        if not masses.amax(0).isfinite().all():
+            raise NotApplicableError("what is given is impossible")
+        shares = masses.softmax(0)[:, blocks.of_cell[site.name]].reshape(-1, *site.cell_shape, 1)
+        codes = torch.stack([site.encode(case[site.name]) for case in blocks.cases])
+        return (shares * (codes[..., None] == torch.arange(site.n_states or 0))).sum(0)
 
     def normal_target(self, worlds: Worlds) -> tuple[Tensor, Tensor]:
         """In one world, the exact mean and sd of a target that is jointly Gaussian with the new latents."""

@@ -102,6 +102,8 @@ class Averager:
             raise NotApplicableError("draws are needed")
         if conditional.target is None:
             return self._combine(self._adapted(adapter, worlds, 1, 1, 0.0))
+        if conditional.target.n_states:
+            return Average(torch.zeros(conditional.target.cell_shape), adapter.discrete_target(worlds))
         mean, sd = adapter.normal_target(worlds)
         event_dim = mean.dim() - len(conditional.target.cell_shape)
         weights = torch.ones(1, *conditional.target.cell_shape)

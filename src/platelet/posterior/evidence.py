@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -15,7 +14,7 @@ from platelet.density.joint import Worlds
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
 from platelet.engines.relabel import Relabeller, Symmetry
-from platelet.program import Site, isolated
+from platelet.program import isolated
 from platelet.solvers.bridge import Evidence, bridge_evidence
 
 if TYPE_CHECKING:
@@ -32,15 +31,11 @@ class LogEvidence:
     notes: tuple[str, ...] = ()
 
 
-def _is_improper(site: Site) -> bool:
-    return site.is_latent and (site.is_flat or (site.law is not None and site.law.family is dist.ImproperUniform))
-
-
 def evidence_of(posterior: "Posterior") -> LogEvidence:
     """Any pyro.param is held at its estimate."""
     problem = Problem(posterior.program, posterior.options)
     with isolated(posterior.options.seed):
-        for site in filter(_is_improper, problem.joint.sites):
+        for site in (site for site in problem.joint.sites if site.is_latent and site.is_flat):
             why = f"The prior of {site.name!r} is improper, so the evidence is undefined. Give it a proper prior."
             return LogEvidence(math.nan, "undefined", math.nan, (why,))
         if posterior.log_evidence is not None and (kind := posterior.evidence_kind):

@@ -75,12 +75,12 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
     densities, shapes = np.zeros(program.n_rows), np.full(program.n_rows, -np.inf)
     for row in weights.nonzero().flatten().tolist():
         values = pointwise[..., row].ravel()
-        lowest = np.partition(values, 5)[:6] if len(values) > 25 else values[:1]
-        if lowest.min() < lowest.max():
+        tail = np.sort(values)[: int(min(len(values) / 5, 3 * len(values) ** 0.5))]
+        if len(tail) >= 5 and tail[0] < tail[-1]:
             with np.errstate(all="ignore"):
                 log_weights, shapes[row] = array_stats.psislw(values.copy())
         else:  # a few values that recur have no tail to smooth
-            log_weights, shapes[row] = -values - np.logaddexp.reduce(-values), 0.0
+            log_weights, shapes[row] = -values - np.logaddexp.reduce(-values), 0.0 if len(tail) >= 5 else np.inf
         densities[row] = np.logaddexp.reduce(log_weights + values)
     shapes = np.nan_to_num(shapes, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     if posterior.exact and posterior.log_evidence is not None:
@@ -88,7 +88,7 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
         doubtful = (weights.numpy() >= 1) & (is_discrete | (shapes > _REFITTED_SHAPE))
         for row in sorted(np.flatnonzero(doubtful), key=lambda row: -shapes[row])[:_MOST_REFITS]:
             with isolated():
-                fewer = replace(program, weights=weights - (torch.arange(len(weights)) == row).double())
+                fewer = replace(program, weights=weights.index_add(0, torch.tensor([row]), -torch.ones(1)))
                 try:
                     without = choose(Problem(fewer, posterior.options), "exact").plan.run().log_evidence
                 except NotApplicableError:  # its closed form does not take weights

@@ -207,7 +207,7 @@ class Blocks:
         for name, block in self.of_cell.items():
             if rows in self.program.sites[name].plates and not is_own[block[block < self.count - 1]].all():
                 raise NotApplicableError(
-                    f"each row has its own {name!r} and shares other locals, so repeat the rows instead of weighting them"
+                    f"each row has its own {name!r} and shares others, so repeat the rows instead of weighting them"
                 )
         return torch.where(is_own, weights[low], 1.0), torch.where(
             (row >= 0) & ~is_own[self.of_term], weights[row], 1.0

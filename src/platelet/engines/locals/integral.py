@@ -17,10 +17,12 @@ from platelet.density.coordinates import Coordinates, make_target
 from platelet.density.target import Target
 from platelet.engines.locals.blocks import Blocks
 from platelet.engines.locals.peaks import GAUSSIAN, PRECISE, Peaks, find_peaks
+from platelet.errors import NotApplicableError, listing
 
 ORDERS = {1: (1, 7, 13, 25, 51, 101, 151), 2: (1, 5, 9, 15, 25, 41), 3: (1, 4, 7, 11, 15)}  # nodes an axis, by width
 TOLERANCE = 1e-5  # of the whole log likelihood
 _MOST_EVALUATED = 2**26  # nodes times terms
+_PATIENCE = 150.0  # failures to find the peaks; some are to be expected at extreme parameters
 _NARROWEST = 1e-10  # of a local's sd to its value; the integral over a narrower peak is lost to rounding
 
 
@@ -46,7 +48,9 @@ class Solution:
 
 class Integral:
     def __init__(self, blocks: Blocks, coordinates: Coordinates) -> None:
+        blocks.terms.require_smooth()
         self.blocks, self.coordinates = blocks, coordinates
+        self._patience = _PATIENCE
         self._shape = torch.Size((len(blocks.cases), blocks.count, blocks.width))
         self._sizes = [coordinates.size, self._shape.numel(), self._shape[:2].numel()]
         self._joint = make_target(blocks.program, self._weighted_sum, sum(self._sizes))
@@ -72,7 +76,7 @@ class Integral:
         return f"{how} ({apart} {blocks.width:,})"
 
     def _weighted_sum(self, vector: Tensor) -> Tensor:
-        """Its gradient in the weights is each block's log density, so one compiled function gives all that is needed."""
+        """Its gradient in the weights is each block's log density, so one compiled function serves throughout."""
         blocks, (parameters, locals_, weights) = self.blocks, vector.split(self._sizes)
         known = self.coordinates.constrain(parameters)[0].values
         by_case = zip(blocks.cases, locals_.reshape(self._shape), weights.reshape(self._shape[:2]), strict=True)
@@ -96,8 +100,15 @@ class Integral:
         for start in (self._last, self._cold):
             peaks = find_peaks(density, start, GAUSSIAN if self.is_exact else PRECISE)
             if peaks.settled and peaks.value.amax(0).isfinite().all():
-                self._last = peaks
+                self._last, self._patience = peaks, self._patience + 0.5
                 break
+        else:
+            self._patience -= 1
+            if self._patience < 0:
+                raise NotApplicableError(
+                    f"No smooth peak can be found in {listing(self.blocks.places, 4)}, so it cannot be integrated out. "
+                    "Look for a kink or a jump in the density, or use estimate='bayes'."
+                )
         nodes, log_weights = hermite_rule(order or self.order, self.blocks.width)
         values = [peaks.value] if len(nodes) == 1 else [density(peaks.centre + peaks.spread(z))[0] for z in nodes]
         masses = torch.stack(values) + log_weights[:, None, None] + peaks.log_volume

@@ -13,7 +13,8 @@ from torch import Tensor
 
 Density = Callable[[Tensor], tuple[Tensor, Tensor]]  # from points (..., width) to log densities (...) and gradients
 
-_HALVINGS = 40
+_HALVINGS = 30
+_STALLS = 5  # rounds in which no block climbs
 _LONGEST_STEP = 1e3  # in standard deviations, where the density is not known to be Gaussian
 
 
@@ -65,6 +66,7 @@ def find_peaks(density: Density, start: Peaks, effort: Effort) -> Peaks:
         return torch.where(is_usable, value, -math.inf), torch.where(is_usable[..., None], gradient, 0.0)
 
     (value, gradient), centre, factor = finite(start.centre), start.centre, start.factor
+    stalls = 0
     for _ in range(effort.rounds):
         factor, is_fitted = _refit(density, centre, factor, effort.difference, value > -math.inf)
         here = Peaks(centre, factor, value)
@@ -78,6 +80,9 @@ def find_peaks(density: Density, start: Peaks, effort: Effort) -> Peaks:
                 centre, value, gradient = _climb(finite, Peaks(centre, factor, value), gradient)
         if is_near and is_fitted:
             return Peaks(centre, factor, value, True)
+        stalls = 0 if (value - here.value > 1e-6).any() else stalls + 1
+        if stalls > _STALLS:
+            break
     return Peaks(centre, factor, value)
 
 

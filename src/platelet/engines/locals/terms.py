@@ -99,6 +99,18 @@ class Terms:
                 return False
         return True
 
+    def require_smooth(self) -> None:
+        """A peak that may lie on a kink has no curvature to fit a rule to."""
+        for name, factor in self.joint.factors.items():
+            site = factor.site
+            if name in self.joint.omit or not site.law or site.law.family is not dist.Laplace:
+                continue
+            if local := sorted(self.names & (site.law.argument("loc").sites | {name})):
+                raise NotApplicableError(
+                    f"the Laplace density of {name!r} has a kink in the local {local[0]!r}, which cannot be integrated "
+                    "out. Use a StudentT or a SoftLaplace, or estimate='bayes'"
+                )
+
     def layout(self, plates: Collection[Plate]) -> tuple[int, ...]:
         sizes = {plate.dim: plate.size for plate in plates}
         return tuple(sizes.get(dim, 1) for dim in range(-self.program.depth, 0))
