@@ -26,9 +26,9 @@ print(in_pieces.mean("theta"), fit(models.coin(), {"flip": flips}).mean("theta")
 
 # %%
 rng = np.random.default_rng(0)
-truth = np.repeat([0.2, 0.8], 10)  # for each batch of 30 flips
-batches = rng.random((20, 30)) < truth[:, None]
-seen = 30 * np.arange(1, 21)
+truth = np.repeat([0.2, 0.8], 6)  # for each batch of 50 flips
+batches = rng.random((12, 50)) < truth[:, None]
+seen = 50 * np.arange(1, 13)
 
 figure, (bias, gain, choice) = plt.subplots(1, 3, figsize=(12, 3.4), layout="constrained")
 for name, forget in {"remembers all": 1.0, "forgets": 0.98}.items():
@@ -71,7 +71,6 @@ choice.plot(candidates.x, information_gain(posterior, "y", candidates), "C3", la
 choice.set(xlabel="x", ylabel="nats", title="Expected gain from measuring at x")
 choice.legend()
 figure.savefig("streams.png")
-figure
 
 # %% [markdown]
 # The ends say most about the slope. Once one end has been measured, the other is the best place to look.

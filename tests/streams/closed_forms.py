@@ -7,6 +7,17 @@ import pyro.distributions as dist
 import torch
 
 from platelet import models
+from tests.driver.test_closed_forms import (
+    binomial,
+    exponential,
+    fair_or_biased,
+    known_noise,
+    multinomial,
+    normal_wishart,
+    poisson,
+    unknown_noise,
+    unknown_variance,
+)
 
 RNG = np.random.default_rng(4)
 N = 12
@@ -24,69 +35,11 @@ TABLE = pd.DataFrame(
 )
 
 
-def binomial(tries, hits):
-    p = pyro.sample("p", dist.Beta(2.0, 3.0))
-    with pyro.plate("rows", len(tries)):
-        pyro.sample("obs", dist.Binomial(tries, p), obs=hits)
-
-
-def multinomial(words):
-    p = pyro.sample("p", dist.Dirichlet(torch.tensor([1.0, 2.0, 3.0])))
-    with pyro.plate("rows", len(words)):
-        pyro.sample("obs", dist.Multinomial(4, p), obs=words)
-
-
-def poisson(exposure, counts):
-    rate = pyro.sample("rate", dist.Gamma(2.0, 0.5))
-    with pyro.plate("rows", len(exposure)):
-        pyro.sample("obs", dist.Poisson(rate * exposure), obs=counts)
-
-
-def exponential(n):
-    rate = pyro.sample("rate", dist.Gamma(2.0, 0.5))
-    with pyro.plate("rows", n):
-        pyro.sample("wait", dist.Exponential(rate))
-
-
-def unknown_variance(n):
-    variance = pyro.sample("variance", dist.InverseGamma(3.0, 2.0))
-    with pyro.plate("rows", n):
-        pyro.sample("y", dist.Normal(1.0, variance.sqrt()))
-
-
-def known_noise(x, y):
-    w = pyro.sample("w", dist.Normal(torch.zeros(2), 2.0).to_event(1))
-    b = pyro.sample("b", dist.Normal(1.0, 3.0))
-    with pyro.plate("rows", len(x)):
-        pyro.sample("obs", dist.Normal(x @ w + b, 0.5), obs=y)
-
-
-def unknown_noise(x, y):
-    tau = pyro.sample("tau", dist.Gamma(3.0, 2.0))
-    w = pyro.sample("w", dist.MultivariateNormal(torch.zeros(2), 4 * torch.eye(2) / tau))
-    with pyro.plate("rows", len(x)):
-        pyro.sample("obs", dist.Normal((x * w).sum(-1), 1 / tau.sqrt()), obs=y)
-
-
-def normal_wishart(x):
-    precision = pyro.sample("precision", dist.Wishart(torch.tensor(5.0), torch.eye(2) / 3))
-    mean = pyro.sample("mean", dist.MultivariateNormal(torch.ones(2), precision_matrix=2 * precision))
-    with pyro.plate("rows", len(x)):
-        pyro.sample("obs", dist.MultivariateNormal(mean, precision_matrix=precision), obs=x)
-
-
 def by_group(group, y):
     with pyro.plate("groups", 3):
         level = pyro.sample("level", dist.Normal(0.0, 2.0))
     with pyro.plate("rows", len(group)):
         pyro.sample("obs", dist.Normal(level[group], 1.0), obs=y)
-
-
-def fair_or_biased(n):
-    fair = pyro.sample("fair", dist.Bernoulli(0.7))
-    p = pyro.sample("p", dist.Beta(2.0, 2.0))
-    with pyro.plate("rows", n):
-        pyro.sample("flip", dist.Bernoulli(torch.where(fair == 1, 0.5, p)))
 
 
 def which_slope(x, y):
@@ -105,6 +58,30 @@ def bag_and_wait(n):
         pyro.sample("wait", dist.Exponential(rate))
 
 
+def chosen_inputs(x, y):
+    with pyro.plate("inputs", 2):
+        used = pyro.sample("used", dist.Bernoulli(0.4))
+        weight = pyro.sample("weight", dist.Normal(0.0, 2.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", dist.Normal(x @ (used * weight), 1.0), obs=y)
+
+
+def hidden_in_each_row(n):
+    with pyro.plate("sensors", 2):
+        sound = pyro.sample("sound", dist.Bernoulli(0.6))
+    with pyro.plate("rows", n):
+        which = pyro.sample("which", dist.Categorical(torch.tensor([0.3, 0.7])))
+        pyro.sample("flip", dist.Bernoulli(0.5 + 0.3 * sound[which]))
+
+
+def calibrated(y):
+    mean = pyro.sample("mean", dist.Normal(0.0, 3.0))
+    pyro.sample("reference", dist.Normal(mean, 0.5), obs=torch.tensor(2.0))
+    with pyro.plate("rows", len(y)):
+        pyro.sample("obs", dist.Normal(mean, 1.0), obs=y)
+
+
+CLUSTERED = pd.DataFrame({"u": X[:, 0], "v": Y})
 EDGES = [("kind", "colour"), ("kind", "mass"), ("size", "mass")]
 CASES = {
     "coin": (models.coin(), {"flip": np.array(["tails", "heads"])[FLIPS]}),
@@ -121,6 +98,10 @@ CASES = {
     "normal_wishart": (normal_wishart, {"x": X}),
     "by_group": (by_group, {"group": GROUPS, "y": Y}),
     "fair_or_biased": (fair_or_biased, {"flip": FLIPS}),
+    "chosen_inputs": (chosen_inputs, {"x": X, "y": Y}),
+    "hidden_in_each_row": (hidden_in_each_row, {"flip": FLIPS}),
+    "calibrated": (calibrated, {"y": Y}),
+    "known_clusters": (models.gaussian_mixture(CLUSTERED, 2), CLUSTERED.assign(cluster=np.arange(N) % 2)),
     "which_slope": (which_slope, {"x": X, "y": Y}),
     "bag_and_wait": (bag_and_wait, {"flip": FLIPS, "wait": RNG.exponential(size=N)}),
 }

@@ -69,6 +69,29 @@ def test_a_large_offset_costs_no_precision():
     assert posterior.mean("tau") == pytest.approx(1 / Y.var(), rel=1e-6)
 
 
+def test_ml_with_a_standard_deviation_and_a_first_piece_that_lacks_a_column():
+    def pair(a, b):
+        rows = pyro.plate("rows", len(a))
+        for name, values in {"a": a, "b": b}.items():
+            mean, sd = (
+                pyro.sample(f"mean_{name}", dist.Normal(0.0, 1.0)),
+                pyro.sample(f"sd_{name}", dist.HalfNormal(1.0)),
+            )
+            with rows:
+                pyro.sample(f"obs_{name}", dist.Normal(mean, sd), obs=values)
+
+    late = np.where(np.arange(12) < 4, np.nan, X[:, 0])
+    posterior = fit(pair, {"a": Y[:4], "b": late[:4]}, estimate="ml")
+    posterior = posterior.update({"a": Y[4:8], "b": late[4:8]}).update({"a": Y[8:], "b": late[8:]})
+    assert posterior.mean("sd_a") == pytest.approx(Y.std()) and posterior.mean("sd_b") == pytest.approx(np.nanstd(late))
+
+
+def test_rows_from_a_file_with_other_spellings(tmp_path):
+    (tmp_path / "more.csv").write_text("Note;FLIP;Count\nx;Heads;3\ny; tails;1\n")
+    posterior = fit(models.coin(), {"flip": ["heads"]}).update(tmp_path / "more.csv", weights="count")
+    assert posterior.mean("theta") == pytest.approx(6 / 9)
+
+
 def test_what_was_undetermined_becomes_determined():
     first = fit(known_noise, {"x": X[:1], "y": Y[:1]}, estimate="ml").update({"x": X[1:2], "y": Y[1:2]})
     assert first.diagnostics["undetermined"] == ["w", "b"]

@@ -121,7 +121,7 @@ class Posterior:
     @cached_property
     def n_parameters(self) -> int:
         """The number of free values among the parameters. A table of k probabilities has k - 1."""
-        sites = [site for site in self.program.sites.values() if site.role == "parameter" and site.is_latent]
+        sites = [self._site(name) for name, s in self.program.sites.items() if s.role == "parameter" and s.is_latent]
         with isolated():
             continuous = Coordinates(self.program, [site for site in sites if not site.is_discrete]).size
         return continuous + sum(math.prod(site.cell_shape) for site in sites if site.is_discrete)
