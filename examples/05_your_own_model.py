@@ -53,17 +53,17 @@ picture.save("shop_bands.png")
 picture
 
 # %% [markdown]
-# A sampler can converge on a model that is wrong. So draw the data again from the fit, and see whether the real
+# A fit can converge even though the model is wrong. So draw the data again from the fit, and see whether the real
 # data looks like one of the copies. Suppose that the shop had been shut on every fourth day.
 
 # %%
 shut = days.assign(customers=days["customers"].where(days.index % 4 != 0, 0))
-picture = fit(shop, shut).plot(kind="check", replicates=20)
+picture = fit(shop, shut, estimate="map").plot(kind="check", replicates=15)
 picture.save("shop_check.png")
 picture
 
 # %% [markdown]
 # The real data has far more zeros than any copy, so the model lacks something.
 #
-# **Try it.** Give each day a hidden `is_open`, drawn from a Bernoulli whose probability has a Beta prior, and
-# multiply the rate by it. Platelet sums it out for you. Does the check pass now?
+# **Try it.** Give each day a hidden `is_open`, drawn from a Bernoulli whose probability has a Beta prior, and a
+# rate of 0.01 when it is shut. Platelet sums it out for you. Does the check pass now?

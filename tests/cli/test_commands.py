@@ -151,6 +151,7 @@ def test_labels_cannot_drive_the_terminal(shell):
         ("fit coin flips.csv --max-iter -1", "--max-iter must be a whole number"),
         ("fit coin flips.csv -o flips.csv", "also uses that file"),
         ("fit coin flips.csv -o none/fit", "no folder"),
+        ("fit coin flips.csv -o coin.fit --plot coin.gif", ".png"),
         ("fit own.py:nomal y.csv", "Did you mean 'normal'?"),
         ("fit broken.py:model y.csv", "line 2"),
         ("compare naive_bayes penguins.csv", "needs --target"),

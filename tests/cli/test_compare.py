@@ -10,7 +10,7 @@ import pytest
 
 from platelet.api.comparison import split_rows
 from platelet.data import read_data
-from platelet.models import naive_bayes
+from platelet.models import hmm, naive_bayes
 from platelet.report.trial import run_trial
 
 MAIN = "compare naive_bayes penguins.csv --target species"
@@ -63,6 +63,13 @@ def test_counts_are_split_and_not_their_rows(shell):
     assert answer["training_rows"] + answer["test_rows"] == 20_000
     assert list(answer["columns"]) == ["c", "x"]
     assert answer["scores"]["bayes"]["accuracy"] == pytest.approx(0.9, abs=4 * math.sqrt(0.09 / 5000))
+
+
+def test_a_chain_is_tested_on_its_last_rows():
+    frame = pd.DataFrame({"a": ["u", "u", "v", "v"] * 3 + ["v"] * 4, "b": ["p", "q"] * 8})
+    trial = run_trial(lambda rows: hmm(rows, 1), frame, "a", restarts=1, draws=20, chains=1)
+    assert trial.training.frame().equals(read_data(frame).frame()[:12])
+    assert trial.comparison.truth.ravel().tolist() == [1] * 4
 
 
 def test_a_target_with_no_predictors_trains_on_every_row(shell):

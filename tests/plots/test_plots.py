@@ -123,7 +123,6 @@ def test_calibration_bins():
     assert np.array(plot.axes[0].collections[0].get_offsets()) == pytest.approx(np.array([[0.13, 0.25], [1, 1]]))
 
 
-@pytest.mark.slow
 def test_a_true_model_is_calibrated():
     random = np.random.default_rng(0)
     x = random.normal(size=2000)

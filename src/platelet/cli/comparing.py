@@ -1,14 +1,12 @@
 """`platelet compare` and `platelet report`."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from platelet.api.diagram import diagram
-from platelet.cli.models import Job, Model, fit_options, read_case, read_job, show_columns, without_weights
+from platelet.cli.models import fit_options, read_case, read_job, show_columns
 from platelet.cli.output import Output
-from platelet.data import Table
 from platelet.errors import PlateletError
 from platelet.report.tables import features_of, fixed, side_by_side
 from platelet.report.trial import run_trial
@@ -17,8 +15,7 @@ from platelet.report.wording import SCORES, counted, describe_trial
 
 def run_compare(arguments: argparse.Namespace, output: Output) -> None:
     job, given = read_job(arguments), read_case(arguments.given)
-    build = partial(_build, job, arguments.weights)
-    trial = run_trial(build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
+    trial = run_trial(job.build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
     comparison = trial.comparison
     is_split = trial.n_training < trial.n_rows and features_of(trial.model)
     typed = "\nColumn types, missing cells and priors come from the training rows alone." if is_split else ""
@@ -54,13 +51,12 @@ def run_report(arguments: argparse.Namespace, output: Output) -> None:
     from platelet.report import report
 
     job = read_job(arguments)
-    build = partial(_build, job, arguments.weights)
     page = report(
-        build(job.table),
+        job.model,
         job.table,
         arguments.target,
         test=_test(arguments.test),
-        rebuild=build,
+        rebuild=job.build,
         title=arguments.title or f"{job.name} on {Path(arguments.data).name}",
         **fit_options(arguments),
     )
@@ -69,10 +65,6 @@ def run_report(arguments: argparse.Namespace, output: Output) -> None:
         output.save("output", "the report", arguments.output, page.save)
     else:
         output.save_unasked("output", "the report", f"{job.name}.html", page.html)
-
-
-def _build(job: Job, weights: str | None, rows: Table | None) -> Model:
-    return job.build(without_weights(rows, weights))
 
 
 def _test(text: str | None) -> Any:

@@ -10,7 +10,7 @@ from platelet.cli.output import Output
 def run_draw(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
     drawn = diagram(
-        job.build(job.table),
+        job.model,
         job.table,
         unroll=arguments.unroll,
         observed=arguments.observed,

@@ -3,7 +3,7 @@
 import argparse
 
 from platelet.api.fitting import explain, fit
-from platelet.cli.models import fit_options, read_job, show_columns, without_weights
+from platelet.cli.models import fit_options, read_job, show_columns
 from platelet.cli.output import Output
 from platelet.report.tables import features_of, significant
 from platelet.report.wording import NAMES, counted, fit_measure, status
@@ -11,11 +11,10 @@ from platelet.report.wording import NAMES, counted, fit_measure, status
 
 def run_fit(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
-    model = job.build(without_weights(job.table, arguments.weights))
-    posterior = fit(model, job.table, **fit_options(arguments))
+    posterior = fit(job.model, job.table, **fit_options(arguments))
     rows, summary = posterior.n_rows, posterior.summary().rename_axis("site")
     output.say(f"{job.name} on {counted(rows, 'row')} of {arguments.data}", model=job.name, rows=rows)
-    show_columns(output, features_of(model))
+    show_columns(output, features_of(job.model))
     aside = "" if status(posterior) == posterior.method else f" ({status(posterior)})"
     output.say(
         f"Method for {NAMES[posterior.estimate]}: {posterior.method}{aside}, as {posterior.reason}.",
@@ -45,10 +44,9 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
 
 def run_explain(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
-    model = job.build(without_weights(job.table, arguments.weights))
-    plan = explain(model, job.table, **fit_options(arguments))
+    plan = explain(job.model, job.table, **fit_options(arguments))
     output.say(model=job.name, sites=plan.sites.to_dict("index"))
-    show_columns(output, features_of(model))
+    show_columns(output, features_of(job.model))
     shapes = [" x ".join(map(str, shape)) for shape in plan.sites["shape"]]
     output.table(plan.sites.assign(shape=shapes), str, most=100)
     lines = [f"Method for {NAMES[plan.estimate]}: {plan.method}, as {plan.reason}."]

@@ -10,6 +10,7 @@ import traceback
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import UnionType
 from typing import Any
@@ -41,6 +42,10 @@ class Job:
     name: str
     table: Table | None
     build: Callable[[Table | None], Model]
+
+    @cached_property
+    def model(self) -> Model:
+        return self.build(self.table)
 
 
 def read_job(arguments: argparse.Namespace) -> Job:
@@ -112,7 +117,10 @@ def _built_in(
         columns = f" The columns are {listing(table.columns)}." if table and "--target" in lacking else ""
         raise ModelError(f"{name} needs {' and '.join(lacking)}.{columns}")
     given = {key: _as_annotated(key, parameters[key].annotation, value) for key, value in given.items()}
-    return Job(name, table, lambda rows: builder(**given, **({"data": rows} if "data" in parameters else {})))
+    if "data" not in parameters:
+        return Job(name, table, lambda _: builder(**given))
+    weights = getattr(arguments, "weights", None)
+    return Job(name, table, lambda rows: builder(data=_weighted(rows, weights), **given))
 
 
 def _as_annotated(name: str, annotation: Any, value: Any) -> Any:
@@ -175,7 +183,7 @@ def _hidden(texts: list[str]) -> Any:
     return hidden
 
 
-def without_weights(table: Table | None, weights: str | None) -> Table | None:
+def _weighted(table: Table | None, weights: str | None) -> Table | None:
     """The columns that a builder should model, with the weights that its priors should be scaled by."""
     if table is None or weights is None:
         return table

@@ -144,8 +144,12 @@ def _is_ours_or_free(path: Path) -> bool:
 
 
 def _check_destinations(arguments: argparse.Namespace) -> None:
-    """Refuse, before any work is done, an output that has no folder or would destroy another file of the command."""
+    """Refuse, before any work, an output that cannot be written or would destroy another file of the command."""
     given: Mapping[str, Any] = vars(arguments)
+    if given.get("plot"):
+        from platelet.draw.plots.canvas import format_of
+
+        format_of(given["plot"])
     inputs = [given[name] for name in ("data", "test", "fit", "network", "model") if given.get(name)]
     inputs += given.get("extras", {}).values()
     # An input may be written book.xlsx#Sheet or model.py:function.

@@ -1,7 +1,7 @@
 """Diagnostics in plain words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +46,8 @@ def of_fit(posterior: Posterior) -> Iterator[Finding]:
             f"{SMALLEST_ESS} are needed.",
             not worth >= SMALLEST_ESS,
         )
-    if count := found.get("divergences"):
-        yield Finding(
-            f"The sampler lost its way {counted(count, 'time')} (a divergence), where the posterior curves sharply.",
-            not posterior.converged,
-        )
+    if (count := found.get("divergences")) and posterior.converged:  # more than a few have a note of their own
+        yield Finding(f"The sampler lost its way {counted(count, 'time')} (a divergence), too seldom to matter.")
     elif count == 0:
         yield Finding("The sampler never lost its way: there were no divergences.")
     if posterior.method == "svi":
@@ -66,10 +63,11 @@ def of_fit(posterior: Posterior) -> Iterator[Finding]:
         )
 
 
-def of_comparison(comparison: Comparison) -> Iterator[Finding]:
+def of_comparison(comparison: Comparison, said: Collection[str]) -> Iterator[Finding]:
     for note in comparison.notes:
         estimate, _, text = note.partition(": ")
-        yield Finding(f"{NAMES[estimate]} in the comparison: {text}" if estimate in NAMES else note, True)
+        if not (estimate == "bayes" and text in said):
+            yield Finding(f"{NAMES[estimate]} in the comparison: {text}" if estimate in NAMES else note, True)
     if comparison.truth is None:
         return
     for estimate, loss in comparison.table["log_loss"].items():

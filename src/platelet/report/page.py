@@ -67,7 +67,7 @@ def report(
     if "estimate" in options:
         raise PlateletError("A report shows all three estimates, so leave estimate= out.")
     table = read_data(data)
-    bayes = options | ({"method": "auto"} if options.get("method") in ("em", "optimize") else {})
+    bayes: dict[str, Any] = options | ({"method": "auto"} if options.get("method") in ("em", "optimize") else {})
     plan = explain(model, table, **bayes)
     trial, why_no_trial = None, "Name a target to see the three estimates' predictions side by side."
     if find_target(plan.program, target) or test is not None:
@@ -79,7 +79,7 @@ def report(
     posterior = trial.comparison["bayes"] if trial and is_whole else fit(model, table, **bayes)
     drawn, verdict = diagram(model, table), findings.verdict(posterior)
     found = [*findings.of_fit(posterior)]
-    found += findings.of_comparison(trial.comparison) if trial else []
+    found += findings.of_comparison(trial.comparison, posterior.notes) if trial else []
     content = {
         "title": title,
         "facts": f"{counted(plan.program.n_rows, 'row')}, {counted(posterior.n_parameters, 'free parameter')}. "

@@ -86,14 +86,18 @@ class Plot(Figure):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the format that the suffix names: .png, .svg or .pdf."""
-        format = Path(path).suffix.lower()[1:]
-        if format not in _UNDATED:
-            known = listing(f".{name}" for name in _UNDATED)
-            raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {known}.")
-        return write_file(path, self.render(format))
+        return write_file(path, self.render(format_of(path)))
 
     def _repr_png_(self) -> bytes:
         return self.render("png")
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    format = Path(path).suffix.lower()[1:]
+    if format not in _UNDATED:
+        known = listing(f".{name}" for name in _UNDATED)
+        raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {known}.")
+    return format
 
 
 def title(axes: Axes, text: object) -> None:

@@ -62,7 +62,8 @@ def plot_trace(posterior: Posterior, sites: Sequence[Site]) -> Plot:
         return plot
     if posterior.method != "mcmc":
         raise NotApplicableError(f"Only MCMC and EM leave a trace, and this fit's method is {posterior.method!r}.")
-    sites, entries = sites or _default(posterior), []
+    sites = sites or _default(posterior)
+    entries: list[tuple[str, np.ndarray]] = []
     for site in sites[:MOST_PANELS]:
         draws = posterior.draws(site.name)
         by_entry = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)

@@ -46,7 +46,9 @@ def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
     program, found = posterior.program, []
     for key in program.arguments:
         if (array := program.binding.array(key)).shape[:1] == (program.n_rows,):
-            states = program.binding.labels_of(key) or (tuple(np.unique(array)) if key in program.groups else None)
+            states = program.binding.labels_of(key) or (
+                tuple(range(array.max() + 1)) if key in program.groups else None
+            )
             found += _split(key, array.astype(float), None, states)
     keys = {site: argument for argument, site in program.aliases.items()}
     for site in program.sites.values():
@@ -139,6 +141,10 @@ def plot_bands(
     held = {name: _typical(q) for name, q in others.items() if q.site is None} | dict(given or {})
     columns = {across: grid} | {others[name]: np.full(_LINE, value) for name, value in held.items()}
     prediction = posterior.predict(y.site.name, _as_given(columns))
+    alike = np.ones(len(y.values), bool)  # rows of other categories would seem to miss the bands
+    for name, value in held.items():
+        if (states := others[name].states) is not None:
+            alike &= others[name].values == Column.of(name, [value]).codes(states)[0]
     plot = Plot.of()
     axes = plot.axes[0]
     if y.states is None:
@@ -148,13 +154,13 @@ def plot_bands(
             for array in (prediction.mean, *prediction.interval(0.9), *prediction.interval(0.5))
         )
         predictions.bands(axes, grid, mean, {0.9: ends[:2], 0.5: ends[2:]})
-        predictions.dots(axes, across.values, y.values)
+        predictions.dots(axes, across.values[alike], y.values[alike])
         axes.set_ylabel(literal(y.name))
     else:
         for place, state in list(enumerate(y.states))[len(y.states) == 2 :]:
             axes.plot(grid, prediction.probs.iloc[:, place], color=colour(place), label=literal(f"{y.name} = {state}"))
         if len(y.states) == 2:
-            predictions.dots(axes, across.values, y.values)
+            predictions.dots(axes, across.values[alike], y.values[alike])
         axes.set(ylabel="probability", ylim=(-0.04, 1.04))
     axes.set(xlabel=literal(across.name), xlim=(grid[0], grid[-1]))
     if held:
@@ -167,7 +173,7 @@ def _typical(quantity: _Quantity) -> Any:
     values, counts = np.unique(quantity.values, return_counts=True)
     if quantity.states is None:
         return float(np.quantile(quantity.values, 0.5, method="lower"))
-    return quantity.states[counts.argmax() if len(values) == len(quantity.states) else int(values[counts.argmax()])]
+    return quantity.states[int(values[counts.argmax()])]
 
 
 def plot_mixture(
