@@ -82,7 +82,7 @@ def test_bad_data_is_named(model, data, message):
     [
         ({"chain": 2}, "Did you mean 'chains'"),
         ({"estimate": "mle"}, "'ml'"),
-        ({"method": "nuts"}, "'mcmc'"),
+        ({"method": "hmc"}, "'mcmc'"),
         ({"method": "em"}, "estimate='ml' or 'map'"),
         ({"weights": [1, -1]}, "frequency"),
         ({"weights": [1]}, "one weight for each row"),
@@ -119,6 +119,27 @@ def test_weights_are_frequencies(estimate):
     assert (weighted.log_evidence or weighted.log_likelihood) == approx(
         repeated.log_evidence or repeated.log_likelihood
     )
+
+
+def test_a_model_may_deal_with_gaps_itself():
+    def model(y):
+        mu, present = pyro.sample("mu", dist.Normal(0.0, 1.0)), y[~y.isnan()]
+        with pyro.plate("rows", len(present)):
+            pyro.sample("obs", dist.Normal(mu, 1.0), obs=present)
+
+    assert fit(model, {"y": [1.0, None, 3.0]}).mean("mu") == approx(4 / 3)
+    assert fit(model, torch.tensor([1.0, 3.0])).mean("mu") == approx(4 / 3)
+
+
+def test_a_rate_of_zero_has_a_finite_gradient():
+    def model(n):
+        log_rate = pyro.sample("log_rate", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", n):
+            pyro.sample("count", dist.Poisson(pyro.sample("open", dist.Bernoulli(0.5)) * log_rate.exp()))
+
+    rate = np.linspace(1, 5, 40_001)
+    best = rate[(2 * np.log1p(np.exp(-rate)) + 6 * np.log(rate) - 2 * rate).argmax()]
+    assert np.exp(fit(model, {"count": [0, 0, 2, 4]}, estimate="ml").mean("log_rate")) == approx(best, abs=2e-4)
 
 
 def test_roles():

@@ -37,6 +37,33 @@ def test_summaries_and_scalars_keep_their_training_values():
         posterior.predict("y", {"xx": [1.0]})
 
 
+def centred_by(centre):
+    def model(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 10.0))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(slope * centre(x), 1.0), obs=y)
+
+    return fit(model, {"x": X, "y": X - X.mean()}, estimate="ml")
+
+
+@pytest.mark.parametrize(
+    "centre",
+    [
+        lambda x: (x - x.mean()) / ((x - x.mean()) ** 2).mean().sqrt(),
+        lambda x: (x - x.mean().item()) / float(x.max() - x.min()),
+        lambda x: torch.tensor(np.asarray(x) - 3),
+    ],
+)
+def test_summaries_of_summaries_keep_their_training_values(centre):
+    assert centred_by(centre).predict("y", {"x": [10.0, 20.0]}).mean == approx([7, 17])
+
+
+@pytest.mark.parametrize("centre", [lambda x: x - x.sum() / len(x), lambda x: x - np.mean(x.numpy())])
+def test_a_summary_that_cannot_be_kept_is_refused(centre):
+    with pytest.raises(PlateletError, match="which other rows"):
+        centred_by(centre).predict("y", {"x": [10.0]})
+
+
 def test_an_integer_that_only_happens_to_equal_the_rows():
     def model(y, K):
         shares = pyro.sample("shares", dist.Dirichlet(torch.ones(K)))

@@ -10,6 +10,7 @@ import torch
 
 from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, PlateletError, did_you_mean, listing
+from platelet.posterior.consistency import require_same_meaning
 from platelet.posterior.layouts import Layout, layouts
 from platelet.program import Binding, Plate, Program, Site, read_bound
 
@@ -132,6 +133,7 @@ class _Reader:
             if key not in withheld
         }
         found = self._trace(self._binding(columns, shapes, n_rows, target, members, unknown), sizes, constants)
+        require_same_meaning(program, found)
         if target is not None and target.name in found.sites:  # a prediction is no echo of the target's own data
             found = replace(found, sites=found.sites | {target.name: replace(found.sites[target.name], data=None)})
         keys = {name: {name, *site.fed_by, *(site.columns or ())} for name, site in found.sites.items()}
@@ -181,6 +183,7 @@ class _Reader:
             unplated=frozenset(site.name for site in sites if site.plates and site.innermost is None),
             forget=frozenset(site.name for site in sites if self.is_new(site) or site is target),
             unknown=unknown,
+            is_proven=program.opacity is None,
         )
 
     def _select(self, given: Table) -> tuple[dict[str, Column], dict[str, Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.data import Column, Table
+from platelet.data import Column, SparseColumn, Table
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 
 Model = Callable[..., Any]
@@ -33,6 +33,7 @@ class Binding:
     unplated: frozenset[str] = frozenset()  # sites whose rows have no plate around them
     forget: frozenset[str] = frozenset()  # sites whose `obs=` is to be ignored unless it comes from an argument
     unknown: str = "error"
+    is_proven: bool = False  # an earlier reading showed that the model keeps nothing from the record
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -95,13 +96,21 @@ class Binding:
 
     def labels_of(self, argument: str) -> tuple[Any, ...] | None:
         column = self.arrays[argument]
-        return self.labels.get(argument) or (column.labels() if column.is_text else None)
+        # A function may fix its arguments' labels in `.labels`. A prediction brings the fit's own instead.
+        declared = getattr(_inside_handlers(self.model), "labels", None) if self.summaries is None else None
+        fixed = self.labels.get(argument) or (declared.get(argument) if isinstance(declared, dict) else None)
+        return fixed or (column.labels() if column.is_text else None)
 
     def array(self, argument: str) -> np.ndarray:
         """An argument's numbers or codes, with NaN or -1 for gaps. The array is shared with the user's data."""
         if argument not in self._arrays:
             self._arrays[argument] = self._read(argument)
         return self._arrays[argument]
+
+    def dense(self, argument: str, rows: int | None = None) -> np.ndarray:
+        """A copy of its first rows, or of all. `array` leaves a sparse matrix as it is."""
+        array: Any = self.array(argument) if rows is None else self.array(argument)[:rows]
+        return np.array(array) if isinstance(array, np.ndarray) else array.toarray()
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -113,6 +122,8 @@ class Binding:
         column = self.arrays[argument]
         if column.length == 0:
             return np.zeros((1, *column.shape[1:]), np.int64 if column.is_text else column.numbers().dtype)
+        if isinstance(column, SparseColumn):
+            return column.matrix
         if (labels := self.labels_of(argument)) is not None:
             return column.codes(labels).astype(np.int64)
         numbers = column.numbers()

@@ -41,4 +41,11 @@ class Multinomial(dist.Multinomial):
         return (value.sum(-1) + 1).lgamma() + (_weighted_log(value, self.probs) - (value + 1).lgamma()).sum(-1)
 
 
+class Poisson(dist.Poisson):
+    """A rate of zero, as in a zero-inflated model, leaves the gradient finite."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return _weighted_log(value, self.rate) - self.rate - (value + 1).lgamma()
+
+
 REPLACEMENTS = {kind.__base__: kind for kind in (Bernoulli, Categorical, Binomial, Multinomial)}

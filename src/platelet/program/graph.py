@@ -1,7 +1,7 @@
 """The tensor operations of a program as a graph, which can be replayed with other values."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,28 +54,34 @@ def _union(own: str | None, sets: list[frozenset[str]]) -> frozenset[str]:
     return largest if all(other <= largest for other in sets) else largest.union(*sets)
 
 
-def find(kind: type, tree: Any) -> Iterator[Any]:
+_SEQUENCES = (tuple, list)
+
+
+def find(kind: type, tree: Any) -> list[Any]:
     """The objects of one kind among nested arguments."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, tuple | list):
-        for item in tree:
-            yield from find(kind, item)
-    elif isinstance(tree, dict):
-        yield from find(kind, list(tree.values()))
+    found: list[Any] = []
+    _collect(kind, (tree,), found)
+    return found
+
+
+def _collect(kind: type, items: Iterable[Any], found: list[Any]) -> None:
+    for item in items:  # containers first: asking whether something is a Tensor is slow when it is not
+        if isinstance(item, _SEQUENCES):
+            _collect(kind, item, found)
+        elif isinstance(item, dict):
+            _collect(kind, item.values(), found)
+        elif isinstance(item, kind):
+            found.append(item)
 
 
 def swap(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
     """Nested arguments with each object of one kind changed."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if isinstance(tree, tuple):
-        return tuple([swap(kind, change, item) for item in tree])
-    if isinstance(tree, list):
-        return [swap(kind, change, item) for item in tree]
+    if isinstance(tree, _SEQUENCES):
+        items = [swap(kind, change, item) for item in tree]
+        return tuple(items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
         return {key: swap(kind, change, item) for key, item in tree.items()}
-    return tree
+    return change(tree) if isinstance(tree, kind) else tree
 
 
 def ancestors(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:

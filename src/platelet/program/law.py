@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
-from platelet.program.exact_zeros import REPLACEMENTS
+from platelet.program.exact_zeros import REPLACEMENTS, Poisson
 from platelet.program.graph import Node, cast
 from platelet.program.recorder import Recorder, hashable
 
@@ -54,7 +54,8 @@ class Law:
     def build(self, tensors: Sequence[Tensor]) -> Distribution:
         if self.rebuild is not None:
             return self.rebuild(tensors)
-        family = REPLACEMENTS.get(self.family, self.family)
+        may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
+        family = Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
         return family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
 
 

@@ -1,6 +1,7 @@
 """Turn a column into a site's observations, checking its shape, labels and support."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from platelet.data import Column
+from platelet.data import Column, SparseColumn
 from platelet.errors import DataError, listing
 from platelet.program.site import Observations, Site
 from platelet.program.supports import base_support, has_moving_bounds
@@ -59,6 +60,8 @@ def observe(
     """None if every cell is missing. `ignored` marks masked cells, which may hold anything."""
     if columns[0].length == 0:
         return None
+    if isinstance(columns[0], SparseColumn) and site.law and site.law.family is dist.Multinomial and ignored is None:
+        return _sparse_counts(site, columns[0])
     if ignored is not None and len(columns) == 1 and columns[0].shape == ignored.shape and not columns[0].is_text:
         (column,) = columns
         spare = ~_fits(site, torch.tensor(column.numbers())) & ignored
@@ -86,7 +89,8 @@ def from_cells(site: Site, cells: np.ndarray, where: Callable[[int], str]) -> Ob
         return None
     shape = site.cell_shape if is_coded else site.shape
     _check_shape(site, shape, cells.shape)
-    values = torch.from_numpy(np.asarray(cells) if is_coded else np.array(cells, np.float64)).reshape(shape)
+    values = torch.from_numpy(np.asarray(cells)) if is_coded else _own_floats(cells)
+    values = values.reshape(shape)
     missing = None if gaps is None else torch.from_numpy(np.asarray(gaps)).reshape(shape)
     if missing is not None:
         missing = _whole_cells(site, missing, where)
@@ -97,6 +101,27 @@ def from_cells(site: Site, cells: np.ndarray, where: Callable[[int], str]) -> Ob
         values = site.encode(values)
         missing = None if missing is None else missing.reshape(*values.shape, -1).any(-1)
     return Observations(values, missing)
+
+
+def _own_floats(cells: np.ndarray) -> Tensor:
+    """A copy, so that a later edit of the data leaves the fit alone. A read-only array, as pandas lends, needs none."""
+    if cells.flags.writeable or not cells.flags.c_contiguous or cells.dtype != np.float64:
+        return torch.from_numpy(np.array(cells, np.float64))
+    with warnings.catch_warnings():  # nothing writes to observations
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(cells)
+
+
+def _sparse_counts(site: Site, column: SparseColumn) -> Observations:
+    _check_shape(site, site.shape, column.shape)
+    matrix = column.matrix.tocoo()
+    places, counts = torch.from_numpy(np.stack(matrix.coords).astype(np.int64)), torch.from_numpy(matrix.data)
+    fits = constraints.nonnegative_integer.check(counts)
+    check_support(
+        site, fits, counts, lambda at: column.where(int(np.ravel_multi_index(places[:, at].tolist(), column.shape)))
+    )
+    sparse = torch.sparse_coo_tensor(places, counts, column.shape, is_coalesced=True, check_invariants=False)
+    return Observations(sparse if site.shape == column.shape else sparse.to_dense().reshape(site.shape))
 
 
 def _fits(site: Site, values: Tensor) -> Tensor:

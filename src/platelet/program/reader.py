@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.data import Column, read_data
+from platelet.data import Column, SparseColumn, read_data
 from platelet.errors import DataError, LimitError, ModelError, did_you_mean, listing
 from platelet.program import checks
 from platelet.program.binding import Binding, Model
@@ -40,7 +40,7 @@ def read_program(
     targets: Collection[str] = (),
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
-    table = read_data(data)
+    table = read_data(_for_sole_argument(model, data))
     if isinstance(weights, str):
         column = table.find(weights)
         if column is None:
@@ -55,10 +55,18 @@ def read_program(
     return program if weights is None else _weighted(program, Column.of("weights", weights))
 
 
+def _for_sole_argument(model: Model, data: Any) -> Any:
+    """A bare array has no names, so it goes to the model's argument if there is just one."""
+    if isinstance(data, np.ndarray | Tensor):
+        names = [name for name in Binding(model, read_data(None)).parameters if name != "n"]
+        return {names[0]: data} if len(names) == 1 and not hasattr(model, "features") else data
+    return data
+
+
 def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
     with isolated():
         try:
-            program = _Reading(binding, binding.n_rows if binding.n_rows >= LONG else None).program()
+            program = _Reading(binding, binding.n_rows if _is_long(binding) else None).program()
         except NeedsValuesError:
             program = _Reading(binding, None).program()
         claims = Counter(column.name for name in program.sites if (column := binding.column_for(name)))
@@ -70,6 +78,12 @@ def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
         program = replace(program, sites=assign_roles(program, targets), groups=find_groups(program))
         checks.check_values(program)
         return program
+
+
+def _is_long(binding: Binding) -> bool:
+    """A sparse matrix is long sooner, since its rows are wide and it was never meant to be dense."""
+    sparse = [math.prod(column.shape) for column in binding.table.columns.values() if isinstance(column, SparseColumn)]
+    return binding.n_rows >= LONG or (binding.n_rows > 64 and sum(sparse) > 2**20)
 
 
 def first_rows(program: Program, count: int, targets: Collection[str] = ()) -> Program:
@@ -111,14 +125,26 @@ class _Reading:
     def run(self, values: Mapping[str, Tensor]) -> Tracer:
         return Tracer(self.binding, self.memory, self.interner, values, self.filled, self.long).run()
 
+    def _first_run(self) -> Tracer:
+        """A model that looks for the gaps in an argument itself is shown them."""
+        binding, failure = self.binding, None
+        tracer = Tracer(binding, self.memory, self.interner, {}, self.filled, self.long)
+        try:
+            tracer.run()
+        except (ModelError, DataError) as error:
+            failure = error
+        if inspected := self.filled & tracer.recorder.inspected - set(binding.absent):
+            self.filled = self.filled - inspected
+            return self._first_run()
+        if isinstance(failure, ModelError) and binding.absent:
+            raise checks.absent_argument(binding, binding.absent[0], str(failure)) from failure
+        if failure is not None:
+            raise failure
+        return tracer
+
     def program(self) -> Program:
         binding = self.binding
-        try:
-            first = self.run({})
-        except ModelError as error:
-            if binding.absent:
-                raise checks.absent_argument(binding, binding.absent[0], str(error)) from error
-            raise
+        first = self._first_run()
         if self.memory.sizes or self.filled - {*first.intake.aliases, *binding.absent}:
             checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), first)
             self.filled &= {*first.intake.aliases, *binding.absent}
@@ -136,7 +162,7 @@ class _Reading:
         checks.check_covariates(binding, sites, first)
 
         needed = frozenset().union(*(node.arguments for site in sites.values() for node in site.nodes))
-        arguments = {name: torch.tensor(binding.array(name)) for name in sorted(needed)}
+        arguments = {name: torch.from_numpy(binding.dense(name)) for name in sorted(needed)}
         opacity = self._opacity(runs, deciders, sites)
         escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
         return Program(
@@ -185,7 +211,7 @@ class _Reading:
             reason = f"the value of {name!r} leaves PyTorch through {how}()"
         elif any(run.recorder.stale for run in runs.values()):
             reason = "the model writes into a view of a tensor"
-        elif not _same_record(run.sites, self.run(_chosen(deciders, choice)).sites):
+        elif not self.binding.is_proven and not _same_record(run.sites, self.run(_chosen(deciders, choice)).sites):
             if not _same_record(
                 run.sites,
                 self.run({name: site.example for name, site in sites.items()} | _chosen(deciders, choice)).sites,

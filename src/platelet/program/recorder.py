@@ -1,6 +1,7 @@
 """Watch the tensor operations that a model performs, and record those that depend on its sites or arguments."""
 
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -67,6 +68,8 @@ class Interner:
 
 
 def hashable(tree: Any) -> Any:
+    if isinstance(tree, Node):
+        return tree
     if isinstance(tree, tuple | list):
         return tuple(map(hashable, tree))
     if isinstance(tree, dict):
@@ -93,11 +96,13 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.interner, self.replay, self.long = interner, replay, long
         self.escapes: list[tuple[str, Node]] = []  # values that left PyTorch, and how
+        self.inspected: set[str] = set()  # arguments that the model searched for gaps
         self.stale = False  # a tensor was changed through a view, which the record does not follow
         self.summaries: dict[str, Tensor] = {}
         self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
         self.plate_indices: list[Tensor] = []
         self._frozen = summaries or {}
+        self._summarised: set[Node] = set()
         self._spelled: Counter[str] = Counter()
         self._tracked: dict[int, tuple[Tensor, int, Node]] = {}
         self._hollow: set[Node] = set()
@@ -160,6 +165,9 @@ class Recorder(TorchFunctionMode):
         self.stale |= kwargs.get("out") is not None
         node_args, node_kwargs = swap(Tensor, self.node, (args, kwargs))
 
+        if op in operations.SEES_MISSING:
+            self.inspected.update(*(node.arguments for node in find(Node, node_args)))
+
         def describe(value: Tensor, maker: Callable[..., Any] = function, shape: Any = None) -> Node:
             return Node(op, tuple(shape or value.shape), value.dtype, "", None, maker, node_args, node_kwargs)
 
@@ -167,7 +175,11 @@ class Recorder(TorchFunctionMode):
             return hollow
         if self._hollow:
             args, kwargs = swap(Tensor, lambda t: self.replay(self.node(t)) if self.is_hollow(t) else t, (args, kwargs))
-        result = function(*args, **kwargs)
+        if self._frozen and op in operations.SUMMARIES:  # one new row has no spread, but its summary is not used
+            with warnings.catch_warnings(action="ignore"):
+                result = function(*args, **kwargs)
+        else:
+            result = function(*args, **kwargs)
         if op.endswith("_"):
             self.track(args[0], describe(args[0], _OnCopy(function)))
         elif isinstance(result, Tensor):
@@ -182,14 +194,22 @@ class Recorder(TorchFunctionMode):
     def _keep(self, result: Tensor, node: Node) -> Tensor:
         """Track a result. A summary of the data is noted in training, and recalled in prediction."""
         if node.op in operations.SUMMARIES and node.arguments and not node.sites:
-            if -len(node.inputs[0].shape) not in carried_axes(node)[0]:
-                path = " ".join(step.name or step.op for step in ancestors([node]) if step.arguments)
+            if -len(node.inputs[0].shape) not in carried_axes(node)[0] and (path := self._path_from_rows(node)):
                 self._spelled[path] += 1
                 key = f"{path} {self._spelled[path]}"
                 if key in self._frozen:
                     return self._frozen[key].clone()
                 self.summaries[key] = result.clone()
+                self._summarised.add(self.interner(node) if self.interner else node)
         return self.track(result, node)
+
+    def _path_from_rows(self, node: Node) -> str:
+        """The operations between the data and a summary, less earlier summaries, which a prediction does not redo."""
+        live: set[Node] = set()
+        for step in ancestors([node], lambda step: step not in self._summarised):
+            if step.op == "argument" or (step not in self._summarised and not live.isdisjoint(step.inputs)):
+                live.add(step)
+        return " ".join(sorted(step.name or step.op for step in live))
 
     def _without_plate_indices(self, op: str, args: Any) -> tuple[Any, ...] | None:
         """`y[i]`, where `i` is a whole plate, is just `y`."""
@@ -211,7 +231,7 @@ class Recorder(TorchFunctionMode):
         self, op: str, function: Callable[..., Any], args: Any, kwargs: Any, describe: Callable[..., Node]
     ) -> Tensor | None:
         """The hollow result of an operation that treats the long axis row by row; None for any other."""
-        tensors = list(find(Tensor, (args, kwargs)))
+        tensors = find(Tensor, (args, kwargs))
         sizes = {size for tensor in tensors for size in tensor.shape}
         if self.long not in sizes:
             return None
@@ -219,7 +239,9 @@ class Recorder(TorchFunctionMode):
         few = next(size for size in range(11, 1000) if size not in taken)
 
         def cut(tensor: Tensor, size: int, rows: int) -> Tensor:
-            return tensor[tuple(slice(rows if length == size else None) for length in tensor.shape)]
+            for axis, length in enumerate(tensor.shape):
+                tensor = tensor.narrow(axis, 0, min(rows, size)) if length == size else tensor
+            return tensor
 
         small = swap(Tensor, lambda tensor: cut(tensor, self.long or 0, few), (args, kwargs))
         if op == "expand" or op in operations.RESHAPES:

@@ -34,7 +34,10 @@ class Loop:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """A site's data: codes at a finite site, and float64 elsewhere. A missing cell holds some valid value."""
+    """A site's data: codes at a finite site, and float64 elsewhere. A missing cell holds some valid value.
+
+    A Multinomial's counts may be a sparse tensor, which `Site.observed_values` makes dense.
+    """
 
     values: Tensor
     missing: Tensor | None = None
@@ -140,7 +143,7 @@ class Site:
 
     def observed_values(self) -> Tensor:
         assert self.data is not None
-        return self.decode(self.data.values) if self.n_states else self.data.values
+        return self.decode(self.data.values) if self.n_states else self.data.values.to_dense()
 
     def substituted(self, replacements: dict[Node, Node]) -> "Site":
         nodes = iter(substitute(self.nodes, replacements))

@@ -43,7 +43,7 @@ def respell(call: Call, op: str, function: Callable[..., Any], args: Any, kwargs
         case "float" if function.__name__ == "float":
             return convert(args[0])
         case "broadcast_tensors":
-            tensors = list(find(Tensor, args))
+            tensors = find(Tensor, args)
             shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
             return tuple(expand(tensor, shape) for tensor in tensors)
         case "expand_as":
@@ -55,7 +55,7 @@ def respell(call: Call, op: str, function: Callable[..., Any], args: Any, kwargs
         case "unbind":
             axis = next(iter([*args[1:], *kwargs.values()]), 0)
             return tuple(call("select", Tensor.select, (args[0], axis, i), {}) for i in range(args[0].shape[axis]))
-        case "tensor" | "as_tensor" | "new_tensor" if any(True for _ in find(Tensor, args[op == "new_tensor" :])):
+        case "tensor" | "as_tensor" | "new_tensor" if find(Tensor, args[op == "new_tensor" :]):
             return convert(assemble(args[op == "new_tensor"]), kwargs.get("dtype"))
         case "reshape" if function is Tensor.view:  # a replayed tensor may be laid out differently
             return call(op, Tensor.reshape, args, kwargs)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.poutine.messenger import Messenger
@@ -75,10 +74,9 @@ class Tracer(Messenger):
     # Arguments and plates
 
     def _argument(self, name: str, rows: int | None = None) -> Tensor:
-        array = self.binding.array(name)
-        value = torch.from_numpy(np.array(array if rows is None else array[:rows]))
+        value = torch.from_numpy(self.binding.dense(name, rows))
         if name in self.filled and (gaps := self.binding.gaps(name)) is not None:
-            known = array[~gaps]
+            known = self.binding.dense(name)[~gaps]
             value[torch.tensor(gaps if rows is None else gaps[:rows])] = known.flat[0].item() if known.size else 0
         return value
 
@@ -170,6 +168,9 @@ def _arbitrary(site: Site, base: Any, long: int | None) -> Tensor:
     shape = torch.Size(1 if size == long else size for size in site.shape)
     if site.n_states and site.law and site.law.family not in (dist.Binomial, dist.BetaBinomial):
         return site.decode(torch.randint(site.n_states, shape[: len(site.cell_shape)])).expand(site.shape)
+    if site.law and site.law.family is dist.Multinomial:
+        counts = torch.zeros(site.shape[-1]).index_fill(0, torch.randint(site.shape[-1], ()), base.total_count)
+        return counts.expand(site.shape)
     try:
         transform = onto(site.support)
     except NotImplementedError:
