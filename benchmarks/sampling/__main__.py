@@ -11,7 +11,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks.sampling.data import FOLDERS, POSTERIORDB, UNSEEN, load
-from benchmarks.sampling.runs import PEERS, Run, run, until_enough
+from benchmarks.sampling.runs import ENOUGH, PEERS, Run, run, until_enough
 
 CORRELATED = {"autoregression", "diamonds", "earnings", "kid_iq", "regression", "wells", "ordinal"}
 # Draws a chain that usually reach an ESS of 1,000, where 400 do not. The same for every library.
@@ -31,7 +31,8 @@ def heading(title: str, *columns: str) -> None:
 
 
 def seconds(*runs: Run) -> list[str]:
-    return [f"{each.call:.2f} s ({each.process:.1f} s)" for each in runs]
+    shortfalls = ["" if each.ess >= ENOUGH else f", ESS only {each.ess:.0f}" for each in runs]
+    return [f"{each.call:.2f} s ({each.process:.1f} s){short}" for each, short in zip(runs, shortfalls, strict=True)]
 
 
 def schools() -> None:

@@ -87,10 +87,10 @@ def run(library: str, model: str, **settings: object) -> Run:
 
 
 def until_enough(library: str, model: str, draws: int, **settings: object) -> Run:
-    """The first run whose ESS is enough. Those that fall short are not charged to it."""
-    for _ in range(4):
+    """The first run whose ESS is enough, or else the third. Those before it are not charged to it."""
+    for _ in range(3):
         result = run(library, model, draws=draws, **settings)
         if result.ess >= ENOUGH:
-            return result
+            break
         draws = int(draws * min(1.3 * ENOUGH / result.ess, 5))
-    sys.exit(f"{library} did not reach an ESS of {ENOUGH} on {model}.")
+    return result

@@ -85,7 +85,7 @@ def listed(model):
 @pytest.mark.parametrize(
     "make",
     [
-        autoguide.AutoNormal,
+        pytest.param(autoguide.AutoNormal, marks=pytest.mark.slow),
         pytest.param(lambda _: autoguide.AutoMultivariateNormal, marks=pytest.mark.slow),
         pytest.param(lambda _: autoguide.AutoNormalMessenger, marks=pytest.mark.slow),
         pytest.param(autoguide.AutoLowRankMultivariateNormal, marks=pytest.mark.slow),

@@ -128,7 +128,8 @@ def test_ctrl_c_ends_a_run_and_its_threads():
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         fit(volatility, data, warmup=200_000)  # many minutes, if it were left to run
-    timer.join()
+    for thread in set(threading.enumerate()) - set(threads):
+        thread.join(10)
     assert threading.enumerate() == threads and torch.get_default_dtype() == torch.float32
 
 

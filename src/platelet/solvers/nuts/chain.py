@@ -98,17 +98,19 @@ def draw(
     for chain, *arrays in zip(chains, *window, strict=True):
         chain.prepare(Window(*arrays), target_acceptance, max_depth)
     if target.native:
-        _run_in_threads([chain.state for chain in chains], progress)
+        _run_in_threads(chains, progress)
     else:
         for chain in chains:  # one at a time, because all threads share Pyro's stack of handlers
             chain.run_eagerly(progress)
     return window
 
 
-def _run_in_threads(states: list[State], progress: Progress) -> None:
+def _run_in_threads(chains: list[Chain], progress: Progress) -> None:
+    """Each thread holds its chain: one that Ctrl-C catches as it starts is not waited for, and needs the memory."""
+    states, run = [chain.state for chain in chains], kernel().run
     with thread_pool() as pool:
         try:
-            running, reported = {pool.submit(kernel().run, state) for state in states}, 0
+            running, reported = {pool.submit(lambda chain: run(chain.state), chain) for chain in chains}, 0
             while running:
                 running = wait(running, POLL_SECONDS).not_done
                 done = sum(state.done for state in states)
