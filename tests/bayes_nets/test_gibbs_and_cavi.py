@@ -198,9 +198,10 @@ def test_each_family_under_a_hidden_group(family):
     assert_rising_bound(fit(model, {"x": x}, method="svi", restarts=1), log_evidence)
 
 
+@pytest.mark.filterwarnings("ignore:Singular sample")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_elbo_is_the_expectation_that_defines_it(family):
-    """At the optimum it is also sum_z q(z) [log p(z) - log q(z)] plus the evidence of the softly assigned rows."""
+    """Both of its terms are estimated here by Monte Carlo, from Pyro's own densities."""
     parameters, emission, x, _ = FAMILIES[family]
     posterior = fit(two_groups(parameters, emission), {"x": x}, method="cavi", restarts=1, tol=1e-10, draws=5000)
     names = [name for name in ("theta", "tau", "precision") if name in posterior.program.sites]
@@ -243,6 +244,7 @@ def test_a_hidden_chain():
     assert_rising_bound(fit(model, rows, method="svi", restarts=1), log_evidence)
 
 
+@pytest.mark.slow
 def test_latents_that_are_conjugate_only_given_each_other():
     def model(x):
         mu, tau = pyro.sample("mu", dist.Normal(0.0, 1.0)), pyro.sample("tau", dist.Gamma(3.0, 2.0))
@@ -258,6 +260,57 @@ def test_latents_that_are_conjugate_only_given_each_other():
         mean = np.average(value, weights=density)
         assert_within_monte_carlo_error(chains, site, mean, np.average((value - mean) ** 2, weights=density) ** 0.5)
     assert "Gaussian guide" in explain(model, {"x": POINTS[:, 0]}, method="svi").reason
+
+
+@pytest.mark.slow
+def test_missing_entries_of_vectors_are_drawn():
+    points = np.random.default_rng(1).normal(size=(16, 2)) @ np.array([[1.0, 1.0], [0.0, 0.4]])
+    points[:5, 0], points[5:9, 1], points[9] = np.nan, np.nan, np.nan
+    model = two_groups(normal_wishart, FAMILIES["vector"][1])
+    gibbs = fit(model, {"x": points}, method="gibbs", draws=300, chains=2, warmup=20, restarts=1)
+    nuts = fit(model, {"x": points}, method="nuts")
+    for site in ("theta", "precision"):
+        assert_within_monte_carlo_error(gibbs, site, nuts.mean(site), nuts.sd(site))
+
+
+def by_site(x, site):
+    """Classes whose shares depend on a covariate, with a plate of features."""
+    theta = pyro.sample("theta", dist.Beta(torch.tensor([[2.0], [6.0]]), 3.0).expand([2, 3]).to_event(2))
+    share = pyro.sample("share", dist.Beta(2.0, 2.0).expand([2]).to_event(1))
+    with pyro.plate("rows", len(x), dim=-2):
+        z = pyro.sample("z", dist.Bernoulli(share[site][:, None])).long()
+        with pyro.plate("features", 3, dim=-1) as feature:
+            pyro.sample("x", dist.Bernoulli(theta[z, feature]), obs=x)
+
+
+def in_a_loop(x):
+    theta = pyro.sample("theta", dist.Beta(torch.tensor([2.0, 6.0]), 3.0).to_event(1))
+    z = torch.tensor(0)
+    for step in pyro.markov(range(len(x))):
+        z = pyro.sample(f"z_{step}", dist.Categorical(torch.tensor([[0.8, 0.2], [0.3, 0.7]])[z]))
+        pyro.sample(f"x_{step}", dist.Bernoulli(theta[z]), obs=x[step])
+
+
+BITS = np.where(np.eye(20, 3), np.nan, np.random.default_rng(0).random((20, 3)) < 0.6)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"), [(by_site, {"x": BITS, "site": np.arange(20) % 2}), (in_a_loop, {"x": BITS[3:7, 0]})]
+)
+def test_a_users_own_ways_of_indexing(model, data):
+    gibbs, nuts = fit(model, data, method="gibbs", draws=300, chains=2, warmup=20), fit(model, data, method="nuts")
+    assert_within_monte_carlo_error(gibbs, "theta", nuts.mean("theta"), nuts.sd("theta"))
+    guide = fit(model, data, method="svi", restarts=1)
+    assert guide.diagnostics["algorithm"] == "cavi" and np.diff(guide.diagnostics["history"]).min() > -1e-9
+    assert (abs(guide.mean("theta") - nuts.mean("theta")) < nuts.sd("theta")).all()
+
+
+@pytest.mark.parametrize("method", ["mcmc", "svi"])
+@pytest.mark.parametrize("count", [0, 1])
+def test_one_row_and_none(garden, method, count):
+    rows = pd.DataFrame({"wet": ["yes"] * count}, dtype="str")
+    posterior = fit(bayes_net(garden, rows, prior=(garden, 2000)), rows, method=method)
+    assert posterior.mean("theta_cloudy") == pytest.approx([0.5, 0.5], abs=0.002)
 
 
 def test_chains_agree_on_the_names_of_hidden_states():

@@ -30,6 +30,7 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
         if getattr(problem.options, option) is not None:
             raise NotApplicableError(f"{option}= asks for gradient steps")
     require_conjugate(problem)
+    problem.conjugacy.require_all()  # which partly missing vectors do not pass
     if only_if_best:
         require_discrete_locals(problem)
     for system in problem.conjugacy.systems:

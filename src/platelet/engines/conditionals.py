@@ -15,6 +15,7 @@ from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.problem import Problem
 from platelet.engines.starts import Seeder, has_hidden_states
+from platelet.engines.vector_gaps import VectorGaps
 from platelet.errors import NotApplicableError, UndefinedError
 
 _SCOUTS, _SCOUT_STEPS, _SCOUT_GAIN = 8, 60, 0.02
@@ -27,7 +28,7 @@ def require_conjugate(problem: Problem) -> None:
         raise NotApplicableError(f"{problem.maximised[0].name!r} is a pyro.param, which has no prior")
     if not problem.joint.valued:
         raise NotApplicableError("no continuous latent affects the data")
-    problem.conjugacy.require_all()
+    problem.conjugacy.completed.require_all()
     for site in problem.joint.valued:
         if site.is_flat:
             raise NotApplicableError(f"{site.name!r} has an improper prior")
@@ -62,9 +63,20 @@ class Conditionals:
 
     def __init__(self, problem: Problem) -> None:
         self._systems = {system: _is_joint(system) for system in problem.conjugacy.completed.systems}
+        self._gaps = [
+            (place, VectorGaps(system, child))
+            for place, system in enumerate(self._systems)
+            if isinstance(system, Gaussians)
+            for child in system.normal
+            if child.factor.grid.is_partly_missing
+        ]
 
-    def statistics(self, marginals: Mapping[str, Tensor]) -> list[Any]:
-        return [system.statistics(marginals) for system in self._systems]
+    def statistics(self, marginals: Mapping[str, Tensor], current: Values) -> list[Any]:
+        """Given one draw of the discrete sites, and with a draw of any entries that vectors lack."""
+        found = [system.statistics_at(marginals, current) for system in self._systems]
+        for place, gaps in self._gaps:
+            found[place] = gaps.filled(found[place], marginals, current)
+        return found
 
     def next(self, each_statistics: Sequence[Any], current: Values, at_random: bool) -> Values:
         """A draw, or the centre."""

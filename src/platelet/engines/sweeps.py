@@ -45,8 +45,9 @@ def sweeper_for(problem: Problem) -> Sweeper:
     weights = problem.program.weights
     if _is_network(problem) and (weights is None or not (weights % 1).any()):
         return BlockSweeper(problem)
-    if weights is not None and any(problem.program.rows in v.plates for v in problem.joint.variables.values()):
-        raise NotApplicableError("a weighted row stands for several, each with discrete sites of its own")
+    is_drawn_by_row = any(problem.program.rows in variable.plates for variable in problem.joint.variables.values())
+    if weights is not None and (is_drawn_by_row or problem.conjugacy.others):
+        raise NotApplicableError("a weighted row stands for several, each with unknown cells of its own")
     return WholeSweeper(problem)
 
 
@@ -70,7 +71,7 @@ class WholeSweeper(Sweeper):
 
     def _sweep(self, values: Values) -> Values:
         marginals = self._draw_states(values) if self.problem.joint.variables else {}
-        return self.conditionals.next(self.conditionals.statistics(marginals), values, at_random=True)
+        return self.conditionals.next(self.conditionals.statistics(marginals, values), values, at_random=True)
 
     def _draw_states(self, values: Values) -> dict[str, Tensor]:
         """One draw of the discrete sites, as marginals that are certain of it."""
@@ -103,7 +104,10 @@ def _certain(factor: Factor, states: dict[str, Tensor]) -> Tensor:
 def table_cells(joint: Joint) -> int:
     """The numbers computed to fill the tables of the discrete sites, and to eliminate them."""
     factors = [factor for factor in joint.factors.values() if factor.variables]
-    return joint.summed.cost + sum(math.prod((*f.site.shape, *(v.size for v in f.variables))) for f in factors)
+    sizes = [math.prod((*factor.site.shape, *(variable.size for variable in factor.variables))) for factor in factors]
+    # A vector with gaps has a covariance of its own.
+    widths = [factor.site.shape[-1] ** 2 if factor.grid.is_partly_missing else 1 for factor in factors]
+    return joint.summed.cost + sum(size * width for size, width in zip(sizes, widths, strict=True))
 
 
 def _is_network(problem: Problem) -> bool:

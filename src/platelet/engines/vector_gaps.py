@@ -1,0 +1,43 @@
+"""Draw the missing entries of normal vectors, so that their means and precisions are conjugate again."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from platelet.algebra.gaussian import completed
+from platelet.algebra.regression import Moments
+from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, Statistics
+from platelet.engines.conjugate.system import Values
+
+
+class VectorGaps:
+    """Of one child, whose rows share a distribution under each setting of their discrete parents."""
+
+    def __init__(self, system: Gaussians, child: NormalChild) -> None:
+        self._system, self._child, missing = system, child, child.factor.site.missing
+        assert missing is not None
+        self._patterns, self._pattern = child.factor.grid.by_row(missing, 1)[:, 0].unique(dim=0, return_inverse=True)
+
+    def filled(self, statistics: Statistics, marginals: Mapping[str, Tensor], values: Values) -> Statistics:
+        """The statistics with this child's moments taken from one draw. `marginals` must be certain."""
+        child, system = self._child, self._system
+        weights = child.factor.responsibilities(marginals.get(child.factor.site.name, torch.ones(())))[..., 0]
+        means = child.items.mean(system.coefficients.pack(values))
+        precisions = child.items.precision(system.scales.pack(values))
+        found = [self._moments(*setting) for setting in zip(weights, means, precisions, strict=True)]
+        drawn = Moments(*map(torch.stack, zip(*found, strict=True)))
+        return replace(
+            statistics, normal=[(items, drawn if items is child.items else old) for items, old in statistics.normal]
+        )
+
+    def _moments(self, weights: Tensor, mean: Tensor, precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows = weights.nonzero().flatten()
+        weights, residual = weights[rows], self._child.observations[rows, 0] - mean
+        # A free draw, moved by the regression on how far it misses the present entries, is a conditional draw.
+        root = torch.linalg.cholesky(precision)
+        free = torch.linalg.solve_triangular(root, torch.randn(residual.shape), upper=False, left=False)
+        residual = free + completed(residual - free, precision, self._patterns, self._pattern[rows])[0]
+        shift = weights @ residual / weights.sum().clamp(min=1e-300)
+        return weights.sum(), mean + shift, (residual - shift).T * weights @ (residual - shift)
