@@ -6,7 +6,7 @@ import pyro.distributions as dist
 import pytest
 from scipy import stats
 
-from platelet import fit
+from platelet import fit, load
 from platelet.models import coin
 
 arviz = pytest.importorskip("arviz")
@@ -43,3 +43,8 @@ def test_a_closed_form_goes_through_arviz_loo():
     found = arviz.loo(fit(coin(), {"flip": [1] * 9 + [0] * 11}).to_arviz())
     elpd = found.elpd if hasattr(found, "elpd") else found.elpd_loo
     assert elpd == pytest.approx(9 * np.log(10 / 23) + 11 * np.log(12 / 23), abs=0.06)
+
+
+def test_a_fit_saved_without_rows_exports_none(tmp_path):
+    saved = fit(coin(), {"flip": [1, 1, 0]}).save(tmp_path / "coin.fit")
+    assert list(load(saved).to_arviz(tree=True).children) == ["posterior"]

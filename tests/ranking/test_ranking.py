@@ -159,7 +159,7 @@ def test_a_transformed_target_is_refused():
 
         return normal
 
-    with pytest.raises(PlateletError, match="a function of y"):
+    with pytest.raises(PlateletError, match="different functions"):
         rank_models({"plain": model(lambda y: y), "log": model(torch.log)}, {"y": [1.5, 2.5]})
 
 

@@ -1,5 +1,6 @@
 """Choose among models of the same data, or average them."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -107,26 +108,37 @@ def rank_models(
     return ranking
 
 
-def _modelled(program: Program) -> frozenset[str]:
-    """The keys of the data that the program gives a density to."""
-    keys, table = set(), program.binding.table
-    for site in program.sites.values():
-        if site.kind == "sample" and site.holds_data:
-            own = site.columns if site.columns and table.find(site.columns[0]) else site.fed_by or [site.name]
-            names = [column.name if (column := table.find(key)) else key for key in own]
-            keys |= {f"a function of {name}" if site.expression else name for name in names}
-    return frozenset(keys)
+def _modelled(program: Program) -> tuple[set[str], np.ndarray | None]:
+    """The keys of the data that the program gives a density to and, unless some are states, the numbers it sees."""
+    keys, table, values = set(), program.binding.table, [np.zeros(0)]
+    sites = [site for site in program.sites.values() if site.kind == "sample" and site.holds_data]
+    for site in sites:
+        own = site.columns if site.columns and table.find(site.columns[0]) else site.fed_by or [site.name]
+        keys |= {column.name if (column := table.find(key)) else key for key in own}
+        if site.data is not None and not site.n_states:
+            values.append(
+                (site.data.values if site.missing is None else site.data.values[~site.missing]).numpy().ravel()
+            )
+    return keys, None if any(site.n_states for site in sites) else np.sort(np.concatenate(values))
 
 
 def _require_same_data(programs: Mapping[str, Program]) -> None:
     """A model that has only factors says nothing of what it describes, and is taken on trust."""
-    described = [(name, keys) for name, program in programs.items() if (keys := _modelled(program))]
-    for name, keys in described[1:]:
-        if keys != described[0][1]:
-            raise PlateletError(
-                f"Model {described[0][0]!r} describes {listing(sorted(described[0][1]))}, but {name!r} describes "
-                f"{listing(sorted(keys))}. Scores can be compared only on the same data: make both observe the same."
-            )
+    described = [(name, *found) for name, program in programs.items() if (found := _modelled(program))[0]]
+    for (one, keys, values), (other, other_keys, others) in itertools.pairwise(described):
+        if keys != other_keys:
+            difference = f"describes {listing(sorted(keys))}, but {other!r} describes {listing(sorted(other_keys))}"
+        elif (
+            values is not None
+            and others is not None
+            and not (len(values) == len(others) and np.allclose(values, others, 1e-6, 0))
+        ):
+            difference = f"and {other!r} observe different functions, or different rows, of {listing(sorted(keys))}"
+        else:
+            continue
+        raise PlateletError(
+            f"Model {one!r} {difference}. Scores can be compared only on the same data: make both observe the same."
+        )
 
 
 def _frequencies(program: Program) -> np.ndarray:

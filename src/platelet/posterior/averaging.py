@@ -264,6 +264,8 @@ class Averager:
     def _combine(self, slices: Iterable[Slice]) -> Average:
         slices = list(slices)
         log_weights = torch.cat([piece.log_weights for piece in slices])
+        if len(log_weights) == 1 and slices[0].probs is not None:  # one world has nothing to blend
+            return Average(log_weights[0], slices[0].probs[0])
         log_total = log_weights.logsumexp(0)
         shares = (log_weights - log_total).exp()
         average = Average(log_total, effective=1 / shares.square().sum(0))

@@ -33,8 +33,9 @@ def to_arviz(
     program = posterior.program
     dimensions = _Dimensions(program)
     names = [sites] if isinstance(sites, str) else sites
-    chosen = _default_sites(program) if names is None else [program.site(name) for name in names]
-    observed = [site for site in program.sites.values() if site.holds_data and site.kind == "sample" and program.n_rows]
+    names = [site.name for site in _default_sites(program) if posterior.holds(site.name)] if names is None else names
+    chosen, has_rows = [program.site(name) for name in names], posterior.has_rows and not program.is_empty
+    observed = [site for site in program.sites.values() if site.holds_data and site.kind == "sample" and has_rows]
     groups: dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]] = {
         "posterior": {site.name: ((*_DRAWN, *dimensions.of(site)), posterior.draws(site.name)) for site in chosen},
         "sample_stats": {name: (_DRAWN, np.array(v)) for name, v in posterior.result.sample_stats.items()},

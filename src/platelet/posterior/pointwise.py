@@ -27,6 +27,7 @@ _INNER_DRAWS = 64
 
 def log_likelihoods(posterior: "Posterior") -> np.ndarray:
     """(chains, draws, rows). A row's own latents are integrated out, since leaving the row out leaves them unknown."""
+    posterior.require_rows("The log likelihood of each row")
     program = posterior.program
     if program.rows is None or program.is_empty:
         raise NotApplicableError("the data is in no plate of rows")
