@@ -145,7 +145,8 @@ def test_compare_on_radon(shared):
     raw = json.loads(shared("data/posteriordb/radon_mn-radon_hierarchical_intercept_noncentered/data.json").read_text())
     rows = pd.DataFrame({name: raw[name] for name in ("county_idx", "floor_measure", "log_uppm", "log_radon")})
     model = hierarchical_regression(rows, "log_radon", "county_idx")
-    expected = peer.mixedlm("log_radon ~ floor_measure + log_uppm", rows, groups="county_idx").fit(reml=False)
+    expected = peer.mixedlm("log_radon ~ floor_measure + log_uppm", rows, groups="county_idx")
+    expected = expected.fit(reml=False, method="powell", xtol=1e-8, ftol=1e-12)  # its default search stops short here
     assert fit(model, rows, estimate="ml").log_likelihood == pytest.approx(expected.llf, abs=1e-4)
     table = compare(model, rows, "log_radon", test=0.2).table
     assert np.ptp(table["log_loss"]) < 0.02 and table["coverage_90"].between(0.82, 0.98).all()
