@@ -25,7 +25,7 @@ ESTIMATORS = {
     "naive_bayes": estimators.NaiveBayes(),
     "naive_bayes_map": estimators.NaiveBayes(estimate="map"),
     "bayes_net": estimators.BayesNetClassifier(star),
-    "logistic": estimators.LogisticRegression(),
+    "logistic": estimators.LogisticRegression(options={"chains": 1, "draws": 100, "warmup": 100}),
     "logistic_map": estimators.LogisticRegression(estimate="map"),
     "linear": estimators.LinearRegression(),
     "ridge": estimators.PenalizedRegression(),
