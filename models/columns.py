@@ -57,13 +57,8 @@ def describe(
             raise DataError(f"Column {name!r} has shape {table.columns[name].shape}, but one value a row is needed.")
         feature = Feature(name, found.kind, found.reason, found.n_missing, found.states or ())
         if found.states is None and found.kind != "ignore":
-            values = table.columns[name].numbers()
-            weights = table.weights if isinstance(table, WeightedTable) else None
-            if found.n_missing:
-                values, weights = values[seen := ~np.isnan(values)], None if weights is None else weights[seen]
-            if values.size:
-                centre = float(np.average(values, weights=weights))
-                variance = float(np.average((values - centre) ** 2, weights=weights))
+            if moments := table.columns[name].moments(table.weights if isinstance(table, WeightedTable) else None):
+                centre, variance = moments
                 is_constant = variance <= (1e-15 * centre) ** 2
                 feature = replace(feature, centre=centre, variance=1.0 if is_constant else variance)
         if found.kind != "ignore":

@@ -1,18 +1,23 @@
 """A column whose distribution depends on a class: a label, a latent class, or the state of a chain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.errors import PlateletError
-from platelet.models.columns import MEAN_WEIGHT, Feature
+from platelet.data import Column, SparseColumn, Table
+from platelet.errors import DataError, PlateletError
+from platelet.models.columns import MEAN_WEIGHT, Feature, describe, find_column
+from platelet.models.recipes import remembered
 
-KINDS = ("categorical", "gaussian", "bernoulli", "poisson")
+KINDS = ("categorical", "gaussian", "bernoulli", "poisson", "multinomial")
 
 
 def sample_emission(column: Feature, classes: Sequence[Any], prior: float) -> Callable[[Tensor], Tensor]:
@@ -31,6 +36,11 @@ def sample_emission(column: Feature, classes: Sequence[Any], prior: float) -> Ca
         case "bernoulli":
             theta = parameter("theta", dist.Beta(prior, prior))
             return lambda label: cell(dist.Bernoulli(theta[label]))
+        case "multinomial":
+            theta = parameter("theta", dist.Dirichlet(torch.full((len(column.states),), prior)), column.states)
+            # Each observed row keeps its own total. The typical one serves for drawing new rows.
+            bag = partial(dist.Multinomial, max(round(column.centre), 1), validate_args=False)
+            return lambda label: pyro.sample(column.name, bag(theta[label]))
         case "poisson":
             rate = parameter("lambda", dist.Gamma(2.0, 2.0 / (column.centre or 1.0)))
             return lambda label: cell(dist.Poisson(rate[label]))
@@ -39,6 +49,29 @@ def sample_emission(column: Feature, classes: Sequence[Any], prior: float) -> Ca
             tau = parameter("tau", dist.Gamma(1.5, column.variance / len(classes) ** 2 / 2))
             mu = parameter("mu", dist.Normal(column.centre, (MEAN_WEIGHT * tau) ** -0.5))
             return lambda label: cell(dist.Normal(mu[label], tau[label] ** -0.5))
+
+
+@remembered
+def describe_emissions(table: Table, types: Mapping[str, str] | None) -> dict[str, Feature]:
+    """As `describe`, with rows of counts too. A sparse matrix is taken for those unless `types` says otherwise."""
+    told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}
+    told = {name: "multinomial" for name, column in table.columns.items() if isinstance(column, SparseColumn)} | told
+    rest = {name: column for name, column in table.columns.items() if told.get(name) not in ("multinomial", "ignore")}
+    features = describe(replace(table, columns=rest), {name: told[name] for name in rest if name in told}, KINDS)
+    features |= {name: _counts(table.columns[name]) for name, kind in told.items() if kind == "multinomial"}
+    return {name: features[name] for name in table.columns if name in features}
+
+
+def _counts(column: Column) -> Feature:
+    if len(column.shape) != 2:
+        raise DataError(
+            f"A 'multinomial' column holds a row of counts in each row, but {column.name!r} has shape {column.shape}. "
+            "Pass a matrix, or use 'poisson' or 'categorical'."
+        )
+    totals = (column.matrix if isinstance(column, SparseColumn) else column.numbers()).sum(1)
+    seen = totals[np.isfinite(totals)]
+    typical, words = float(seen.sum() / max(len(seen), 1)), tuple(range(column.shape[1]))
+    return Feature(column.name, "multinomial", "rows of counts", len(totals) - len(seen), words, typical)
 
 
 def count_of(name: str, value: Any) -> int:

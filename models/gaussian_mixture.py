@@ -32,7 +32,8 @@ def gaussian_mixture(
     components, prior = count_of("components", components), positive("prior", prior)
     features = describe(_numeric(read_data(data)), types, ["gaussian"])
     size, covariance = len(features), _checked(covariance, len(features))
-    vectors, matrices = {"axes": [None, features]}, {"axes": [None, features, features]}
+    # Under a tied precision the means would otherwise count as random effects, and be integrated out.
+    vectors, matrices = {"axes": [None, features], "role": "parameter"}, {"axes": [None, features, features]}
 
     def sample_clusters() -> Cluster:
         centre = torch.tensor([feature.centre for feature in features.values()])
@@ -57,9 +58,8 @@ def gaussian_mixture(
 
         wishart = dist.Wishart(torch.tensor(size + 2.0), precision_matrix=variance.diag())
         if covariance == "tied":
-            precisions = pyro.sample("precision", wishart, infer={"axes": [features, features]}).expand(
-                components, -1, -1
-            )
+            precision = pyro.sample("precision", wishart, infer={"axes": [features, features]})
+            precisions = precision.expand(components, size, size)
         with each:
             if covariance == "full":
                 precisions = pyro.sample("precisions", wishart, infer=matrices)

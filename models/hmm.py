@@ -13,8 +13,8 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.distributions import MarkovChain
-from platelet.models.columns import describe, find_column, positive, with_features
-from platelet.models.emissions import KINDS, count_of, sample_emission
+from platelet.models.columns import find_column, positive, with_features
+from platelet.models.emissions import count_of, describe_emissions, sample_emission
 
 
 def hmm(
@@ -33,8 +33,8 @@ def hmm(
     told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}
     told |= {find_column(table, sequence).name: "ignore"} if sequence else {}
     if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year
-        told = dict.fromkeys(describe(table, told, KINDS), emission) | told
-    features = describe(table, told, KINDS)
+        told = dict.fromkeys(describe_emissions(table, told), emission) | told
+    features = describe_emissions(table, told)
 
     def model(n: int, **columns: Tensor) -> None:
         initial = pyro.sample("initial", dist.Dirichlet(torch.full((states,), prior)))

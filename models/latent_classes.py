@@ -11,8 +11,8 @@ import pyro.distributions as dist
 import torch
 
 from platelet.data import read_data
-from platelet.models.columns import describe, positive, with_features
-from platelet.models.emissions import KINDS, count_of, sample_emission
+from platelet.models.columns import positive, with_features
+from platelet.models.emissions import count_of, describe_emissions, sample_emission
 
 
 def latent_classes(
@@ -20,7 +20,7 @@ def latent_classes(
 ) -> Callable[[int], None]:
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
     classes, prior = count_of("classes", classes), positive("prior", prior)
-    features = describe(read_data(data), types, KINDS)
+    features = describe_emissions(read_data(data), types)
 
     def model(n: int) -> None:
         weights = pyro.sample("weights", dist.Dirichlet(torch.full((classes,), prior)))

@@ -13,8 +13,9 @@ import pyro.distributions as dist
 import torch
 
 from platelet.data import read_data
-from platelet.models.columns import describe, find_column, positive, with_features
-from platelet.models.emissions import KINDS, sample_emission
+from platelet.errors import DataError
+from platelet.models.columns import find_column, positive, with_features
+from platelet.models.emissions import describe_emissions, sample_emission
 
 
 def naive_bayes(
@@ -23,8 +24,9 @@ def naive_bayes(
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
     table, prior = read_data(data), positive("prior", prior)
     name = find_column(table, target).name
-    features = describe(table, {**(types or {}), name: "categorical"}, KINDS)
-    classes = features[name].states
+    features = describe_emissions(table, {**(types or {}), name: "categorical"})
+    if not (classes := features[name].states):
+        raise DataError(f"The target column {name!r} has no values. Give at least one row a class.")
     columns = [feature for feature in features.values() if feature.name != name]
 
     def model(n: int) -> None:

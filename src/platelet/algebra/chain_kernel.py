@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.compiling import compiled
+from platelet.algebra.compiling import compiled, pays
 
-_WORTH_COMPILING = 100_000  # states cubed times steps times batch
+_UNROLLED_STATES, _UNROLLED_STEPS = 8, 20_000  # a long chain with few states gets a loop compiled for their number
 # The loop rescales instead of taking logs. That loses a state whose probability underflows, which matters only if
 # no other state leads where it does.
 _LEAST_LOG_MOVE = -300.0
+_RESCALE_BELOW = 1e-20
 
 
 def smooth_quickly(
@@ -17,38 +18,36 @@ def smooth_quickly(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
     """As `Trellis.smoothed`, by step; None where the loop would not pay, or could underflow."""
     size, batch, length = emission.shape
-    if size**3 * batch * length < _WORTH_COMPILING or not transition.min() > _LEAST_LOG_MOVE:
+    if not pays(size**3 * batch * length) or not transition.min() > _LEAST_LOG_MOVE:
         return None
     first = starts.nonzero().flatten()
-    weights = emission.permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
-    weights[:, first] += initial.T[:, None]
-    peaks = weights.amax(-1, keepdim=True)
-    if not peaks.isfinite().all():
+    peaks, opening = emission.amax(0), emission[..., first] + initial[..., None]
+    peaks[:, first] = opening.amax(0)
+    if not (log_total := peaks.sum(1)).isfinite().all():
         return None
-    weights = weights.sub_(peaks).exp_()
-    states, moves, totals = (
-        torch.empty_like(weights),
-        weights.new_zeros(batch, size, size),
-        torch.empty_like(weights[..., 0]),
-    )
-    arrays = transition.permute(2, 0, 1).exp().contiguous(), weights, states, moves, totals
-    compiled(_forward_backward)(starts.numpy(), *(array.numpy() for array in arrays))
-    log_total = totals.log_().sum(1) + peaks.sum((1, 2))
-    return log_total, states[:, first].sum(1).T, moves.permute(1, 2, 0), states.permute(2, 0, 1)
+    weights = (emission - peaks).contiguous()
+    weights[..., first] = opening - peaks[:, first]
+    moves = weights.new_zeros(batch, size, size)
+    arrays = starts, transition.permute(2, 0, 1).exp().contiguous(), weights.exp_(), moves, log_total
+    unrolled = (0,) * size if size <= _UNROLLED_STATES and length >= _UNROLLED_STEPS else ()
+    compiled(_forward_backward)(unrolled, *(array.numpy() for array in arrays))
+    return log_total, weights[..., first].sum(-1), moves.permute(1, 2, 0), weights
 
 
 def _forward_backward(
+    unrolled: tuple[int, ...],
     starts: np.ndarray,
     transition: np.ndarray,
     weights: np.ndarray,
-    states: np.ndarray,
     moves: np.ndarray,
-    totals: np.ndarray,
+    log_total: np.ndarray,
 ) -> None:
-    batch, length, size = weights.shape
-    later, ahead = np.empty(size), np.empty(size)
+    """Overwrites the weights with each step's posterior. The length of `unrolled` is known when compiling."""
+    _, batch, length = weights.shape
+    size = len(unrolled) if len(unrolled) else len(weights)
+    filtered, shares, later, ahead = np.empty((length, size)), np.empty(length), np.empty(size), np.empty(size)
     for member in range(batch):
-        move, weight, state, count = transition[member], weights[member], states[member], moves[member]
+        move, count = transition[member].copy(), np.zeros((size, size))
         for step in range(length):
             total = 0.0
             for to in range(size):
@@ -56,24 +55,32 @@ def _forward_backward(
                 if not starts[step]:
                     reach = 0.0
                     for origin in range(size):
-                        reach += state[step - 1, origin] * move[origin, to]
-                ahead[to] = reach * weight[step, to]
+                        reach += filtered[step - 1, origin] * move[origin, to]
+                ahead[to] = reach * weights[to, member, step]
                 total += ahead[to]
-            totals[member, step], share = total, 1.0 / total
+            # Rescaling only when it is due keeps a division out of most steps' way.
+            shares[step] = 1.0
             for to in range(size):
-                state[step, to] = ahead[to] * share
+                filtered[step, to] = ahead[to]
+            if total < _RESCALE_BELOW or step == length - 1 or starts[step + 1]:
+                log_total[member] += np.log(total)
+                shares[step] = 1.0 / total
+                for to in range(size):
+                    filtered[step, to] *= shares[step]
         later[:] = 1.0
         for step in range(length - 1, -1, -1):
-            share = 1.0 / totals[member, step]
+            share = shares[step]
             for to in range(size):
-                ahead[to] = later[to] * weight[step, to] * share
-                state[step, to] *= later[to]
+                ahead[to] = later[to] * (weights[to, member, step] * share)
+                weights[to, member, step] = filtered[step, to] * later[to]
             for origin in range(size):
                 onward = 1.0
                 if not starts[step]:
-                    onward = 0.0
+                    onward, before = 0.0, filtered[step - 1, origin]
                     for to in range(size):
-                        flow = move[origin, to] * ahead[to]
-                        onward += flow
-                        count[origin, to] += state[step - 1, origin] * flow
+                        onward += move[origin, to] * ahead[to]
+                        count[origin, to] += before * ahead[to]
                 later[origin] = onward
+        for origin in range(size):
+            for to in range(size):
+                moves[member, origin, to] = count[origin, to] * move[origin, to]

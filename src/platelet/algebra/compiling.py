@@ -1,15 +1,55 @@
 """Compile a loop with Numba when it is first needed, since importing Numba takes longer than a small problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
+
+Part = TypeVar("Part")
+
+_WORTH_COMPILING = 100_000  # cell operations
+_repeats: ContextVar[int] = ContextVar("repeats", default=1)
 
 
 @cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Sums may be reordered, which lets them use vector instructions. Infinities and NaN keep their meaning."""
     import numba
 
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # there is no folder that the cache may be written to
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return numba.njit(**options)(function)
+
+
+def pays(work: int) -> bool:
+    """Whether this many cell operations repay loading a compiled loop."""
+    return work * _repeats.get() >= _WORTH_COMPILING
+
+
+@contextmanager
+def repeated(times: int) -> Iterator[None]:
+    """Say that the work inside will be done about this often."""
+    token = _repeats.set(times)
+    try:
+        yield
+    finally:
+        _repeats.reset(token)
+
+
+def in_parts(work: Callable[[int, int], Part], count: int, step: int) -> list[Part]:
+    """`work(start, stop)` for each `step` of `count` items, on PyTorch's number of threads.
+
+    The parts do not depend on the number of threads, so neither do the results.
+    """
+    starts = range(0, count, step)
+    stops = [min(start + step, count) for start in starts]
+    if (threads := min(torch.get_num_threads(), len(starts))) < 2:
+        return list(map(work, starts, stops))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, starts, stops))

@@ -145,7 +145,9 @@ class Contraction:
         """`remember` keeps what marginals and draws need."""
         messages, conditionals = list(tables), []
         for step in self.plan.steps:
-            scaled, peak = shifted_exp(self._product(messages, step.inputs, step.clique, self.homes[step.variable]))
+            product = self._product(messages, step.inputs, step.clique, self.homes[step.variable])
+            # A sum of several tables is fresh memory, and nothing that is remembered is differentiated.
+            scaled, peak = shifted_exp(product, overwrite=remember and len(step.inputs) > 1)
             total = scaled.amax(0) if step.variable in self.maximise else scaled.sum(0)
             messages.append(safe_log(total) + peak)
             if remember:
@@ -179,9 +181,10 @@ class Eliminated:
             step, clique = plan.steps[number], self.conditionals[number]
             if step.output:
                 clique = clique * found.pop(first + number)
-            for table in step.inputs:
-                found[table] = _project(clique, step.clique, plan.scopes[table])
-        return [found.get(table, torch.ones(())) for table in range(first)]
+            projected = {scope: _project(clique, step.clique, scope) for scope in {plan.scopes[t] for t in step.inputs}}
+            found |= {table: projected[plan.scopes[table]] for table in step.inputs}
+        certain = torch.ones(())
+        return [found.get(table, certain) for table in range(first)]
 
     def choose(
         self, pick: Callable[[Tensor], Tensor], batch: Sequence[int], only: Collection[str]

@@ -1,6 +1,7 @@
 """Many Dirichlet distributions of different sizes, held in one flat vector of entries."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,13 +12,17 @@ class Dirichlets:
     concentration: Tensor
     simplex: Tensor  # which distribution each entry belongs to, in rising order
 
+    @cached_property
+    def _count(self) -> int:
+        return int(self.simplex[-1]) + 1
+
     def _sums(self, entries: Tensor) -> Tensor:
-        sums = entries.new_zeros(*entries.shape[:-1], int(self.simplex[-1]) + 1)
+        sums = entries.new_zeros(*entries.shape[:-1], self._count)
         return sums.index_add_(-1, self.simplex, entries)
 
     def totals(self, entries: Tensor) -> Tensor:
         """For each entry, the sum over its distribution."""
-        return self._sums(entries)[..., self.simplex]
+        return self._sums(entries).index_select(-1, self.simplex)
 
     def updated(self, counts: Tensor) -> "Dirichlets":
         return Dirichlets(self.concentration + counts, self.simplex)
@@ -30,9 +35,12 @@ class Dirichlets:
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self.totals(self.concentration) + 1)
 
+    @cached_property
+    def _log_normaliser(self) -> Tensor:
+        return self.concentration.lgamma().sum() - self._sums(self.concentration).lgamma().sum()
+
     def log_density(self, entries: Tensor) -> Tensor:
-        log_normaliser = self.concentration.lgamma().sum() - self._sums(self.concentration).lgamma().sum()
-        return torch.xlogy(self.concentration - 1, entries).sum() - log_normaliser
+        return torch.xlogy(self.concentration - 1, entries).sum() - self._log_normaliser
 
     def sample(self, count: int) -> Tensor:
         # Gamma(a) is Gamma(a + 1) times U^(1/a); in logs this does not underflow when a is tiny.

@@ -18,6 +18,17 @@ def regression_on_present(covariance: Tensor, missing: Tensor, residual: Tensor)
     return (covariance @ torch.cholesky_solve((residual * ~missing)[..., None], factor))[..., 0]
 
 
+def completed(residual: Tensor, precision: Tensor, patterns: Tensor, pattern: Tensor) -> tuple[Tensor, Tensor]:
+    """Residuals (rows, width) with the missing entries at their expectations, and those entries' covariances.
+
+    `patterns` marks the missing entries, `pattern` gives each row's, and the covariances are by pattern.
+    """
+    both = patterns[:, :, None] & patterns[:, None, :]
+    covariance = torch.cholesky_inverse(_factor_of_present(precision, patterns)) * both
+    known = residual * ~patterns[pattern]
+    return known - (covariance[pattern] * (known @ precision)[:, None, :]).sum(-1), covariance
+
+
 def marginal_log_density(
     residual: Tensor, covariance: Tensor, missing: Tensor, freedom: Tensor | None = None
 ) -> Tensor:

@@ -19,10 +19,10 @@ def weighted(weights: Tensor, log_values: Tensor) -> Tensor:
     return weights * torch.where(weights == 0, 0.0, log_values)
 
 
-def shifted_exp(log_values: Tensor) -> tuple[Tensor, Tensor]:
+def shifted_exp(log_values: Tensor, overwrite: bool = False) -> tuple[Tensor, Tensor]:
     """The exponential scaled so that its largest entry along the first axis is one, and the log of that scale."""
     peak = log_values.detach().amax(0).clamp(min=torch.finfo(log_values.dtype).min)
-    return (log_values - peak).exp(), peak
+    return log_values.sub_(peak).exp_() if overwrite else (log_values - peak).exp(), peak
 
 
 def log_sum(log_values: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 from platelet.data.column import Column
 from platelet.data.kinds import ColumnType, column_types
 from platelet.data.sources import read_data
+from platelet.data.sparse import SparseColumn
 from platelet.data.table import Table
 from platelet.data.writing import write_table
 
-__all__ = ["Column", "ColumnType", "Table", "column_types", "read_data", "write_table"]
+__all__ = ["Column", "ColumnType", "SparseColumn", "Table", "column_types", "read_data", "write_table"]

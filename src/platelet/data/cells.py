@@ -169,6 +169,8 @@ def _pool_whole_numbers(values: np.ndarray) -> Pooled | None:
         return None
     flat = np.ascontiguousarray(values).reshape(-1)
     is_float = flat.dtype.kind == "f"
+    if not is_float and (codes := _small_codes(flat)) is not None:
+        return Pooled(codes.reshape(values.shape), range(int(codes.max()) + 1))
     least, greatest = (np.fmin, np.fmax) if is_float else (np.minimum, np.maximum)
     ends = np.array([(least.reduce(flat[part]), greatest.reduce(flat[part])) for part in chunks(flat.size)])
     low, high = least.reduce(ends[:, 0]).item(), greatest.reduce(ends[:, 1]).item()
@@ -188,6 +190,16 @@ def _pool_whole_numbers(values: np.ndarray) -> Pooled | None:
             return None
         index[part] = cells - low if low else cells
     return Pooled(index.reshape(values.shape), pool)
+
+
+def _small_codes(flat: np.ndarray) -> np.ndarray | None:
+    """The integers as bytes if they start at 0 and stay below 128, as most codes do. It reads the memory once."""
+    codes = np.empty(flat.size, np.int8)
+    for part in chunks(flat.size):
+        if not 0 <= np.bitwise_or.reduce(flat[part]) < 128:
+            return None
+        codes[part] = flat[part]
+    return codes if codes.min() == 0 else None
 
 
 def drop_unused(pooled: Pooled) -> Pooled:

@@ -13,6 +13,7 @@ from platelet.data.cells import (
     Cells,
     Pooled,
     all_finite,
+    chunks,
     code_type,
     drop_unused,
     look_up,
@@ -91,6 +92,19 @@ class Column:
         """int64 for whole input with no gaps, else float64 with NaN for gaps. Shared: do not write to it."""
         return self._numbers
 
+    def moments(self, weights: np.ndarray | None = None) -> tuple[float, float] | None:
+        """The mean and variance of a column of single numbers, gaps left out; None if nothing is left."""
+        values = self.numbers()
+        if (gaps := self.missing()) is not None:
+            values, weights = values[~gaps], None if weights is None else weights[~gaps]
+        if not (total := len(values) if weights is None else weights.sum()):
+            return None
+        mean, squares = float(np.average(values, weights=weights)), 0.0
+        for part in chunks(len(values)):
+            centred = values[part] - mean
+            squares += np.einsum("i,i", centred, centred if weights is None else centred * weights[part])
+        return mean, float(squares / total)
+
     def labels(self) -> tuple[Any, ...]:
         """The distinct values, with spelling variants merged: in declared order, else sorted."""
         if (declared := self.declared_states) is not None:
@@ -125,13 +139,9 @@ class Column:
         strangers = [place for place, code in enumerate(codes) if code is None]
         self._refuse({place: faults[place] for place in strangers if place in faults})
         if unknown == "error" and strangers:
-            fault = (
-                f"is not one of the known states: {listing(states)}. Correct it, or declare it as a state."
-            )
+            fault = f"is not one of the known states: {listing(states)}. Correct it, or declare it as a state."
             self._refuse(dict.fromkeys(strangers, fault))
-        return look_up(
-            np.array([-1 if c is None else c for c in (*codes, -1)], code_type(len(states))), index
-        )
+        return look_up(np.array([-1 if c is None else c for c in (*codes, -1)], code_type(len(states))), index)
 
     def missing(self) -> np.ndarray | None:
         """A mask of the gaps, or None if there are none. A site that declares "NA" a state needs `codes`."""
@@ -200,9 +210,7 @@ class Column:
         index, pool, is_declared = self._pooled
         if is_declared:
             return Meaning(True, list(map(plain_number, pool)), {})
-        if isinstance(self._cells, np.ndarray) and not {np.inf, -np.inf}.intersection(
-            [*pool[:1], *pool[-2:]]
-        ):
+        if isinstance(self._cells, np.ndarray) and not {np.inf, -np.inf}.intersection([*pool[:1], *pool[-2:]]):
             return Meaning(False, list(map(plain_number, pool)), {})
 
         def count() -> np.ndarray:
@@ -235,15 +243,11 @@ class Column:
         self._refuse(self._meaning.faults)
         if self.is_text:
             values = [loose_key(value) for value in values]
-            fault = (
-                "is a label, but numbers are needed here. Give numbers, or model the column as categorical."
-            )
+            fault = "is a label, but numbers are needed here. Give numbers, or model the column as categorical."
             self._refuse({place: fault for place, value in enumerate(values) if isinstance(value, str)})
             self._refuse({p: INFINITE for p, value in enumerate(values) if value in (np.inf, -np.inf)})
         numbers = [value if isinstance(value, int | float) else None for value in (*values, None)]
-        if self._missing is None and all(
-            n is None or (isinstance(n, int) and abs(n) < 2**63) for n in numbers
-        ):
+        if self._missing is None and all(n is None or (isinstance(n, int) and abs(n) < 2**63) for n in numbers):
             return look_up(np.array([number or 0 for number in numbers], np.int64), cells.index_)
         return look_up(np.array(numbers, np.float64), cells.index_)
 

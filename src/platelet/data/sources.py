@@ -9,6 +9,7 @@ import numpy as np
 from platelet.data.cells import is_instance, to_cells
 from platelet.data.column import Column, Origin
 from platelet.data.frames import by_name, from_arrow, from_pandas
+from platelet.data.sparse import SparseColumn
 from platelet.data.table import Table
 from platelet.errors import DataError
 
@@ -33,6 +34,8 @@ def read_data(source: Any) -> Table:
         return from_arrow(source, Origin())
     if isinstance(source, np.ndarray) or is_instance(source, "torch", "Tensor"):
         return _from_array(source)
+    if _is_sparse(source):
+        return _from_mapping({"x": source})
     raise DataError(
         f"Cannot use a {type(source).__name__} as data. Pass a file's path, a DataFrame, "
         "or a mapping from names to values, such as {'x': values}."
@@ -44,11 +47,17 @@ def _from_mapping(source: Mapping[Any, Any]) -> Table:
     for key, value in source.items():
         if isinstance(value, Column):
             columns.append(Column.of(key, value))
+        elif _is_sparse(value):
+            columns.append(SparseColumn.read(str(key), value))
         elif _is_array_like(value) and (cells := to_cells(value)) is not None:
             columns.append(Column.holding(str(key), cells))
         else:
             constants[str(key)] = value
     return Table(by_name(columns), constants)
+
+
+def _is_sparse(value: Any) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
 def _is_array_like(value: Any) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.algebra.logspace import weighted
+from platelet.algebra.logspace import safe_log, weighted
 from platelet.density.grid import Grid, pad
 from platelet.density.variables import Variable
 from platelet.program import Plate, Program, Site, State
@@ -68,12 +68,25 @@ class Factor:
     def plates(self) -> tuple[Plate, ...]:
         return () if self.is_counted else self.site.plates
 
+    @cached_property
+    def is_plain_data(self) -> bool:
+        """Whether the table is the log density of fixed observations, with fixed weights. Missing cells do not count."""
+        site = self.site
+        is_data = site.data is not None and self.own is None and not self.is_valued and site.expression is None
+        return is_data and not site.is_flat and not site.is_chain and self.grid.has_fixed_weights
+
+    def state_log_probs(self, state: State) -> Tensor:
+        return self.grid.evaluate(state, _state_log_probs, 1)
+
     def table(self, state: State) -> Tensor:
         if self.is_looked_up:
-            return self.from_states(self.grid.evaluate(state, _state_log_probs, 1))
+            return self.from_states(self.state_log_probs(state))
         site = self.site
         if site.is_flat:
             return self.blank()
+        if site.data and site.data.values.is_sparse and self.is_plain_data and (counts := self.grid.sparse) is not None:
+            probs = self.grid.evaluate(state, lambda case, shared: case.distribution(shared).probs, 1)
+            return self.from_rows(counts.log_multinomial(safe_log(probs).flatten(1)))
         grid = self._plain_grid
         missing = site.missing if self._is_leaf else None
 
@@ -97,7 +110,12 @@ class Factor:
             return weighted(grid.counts, log_probs[0]).sum().reshape([1] * self.program.depth)
         if self.own is not None:
             return self._by_plate(grid.by_cell(grid.spread(log_probs).movedim(-1, 1).flatten(0, 1)))
-        cells = log_probs.flatten(1).index_select(1, self.positions).reshape(-1, grid.n_rows, grid.n_cells)
+        return self.from_rows(log_probs.flatten(1).index_select(1, self.positions))
+
+    def from_rows(self, log_densities: Tensor) -> Tensor:
+        """The table, from the observations' log densities laid out (settings, rows * cells)."""
+        grid = self.grid
+        cells = log_densities.reshape(-1, grid.n_rows, grid.n_cells)
         return self._by_plate(grid.by_cell(cells if grid.cell_weights is None else weighted(grid.cell_weights, cells)))
 
     @cached_property

@@ -15,6 +15,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from platelet.algebra.counts import SparseCounts
 from platelet.density.variables import Variable, row_axes
 from platelet.errors import LimitError, listing
 from platelet.program import Program, Site, State
@@ -107,9 +108,14 @@ class Grid:
         return (self.program.arguments[source.name] if data is None else data.values).reshape(-1)
 
     @cached_property
-    def group(self) -> Tensor | None:
+    def narrow_group(self) -> Tensor | None:
         """Each row's group; None if there is just one, or one for each row."""
-        return self._combine(self.context).long() if self.context else None
+        return self._combine(self.context) if self.context else None
+
+    @cached_property
+    def group(self) -> Tensor | None:
+        """The same, as an index."""
+        return None if self.narrow_group is None else self.narrow_group.long()
 
     @cached_property
     def _cases(self) -> dict[str, Tensor]:
@@ -134,14 +140,15 @@ class Grid:
             values = values.movedim(self.axis - event_dim, 1)
         return values.reshape(self.n_settings, self.n_groups, self.n_cells, *event)
 
-    def by_row(self, values: Tensor, event_dim: int = 0) -> Tensor:
+    def by_row(self, values: Tensor, event_dim: int = 0, n_rows: int | None = None) -> Tensor:
         """From (..., *cell_shape, *event), which may be broadcast, to (..., rows, cells, *event)."""
-        split, cells = values.dim() - event_dim, self.site.cell_shape
+        split, cells, n_rows = values.dim() - event_dim, self.site.cell_shape, n_rows or self.n_rows
+        cells = cells if self.axis is None else with_size(cells, self.axis, n_rows)
         lead, event = values.shape[: max(split - len(cells), 0)], values.shape[split:]
         values = values.expand((*lead, *cells, *event))
         if self.axis is not None:
             values = values.movedim(self.axis - event_dim, len(lead))
-        return values.reshape(*lead, self.n_rows, self.n_cells, *event)
+        return values.reshape(*lead, n_rows, self.n_cells, *event)
 
     def by_cell(self, values: Tensor, event_dim: int = 0) -> Tensor:
         """From (..., rows or 1, cells, *event) back to (..., *cell_shape, *event)."""
@@ -152,15 +159,47 @@ class Grid:
         del cells[self.axis]
         return values.reshape(*lead, -1, *cells, *event).movedim(split, self.axis - event_dim)
 
+    def by_item(self, values: Tensor, event_dim: int = 0) -> Tensor:
+        """From (settings * groups * cells, *event) to (settings, *cell_shape, *event), which may be broadcast."""
+        return self.by_cell(self.spread(values.unflatten(0, (self.n_settings, self.n_groups, -1))), event_dim)
+
     def spread(self, values: Tensor) -> Tensor:
         """From (settings, groups, ...) to (settings, rows or 1, ...)."""
         return values if self.group is None else values.index_select(1, self.group)
 
     def pool(self, values: Tensor) -> Tensor:
         """Sum (settings, rows, ...) to (settings, groups, ...)."""
-        if self.group is not None:
-            return values.new_zeros(len(values), self.n_groups, *values.shape[2:]).index_add_(1, self.group, values)
-        return values.sum(1, keepdim=True) if self.is_shared else values
+        if self.group is None:
+            return values.sum(1, keepdim=True) if self.is_shared else values
+        lines = values.movedim(1, -1)  # PyTorch adds along the last axis many times faster
+        sums = lines.new_zeros(*lines.shape[:-1], self.n_groups)
+        return sums.scatter_add_(-1, self.group.expand(lines.shape), lines).movedim(-1, 1)
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        """The observations as (cells, width, rows). A scalar has width one."""
+        values = self.site.observed_values().reshape(*self.site.cell_shape, -1)
+        return self.by_row(values, 1).permute(1, 2, 0).contiguous()
+
+    @cached_property
+    def sparse(self) -> SparseCounts | None:
+        """The observations, if they are sparse counts with a distribution that the rows share."""
+        data = self.site.data
+        if data is None or not data.values.is_sparse or not self.is_shared or self.n_cells > 1:
+            return None
+        row, column = data.values.indices()
+        place = column if self.group is None else self.group[row] * self.site.shape[-1] + column
+        return SparseCounts(row, place, data.values.values(), self.n_rows)
+
+    @cached_property
+    def is_partly_missing(self) -> bool:
+        """Whether some cell is a vector with only some of its entries."""
+        missing, gaps = self.site.missing, self.site.gaps
+        return (
+            missing is not None
+            and gaps is not None
+            and int(missing.sum()) != int(gaps.sum()) * missing.numel() // gaps.numel()
+        )
 
     @property
     def is_coded(self) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from platelet.algebra.contraction import Axes, Axis, Chain, Contraction, Eliminated, pick_at_random
 from platelet.algebra.logspace import weighted
+from platelet.density import terms
 from platelet.density.chains import hidden_chain, observed_chain, steps_of
 from platelet.density.factor import Factor
 from platelet.density.variables import Variable, as_variable
@@ -116,6 +117,17 @@ class Joint:
 
         return [*(table(name, factor) for name, factor in self.factors.items()), *self._evidence.values()]
 
+    def quick_tables(self, state: State, replaced: Mapping[str, terms.Table] | None = None) -> list[Tensor]:
+        """Tables with the same product as `tables`, for plain numbers: nothing may batch or differentiate them."""
+        found = dict(replaced or {})
+        for name, factor in self.factors.items():
+            if name not in found and name not in self.blank:
+                found[name] = terms.of_state(factor, state)
+        return self.tables(state, terms.added_up(found))
+
+    def log_density_at(self, values: Mapping[str, Tensor]) -> float:
+        return float(self.summed.run(self.quick_tables(self.program.at(values))).log_total.sum())
+
     def log_density(self, state: State) -> Tensor:
         return self.summed.run(self.tables(state)).log_total.sum()
 
@@ -150,7 +162,11 @@ class Joint:
 
     def eliminate(self, worlds: Worlds, contraction: Contraction | None = None) -> Eliminated:
         """Eliminate in every world at once. The worlds become the leftmost batch axis."""
-        stacked = for_each(lambda values: self.tables(self.program.at(values)), worlds, loop=bool(self.program.opacity))
+        if all(len(value) == 1 for value in worlds.values()):
+            state = self.program.at({name: value[0] for name, value in worlds.items()})
+            stacked = [table[None] for table in self.quick_tables(state)]
+        else:
+            stacked = for_each(lambda values: self.tables(self.program.at(values)), worlds, bool(self.program.opacity))
         tables = [table.movedim(0, -self.program.depth - 1) for table in stacked]
         return (contraction or self.summed).run(tables, remember=True)
 

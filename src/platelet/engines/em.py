@@ -1,18 +1,24 @@
 """Expectation-maximisation: closed-form M-steps for conjugate systems, and quasi-Newton steps for the rest."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from platelet.algebra.compiling import repeated
 from platelet.density.target import Target
+from platelet.engines.acceleration import Anderson
+from platelet.engines.conjugate import Conjugacy
 from platelet.engines.conjugate.system import Values
+from platelet.engines.expectation import Expectation
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.optimize import unbounded
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.starts import closed_step, has_hidden_states, seeded_values
+from platelet.engines.starts import Seeder, has_hidden_states, maximised
 from platelet.errors import UndefinedError, listing
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import maximize
@@ -21,13 +27,15 @@ MAX_ITER = 5000
 TOL = 1e-9  # on the objective still to be gained
 RESTARTS = 20
 _SCOUT_ITER, _SCOUT_TOL = 200, 0.01  # every restart runs this far, and the best goes on
+_PLAIN_STEPS = 10  # come before any acceleration; with tol=0, every step is plain
+_TYPICAL_STEPS = 20
 
 
 def prepare(problem: Problem) -> Plan:
     problem.require_point()
     _, first = next(problem.hypotheses(discrete_parameters(problem)))
     first.joint.summed  # noqa: B018  refuses an elimination that is too large
-    hidden, others = first.joint.variables, [site.name for site in first.conjugacy.others]
+    hidden, others = first.joint.variables, [site.name for site in first.conjugacy.completed.others]
     steps = f"the M-step of {listing(others, 4)} follows the gradient" if others else "every M-step has a closed form"
     reason = f"the E-step sums out {listing(hidden, 4)}, and {steps}" if hidden else f"nothing is hidden, and {steps}"
     return Plan(reason, lambda: best_mode(problem, lambda rest: _Search(rest).mode()))
@@ -37,14 +45,24 @@ def prepare(problem: Problem) -> Plan:
 class _Run:
     values: Values
     history: list[float] = field(default_factory=list)  # the objective at the start and after each step
-    marginals: dict[str, Tensor] = field(default_factory=dict)
+    statistics: list[Any] = field(default_factory=list)
+    plain_steps: int = 0  # since the last accelerated one
+    anderson: Anderson | None = None
+
+    def move(self, values: Values, objective: float, statistics: list[Any]) -> None:
+        self.values, self.statistics = values, statistics
+        self.history.append(objective)
 
     def is_within(self, tol: float) -> bool:
-        """Gains shrink geometrically near a mode, so the last two tell how much is left (Aitken's estimate)."""
-        if len(self.history) < 3 or tol == 0:
-            return False
-        earlier, last = np.diff(self.history[-3:]).tolist()
-        return last <= 4e-16 * abs(self.history[-1]) or (last < earlier and last / (1 - last / earlier) < tol)
+        return self.plain_steps >= 2 and is_within(self.history, tol)
+
+
+def is_within(history: Sequence[float], tol: float) -> bool:
+    """Plain gains shrink geometrically near a mode, so the last two tell how much is left (Aitken's estimate)."""
+    if len(history) < 3 or tol == 0:
+        return False
+    earlier, last = history[-2] - history[-3], history[-1] - history[-2]
+    return last <= 4e-16 * abs(history[-1]) or (last < earlier and last / (1 - last / earlier) < tol)
 
 
 @dataclass
@@ -58,13 +76,17 @@ class _Search:
         is_free = has_hidden_states(problem.joint) and not options.init and problem.joint.valued
         restarts = options.restarts or (self._affordable_restarts() if is_free else 1)
         collapses: list[UndefinedError] = []
-        with Progress("EM", None, options.progress) as self._progress:
-            runs = []
+        with (
+            Progress("EM", None, options.progress) as self._progress,
+            repeated(restarts * min(max_iter, _TYPICAL_STEPS)),
+        ):
+            runs: list[_Run] = []
+            seeded = Seeder(problem)
             for _ in range(restarts):
                 try:
-                    runs.append(
-                        self._climb(_Run(seeded_values(problem)), min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL))
-                    )
+                    run = self._climb(_Run(seeded()), 0, tol)
+                    if not any(math.isclose(run.history[0], other.history[0], rel_tol=1e-13) for other in runs):
+                        runs.append(self._climb(run, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL)))
                 except UndefinedError as collapse:
                     collapses.append(collapse)
             for run in sorted(runs, key=lambda run: -np.nan_to_num(run.history[-1], nan=-math.inf)):
@@ -79,23 +101,48 @@ class _Search:
         cells = sum(math.prod(site.shape) for site in self.problem.joint.sites)
         return max(3, min(RESTARTS, 1_000_000 // cells))
 
+    @property
+    def _conjugacy(self) -> Conjugacy:
+        return self.problem.conjugacy.completed
+
+    @cached_property
+    def _expect(self) -> Expectation:
+        return Expectation(self.problem.joint, self._conjugacy.systems)
+
     def _climb(self, run: _Run, max_iter: int, tol: float) -> _Run:
         if not run.history:
-            self._expect(run)
+            run.move(run.values, *self._expect(run.values))
         while len(run.history) <= max_iter and not run.is_within(tol) and math.isfinite(run.history[-1]):
-            run.values = closed_step(self.problem, run.marginals, run.values)[0]
-            if self.problem.conjugacy.others:
-                run.values = self._gradient_step(run.values)
-            self._expect(run)
+            values = maximised(self.problem, run.statistics, run.values)[0]
+            if self._conjugacy.others:
+                values = self._gradient_step(values)
+            if self._conjugacy.others or not self._leap(run, values, tol):
+                run.move(values, *self._expect(values))
+                run.plain_steps += 1
             self._progress.advance()
         return run
 
-    def _expect(self, run: _Run) -> None:
-        problem, joint = self.problem, self.problem.joint
-        known = {name: table for s in problem.conjugacy.systems for name, table in s.tables(run.values).items()}
-        eliminated = joint.summed.run(joint.tables(problem.program.at(run.values), known), remember=True)
-        run.history.append(float(eliminated.log_total.sum()))
-        run.marginals = joint.marginals(eliminated)
+    def _leap(self, run: _Run, plain: Values, tol: float) -> bool:
+        """Go beyond the plain step, if a guess at where the steps lead turns out better than where the run stands."""
+        if self.problem.options.tol == 0 or len(run.history) < _PLAIN_STEPS - 1 or not self._conjugacy.systems:
+            return False
+        run.anderson = run.anderson or Anderson(self._conjugacy.systems, run.statistics, run.values)
+        run.anderson.note(run.values, plain)
+        if run.history[-1] - run.history[-2] < tol and run.plain_steps < 2:  # it takes plain steps to test convergence
+            return False
+        try:
+            if (guess := run.anderson.guess()) is None:
+                return False
+            objective, statistics = self._expect(guess)
+        except torch.linalg.LinAlgError:
+            objective = -math.inf
+        if not run.history[-1] <= objective < math.inf:
+            run.anderson.forget()
+            return False
+        assert guess is not None
+        run.move(guess, objective, statistics)
+        run.plain_steps = 0
+        return True
 
     @cached_property
     def _target(self) -> Target:
@@ -103,7 +150,7 @@ class _Search:
 
     def _gradient_step(self, values: Values) -> Values:
         """Climb the marginal density itself, which is compiled once, in the latents that have no closed form."""
-        coordinates, names = self.problem.coordinates, [site.name for site in self.problem.conjugacy.others]
+        coordinates, names = self.problem.coordinates, [site.name for site in self._conjugacy.others]
         whole = coordinates.vector(values)
         part = np.concatenate([np.arange(coordinates.size)[coordinates.slices[name]] for name in names])
 
@@ -125,7 +172,7 @@ class _Search:
             if not any(site.data and not site.holds_data for site in problem.joint.sites):
                 raise problem.joint.impossible(problem.program.at(run.values))
             return Mode(run.values, lambda: -math.inf)  # a hypothesis that the data rules out
-        after, rivals = closed_step(problem, run.marginals, run.values, with_rivals=True)
+        after, rivals = maximised(problem, run.statistics, run.values, with_rivals=True)
         rivals = [{name: run.values[name] + (rival[name] - after[name]) for name in rival} for rival in rivals]
         if not run.is_within(tol):
             notes.append(f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter.")

@@ -77,7 +77,7 @@ def _most_probable(problem: Problem) -> Result:
 def _closed_mode(problem: Problem) -> Mode:
     joint = problem.joint
     values, rivals = closed_step(problem, {}, {site.name: site.example for site in joint.valued}, with_rivals=True)
-    mode = Mode(values, lambda: float(joint.log_density(problem.program.at(values))), rivals=rivals)
+    mode = Mode(values, lambda: joint.log_density_at(values), rivals=rivals)
     if _is_small(joint) and not any(site.is_discrete and site.data and not site.holds_data for site in joint.sites):
         if not mode.objective() > -math.inf:
             raise joint.impossible(problem.program.at(values))
@@ -103,7 +103,7 @@ class _Case:
     def evidence_at(self, values: Values) -> float:
         """Prior times likelihood over posterior, which is the evidence at every point if the posterior is right."""
         log_posterior = sum(form.log_density(values) for form in self.forms)
-        return float(self.joint.log_density(self.joint.program.at(values)) - log_posterior)
+        return self.joint.log_density_at(values) - float(log_posterior)
 
     @cached_property
     def log_evidence(self) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from platelet.algebra.contraction import Eliminated
+from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.forward import batched
 from platelet.density.grid import Grid, pad
@@ -162,14 +163,16 @@ class Conditional:
 
     @cached_property
     def _exact_tables(self) -> list[Tensor]:
-        tables = {}
+        tables: dict[str, terms.Table] = {}
         for name, predictive in self._predictives.items():
             factor = self.joint.factors[name]
-            if predictive.state_probs is not None:
-                tables[name] = factor.from_states(predictive.state_probs.log())
+            if predictive.table is not None:
+                tables[name] = predictive.table
+            elif predictive.state_probs is not None:
+                tables[name] = terms.of_states(factor, predictive.state_probs.log())
             elif name != self.joint.probe:
-                tables[name] = factor.from_distribution(predictive.distribution)
-        return self.joint.tables(self.program.at({}), tables)
+                tables[name] = terms.of_distribution(factor, predictive.distribution)
+        return self.joint.quick_tables(self.program.at({}), tables)
 
     def require_exact(self) -> None:
         """Raise NotApplicableError unless the forms can be integrated out of everything that they reach."""

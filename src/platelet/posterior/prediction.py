@@ -60,9 +60,7 @@ class Prediction:
         """Join the parts' arrays, (*lead, *cells, ...), in the order of the rows."""
         blanked = []
         for array, part in zip(arrays, self.parts, strict=True):
-            undefined = part.undefined.reshape(
-                *part.undefined.shape, *[1] * (array.dim() - lead - part.undefined.dim())
-            )
+            undefined = part.undefined[(..., *[None] * (array.dim() - lead - part.undefined.dim()))]
             blanked.append(torch.where(undefined, torch.nan, array) if undefined.any() else array)
         if self.axis is None:
             return blanked[0]

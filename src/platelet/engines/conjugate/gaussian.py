@@ -9,8 +9,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.algebra.regression import Blocks, Items, Moments, residual_sums
+from platelet.algebra import row_kernels
+from platelet.algebra.gaussian import completed
+from platelet.algebra.regression import Blocks, Items, Moments, residual_sums, with_one
+from platelet.density import terms
 from platelet.density.factor import Factor
+from platelet.density.terms import Table
 from platelet.engines.conjugate.linear import MOST_ENTRIES, is_coefficient, read_design
 from platelet.engines.conjugate.scales import Scales, is_scale
 from platelet.engines.conjugate.system import Packing, Step, System, Values, family_name
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 NORMALS = (dist.Normal, dist.MultivariateNormal)
 _RATED = (dist.Poisson, dist.Exponential, dist.Gamma)
+_FEW_GROUPS = 32  # the compiled moments pass over the rows once for each group
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +41,25 @@ class NormalChild:
         values = torch.zeros(()) if site.data is None else site.observed_values().reshape(*site.cell_shape, width)
         return self.factor.grid.by_row(values.expand(*site.cell_shape, width), 1)
 
+    def table(self, coefficients: Tensor, precisions: Tensor) -> Table:
+        factor, precision = self.factor, self.items.precision(precisions)
+        mean = factor.grid.by_item(self.items.mean(coefficients), 1)
+        if factor.site.shape == factor.site.cell_shape:
+            normal = dist.Normal(mean[..., 0], factor.grid.by_item(precision[:, 0, 0].rsqrt()))
+        else:
+            normal = dist.MultivariateNormal(mean, precision_matrix=factor.grid.by_item(precision, 2))
+        return terms.of_distribution(factor, normal)
+
     def moments(self, marginal: Tensor) -> Moments:
-        grid, values = self.factor.grid, self.observations
-        weights = self.factor.responsibilities(marginal)
+        factor, grid, values = self.factor, self.factor.grid, self.observations
+        weights = factor.responsibilities(marginal)
+        if grid.is_shared and factor.is_plain_data and grid.n_groups <= _FEW_GROUPS and terms.is_worth_it(factor):
+            is_plain = not factor.variables and grid.frequencies is None
+            cells = [
+                row_kernels.moments(vectors, None if is_plain else weights[..., cell], grid.narrow_group, grid.n_groups)
+                for cell, vectors in enumerate(grid.vectors)
+            ]
+            return Moments(*(torch.stack(part, 1).flatten(0, 1) for part in zip(*cells, strict=True)))
         if not grid.is_shared:
             return Moments(weights.flatten(), values.expand(*weights.shape, -1).flatten(0, 2), None)
         count = grid.pool(weights)
@@ -52,6 +73,32 @@ class NormalChild:
             scatter = grid.pool(pulled[..., None] * centred[..., None, :])
         return Moments(count.flatten(), mean.flatten(0, 2), scatter.flatten(0, 2))
 
+    @cached_property
+    def _patterns(self) -> tuple[Tensor, Tensor]:
+        """The distinct sets of missing entries, and each row's."""
+        assert self.factor.site.missing is not None
+        return self.factor.grid.by_row(self.factor.site.missing, 1)[:, 0].unique(dim=0, return_inverse=True)
+
+    def completed_moments(self, marginal: Tensor, at: tuple[Tensor, Tensor] | None) -> Moments:
+        """With missing entries expected under these coefficients and precisions, or else under each column's own."""
+        (patterns, pattern), values = self._patterns, self.observations[:, 0]
+        weights = self.factor.responsibilities(marginal)[..., 0]
+        if at is None:
+            present = weights[..., None] * ~patterns[pattern] + 1e-12 * ~patterns[pattern]
+            totals = present.sum(1).clamp(min=1e-300)
+            means = (present * values).sum(1) / totals
+            variances = (present * (values - means[:, None]) ** 2).sum(1) / totals
+            precisions = torch.where(variances > 0, 1 / variances, 1.0).diag_embed()
+        else:
+            means, precisions = self.items.mean(at[0]), self.items.precision(at[1])
+        found = []
+        for weight, mean, precision in zip(weights, means, precisions, strict=True):
+            residual, covariances = completed(values - mean, precision, patterns, pattern)
+            shift = weight @ residual / weight.sum().clamp(min=1e-300)
+            unseen = torch.tensordot(torch.bincount(pattern, weight, len(patterns)), covariances, 1)
+            found.append((weight.sum(), mean + shift, (residual - shift).T * weight @ (residual - shift) + unseen))
+        return Moments(*map(torch.stack, zip(*found, strict=True)))
+
 
 @dataclass(frozen=True, eq=False)
 class RateChild:
@@ -61,6 +108,14 @@ class RateChild:
     multiple: Tensor
     cell: Tensor
     concentration: Tensor | None  # None for a Poisson
+
+    def table(self, precisions: Tensor) -> Tensor:
+        grid = self.factor.grid
+        rate = grid.by_item(self.multiple * with_one(precisions)[self.cell, 0, 0])
+        shape = self.concentration
+        return self.factor.from_distribution(
+            dist.Poisson(rate) if shape is None else dist.Gamma(grid.by_item(shape), rate)
+        )
 
     def sums(self, marginal: Tensor) -> tuple[Tensor, Tensor]:
         """What each item adds to its cell's shape and rate."""
@@ -166,15 +221,24 @@ class Gaussians(System):
         return placed[:, 0, 0]
 
     def statistics(self, marginals: Mapping[str, Tensor]) -> Statistics:
+        return self.statistics_at(marginals, None)
+
+    def statistics_at(self, marginals: Mapping[str, Tensor], values: Values | None) -> Statistics:
         def marginal(child: NormalChild | RateChild) -> Tensor:
             return marginals.get(child.factor.site.name, torch.ones(()))
+
+        def moments(child: NormalChild) -> Moments:
+            if not child.factor.grid.is_partly_missing:
+                return child.moments(marginal(child))
+            at = None if values is None else (self.coefficients.pack(values), self.scales.pack(values))
+            return child.completed_moments(marginal(child), at)
 
         shape, rate = torch.zeros(2, self.scales.count + 1)
         for child in self.rated:
             more_shape, more_rate = child.sums(marginal(child))
             shape.index_add_(0, child.cell, more_shape)
             rate.index_add_(0, child.cell, more_rate)
-        normal = [(child.items, child.moments(marginal(child))) for child in self.normal]
+        normal = [(child.items, moments(child)) for child in self.normal]
         return Statistics(normal, shape[:-1], rate[:-1, None, None])
 
     def scale_sums(self, statistics: Statistics, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -212,6 +276,30 @@ class Gaussians(System):
         if empty.any():
             precisions = torch.where(empty[:, None, None], scales.pack(spare), precisions)
         return Step(values | scales.unpack(precisions), undetermined + scales.packing.names(empty))
+
+    def roots(self, values: Values) -> Tensor:
+        return torch.cat(
+            [self.coefficients.pack(values), torch.linalg.cholesky_ex(self.scales.pack(values)).L.flatten()]
+        )
+
+    def from_roots(self, roots: Tensor) -> Values:
+        count, size = self.coefficients.size, self.scales.size
+        factor = roots[count:].reshape(self.scales.count, size, size)
+        return self.coefficients.unpack(roots[:count]) | self.scales.unpack(factor @ factor.mT)
+
+    def metric(self, statistics: Statistics, values: Values) -> Tensor:
+        coefficients, precisions = self.coefficients.pack(values), self.scales.pack(values)
+        curvature = self.blocks.normal_equations(statistics.normal, precisions, coefficients)[0]
+        shape = self.scale_sums(statistics, coefficients)[0] + self.scales.shape
+        of_factor = (4 * shape[:, None] / precisions.diagonal(dim1=-2, dim2=-1))[..., None].expand_as(precisions)
+        of_mean = curvature.diagonal(dim1=-2, dim2=-1).flatten()[self.blocks.position]
+        return torch.cat([of_mean, of_factor.flatten()]).sqrt().nan_to_num(0.0, 0.0)
+
+    def terms(self, values: Values) -> dict[str, Table]:
+        coefficients, precisions = self.coefficients.pack(values), self.scales.pack(values)
+        normal = [child for child in self.normal if child.factor.is_plain_data and not child.factor.grid.context]
+        tables = {child.factor.site.name: child.table(coefficients, precisions) for child in normal}
+        return tables | {c.factor.site.name: c.table(precisions) for c in self.rated if c.factor.is_plain_data}
 
     def posterior(self, statistics: Statistics) -> "GaussianPosterior":
         from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior

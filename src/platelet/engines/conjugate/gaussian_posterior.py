@@ -129,11 +129,7 @@ class GaussianPosterior(ClosedForm):
         return freedom, 2 * self.precisions.rate / freedom[:, None, None]
 
     def predictive(self, factor: Factor) -> Predictive:
-        child, grid = self.system.read(factor), factor.grid
-
-        def by_cell(values: Tensor, event_dim: int = 0) -> Tensor:
-            return grid.by_cell(grid.spread(values.unflatten(0, (grid.n_settings, grid.n_groups, -1))), event_dim)
-
+        child, by_cell = self.system.read(factor), factor.grid.by_item
         if isinstance(child, RateChild):
             if (child.cell == self.system.scales.count).any():
                 raise NotApplicableError("some of its rates are fixed")

@@ -1,7 +1,9 @@
 """Beta and Dirichlet latents, whose entries are the probabilities of their discrete children."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyro.distributions as dist
@@ -10,8 +12,10 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from platelet.algebra.dirichlet import Dirichlets
+from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
+from platelet.density.terms import Table
 from platelet.engines.conjugate.system import (
     ClosedForm,
     Predictive,
@@ -66,6 +70,8 @@ class _Child:
             if factor.is_looked_up:
                 return grid.pool(weights.movedim(1, -1))
             return grid.pool((weights[..., None] * self._outcomes(site.decode(factor.own.codes))).sum(1))
+        if grid.sparse is not None:
+            return grid.sparse.pooled(weights[..., 0], self.entry[0].numel())
         if grid.is_coded:
             counts = weights.new_zeros(grid.n_settings, self.entry[0].numel())
             return counts.index_add_(1, factor.positions, weights.flatten(1))
@@ -85,7 +91,7 @@ class _Child:
 
 class Proportions(System):
     def __init__(self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str]) -> None:
-        self.latents = latents
+        self.latents, self.priors = latents, priors
         self._shapes = {site.name: (*site.shape, 2) if _is_binary(site) else site.shape for site in latents}
         parts = [_concentration(program, site) if site.name in priors else torch.ones(()) for site in latents]
         parts = [
@@ -95,6 +101,25 @@ class Proportions(System):
         self.prior = Dirichlets(torch.cat([part.flatten() for part in parts]), torch.repeat_interleave(widths))
         self._sizes = [part.numel() for part in parts]
         self.children = [self.read(factor) for factor in children]
+
+    @staticmethod
+    def joined(systems: Sequence["Proportions"]) -> "Proportions":
+        """Several systems as one, whose steps then take a few large operations instead of many small ones."""
+        whole = copy.copy(systems[0])
+        whole.latents = [site for system in systems for site in system.latents]
+        whole.priors = {name for system in systems for name in system.priors}
+        whole._shapes = {name: shape for system in systems for name, shape in system._shapes.items()}
+        whole._sizes = [size for system in systems for size in system._sizes]
+        widths = torch.cat([system.prior.simplex.bincount() for system in systems])
+        whole.prior = Dirichlets(torch.cat([s.prior.concentration for s in systems]), torch.repeat_interleave(widths))
+        whole.children, start, end = [], 0, sum(whole._sizes)
+        for system in systems:
+            size = sum(system._sizes)
+            whole.children += [
+                replace(c, entry=torch.where(c.entry < size, c.entry + start, end)) for c in system.children
+            ]
+            start += size
+        return whole
 
     @property
     def description(self) -> str:
@@ -158,10 +183,29 @@ class Proportions(System):
         names = tuple(name for name, part in self.split(empty).items() if part.any() and part.shape[-1] > 1)
         return Step(self.unpack(torch.where(empty, self.pack(spare), excess / totals)), names)
 
-    def tables(self, values: Values) -> dict[str, Tensor]:
+    def log_prior(self, values: Values) -> float:
+        """The log density of the latents that have priors."""
+        if not self.priors:
+            return 0.0
+        flat = [shape for name, shape in self._shapes.items() if name not in self.priors]
+        uniform = sum(math.prod(shape[:-1]) * math.lgamma(shape[-1]) for shape in flat)
+        return float(self.prior.log_density(self.pack(values))) - uniform
+
+    def roots(self, values: Values) -> Tensor:
+        return self.pack(values).sqrt()
+
+    def from_roots(self, roots: Tensor) -> Values:
+        return self.unpack(roots**2 / self.prior.totals(roots**2))
+
+    def metric(self, statistics: Tensor, values: Values) -> Tensor:
+        return 2 * self.prior.totals(statistics + self.prior.concentration).sqrt()
+
+    def terms(self, values: Values) -> dict[str, Table]:
         entries = self.pack(values)
         looked_up = [child for child in self.children if child.factor.is_looked_up]
-        return {child.factor.site.name: child.factor.from_states(child.probs(entries).log()) for child in looked_up}
+        return {
+            child.factor.site.name: terms.of_states(child.factor, child.probs(entries).log()) for child in looked_up
+        }
 
     def posterior(self, statistics: Tensor) -> "_Posterior":
         return _Posterior(self, self.prior.updated(statistics))
@@ -213,9 +257,13 @@ class _Posterior(ClosedForm):
         if law.family in (dist.Binomial, dist.Multinomial):
             if not is_entry.all():
                 raise NotApplicableError("some of its probabilities are fixed")
-            alpha = grid.by_cell(grid.spread(self.dirichlets.concentration[entry]), 1)
+            alpha, table = self.dirichlets.concentration[entry], None
+            if grid.sparse is not None:
+                mass = grid.spread(alpha.sum((2, 3)))
+                table = factor.from_rows(grid.sparse.log_dirichlet_multinomial(alpha.flatten(1), mass))
+            alpha = grid.by_cell(grid.spread(alpha) if table is None else alpha[:, :1], 1)
             if law.family is dist.Multinomial:
-                return Predictive(dist.DirichletMultinomial(alpha, dict(law.options)["total_count"]), uses)
+                return Predictive(dist.DirichletMultinomial(alpha, dict(law.options)["total_count"]), uses, None, table)
             total = factor.program.fixed(law.argument("total_count"))
             return Predictive(dist.BetaBinomial(alpha[..., 1], alpha[..., 0], total), uses)
         state_probs = child.probs(self._mean)

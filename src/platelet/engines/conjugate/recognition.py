@@ -1,6 +1,9 @@
 """Split a program's continuous latents into conjugate systems, and say why the rest are not."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import pyro.distributions as dist
 
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint
@@ -18,17 +21,29 @@ class Conjugacy:
     systems: list[System]
     others: list[Site]
     reasons: list[str]
+    joint: Joint
+
+    @cached_property
+    def completed(self) -> "Conjugacy":
+        """For EM, which can also fill in partly missing vectors, and takes all tables as one system."""
+        has_gaps = self.others and any(map(_can_complete, self.joint.factors.values()))
+        found = recognise(self.joint, completes=True) if has_gaps else self
+        tables = [system for system in found.systems if isinstance(system, Proportions)]
+        if len(tables) < 2:
+            return found
+        rest = [system for system in found.systems if not isinstance(system, Proportions)]
+        return Conjugacy([Proportions.joined(tables), *rest], found.others, found.reasons, self.joint)
 
     def require_all(self) -> None:
         if self.reasons:
             raise NotApplicableError(self.reasons[0])
 
 
-def recognise(joint: Joint) -> Conjugacy:
-    found = Conjugacy([], [], [])
+def recognise(joint: Joint, completes: bool = False) -> Conjugacy:
+    found = Conjugacy([], [], [], joint)
     for latents, factors in _components(joint):
         try:
-            found.systems.append(_system(joint, latents, factors))
+            found.systems.append(_system(joint, latents, factors, completes))
         except NotApplicableError as why:
             found.others.extend(latents)
             found.reasons.append(f"{listing((site.name for site in latents), 4)} has no closed form: {why}")
@@ -58,7 +73,7 @@ def _components(joint: Joint) -> list[tuple[list[Site], list[Factor]]]:
     return list(components.values())
 
 
-def _system(joint: Joint, latents: list[Site], factors: list[Factor]) -> System:
+def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes: bool) -> System:
     program = joint.program
     if program.opacity:
         raise NotApplicableError(program.opacity.reason)
@@ -69,7 +84,7 @@ def _system(joint: Joint, latents: list[Site], factors: list[Factor]) -> System:
             raise NotApplicableError(f"{site.name!r} differs from row to row, and the rows are weighted")
     names = {site.name for site in latents}
     for factor in factors:
-        check_child(factor, is_prior=factor.site.name in names)
+        check_child(factor, is_prior=factor.site.name in names, whole_vectors=not (completes and _can_complete(factor)))
     priors = {factor.site.name for factor in factors} & names
     children = [factor for factor in factors if factor.site.name not in names or is_coefficient(factor.site)]
     if all(map(is_proportion, latents)):
@@ -100,6 +115,14 @@ def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = Tr
         raise NotApplicableError(f"{site.name!r} is scaled, or masked by a latent")
     if factor.own is not None and site.is_evidence and site.mask is not None:
         raise NotApplicableError(f"{site.name!r} is both masked and partly missing")
-    if whole_vectors and site.data is not None and site.data.missing is not None and site.gaps is not None:
-        if int(site.data.missing.sum()) != int(site.gaps.sum()) * (site.data.missing.numel() // site.gaps.numel()):
-            raise NotApplicableError(f"some vectors of {site.name!r} are partly missing")
+    if whole_vectors and factor.grid.is_partly_missing:
+        raise NotApplicableError(f"some vectors of {site.name!r} are partly missing")
+
+
+def _can_complete(factor: Factor) -> bool:
+    """Whether the site is one partly missing normal vector a row, with a distribution that the rows share."""
+    law = factor.site.law
+    if law is None or law.family is not dist.MultivariateNormal or not factor.is_plain_data:
+        return False
+    grid = factor.grid
+    return grid.is_partly_missing and grid.is_shared and not grid.context and grid.n_cells == 1

@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
+from platelet.density.terms import Table, added_up
 from platelet.errors import NotApplicableError
 from platelet.program import Program, Site
 
@@ -33,6 +34,7 @@ class Predictive:
     distribution: Distribution  # its batch shape is (settings, *cell_shape), or broadcasts to that
     uses: list[Tensor]  # for each cell, the independent units of the posterior that it draws on
     state_probs: Tensor | None = None  # (settings, groups, cells, states), for a Bernoulli or Categorical
+    table: Tensor | None = None  # the factor's, where its observations are sparse
 
 
 class ClosedForm(ABC):
@@ -76,6 +78,10 @@ class System(ABC):
     def statistics(self, marginals: Mapping[str, Tensor]) -> Any:
         """Sufficient statistics, expected under the posterior over each child's summed-out variables."""
 
+    def statistics_at(self, marginals: Mapping[str, Tensor], values: Values | None) -> Any:
+        """The same, with the missing entries of vectors expected under `values`, or roughly if there are none yet."""
+        return self.statistics(marginals)
+
     @abstractmethod
     def maximise(self, statistics: Any, current: Values, spare: Values) -> Step:
         """Climb from `current`; in one step to the mode if `require_joint` passes. Undetermined entries take
@@ -84,12 +90,27 @@ class System(ABC):
     @abstractmethod
     def posterior(self, statistics: Any) -> ClosedForm: ...
 
+    @abstractmethod
+    def roots(self, values: Values) -> Tensor:
+        """The values as a vector in which any point is valid: what must be positive is held by its square root."""
+
+    @abstractmethod
+    def from_roots(self, roots: Tensor) -> Values: ...
+
+    @abstractmethod
+    def metric(self, statistics: Any, values: Values) -> Tensor:
+        """For each of the roots, about one over its standard error if nothing were hidden."""
+
     def require_joint(self) -> None:  # noqa: B027
         """Raise NotApplicableError if each latent is conjugate only given the others."""
 
-    def tables(self, values: Values) -> dict[str, Tensor]:
-        """The children's tables, where the system can make them faster than a replay."""
+    def terms(self, values: Values) -> dict[str, Table]:
+        """The children's tables for `Joint.quick_tables`, where the system can make them faster than a replay."""
         return {}
+
+    def tables(self, values: Values) -> dict[str, Tensor]:
+        """The same, each worked out in full."""
+        return {name: added_up({name: table})[name] for name, table in self.terms(values).items()}
 
 
 class Packing:

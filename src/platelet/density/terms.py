@@ -1,0 +1,108 @@
+"""Tables over many rows, left as compiled terms so that those with one scope are added up in a single pass.
+
+These are for plain numbers: no gradient flows through them. Wherever a term does not apply or would not pay,
+the factor's own table is returned, which has the same values.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from platelet.algebra import row_kernels
+from platelet.algebra.compiling import pays
+from platelet.density.factor import Factor
+from platelet.density.grid import pad
+from platelet.program import State
+
+_LONG = 1000  # rows; on fewer, setting a loop up costs more than PyTorch's operations do
+
+
+@dataclass(frozen=True)
+class Terms:
+    factor: Factor
+    parts: list[row_kernels.Term]
+
+
+Table = Tensor | Terms
+
+
+def of_state(factor: Factor, state: State) -> Table:
+    """As `factor.table`."""
+    site, law = factor.site, factor.site.law
+    if law is None or not _is_long(factor):
+        return factor.table(state)
+    if factor.is_looked_up:
+        return of_states(factor, factor.state_log_probs(state))
+    if law.family not in (dist.Normal, dist.MultivariateNormal) or factor.grid.context:
+        return factor.table(state)
+    arguments = factor.grid.each_case(state, lambda case: case.arguments(factor.grid.shared))
+    padded = [pad(value, len(site.cell_shape) + dims) for value, dims in zip(arguments, law.event_dims, strict=True)]
+    return of_distribution(factor, law.build(padded))
+
+
+def of_states(factor: Factor, log_probs: Tensor) -> Table:
+    """As `factor.from_states`."""
+    if not _is_long(factor):
+        return factor.from_states(log_probs)
+    positions, entries = factor.grid.positions, log_probs.flatten(1)
+    cells = range(factor.grid.n_cells)
+    return Terms(factor, [row_kernels.looked_up(entries, positions[:, cell], _weights(factor, cell)) for cell in cells])
+
+
+def of_distribution(factor: Factor, distribution: Distribution) -> Table:
+    """As `factor.from_distribution`."""
+    grid, is_vector = factor.grid, isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT)
+    is_bell = is_vector or isinstance(distribution, dist.Normal | dist.StudentT)
+    if not (is_bell and _is_long(factor)) or grid.context or grid.is_partly_missing:
+        return factor.from_distribution(distribution)
+
+    def by_item(values: Tensor, event_dim: int) -> Tensor:
+        values = grid.by_row(values, event_dim, n_rows=1)
+        return values.expand(grid.n_settings, 1, *values.shape[-1 - event_dim :])[:, 0]
+
+    if is_vector:
+        mean, root = by_item(distribution.loc, 1), by_item(distribution.scale_tril, 2)  # type: ignore[attr-defined]
+    else:
+        mean, root = by_item(distribution.loc[..., None], 1), by_item(distribution.scale[..., None, None], 2)  # type: ignore[attr-defined]
+    freedom = by_item(distribution.df, 0).unbind(1) if hasattr(distribution, "df") else [None] * grid.n_cells
+    cells = zip(grid.vectors, mean.unbind(1), root.unbind(1), freedom, strict=True)
+    return Terms(
+        factor, [row_kernels.normal(x, _weights(factor, cell), *rest) for cell, (x, *rest) in enumerate(cells)]
+    )
+
+
+def added_up(tables: Mapping[str, Table]) -> dict[str, Tensor]:
+    """The first factor of each scope takes all of that scope's terms, and the others are left blank."""
+    found = {name: table.factor.blank() if isinstance(table, Terms) else table for name, table in tables.items()}
+    by_scope: dict[tuple[str, ...], list[Terms]] = {}
+    for table in tables.values():
+        if isinstance(table, Terms):
+            by_scope.setdefault(table.factor.scope, []).append(table)
+    for alike in by_scope.values():
+        site, grid = alike[0].factor.site, alike[0].factor.grid
+        total = row_kernels.add_up([part for table in alike for part in table.parts], grid.n_settings, grid.n_rows)
+        shape = list(found[site.name].shape)
+        shape[site.plates[0].dim] = grid.n_rows
+        found[site.name] = total.reshape(shape)
+    return found
+
+
+def is_worth_it(factor: Factor) -> bool:
+    """Whether the site has enough rows for compiled loops over them."""
+    rows = factor.program.rows
+    return rows in factor.site.plates and rows.size >= _LONG and pays(rows.size * factor.grid.n_settings)  # type: ignore[union-attr]
+
+
+def _is_long(factor: Factor) -> bool:
+    """Whether the site is data in the plate of rows alone, and has enough of them."""
+    if torch.is_grad_enabled() or not (is_worth_it(factor) and factor.is_plain_data):
+        return False
+    return len(factor.plates) == 1 and factor.grid.is_shared
+
+
+def _weights(factor: Factor, cell: int) -> Tensor | None:
+    return None if factor.grid.cell_weights is None else factor.grid.cell_weights[:, cell]

@@ -1,0 +1,126 @@
+"""The E-step: the objective at some values, and each conjugate system's expected statistics there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.algebra.circuit import MOST_CELLS, Circuit, Source
+from platelet.algebra.compiling import pays
+from platelet.algebra.elimination import Scope, plan_elimination
+from platelet.algebra.logspace import weighted
+from platelet.density.factor import Factor
+from platelet.density.joint import Joint
+from platelet.engines.conjugate.proportions import Proportions
+from platelet.engines.conjugate.system import System, Values
+from platelet.errors import NotApplicableError
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    joint: Joint
+    systems: list[System]
+
+    def __call__(self, values: Values) -> tuple[float, list[Any]]:
+        log_prior = sum(system.log_prior(values) for system in self._proportions)
+        if self._tabular is not None and (found := self._tabular(values)) is not None:
+            return found[0] + log_prior, [found[1]]
+        joint = self.joint
+        known = {name: table for system in self.systems for name, table in system.terms(values).items()}
+        eliminated = joint.summed.run(joint.quick_tables(joint.program.at(values), known | self._priors), remember=True)
+        objective = float(eliminated.log_total.sum()) + log_prior
+        marginals = joint.marginals(eliminated)
+        return objective, [system.statistics_at(marginals, values) for system in self.systems]
+
+    @cached_property
+    def _proportions(self) -> list[Proportions]:
+        return [system for system in self.systems if isinstance(system, Proportions)]
+
+    @cached_property
+    def _priors(self) -> dict[str, Tensor]:
+        """Blank tables for the priors whose densities are known without a replay."""
+        return {name: self.joint.factors[name].blank() for system in self._proportions for name in system.priors}
+
+    @cached_property
+    def _tabular(self) -> "_Tabular | None":
+        joint = self.joint
+        if len(self._proportions) != 1 or len(self._proportions[0].latents) != len(joint.valued):
+            return None
+        try:
+            return _Tabular(joint, self._proportions[0]) if joint.variables and pays(joint.summed.cost) else None
+        except NotApplicableError:
+            return None
+
+
+class _Tabular:
+    """Rows of discrete sites whose probabilities are all entries of tables, as a circuit.
+
+    The circuit's vector holds the system's entries, then zero and one, then any fixed probabilities.
+    """
+
+    def __init__(self, joint: Joint, system: Proportions) -> None:
+        program, self._system = joint.program, system
+        if joint.chains or any(
+            v.plates != (program.rows,) or v.size != v.site.n_states for v in joint.variables.values()
+        ):
+            raise NotApplicableError("some hidden site is not one state for each row")
+        self._n_entries, self._fixed = len(system.prior.simplex), [0.0, 1.0]
+        children = {child.factor: child for child in system.children}
+        tables: list[tuple[Scope, Source]] = []
+        counted = [(np.zeros(0, int), np.zeros(0))]
+        for name, factor in joint.factors.items():
+            if name in system.priors:
+                continue
+            site = factor.site
+            if name in joint.blank or not factor.is_looked_up:
+                raise NotApplicableError("some site is no table")
+            child = children.get(factor) or system.read(factor)
+            entry = child.entry.numpy().copy()
+            is_fixed = entry == self._n_entries
+            entry[is_fixed] = self._n_entries + len(self._fixed) + np.arange(is_fixed.sum())
+            self._fixed += child.fixed.numpy()[is_fixed].tolist()
+            if factor.is_counted:
+                counted.append((entry.ravel(), factor.grid.counts.numpy().ravel()))
+            elif factor.grid.is_shared and site.mask is None and site.scale is None:
+                tables += self._tables(factor, entry)
+            else:
+                raise NotApplicableError("some table differs from row to row")
+
+        plan = plan_elimination([scope for scope, _ in tables], {name: v.size for name, v in joint.variables.items()})
+        weights = np.ones(program.n_rows) if program.weights is None else program.weights.numpy()
+        if plan.cost > MOST_CELLS or not weights.any():
+            raise NotApplicableError("a circuit would not pay")
+        self._circuit = Circuit(plan, [source for _, source in tables], weights)
+        places, counts = map(np.concatenate, zip(*counted, strict=True))
+        self._counts = torch.from_numpy(np.bincount(places, counts, self._n_entries + len(self._fixed)))
+
+    def _tables(self, factor: Factor, entry: np.ndarray) -> list[tuple[Scope, Source]]:
+        """`entry` is laid out (settings, groups, cells, states)."""
+        grid, site, zero, one = factor.grid, factor.site, self._n_entries, self._n_entries + 1
+        n_states = entry.shape[-1]
+        codes = None
+        if site.data is not None:  # a gap is one more code
+            known = site.data.values.long()
+            codes = grid.by_row(known if site.gaps is None else torch.where(site.gaps, n_states, known)).numpy()
+        group = None if grid.group is None else grid.group.numpy()
+        if factor.own is None:
+            assert codes is not None
+            entry = np.concatenate([entry, np.full((*entry.shape[:-1], 1), one)], -1)
+            cases = codes if group is None else codes + group[:, None] * (n_states + 1)
+            cells = range(grid.n_cells)
+            return [(factor.scope, Source(entry[:, :, cell].reshape(len(entry), -1), cases[:, cell])) for cell in cells]
+        tables = [(factor.scope, Source(entry[:, :, 0].transpose(0, 2, 1).reshape(-1, grid.n_groups), group))]
+        if codes is not None:
+            allowed = np.eye(n_states, n_states + 1, dtype=bool) | (np.arange(n_states + 1) == n_states)
+            tables.append(((site.name,), Source(np.where(allowed, one, zero), codes[:, 0], is_counted=False)))
+        return tables
+
+    def __call__(self, values: Values) -> tuple[float, Tensor] | None:
+        vector = torch.cat([self._system.pack(values), torch.tensor(self._fixed)])
+        if (found := self._circuit.run(vector.numpy())) is None:
+            return None
+        log_likelihood = found[0] + float(weighted(self._counts, vector.log()).sum())
+        return log_likelihood, (torch.from_numpy(found[1]) + self._counts)[: self._n_entries]
