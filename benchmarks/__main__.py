@@ -1,0 +1,11 @@
+"""Run every timed benchmark, each in a process of its own."""
+
+import subprocess
+import sys
+
+SUITES = ("learning", "queries", "diagrams", "sampling", "structure")
+
+if __name__ == "__main__":
+    for suite in sys.argv[1:] or SUITES:
+        print(f"\n## {suite}\n", flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{suite}"], check=True)
