@@ -12,6 +12,8 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp, multigammaln, softmax
 
 from platelet import PlateletError, explain, fit, read_network
+from platelet.algebra.chain import Steps, Trellis
+from platelet.algebra.compiling import repeated
 from platelet.models import bayes_net, gaussian_mixture, hmm, latent_classes
 
 
@@ -387,3 +389,13 @@ def test_alarm_with_a_fifth_of_its_cells_missing(shared, with_gaps):
     answer = chains.network().query("LVFAILURE", {"HISTORY": "TRUE"}, interval=0.999).loc["TRUE"]
     assert answer.lower < alarm.query("LVFAILURE", {"HISTORY": "TRUE"})["TRUE"] < answer.upper
     assert np.diff(guide.diagnostics["history"]).min() > -1e-7
+
+
+def test_one_path_at_a_time_has_the_smoothed_marginals():
+    torch.manual_seed(0)
+    tables = (torch.randn(shape, dtype=torch.float64) for shape in ((3, 1), (3, 3, 1), (3, 1, 6)))
+    trellis = Trellis(Steps.of(torch.tensor([0, 1, 0, 0, 1, 0])), *tables)
+    expected = trellis.smoothed[3][:, 0].numpy()
+    with repeated(10**6):
+        paths = torch.cat([trellis.choose(None, 1) for _ in range(4000)]).numpy()
+    assert (paths == np.arange(3)[:, None, None]).mean(1) == pytest.approx(expected, abs=4.5 * 0.5 / 4000**0.5)

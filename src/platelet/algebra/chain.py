@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from platelet.algebra.chain_kernel import smooth_quickly
+from platelet.algebra.chain_sampler import draw_quickly
 from platelet.algebra.logspace import log_sum
 
 _MOST_AT_ONCE = 2**23
@@ -81,6 +82,10 @@ class Trellis:
 
     def choose(self, pick: Callable[[Tensor], Tensor], count: int) -> Tensor:
         """A path for each of `count` batch members, (count, rows). `pick` chooses from weights on the first axis."""
+        if count == 1 and not self.is_max:  # among sums the choice is at random, and one path needs no tree
+            tables = self.initial[:, 0], self.transition[..., 0], self.steps.by_step(self.emission[:, 0])
+            if (path := draw_quickly(self.steps.starts, *tables)) is not None:
+                return self.steps.by_row(path[None])
         member = torch.arange(count)[:, None] % self.emission.shape[1]
 
         def choose_from(log_weights: Tensor) -> Tensor:

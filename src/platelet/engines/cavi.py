@@ -5,13 +5,13 @@ Each of the two keeps all the dependence within it, so the answer is exact when 
 
 from dataclasses import dataclass, field
 
-import numpy as np
 from torch import Tensor
 
 from platelet.algebra.compiling import repeated
 from platelet.engines.conditionals import eliminate_at, require_conjugate, starting_values
 from platelet.engines.conjugate import ClosedForm
 from platelet.engines.conjugate.system import Values
+from platelet.engines.em import is_within
 from platelet.engines.gibbs import require_discrete_locals
 from platelet.engines.mcmc import DRAWS, draws_belief
 from platelet.engines.mean_field import shifts_of
@@ -71,15 +71,8 @@ class _Ascent:
         self.history.append(float(elbo))
         self.marginals = problem.joint.marginals(eliminated)
 
-    def is_within(self, tol: float) -> bool:
-        """Whether the gains to come, if they keep shrinking as the last two did, add up to less than `tol`."""
-        if len(self.history) < 3 or tol == 0:
-            return False
-        earlier, last = np.diff(self.history[-3:]).tolist()
-        return last <= 1e-15 * abs(self.history[-1]) or last * earlier < tol * (earlier - last)
-
     def climb(self, max_iter: int, tol: float, progress: Progress) -> "_Ascent":
-        while len(self.history) < max(max_iter, 1) and not self.is_within(tol):
+        while len(self.history) < max(max_iter, 1) and not is_within(self.history, tol):
             self.step()
             progress.advance()
         return self
@@ -95,8 +88,8 @@ def _fit(problem: Problem) -> Result:
         best = max(scouted, key=lambda ascent: ascent.history[-1]).climb(max_iter, tol, progress)
     draws, elbo, steps = options.draws or DRAWS, best.history[-1], len(best.history)
     worlds = {name: value for form in best.forms for name, value in form.sample(options.chains * draws).items()}
-    notes = []
-    if not best.is_within(tol):
+    notes, converged = [], is_within(best.history, tol)
+    if not converged:
         notes.append(f"Variational Bayes stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
     if problem.joint.variables:
         notes.append(
@@ -105,4 +98,4 @@ def _fit(problem: Problem) -> Result:
         )
     diagnostics = {"algorithm": "cavi", "elbo": elbo, "elbo_error": 0.0, "iterations": steps, "history": best.history}
     belief = draws_belief(worlds, options.chains, draws)
-    return Result(belief, False, best.is_within(tol), diagnostics, tuple(notes), lambda: elbo, "lower bound")
+    return Result(belief, False, converged, diagnostics, tuple(notes), lambda: elbo, "lower bound")

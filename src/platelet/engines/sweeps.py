@@ -20,7 +20,6 @@ from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Packing, Values
 from platelet.engines.gap_blocks import Blocks, Lookup
 from platelet.engines.gap_kernel import draw_counts
-from platelet.engines.paths import for_one_draw
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
 from platelet.solvers.threads import thread_pool
@@ -76,7 +75,7 @@ class WholeSweeper(Sweeper):
     def _draw_states(self, values: Values) -> dict[str, Tensor]:
         """One draw of the discrete sites, as marginals that are certain of it."""
         joint = self.problem.joint
-        eliminated = for_one_draw(eliminate_at(self.problem, values))
+        eliminated = eliminate_at(self.problem, values)
         states = eliminated.choose(pick_at_random, [1] * joint.program.depth, joint.variables)
         marginals, ones = {}, [1] * joint.program.depth
         for name in joint.chains:

@@ -1,38 +1,24 @@
 """Draw one path of a Markov chain by filtering forwards and sampling backwards, in one compiled loop."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.chain import Trellis
-from platelet.algebra.compiling import compiled
-from platelet.algebra.contraction import Eliminated
+from platelet.algebra.compiling import compiled, pays
 
 _LEAST_LOG_MOVE = -300.0  # with no move rarer than this, a state whose probability underflows is never missed
 
 
-def for_one_draw(eliminated: Eliminated) -> Eliminated:
-    """The same elimination, made quick for a single random choice in a single world."""
-    trellises = {
-        name: (_OnePath(one.steps, one.initial, one.transition, one.emission), batch)
-        for name, (one, batch) in eliminated.trellises.items()
-        if one.transition.min() > _LEAST_LOG_MOVE
-    }
-    return replace(eliminated, trellises={**eliminated.trellises, **trellises})
-
-
-class _OnePath(Trellis):
-    def choose(self, pick: Callable[[Tensor], Tensor], count: int) -> Tensor:
-        starts = self.steps.starts
-        weights = self.steps.by_step(self.emission[:, 0]) + torch.where(starts, self.initial, 0.0)
-        weights = (weights - weights.amax(0)).exp_().T.contiguous()
-        path = torch.empty(len(starts), dtype=torch.long)
-        arrays = starts, self.transition[..., 0].exp().contiguous(), weights, torch.rand(len(starts)), path
-        compiled(_draw_path)(*(array.numpy() for array in arrays))
-        return self.steps.by_row(path[None])
+def draw_quickly(starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor) -> Tensor | None:
+    """Each step's state, from log tables with no batch axis; None if the loop would not pay, or could underflow."""
+    if not pays(len(initial) ** 3 * len(starts)) or not transition.min() > _LEAST_LOG_MOVE:
+        return None
+    weights = emission + torch.where(starts, initial[:, None], 0.0)
+    weights = (weights - weights.amax(0)).exp_().T.contiguous()
+    path = torch.empty(len(starts), dtype=torch.long)
+    arrays = starts, transition.exp().contiguous(), weights, torch.rand(len(starts), dtype=weights.dtype), path
+    compiled(_draw_path)(*(array.detach().numpy() for array in arrays))
+    return path
 
 
 def _draw_path(
