@@ -76,6 +76,12 @@ def test_a_guide_finds_the_means_along_a_narrow_ridge():
     assert np.all(np.abs(posterior.mean("beta") - covariance @ design.T @ (Y + 30)) < 0.2 * np.diag(covariance) ** 0.5)
 
 
+def test_a_point_mass_guide_finds_the_mode_and_claims_no_evidence():
+    posterior = fit(location, {"y": Y}, guide=autoguide.AutoDelta, draws=5)
+    assert posterior.converged and posterior.mean("mu") == pytest.approx(MEAN)
+    assert posterior.log_evidence is None and "point mass" in posterior.notes[0]
+
+
 def listed(model):
     guide = autoguide.AutoGuideList(model)
     guide.append(autoguide.AutoNormal(pyro.poutine.block(model, expose=["mu"])))

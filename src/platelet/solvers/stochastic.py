@@ -55,7 +55,10 @@ def ascend(
     threshold = 1.5 + np.sqrt(2 * np.log(max(has_units.sum(), 2)))
     point, before, stage, iterations = start, None, 0, 0
     if is_near:  # so the first steps must not throw it away
-        rates = np.fmin(rates, WIDEST_STEP / _run(estimate, point, 0 * rates, PROBING_STEPS, progress).size)
+        probed = _run(estimate, point, 0 * rates, PROBING_STEPS, progress)
+        if len(probed.values) == PROBING_STEPS and not np.ptp(probed.values):  # with no noise, it is the top
+            return Ascent(point, True, PROBING_STEPS)
+        rates = np.fmin(rates * np.maximum(np.abs(point), 1), WIDEST_STEP / probed.size)
     quiet: list[_Window] = []  # in the last stage, since anything moved
     relapses = 0
     while iterations < max_iter and np.abs(point).max(initial=0) < FAR:

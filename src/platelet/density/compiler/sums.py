@@ -111,7 +111,7 @@ def _merged(multipliers: dict[Node, np.ndarray]) -> dict[Node, np.ndarray]:
         return multipliers
     alike: dict[bytes, list[tuple[Node, np.ndarray]]] = defaultdict(list)
     for scale, weights in multipliers.items():
-        terms = alike[np.abs(weights[:: len(weights) // 16]).tobytes()]
+        terms = alike[np.abs(weights[:: max(len(weights) // 16, 1)]).tobytes()]
         for place, (known, others) in enumerate(terms):
             if (same := np.array_equal(weights, others)) or np.array_equal(weights, -others):
                 terms[place] = (known + scale if same else known - scale), others
