@@ -134,6 +134,17 @@ def test_sparse_counts_are_never_made_dense(is_built, monkeypatch):
     assert_allclose(probs, peers.MultinomialNB().fit(*data.values()).predict_proba(data["words"]), atol=1e-10)
 
 
+def test_sparse_counts_serve_a_model_with_no_closed_form():
+    def model(words):
+        logits = pyro.sample("logits", dist.Normal(torch.zeros(6), 1.0).to_event(1))
+        with pyro.plate("documents", len(words)):
+            pyro.sample("bag", dist.Multinomial(1, logits=logits, validate_args=False), obs=words)
+
+    counts = documents(80, 6)[0]
+    logits = fit(model, {"words": sparse.csr_array(counts)}, estimate="map").mean("logits")
+    assert_allclose(counts.sum(0) - counts.sum() * special.softmax(logits), logits, atol=1e-4)  # a gradient of zero
+
+
 @pytest.mark.parametrize("wrong", [-1, 0.5])
 def test_a_sparse_cell_that_is_no_count_is_named(wrong):
     counts, label = documents(20)

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from platelet import explain, fit
@@ -106,6 +109,31 @@ def test_partly_missing_rows_have_closed_steps_that_reach_a_mode(covariance):
     expected = sum(np.log(density(row, seen)) for row, seen in zip(x, ~np.isnan(x), strict=True) if seen.any())
     assert posterior.log_likelihood == pytest.approx(expected)
     assert fit(model, x, estimate="ml", method="optimize", init=found).log_likelihood < expected + 1e-6
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_many_rows_with_gaps_are_scored_as_few_are(covariance):
+    x = blobs(40_000)
+    posterior = fit(gaussian_mixture(x[:90], 3, covariance), x[:90], estimate="map", restarts=1)
+    x[np.random.default_rng(1).random(x.shape) < 0.3] = np.nan
+    assert_allclose(posterior.log_prob(x)[-200:], posterior.log_prob(x[-200:]), atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [50, 120_000])
+def test_bayes_scores_partly_missing_rows_by_the_margin_of_a_student_t(rows):
+    def model(x):
+        precision = pyro.sample("precision", dist.Wishart(torch.tensor(4.0), torch.eye(3)))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("point", dist.MultivariateNormal(torch.zeros(3), precision_matrix=precision), obs=x)
+
+    seen, new = blobs(20), blobs(rows)
+    posterior, freedom = fit(model, {"x": seen}), 4 + 20 - 2
+    shape = (np.eye(3) + seen.T @ seen) / freedom
+    assert_allclose(posterior.log_prob({"x": new}), stats.multivariate_t.logpdf(new, None, shape, freedom))
+    new[:, 2] = np.nan
+    assert_allclose(
+        posterior.log_prob({"x": new}), stats.multivariate_t.logpdf(new[:, :2], None, shape[:2, :2], freedom)
+    )
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)

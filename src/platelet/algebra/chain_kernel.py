@@ -1,7 +1,6 @@
 """The forward-backward algorithm as one compiled loop, for chains that are long enough to repay its compilation."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from platelet.algebra.compiling import compiled, pays
@@ -42,10 +41,13 @@ def _forward_backward(
     moves: np.ndarray,
     log_total: np.ndarray,
 ) -> None:
-    """Overwrites the weights with each step's posterior. The length of `unrolled` is known when compiling."""
+    """Overwrites the weights with each step's filtered states, and those with its smoothed ones.
+
+    The length of `unrolled` is known when compiling.
+    """
     _, batch, length = weights.shape
     size = len(unrolled) if len(unrolled) else len(weights)
-    filtered, shares, later, ahead = np.empty((length, size)), np.empty(length), np.empty(size), np.empty(size)
+    now, ahead = np.empty(size), np.empty(size)
     for member in range(batch):
         move, count = transition[member].copy(), np.zeros((size, size))
         for step in range(length):
@@ -55,32 +57,30 @@ def _forward_backward(
                 if not starts[step]:
                     reach = 0.0
                     for origin in range(size):
-                        reach += filtered[step - 1, origin] * move[origin, to]
+                        reach += now[origin] * move[origin, to]
                 ahead[to] = reach * weights[to, member, step]
                 total += ahead[to]
             # Rescaling only when it is due keeps a division out of most steps' way.
-            shares[step] = 1.0
-            for to in range(size):
-                filtered[step, to] = ahead[to]
             if total < _RESCALE_BELOW or step == length - 1 or starts[step + 1]:
                 log_total[member] += np.log(total)
-                shares[step] = 1.0 / total
                 for to in range(size):
-                    filtered[step, to] *= shares[step]
-        later[:] = 1.0
-        for step in range(length - 1, -1, -1):
-            share = shares[step]
+                    ahead[to] /= total
             for to in range(size):
-                ahead[to] = later[to] * (weights[to, member, step] * share)
-                weights[to, member, step] = filtered[step, to] * later[to]
+                now[to] = weights[to, member, step] = ahead[to]
+        for step in range(length - 2, -1, -1):
+            if starts[step + 1]:
+                continue
+            for to in range(size):  # how much likelier the later rows make each next state
+                reach = 0.0
+                for origin in range(size):
+                    reach += weights[origin, member, step] * move[origin, to]
+                ahead[to] = weights[to, member, step + 1] / reach
             for origin in range(size):
-                onward = 1.0
-                if not starts[step]:
-                    onward, before = 0.0, filtered[step - 1, origin]
-                    for to in range(size):
-                        onward += move[origin, to] * ahead[to]
-                        count[origin, to] += before * ahead[to]
-                later[origin] = onward
+                onward, filtered = 0.0, weights[origin, member, step]
+                for to in range(size):
+                    onward += move[origin, to] * ahead[to]
+                    count[origin, to] += filtered * ahead[to]
+                weights[origin, member, step] = filtered * onward
         for origin in range(size):
             for to in range(size):
                 moves[member, origin, to] = count[origin, to] * move[origin, to]

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 Part = TypeVar("Part")
@@ -35,6 +36,9 @@ def pays(work: int) -> bool:
 @contextmanager
 def repeated(times: int) -> Iterator[None]:
     """Say that the work inside will be done about this often."""
+    # glibc keeps freed memory up to twice the largest block yet freed, for blocks below 32 MB (see mallopt(3)).
+    # Freeing one, untouched, spares each repeat from faulting its temporaries in again.
+    np.empty(31 * 2**20, np.uint8)
     token = _repeats.set(times)
     try:
         yield

@@ -47,6 +47,7 @@ class Chain:
     steps: Steps
     initial: int  # the numbers of its two tables
     transition: int
+    blank: int  # and of a table over its members that says nothing, and is there to receive their marginals
 
 
 def _arrange(values: Tensor, scope: Scope, target: Scope) -> Tensor:
@@ -124,7 +125,8 @@ class Contraction:
     def _trellis(self, tables: list[Tensor], name: str) -> tuple[Trellis, torch.Size]:
         """The chain's tables with their other batch axes as one, and the shape of those axes."""
         chain, size = self.chains[name], self.plan.sizes[name]
-        emission = self._product(tables, self.emissions[name], (name,), self.homes[name])
+        emitted = [table for table in self.emissions[name] if table != chain.blank] or self.emissions[name]
+        emission = self._product(tables, emitted, (name,), self.homes[name])
         initial, transition = tables[chain.initial], tables[chain.transition]
         batch = torch.broadcast_shapes(emission.shape[1:-1], initial.shape[1:-1], transition.shape[2:-1])
         initial = initial.expand(size, *batch, 1).reshape(size, -1)

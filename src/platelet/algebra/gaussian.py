@@ -12,6 +12,13 @@ def _factor_of_present(covariance: Tensor, present: Tensor) -> Tensor:
     return torch.linalg.cholesky(torch.where(both, covariance, torch.eye(present.shape[-1])))
 
 
+def _by_pattern(matrices: Tensor, pattern: Tensor, vectors: Tensor) -> Tensor:
+    """Each row's vector times its pattern's matrix, in parts that stay in the cache."""
+    step = max(2**16 // matrices[0].numel(), 1)
+    parts = zip(pattern.split(step), vectors.split(step), strict=True)
+    return torch.cat([torch.bmm(matrices.index_select(0, own), rows[..., None])[..., 0] for own, rows in parts])
+
+
 def regression_on_present(covariance: Tensor, missing: Tensor, residual: Tensor) -> Tensor:
     """How far the mean of each entry moves, given the residuals of the entries that are present."""
     factor = _factor_of_present(covariance, ~missing)
@@ -26,18 +33,25 @@ def completed(residual: Tensor, precision: Tensor, patterns: Tensor, pattern: Te
     both = patterns[:, :, None] & patterns[:, None, :]
     covariance = torch.cholesky_inverse(_factor_of_present(precision, patterns)) * both
     known = residual * ~patterns[pattern]
-    return known - (covariance[pattern] * (known @ precision)[:, None, :]).sum(-1), covariance
+    return known - _by_pattern(covariance, pattern, known @ precision), covariance
 
 
 def marginal_log_density(
-    residual: Tensor, covariance: Tensor, missing: Tensor, freedom: Tensor | None = None
+    residual: Tensor, covariance: Tensor, missing: Tensor, freedom: Tensor | None = None, pattern: Tensor | None = None
 ) -> Tensor:
-    """The log density of the entries that are present: a normal's or, given its `freedom`, a Student t's."""
+    """The log density of the entries that are present: a normal's or, given its `freedom`, a Student t's.
+
+    With each row's `pattern`, `missing` lists the distinct patterns, and one covariance is factored once for each.
+    """
     present = ~missing
     factor = _factor_of_present(covariance, present)
-    white = torch.linalg.solve_triangular(factor, (residual * present)[..., None], upper=False)[..., 0]
-    log_scale = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    distance, size = white.square().sum(-1), present.sum(-1)
+    log_scale, size = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1), present.sum(-1)
+    if pattern is None:
+        white = torch.linalg.solve_triangular(factor, (residual * present)[..., None], upper=False)[..., 0]
+    else:
+        whitening = torch.linalg.solve_triangular(factor, present.double().diag_embed(), upper=False)
+        white, log_scale, size = _by_pattern(whitening, pattern, residual), log_scale[pattern], size[pattern]
+    distance = white.square().sum(-1)
     if freedom is None:
         return -0.5 * (distance + size * math.log(2 * math.pi)) - log_scale
     power = (freedom + size) / 2

@@ -70,7 +70,7 @@ class Factor:
 
     @cached_property
     def is_plain_data(self) -> bool:
-        """Whether the table is the log density of fixed observations, with fixed weights. Missing cells do not count."""
+        """Whether the table is the log density of observations with fixed weights, gaps left out."""
         site = self.site
         is_data = site.data is not None and self.own is None and not self.is_valued and site.expression is None
         return is_data and not site.is_flat and not site.is_chain and self.grid.has_fixed_weights

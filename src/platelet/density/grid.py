@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -200,6 +201,15 @@ class Grid:
             and gaps is not None
             and int(missing.sum()) != int(gaps.sum()) * missing.numel() // gaps.numel()
         )
+
+    @cached_property
+    def patterns(self) -> tuple[Tensor, Tensor]:
+        """For one vector a row: the distinct sets of missing entries, and each row's."""
+        assert self.site.missing is not None
+        missing = self.by_row(self.site.missing, 1)[:, 0]
+        bits = np.packbits(missing.contiguous().numpy(), 1)
+        _, first, pattern = np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+        return missing[torch.from_numpy(first)], torch.from_numpy(pattern)
 
     @property
     def is_coded(self) -> bool:

@@ -98,7 +98,9 @@ class Joint:
         variables = {name: (v.size, self.axes(v.plates)) for name, v in self.variables.items()}
         places = {name: place for place, name in enumerate(self.factors)}
         chains = {
-            name: Chain(steps_of(self.program, self.variables[name].site), places[name] - 2, places[name] - 1)
+            name: Chain(
+                steps_of(self.program, self.variables[name].site), places[name] - 2, places[name] - 1, places[name]
+            )
             for name in self.chains
         }
         return Contraction(tables, variables, tuple(keep), maximise, self.axes(keep_plates), chains)

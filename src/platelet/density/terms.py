@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 
 from platelet.algebra import row_kernels
 from platelet.algebra.compiling import pays
+from platelet.algebra.gaussian import marginal_log_density
 from platelet.density.factor import Factor
 from platelet.density.grid import pad
 from platelet.program import State
@@ -57,7 +58,7 @@ def of_distribution(factor: Factor, distribution: Distribution) -> Table:
     """As `factor.from_distribution`."""
     grid, is_vector = factor.grid, isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT)
     is_bell = is_vector or isinstance(distribution, dist.Normal | dist.StudentT)
-    if not (is_bell and _is_long(factor)) or grid.context or grid.is_partly_missing:
+    if not (is_bell and _is_long(factor)) or grid.context or (grid.is_partly_missing and grid.n_cells > 1):
         return factor.from_distribution(distribution)
 
     def by_item(values: Tensor, event_dim: int) -> Tensor:
@@ -68,11 +69,23 @@ def of_distribution(factor: Factor, distribution: Distribution) -> Table:
         mean, root = by_item(distribution.loc, 1), by_item(distribution.scale_tril, 2)  # type: ignore[attr-defined]
     else:
         mean, root = by_item(distribution.loc[..., None], 1), by_item(distribution.scale[..., None, None], 2)  # type: ignore[attr-defined]
-    freedom = by_item(distribution.df, 0).unbind(1) if hasattr(distribution, "df") else [None] * grid.n_cells
-    cells = zip(grid.vectors, mean.unbind(1), root.unbind(1), freedom, strict=True)
-    return Terms(
-        factor, [row_kernels.normal(x, _weights(factor, cell), *rest) for cell, (x, *rest) in enumerate(cells)]
-    )
+    freedom = by_item(distribution.df, 0) if hasattr(distribution, "df") else None
+    if grid.is_partly_missing:
+        return _partly_missing(factor, mean[:, 0], root[:, 0], freedom)
+    parts = [
+        row_kernels.normal(
+            x, _weights(factor, at), mean[:, at], root[:, at], None if freedom is None else freedom[:, at]
+        )
+        for at, x in enumerate(grid.vectors)
+    ]
+    return Terms(factor, parts)
+
+
+def _partly_missing(factor: Factor, means: Tensor, roots: Tensor, freedom: Tensor | None) -> Tensor:
+    (patterns, pattern), values = factor.grid.patterns, factor.grid.vectors[0].T
+    settings = zip(means, roots, [None] * len(means) if freedom is None else freedom, strict=True)
+    each = [marginal_log_density(values - mean, root @ root.T, patterns, own, pattern) for mean, root, own in settings]
+    return factor.from_rows(torch.stack(each))
 
 
 def added_up(tables: Mapping[str, Table]) -> dict[str, Tensor]:
@@ -94,7 +107,7 @@ def added_up(tables: Mapping[str, Table]) -> dict[str, Tensor]:
 def is_worth_it(factor: Factor) -> bool:
     """Whether the site has enough rows for compiled loops over them."""
     rows = factor.program.rows
-    return rows in factor.site.plates and rows.size >= _LONG and pays(rows.size * factor.grid.n_settings)  # type: ignore[union-attr]
+    return rows in factor.site.plates and rows.size >= _LONG and pays(rows.size * factor.grid.n_settings)
 
 
 def _is_long(factor: Factor) -> bool:

@@ -73,15 +73,9 @@ class NormalChild:
             scatter = grid.pool(pulled[..., None] * centred[..., None, :])
         return Moments(count.flatten(), mean.flatten(0, 2), scatter.flatten(0, 2))
 
-    @cached_property
-    def _patterns(self) -> tuple[Tensor, Tensor]:
-        """The distinct sets of missing entries, and each row's."""
-        assert self.factor.site.missing is not None
-        return self.factor.grid.by_row(self.factor.site.missing, 1)[:, 0].unique(dim=0, return_inverse=True)
-
     def completed_moments(self, marginal: Tensor, at: tuple[Tensor, Tensor] | None) -> Moments:
         """With missing entries expected under these coefficients and precisions, or else under each column's own."""
-        (patterns, pattern), values = self._patterns, self.observations[:, 0]
+        (patterns, pattern), values = self.factor.grid.patterns, self.observations[:, 0]
         weights = self.factor.responsibilities(marginal)[..., 0]
         if at is None:
             present = weights[..., None] * ~patterns[pattern] + 1e-12 * ~patterns[pattern]
