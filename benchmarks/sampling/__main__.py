@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.sampling.data import FOLDERS, POSTERIORDB, UNSEEN, load
 from benchmarks.sampling.runs import ENOUGH, PEERS, Run, run, until_enough
 
-CORRELATED = {"autoregression", "diamonds", "earnings", "kid_iq", "regression", "wells", "ordinal"}
+CORRELATED = {"autoregression", "diamonds", "earnings", "hmm", "kid_iq", "regression", "wells", "ordinal"}
 # Draws a chain that usually reach an ESS of 1,000, where 400 do not. The same for every library.
 DRAWS = {"schools": 700, "garch": 800, "hmm": 600, "radon": 1500, "volatility": 1500, "item_response": 600}
 SVI_STEPS = (150, 300, 600, 1200, 2400)

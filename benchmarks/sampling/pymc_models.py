@@ -51,15 +51,19 @@ def hmm(y):
     moves = pt.log(pt.stack([pm.Dirichlet(name, np.ones(2)) for name in ("theta1", "theta2")]))
     positive_ordered = transforms.Chain([transforms.log, transforms.ordered])
     mu = pm.Normal("mu", [3.0, 10.0], 1, transform=positive_ordered, initval=[3.0, 10.0])
-    emissions = pm.logp(pm.Normal.dist(mu, 1), y[:, None])
-    forward = pytensor.scan(
-        lambda emission, forward, moves: pt.logsumexp(forward[:, None] + moves, 0) + emission,
-        sequences=emissions[1:],
-        outputs_info=emissions[0],
-        non_sequences=moves,
+    first, second = (pm.logp(pm.Normal.dist(mu[k], 1), y) for k in range(2))
+
+    def step(first, second, low, high, stay_low, rise, fall, stay_high):  # on scalars, where scan is fastest
+        return pt.logaddexp(low + stay_low, high + fall) + first, pt.logaddexp(low + rise, high + stay_high) + second
+
+    low, high = pytensor.scan(
+        step,
+        sequences=[first[1:], second[1:]],
+        outputs_info=[first[0], second[0]],
+        non_sequences=[moves[0, 0], moves[0, 1], moves[1, 0], moves[1, 1]],
         return_updates=False,
     )
-    pm.Potential("obs", pt.logsumexp(forward[-1]))
+    pm.Potential("obs", pt.logaddexp(low[-1], high[-1]))
 
 
 def kid_iq(x, y):

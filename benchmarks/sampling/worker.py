@@ -120,8 +120,12 @@ def run_nutpie(clock, model, data, draws, seed, warmup=400, dense=False, alone=F
     if not alone:
         return found, {}
     started = time.time()
-    sample(ALONE_DRAWS, raw=True)  # so that building the result is not counted; the same seed then gives the draws
-    return found, {"alone_seconds": time.time() - started, "alone_draws": _columns(sample(ALONE_DRAWS))}
+    more = sample(ALONE_DRAWS)
+    if (seconds := time.time() - started) < 3:  # building the result would show, so time the same run without it
+        started = time.time()
+        sample(ALONE_DRAWS, raw=True)
+        seconds = time.time() - started
+    return found, {"alone_seconds": seconds, "alone_draws": _columns(more)}
 
 
 def _columns(draws):
