@@ -83,6 +83,8 @@ def test_impossible_and_undefined_rows_are_not_hidden():
     assert math.isnan(risk.mean) and risk.undefined == 1
     with pytest.raises(PlateletError, match="zero_one"):
         empirical_risk(fitted, rows, [0, 1], loss="zero-one")
+    with pytest.raises(PlateletError, match="each of the 2 rows"):
+        empirical_risk(fitted, rows, [0, 1], loss=lambda estimator, X, y: 0.5)
 
 
 def test_decisions():

@@ -92,6 +92,10 @@ class HMM(Mixture):
         """A step of a sequence has no frequency, so there is no `sample_weight`."""
         return super().fit(X)
 
+    def score(self, X: Any, y: Any = None) -> float:  # type: ignore[override]
+        """The log probability of the sequences, divided by their number of steps."""
+        return float(self.score_samples(X).sum() / len(X))
+
     def decode(self, X: Any) -> np.ndarray:
         """The most probable path, by Viterbi's algorithm. `predict` gives the most probable state of each step."""
         table = self._read(X)

@@ -34,7 +34,7 @@ def empirical_risk(estimator: Any, X: Any, y: Any = None, *, loss: str | Loss = 
     check_consistent_length(X, y, weights)
     rows = _labelled(np.arange(np.shape(X)[0]), y)
     losses = np.full(np.shape(X)[0], np.nan)
-    losses[rows] = _find(loss)(estimator, take(X, rows), take(y, rows))
+    losses[rows] = _by_row(_find(loss), estimator, X, y, rows)
     return _summarise(losses, rows, weights)
 
 
@@ -46,9 +46,16 @@ def cross_validated_risk(
     totals, counts = np.zeros(length), np.zeros(length)
     for fitted, test in fit_folds(estimator, X, y, weights, cv, seed):
         if (test := _labelled(test, y)).size:
-            totals[test] += score(fitted, take(X, test), take(y, test))
+            totals[test] += _by_row(score, fitted, X, y, test)
             counts[test] += 1
     return _summarise(totals / np.where(counts > 0, counts, np.nan), np.flatnonzero(counts), weights)
+
+
+def _by_row(loss: Loss, estimator: Any, X: Any, y: Any, rows: np.ndarray) -> np.ndarray:
+    losses = np.asarray(loss(estimator, take(X, rows), take(y, rows)), float)
+    if losses.shape != rows.shape:
+        raise PlateletError(f"A risk needs a loss for each of the {len(rows)} rows, but got shape {losses.shape}.")
+    return losses
 
 
 def _labelled(rows: np.ndarray, y: Any) -> np.ndarray:
