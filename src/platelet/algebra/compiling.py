@@ -46,14 +46,14 @@ def repeated(times: int) -> Iterator[None]:
         _repeats.reset(token)
 
 
-def in_parts(work: Callable[[int, int], Part], count: int, step: int) -> list[Part]:
-    """`work(start, stop)` for each `step` of `count` items, on PyTorch's number of threads.
+def in_parts(work: Callable[[int, int], Part], count: int, step: int, is_heavy: bool = True) -> list[Part]:
+    """`work(start, stop)` for each `step` of `count` items, on PyTorch's number of threads if it `is_heavy`.
 
     The parts do not depend on the number of threads, so neither do the results.
     """
     starts = range(0, count, step)
     stops = [min(start + step, count) for start in starts]
-    if (threads := min(torch.get_num_threads(), len(starts))) < 2:
+    if not is_heavy or (threads := min(torch.get_num_threads(), len(starts))) < 2:
         return list(map(work, starts, stops))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, starts, stops))

@@ -19,10 +19,15 @@ def weighted(weights: Tensor, log_values: Tensor) -> Tensor:
     return weights * torch.where(weights == 0, 0.0, log_values)
 
 
+def exp_in_place(log_values: Tensor) -> Tensor:
+    """By way of base two, for which PyTorch's kernel is up to three times as fast."""
+    return log_values.mul_(math.log2(math.e)).exp2_()
+
+
 def shifted_exp(log_values: Tensor, overwrite: bool = False) -> tuple[Tensor, Tensor]:
     """The exponential scaled so that its largest entry along the first axis is one, and the log of that scale."""
     peak = log_values.detach().amax(0).clamp(min=torch.finfo(log_values.dtype).min)
-    return log_values.sub_(peak).exp_() if overwrite else (log_values - peak).exp(), peak
+    return exp_in_place(log_values.sub_(peak)) if overwrite else (log_values - peak).exp(), peak
 
 
 def log_sum(log_values: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ def add_up(terms: Sequence[Term], n_settings: int, n_rows: int) -> Tensor:
             term(part, start)
         table[:, start:stop] = part
 
-    in_parts(fill, n_rows, max(_PART_CELLS // n_settings, _BLOCK))
+    in_parts(fill, n_rows, max(_PART_CELLS // n_settings, _BLOCK), is_heavy=len(terms) * table.size > 8 * _PART_CELLS)
     return torch.from_numpy(table)
 
 
@@ -96,6 +96,12 @@ def _add_distances(
         size = min(_BLOCK, part.shape[1] - first)
         counts = weights[start + first :] if len(weights) else ones
         for setting in range(len(part)):
+            total, base, rate = part[setting, first:], constant[setting], slope[setting]
+            if len(values) == 1:  # the same in one loop
+                value, centre, rate = values[0, start + first :], mean[setting, 0], rate / root[setting, 0, 0] ** 2
+                for row in range(size):
+                    total[row] += counts[row] * (base + rate * (value[row] - centre) ** 2)
+                continue
             for row in range(size):
                 distance[row] = 0.0
             for entry in range(len(values)):  # forward substitution
@@ -110,7 +116,6 @@ def _add_distances(
                 for row in range(size):
                     own[row] *= shrink
                     distance[row] += own[row] * own[row]
-            total, base, rate = part[setting, first:], constant[setting], slope[setting]
             for row in range(size):
                 total[row] += counts[row] * (base + rate * distance[row])
 

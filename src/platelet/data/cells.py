@@ -147,7 +147,9 @@ def all_finite(values: np.ndarray) -> bool:
     if values.dtype.kind != "f":
         return True
     with np.errstate(all="ignore"):  # a sum makes no temporary, and is finite only if every term is
-        return bool(np.isfinite(values.sum()) or np.isfinite(values).all())
+        return bool(
+            np.isfinite(np.einsum("i->", values) if values.ndim == 1 else values.sum()) or np.isfinite(values).all()
+        )
 
 
 def pool_numbers(values: np.ndarray) -> Pooled:

@@ -68,7 +68,7 @@ def observe(
         columns = [Column.of(column.name, np.where(spare, np.nan, column.numbers()))] if spare.any() else columns
     parts = [read_cells(site, column, unknown) for column in columns]
     if site.columns is None:
-        return from_cells(site, parts[0], columns[0].where)
+        return from_cells(site, parts[0], columns[0].where, not _is_coded(site) and columns[0].missing() is None)
     rows_last = len(site.shape) == 2 and site.shape == (len(parts), n_rows) and site.event_dim == 0
     rows_last &= len(parts) != n_rows
 
@@ -80,10 +80,13 @@ def observe(
     return from_cells(site, cells, where)
 
 
-def from_cells(site: Site, cells: np.ndarray, where: Callable[[int], str]) -> Observations | None:
+def from_cells(
+    site: Site, cells: np.ndarray, where: Callable[[int], str], is_whole: bool = False
+) -> Observations | None:
+    """`is_whole` says that the cells are known to have no gaps."""
     is_coded = _is_coded(site)
     # One pass finds whether there are any gaps, which is all that most data needs.
-    has_gaps = cells.min() < 0 if is_coded else cells.dtype.kind == "f" and math.isnan(cells.sum())
+    has_gaps = not is_whole and (cells.min() < 0 if is_coded else cells.dtype.kind == "f" and math.isnan(cells.sum()))
     gaps = (cells < 0 if is_coded else np.isnan(cells)) if has_gaps else None
     if gaps is not None and gaps.all():
         return None
