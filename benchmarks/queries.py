@@ -38,9 +38,7 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 def line(work: str, peer: str, peer_time: float, our_time: float, target: int, difference: float) -> str:
     times = " | ".join(f"{1e3 * seconds:,.2f} ms" for seconds in (peer_time, our_time))
-    return (
-        f"| {work} | pyAgrum{peer} | {times} | {peer_time / our_time:.1f}x | {target}x | {difference:.0e} |"
-    )
+    return f"| {work} | pyAgrum{peer} | {times} | {peer_time / our_time:.1f}x | {target}x | {difference:.0e} |"
 
 
 def engines(peer: Any, kinds: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -55,9 +53,7 @@ def evidence_sets(network: Network, count: int, size: int) -> Evidence:
     """Each set observes other nodes, in states drawn from the network."""
     random = np.random.default_rng(0)
     rows = network.sample(count).to_dict("records")
-    return [
-        {node: row[node] for node in random.choice(list(row), size, replace=False).tolist()} for row in rows
-    ]
+    return [{node: row[node] for node in random.choice(list(row), size, replace=False).tolist()} for row in rows]
 
 
 def all_marginals(name: str, count: int) -> str:
@@ -110,9 +106,7 @@ def one_target(name: str, target: str, gaps: float) -> str:
         return np.array(results)
 
     kinds = [pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference, pyagrum.VariableElimination]
-    label, engine = min(
-        engines(peer, kinds), key=lambda pair: timed(partial(theirs, pair[1], sets[:100]), 2)[0]
-    )
+    label, engine = min(engines(peer, kinds), key=lambda pair: timed(partial(theirs, pair[1], sets[:100]), 2)[0])
     peer_time, expected = timed(partial(theirs, engine, sets))
     network.query(leaves[0], rows[leaves[1:]])
     our_time, answers = timed(partial(network.query, target, rows))

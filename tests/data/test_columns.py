@@ -54,9 +54,7 @@ def test_numbers_are_not_copied(values):
     assert Column.of("x", values).missing() is None
 
 
-@pytest.mark.parametrize(
-    "values", [[True, False], ["TRUE", "false"], pd.array([True, False]), np.uint8([1, 0])]
-)
+@pytest.mark.parametrize("values", [[True, False], ["TRUE", "false"], pd.array([True, False]), np.uint8([1, 0])])
 def test_truth_values_are_ones_and_zeros(values):
     column = Column.of("x", values)
     np.testing.assert_array_equal(column.numbers(), np.array([1, 0]), strict=True)

@@ -134,11 +134,7 @@ def test_the_decimal_mark_is_found_beyond_the_first_rows(read):
 
 def test_an_accent_is_decoded_beyond_the_first_rows(read):
     content = "a,b\n" + "Nord,1\n" * 50_000 + "Süd,2\n"
-    assert (
-        read(content).find("a").labels()
-        == read(content.encode("cp1252")).find("a").labels()
-        == ("Nord", "Süd")
-    )
+    assert read(content).find("a").labels() == read(content.encode("cp1252")).find("a").labels() == ("Nord", "Süd")
 
 
 @pytest.mark.parametrize(

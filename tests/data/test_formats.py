@@ -88,9 +88,7 @@ def test_a_merged_cell_is_no_gap(read, contents):
     assert contents(read(content, "t.xlsx"))["a"] == ["x", "x", None]
 
 
-@pytest.mark.parametrize(
-    ("cell", "message"), [("#DIV/0!", "spreadsheet error"), ("=1+1", "never calculated")]
-)
+@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "spreadsheet error"), ("=1+1", "never calculated")])
 def test_a_formula_without_a_value_is_no_gap(read, contents, cell, message):
     with pytest.raises(DataError, match=f"row 3, column.*{message}"):
         contents(read(workbook(Data=[["a", "b"], ["x", 1], ["y", cell]]), "t.xlsx"))
@@ -169,7 +167,5 @@ def test_written_tables_read_back(tmp_path, contents, seed):
     labels = ["=SUM(A1)", "-", "a,b", 'say "hi"', "Île", "None", "x;y", "@home", "北", None]
     pools = [labels, [0.5, -1e-7, 2.5e12, 1.234, None], [0, 1, 17], labels]
     count = generator.randint(1, 30)
-    rows = {
-        f"c{n}": generator.choices(pool, k=count) for n, pool in enumerate(pools[: generator.randint(1, 4)])
-    }
+    rows = {f"c{n}": generator.choices(pool, k=count) for n, pool in enumerate(pools[: generator.randint(1, 4)])}
     assert contents(read_data(write_table(pd.DataFrame(rows), tmp_path / "t.csv"))) == rows

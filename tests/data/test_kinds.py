@@ -51,9 +51,7 @@ def test_overrides():
     assert type_of([0, 1, 2], "poisson")[:2] == ("poisson", None)
     assert type_of([1, 1], "bernoulli").states == (0, 1)
     assert type_of(["1", "2", "3", "4+"], "categorical").states == (1, 2, 3, "4+")
-    assert (
-        column_types(read_data(pd.DataFrame({"Age": [1, 2]})), {"age": "gaussian"})["Age"].kind == "gaussian"
-    )
+    assert column_types(read_data(pd.DataFrame({"Age": [1, 2]})), {"age": "gaussian"})["Age"].kind == "gaussian"
 
 
 @pytest.mark.parametrize(

@@ -177,9 +177,7 @@ def test_a_random_index_may_pick_any_member_but_stays_in_its_row(pick):
             w = pyro.sample("w", dist.Dirichlet(torch.ones(2)))
             normal("x", pick(mu, w, pyro.sample("z", dist.Categorical(torch.ones(2)))))
 
-    assert ground(model) == {
-        (p, f"x[{i}]") for i in range(2) for p in ("mu[0]", "mu[1]", f"z[{i}]", f"w[{i}]")
-    }
+    assert ground(model) == {(p, f"x[{i}]") for i in range(2) for p in ("mu[0]", "mu[1]", f"z[{i}]", f"w[{i}]")}
 
 
 def test_crossed_plates():
@@ -219,9 +217,7 @@ def test_a_chain_takes_in_its_first_step_and_its_own_data():
 
     data = {"y": [0.5, 1.0, 2.0]}
     assert set(diagram(model, data).graph.edges) == edges("z>z z>y y>y")
-    assert ground(model, data) == edges(
-        "z[0]>z[1] z[1]>z[2] y[0]>y[1] y[1]>y[2] z[0]>y[0] z[1]>y[1] z[2]>y[2]"
-    )
+    assert ground(model, data) == edges("z[0]>z[1] z[1]>z[2] y[0]>y[1] y[1]>y[2] z[0]>y[0] z[1]>y[1] z[2]>y[2]")
 
 
 def test_sequential_plates_are_folded_even_when_ragged():
@@ -236,9 +232,7 @@ def test_sequential_plates_are_folded_even_when_ragged():
         "x1": ("documents",), "x2": ("documents",), "w": ("documents", "words")
     }  # fmt: skip
     assert [plate.size for plate in graph.graph["plates"].values()] == [2, None]
-    assert ground(model) == {
-        (f"x{k}[{d}]", f"w[{d},{i}]") for k in (1, 2) for d, i in [(0, 0), (1, 0), (1, 1)]
-    }
+    assert ground(model) == {(f"x{k}[{d}]", f"w[{d},{i}]") for k in (1, 2) for d, i in [(0, 0), (1, 0), (1, 1)]}
 
 
 def test_sites_named_by_label_fold_only_if_they_share_a_stem():
@@ -280,9 +274,7 @@ def test_a_large_plate_is_drawn_without_its_middle():
     data = {"g": np.arange(rows) % 7 + 2, "x": np.ones(rows), "y": np.ones(rows)}
     result = diagram(groups, data, unroll=True)
     nodes = drawn(result.picture)
-    row = sorted(
-        (name for name in nodes if name.startswith("y")), key=lambda name: nodes[name].box.centre.real
-    )
+    row = sorted((name for name in nodes if name.startswith("y")), key=lambda name: nodes[name].box.centre.real)
     assert row == ["y[0]", "y[1]", "y[…]", "y[29999]"]
     assert result.graph.has_edge("a[…]", "y[0]")
     assert result.independent("a", "x")

@@ -65,9 +65,7 @@ def test_d_separation_agrees_with_the_joint_table(seed):
             if not answer and names is nodes and "[" in a + b:
                 assert (answer.path[0], answer.path[-1]) == (a, b)
                 assert len(set(answer.path)) == len(answer.path)
-                assert all(
-                    result.graph.to_undirected().has_edge(*step) for step in itertools.pairwise(answer.path)
-                )
+                assert all(result.graph.to_undirected().has_edge(*step) for step in itertools.pairwise(answer.path))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -25,9 +25,7 @@ def random_network():
     def build(seed, n_nodes=7, zeros=0.2):
         random = np.random.default_rng(seed)
         nodes = [f"n{number}" for number in random.permutation(n_nodes)]
-        states = {
-            node: [f"s{code}" for code in range(random.choice([1, 2, 2, 3, 4]))] for node in sorted(nodes)
-        }
+        states = {node: [f"s{code}" for code in range(random.choice([1, 2, 2, 3, 4]))] for node in sorted(nodes)}
         parents, tables = {}, {}
         for place, node in enumerate(nodes):
             parents[node] = [nodes[other] for other in random.permutation(place)[: random.integers(4)]]

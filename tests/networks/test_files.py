@@ -124,27 +124,19 @@ def test_encodings_and_line_ends(read, tmp_path, suffix, encoding):
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, "bif.gz", "gates.xdsl"])
 def test_a_damaged_file_loads_as_a_network_or_raises_our_error(read, random_network, tmp_path, suffix):
-    clean = (
-        GATES.encode()
-        if "gates" in suffix
-        else random_network(1, 4).save(tmp_path / f"n.{suffix}").read_bytes()
-    )
+    clean = GATES.encode() if "gates" in suffix else random_network(1, 4).save(tmp_path / f"n.{suffix}").read_bytes()
     chance, refused = random.Random(0), 0
     for _ in range(400):
         parts = re.findall(rb"[\w.]+|\W", clean)
         place = chance.randrange(len(parts))
-        filler = chance.choice(
-            [b"", b"", b"nan", b"1e999", b"-1", b"0", chance.choice(parts), chance.randbytes(2)]
-        )
+        filler = chance.choice([b"", b"", b"nan", b"1e999", b"-1", b"0", chance.choice(parts), chance.randbytes(2)])
         parts[place : place + chance.choice([0, 1, 1, 1, 3, 12, len(parts)])] = [filler]
         try:
             network = read(b"".join(parts), suffix)
         except PlateletError:
             refused += 1
         else:
-            assert all(
-                np.allclose(table.sum(-1), 1) and table.min() >= 0 for table in network.tables.values()
-            )
+            assert all(np.allclose(table.sum(-1), 1) and table.min() >= 0 for table in network.tables.values())
     assert refused > 200
 
 
@@ -172,9 +164,7 @@ def test_noisy_max_is_the_worst_of_independent_causes(read):
     assert_array_equal(network.tables["b"], [[0, 1], [1, 0], [0, 1]])
 
 
-@pytest.mark.parametrize(
-    ("app", "expected"), [("GeNIe 4.1", 0.2), ("aGrUM 1.17.2", 0.3), ("aGrUM 9.0.0", None)]
-)
+@pytest.mark.parametrize(("app", "expected"), [("GeNIe 4.1", 0.2), ("aGrUM 1.17.2", 0.3), ("aGrUM 9.0.0", None)])
 def test_the_order_of_parents_in_xdsl_depends_on_its_writer(read, app, expected):
     states = '<state id="no"/><state id="yes"/>'
     text = f"""<smile><nodes><cpt id="a">{states}<probabilities>.5 .5</probabilities></cpt>

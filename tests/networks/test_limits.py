@@ -18,9 +18,7 @@ CAUSES = [f"cause{number}" for number in range(34)]
 def wide_bif(causes, effects):
     text = "".join(f"variable {node} {{ type discrete [2] {{ no, yes }}; }}" for node in [*causes, *effects])
     text += "".join(f"probability ({cause}) {{ table .5 .5; }}" for cause in causes)
-    return text + "".join(
-        f"probability ({node} | {', '.join(causes)}) {{ default .5 .5; }}" for node in effects
-    )
+    return text + "".join(f"probability ({node} | {', '.join(causes)}) {{ default .5 .5; }}" for node in effects)
 
 
 def grid(side):

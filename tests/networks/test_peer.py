@@ -24,9 +24,7 @@ def assert_same_tables(network, peer):
     for node, table in network.tables.items():
         theirs = peer.cpt(node)
         axes = list(reversed(theirs.names))
-        ordered = theirs.toarray().transpose(
-            [axes.index(member) for member in (*network.parents[node], node)]
-        )
+        ordered = theirs.toarray().transpose([axes.index(member) for member in (*network.parents[node], node)])
         assert_allclose(table, ordered, atol=1e-5)
 
 

@@ -25,11 +25,7 @@ def full_joint(network, given=None, do=None):
         if node not in (do or {}):
             operands += [table, [axes[member] for member in (*network.parents[node], node)]]
     for node, value in [*(given or {}).items(), *(do or {}).items()]:
-        weights = (
-            value
-            if isinstance(value, dict)
-            else dict.fromkeys(value if isinstance(value, set) else [value], 1)
-        )
+        weights = value if isinstance(value, dict) else dict.fromkeys(value if isinstance(value, set) else [value], 1)
         operands += [np.array([weights.get(state, 0.0) for state in network.states[node]]), [axes[node]]]
     return np.einsum(*operands, list(axes.values()))
 
@@ -119,9 +115,7 @@ def test_draws_of_tables_match_a_network_for_each(random_network, either_kernel)
     assert answers.probs.shape == (3, 6, len(network.states["n5"]), len(network.states["n0"]))
     assert_allclose(single.probs, answers.probs[:, 4])
     for draw in range(3):
-        drawn = Network(
-            network.states, network.parents, network.tables | {n: t[draw] for n, t in tables.items()}
-        )
+        drawn = Network(network.states, network.parents, network.tables | {n: t[draw] for n, t in tables.items()})
         for row in range(6):
             joint = full_joint(drawn, rows.iloc[row].dropna().to_dict(), do)
             assert_allclose(answers.probs[draw, row].ravel(), margin(drawn, joint, ["n5", "n0"]))
@@ -152,16 +146,12 @@ def test_an_impossible_row_is_nan_and_counted(chain):
 def test_a_loop_is_handled_exactly():
     copy, exclusive = [[0.9, 0.1], [0.1, 0.9]], np.eye(2)[[[0, 1], [1, 0]]]
     parents = {"b": ["a"], "c": ["a"], "d": ["b", "c"]}
-    network = Network(
-        dict.fromkeys("abcd", BINARY), parents, {"a": [0.5, 0.5], "b": copy, "c": copy, "d": exclusive}
-    )
+    network = Network(dict.fromkeys("abcd", BINARY), parents, {"a": [0.5, 0.5], "b": copy, "c": copy, "d": exclusive})
     assert network.query("d")[1] == pytest.approx(0.18)
 
 
 def test_the_most_probable_pair_is_not_the_pair_of_most_probable_states():
-    network = Network(
-        dict.fromkeys("ab", BINARY), {"b": ["a"]}, {"a": [0.4, 0.6], "b": [[1, 0], [0.45, 0.55]]}
-    )
+    network = Network(dict.fromkeys("ab", BINARY), {"b": ["a"]}, {"a": [0.4, 0.6], "b": [[1, 0], [0.45, 0.55]]})
     assert network.most_probable() == {"a": 0, "b": 0}
     assert network.query("a").idxmax() == 1
 
@@ -225,9 +215,7 @@ def test_samples_follow_the_joint_and_never_hit_a_zero(random_network):
 
 def test_results_do_not_depend_on_the_order_of_declaration(random_network):
     network = random_network(4)
-    turned = Network(
-        *(dict(reversed(part.items())) for part in (network.states, network.parents, network.tables))
-    )
+    turned = Network(*(dict(reversed(part.items())) for part in (network.states, network.parents, network.tables)))
     assert turned.sample(50)[list(network.states)].equals(network.sample(50))
     assert turned.query(["n1", "n2"]).equals(network.query(["n1", "n2"]))
 

@@ -69,9 +69,7 @@ def plan_elimination(
     return rival if rival.cost < plan.cost else plan
 
 
-def _plan(
-    scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], order: list[str]
-) -> Elimination:
+def _plan(scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], order: list[str]) -> Elimination:
     position = {variable: place for place, variable in enumerate([*order, *keep])}
     tables = list(scopes)
     buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]

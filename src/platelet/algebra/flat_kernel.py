@@ -88,9 +88,7 @@ def run_rows(
             for place in range(answers.shape[2]):
                 cell = layout.answer_start + place
                 answer = beliefs[cell] if layout.backward else memory[cell]
-                answers[draw, row, place] = (
-                    math.exp(answer) if used == LOG_SUM and not layout.backward else answer
-                )
+                answers[draw, row, place] = math.exp(answer) if used == LOG_SUM and not layout.backward else answer
 
 
 def _forward(
@@ -166,9 +164,7 @@ def _backward(
             if mode == SUM:
                 made[cell] = belief[cell] / (made[cell] * scales[step]) if belief[cell] > 0.0 else 0.0
             else:
-                made[cell] = (
-                    _log(belief[cell]) - made[cell] - scales[step] if belief[cell] > 0.0 else -math.inf
-                )
+                made[cell] = _log(belief[cell]) - made[cell] - scales[step] if belief[cell] > 0.0 else -math.inf
         for number in range(steps[step, 3]):
             _multiply(operands, offsets, memory, starts, first, output + 1, number, block, width, mode)
             if mode != SUM:

@@ -41,9 +41,7 @@ def lay_out(
     bounds = [0, *itertools.accumulate(lengths)]
     strides = [strides_of(scope, plan.sizes) for scope in scopes]
 
-    receivers = [
-        [table for table in product.inputs if table >= n_given and marginals] for product in products
-    ]
+    receivers = [[table for table in product.inputs if table >= n_given and marginals] for product in products]
     # An indicator or a marginal may go to any clique with its variable, so it goes to the smallest.
     by_size = sorted(range(len(products)), key=lambda step: -plan.cells(products[step].clique))
     home = {variable: step for step in by_size for variable in products[step].clique}

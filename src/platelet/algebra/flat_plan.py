@@ -103,9 +103,7 @@ class FlatPlan:
             best[step.variable] = int(scores.argmax())
         return float(log_totals[0, 0]), best
 
-    def _run(
-        self, layout: Layout, packed: np.ndarray, codes: np.ndarray, mode: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, layout: Layout, packed: np.ndarray, codes: np.ndarray, mode: int) -> tuple[np.ndarray, np.ndarray]:
         shape = (len(packed), len(codes))
         log_totals = np.zeros(shape)
         answers = np.full((*shape, layout.answer_end - layout.answer_start), np.nan)
@@ -121,9 +119,7 @@ class FlatPlan:
         with np.errstate(divide="ignore"):
             for table in self._looked_up:
                 strides = strides_of(self._scopes[table], self._sizes).items()
-                cells = sum(
-                    codes[:, self._columns[variable]] * np.int64(stride) for variable, stride in strides
-                )
+                cells = sum(codes[:, self._columns[variable]] * np.int64(stride) for variable, stride in strides)
                 end = start + self.elimination.cells(self._scopes[table])
                 log_totals += np.log(packed[:, start:end]).take(cells, axis=1)
                 start = end

@@ -132,9 +132,7 @@ class Diagram:
         """
         graph, (starts, ends, known) = self._find(a, b, given)
         for name in sorted(set(starts) & set(ends))[:1]:
-            raise PlateletError(
-                f"{name!r} is on both sides. To compare members of a plate, write x[0] and x[1]."
-            )
+            raise PlateletError(f"{name!r} is on both sides. To compare members of a plate, write x[0] and x[1].")
         return separation(graph, starts, ends, known)
 
     def markov_blanket(self, name: Names) -> list[str]:
@@ -163,17 +161,14 @@ class Diagram:
 
     def _members_of(self, name: str) -> Collection[str]:
         site, index = (name, None) if name in self._folded else name[:-1].rsplit("[", 1)
-        members = {
-            node: data["subscripts"] for node, data in self._ground.nodes(data=True) if data["site"] == site
-        }
+        members = {node: data["subscripts"] for node, data in self._ground.nodes(data=True) if data["site"] == site}
         if index is None:
             return members
         wanted = index.split(",")
         found = [
             node
             for node, at in members.items()
-            if len(at) == len(wanted)
-            and all(want in (":", have) for want, have in zip(wanted, at, strict=True))
+            if len(at) == len(wanted) and all(want in (":", have) for want, have in zip(wanted, at, strict=True))
         ]
         if not found:
             first, last = next(iter(members)), next(reversed(members))

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from platelet.data import read_data
 from platelet.engines.planner import choose
 from platelet.engines.problem import Options, Problem
 from platelet.errors import PlateletError
 from platelet.posterior import Posterior
 from platelet.posterior.simulation import draw_from_prior
 from platelet.program import Program, Site, isolated, read_program
-from platelet.program.binding import Model
+from platelet.program.binding import Binding, Model
 
 if TYPE_CHECKING:
     import numpy as np
@@ -109,5 +110,5 @@ def simulate(
     """
     if n is not None and not (isinstance(n, int) and n >= 0):
         raise PlateletError(f"n= must be a whole number of rows, but it is {n!r}.")
-    program = read_program(model, data, n=n)
-    return draw_from_prior(read_program(model, data, n=1) if program.is_empty and n is None else program, seed)
+    table = read_data(data)
+    return draw_from_prior(read_program(model, table, n=Binding(model, table).traced_rows if n is None else n), seed)

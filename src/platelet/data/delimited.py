@@ -93,11 +93,7 @@ def _whole_as_integers(cells: Cells | None) -> Cells | None:
 def _separator(text: str) -> str:
     sample = text[: max(text.find("\n", _SAMPLE), _SAMPLE)][: 16 * _SAMPLE]
     name, *cells = sample.strip().split("\n")
-    if (
-        "," not in name
-        and cells
-        and all(c in MISSING or read_number(c.strip(), ",") is not None for c in cells)
-    ):
+    if "," not in name and cells and all(c in MISSING or read_number(c.strip(), ",") is not None for c in cells):
         return ";" if "," in sample else ","  # a single column, so any comma in it is a decimal mark
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     return (dialect and dialect.delimiter) or ","

@@ -88,9 +88,7 @@ def _read_parquet(name: str, content: bytes) -> Table:
 
     file = pq.ParquetFile(io.BytesIO(content))
     about = file.metadata
-    limits.check_bytes(
-        name, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-    )
+    limits.check_bytes(name, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
     limits.check_shape(name, about.num_rows, about.num_columns)
     table, origin = file.read(), Origin(name, range(1, about.num_rows + 1))
     table.validate(full=True)
@@ -109,9 +107,7 @@ def _read_json(name: str, text: str) -> Table:
     keys: dict[str, Any] = {}
     for number, record in records.items():
         if not isinstance(record, dict):
-            raise DataError(
-                f'{name!r}, row {number} is not an object. Write each row as {{"column": value}}.'
-            )
+            raise DataError(f'{name!r}, row {number} is not an object. Write each row as {{"column": value}}.')
         keys.update(record)
     if not keys:
         raise DataError(f"{name!r} is empty. It needs one JSON object for each observation.")

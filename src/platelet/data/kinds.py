@@ -30,13 +30,9 @@ def column_types(
     chosen = {}
     for name, kind in (types or {}).items():
         if (column := table.find(name)) is None:
-            raise DataError(
-                f"types= names {name!r}, which is not a column.{did_you_mean(name, table.columns)}"
-            )
+            raise DataError(f"types= names {name!r}, which is not a column.{did_you_mean(name, table.columns)}")
         if kind not in kinds:
-            raise DataError(
-                f"Column {name!r} cannot have the type {kind!r} here. Use one of: {listing(kinds)}."
-            )
+            raise DataError(f"Column {name!r} cannot have the type {kind!r} here. Use one of: {listing(kinds)}.")
         chosen[column.name] = kind
     return {
         name: _as_told(column, chosen[name]) if name in chosen else _infer(column, kinds)
@@ -61,8 +57,7 @@ def _as_told(column: Column, kind: str) -> ColumnType:
             states = (0, 1)
         if len(states) != 2:
             raise DataError(
-                f"A 'bernoulli' column needs two labels, but {column.name!r} has {listing(states)}. "
-                "Use 'categorical'."
+                f"A 'bernoulli' column needs two labels, but {column.name!r} has {listing(states)}. Use 'categorical'."
             )
     else:
         numbers = column.numbers()
@@ -96,9 +91,7 @@ def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
     if column.is_text:
         count = len(column.labels())
         if _too_many_labels(column.name, count, filled):
-            raise refuse(
-                f"looks like an identifier or free text: {count} labels in {filled} rows", "categorical"
-            )
+            raise refuse(f"looks like an identifier or free text: {count} labels in {filled} rows", "categorical")
         merged = sorted(column.merged_spellings().items(), key=str)[:3]
         notes = "".join(f"; {spelling!r} read as {label!r}" for spelling, label in merged)
         return categorical(f"text with {count} labels{notes}")
@@ -110,18 +103,14 @@ def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
     if "gaussian" not in kinds:
         labels = column.labels()
         if _too_many_labels("", len(labels), filled) or (len(labels) > FEW and not _are_whole(labels)):
-            raise refuse(
-                f"holds {len(labels)} different numbers, too many for states unless binned", "categorical"
-            )
+            raise refuse(f"holds {len(labels)} different numbers, too many for states unless binned", "categorical")
         return categorical(f"{len(labels)} different numbers")
     if "categorical" in kinds and len(glance) <= FEW and _are_whole(glance):
         labels = column.labels()
         # In a handful of rows, ages are few too; codes repeat, or are small.
         are_codes = 2 * len(labels) <= filled or max(map(abs, labels)) <= FEW
         if len(labels) <= FEW and _are_whole(labels) and are_codes:
-            return categorical(
-                "true or false" if isinstance(labels[0], bool) else f"{len(labels)} whole numbers"
-            )
+            return categorical("true or false" if isinstance(labels[0], bool) else f"{len(labels)} whole numbers")
     return ColumnType("gaussian", None, n_missing, "numbers")
 
 

@@ -15,9 +15,7 @@ from platelet.data.table import Table
 from platelet.errors import DataError, listing
 
 HEAD_ROWS = 200  # the header is looked for in these
-_TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|totale|totaal|gesamt|gesamtergebnis|insgesamt|summe)( \(.*\))?:?"
-)
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|totale|totaal|gesamt|gesamtergebnis|insgesamt|summe)( \(.*\))?:?")
 _SUMMARY = re.compile(r"(sum|all|overall|mean|average|avg)\.?:?")
 _NOTE = re.compile(r": |^[#*(©`]|^\W+$| \S+ ")
 
@@ -34,11 +32,7 @@ def _below(rows: Sequence[Row], place: int) -> list[str]:
 
 def _data_like(row: Row, rest: Sequence[Row]) -> list[bool]:
     """For each filled cell, whether it is a number or occurs again further down."""
-    return [
-        is_number(cell) or cell in MISSING or cell in _below(rest, place)
-        for place, cell in enumerate(row)
-        if cell
-    ]
+    return [is_number(cell) or cell in MISSING or cell in _below(rest, place) for place, cell in enumerate(row) if cell]
 
 
 def _could_be_names(row: Row, rest: Sequence[Row]) -> bool:
@@ -50,9 +44,7 @@ def find_header(file: str, head: Sequence[Row]) -> int:
     """The header's place among a file's first rows, whose cells are tidy."""
     places = [place for place, row in enumerate(head) if any(row)]
     if not places:
-        raise DataError(
-            f"{file!r} is empty. It needs a row of column names, then one row for each observation."
-        )
+        raise DataError(f"{file!r} is empty. It needs a row of column names, then one row for each observation.")
     rows = [head[place] for place in places]
     width = statistics.median_high(map(_extent, rows[len(rows) // 2 :]))
     found = 0
@@ -86,9 +78,7 @@ def find_header(file: str, head: Sequence[Row]) -> int:
 def _heads_data(row: Row, rest: Sequence[Row]) -> bool:
     """Whether the row stands out from those below it, as names do."""
     columns = [_below(rest, place) for place, cell in enumerate(row) if cell]
-    if not any(
-        cells and (all(map(is_number, cells)) or 4 * len(set(cells)) <= len(cells)) for cells in columns
-    ):
+    if not any(cells and (all(map(is_number, cells)) or 4 * len(set(cells)) <= len(cells)) for cells in columns):
         return False
     return all(row[1 : _extent(row)]) and _extent(row) >= _extent(rest[0]) and not any(_data_like(row, rest))
 
@@ -141,9 +131,7 @@ def _refuse_repeated_header(columns: Sequence[Column], origin: Origin) -> None:
         if not rows.size:
             return
     if rows is not None and (len(columns) > 1 or len(columns[0].name) > 1):
-        raise DataError(
-            f"{origin.where(rows[0])} repeats the header, as in two files joined. Delete the row."
-        )
+        raise DataError(f"{origin.where(rows[0])} repeats the header, as in two files joined. Delete the row.")
 
 
 def _refuse_footer(columns: Sequence[Column], row: int, origin: Origin) -> None:
@@ -177,10 +165,6 @@ def _sums_up(column: Column, row: int, or_mean: bool = False) -> bool:
     if values.dtype.kind not in "if" or not all_finite(above := values[:row][~np.isnan(values[:row])]):
         return False
     # Among few or signed values, one is too easily the sum of the others by chance.
-    if (
-        np.count_nonzero(above) > 3
-        and values[row] > above.max()
-        and np.isclose(above.sum(), values[row], 1e-7, 0)
-    ):
+    if np.count_nonzero(above) > 3 and values[row] > above.max() and np.isclose(above.sum(), values[row], 1e-7, 0):
         return True
     return or_mean and np.unique(above).size > 2 and bool(np.isclose(above.mean(), values[row], 2e-3, 0))

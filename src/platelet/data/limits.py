@@ -21,6 +21,4 @@ def check_shape(name: str, rows: int, columns: int, is_sheet: bool = False) -> N
     if columns > MAX_COLUMNS:
         raise LimitError(f"{name!r} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {_FIX}")
     if rows * columns > most:
-        raise LimitError(
-            f"{name!r} has {rows:,} rows of {columns:,} cells, and the limit is {most:,} cells. {_FIX}"
-        )
+        raise LimitError(f"{name!r} has {rows:,} rows of {columns:,} cells, and the limit is {most:,} cells. {_FIX}")

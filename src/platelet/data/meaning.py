@@ -60,9 +60,7 @@ def interpret(pool: Sequence[Any], count: Callable[[], np.ndarray], marks: Marks
         if isinstance(cell, str) and numbers[place] is None and place not in faults
     ]
     if words and _is_text(cells, numbers, words, count):
-        return Meaning(
-            True, _merge_spellings([None if p in faults else c for p, c in enumerate(cells)], count), faults
-        )
+        return Meaning(True, _merge_spellings([None if p in faults else c for p, c in enumerate(cells)], count), faults)
     for place in words:
         if cells[place].casefold() not in MISSING:
             faults[place] = _not_a_number(cells[place], decimal)

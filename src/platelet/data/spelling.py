@@ -15,9 +15,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # full-width letters and digits
 _NUMERALS = {**_NARROW, ord("−"): ord("-")}
 _NOTATION = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
-    )
+    mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
     for mark, group in (".,", ",.")
 }
 _UNGROUP = {
@@ -43,9 +41,7 @@ def fold(text: str) -> str:
 
 def plain_number(number: float) -> int | float:
     """A whole number as an int, where a float holds it exactly."""
-    return (
-        int(number) if isinstance(number, float) and number.is_integer() and abs(number) <= 2**53 else number
-    )
+    return int(number) if isinstance(number, float) and number.is_integer() and abs(number) <= 2**53 else number
 
 
 def read_number(text: str, decimal: str = ".") -> int | float | None:
@@ -54,9 +50,7 @@ def read_number(text: str, decimal: str = ".") -> int | float | None:
         text = text.translate(_NUMERALS)
     if _NOTATION[decimal].fullmatch(text):
         digits = text.translate(_UNGROUP[decimal])
-        return (
-            int(digits) if len(digits) < 40 and digits.lstrip("+-").isdigit() else plain_number(float(digits))
-        )
+        return int(digits) if len(digits) < 40 and digits.lstrip("+-").isdigit() else plain_number(float(digits))
     return float(text.replace("∞", "inf")) if _INFINITY.fullmatch(text) else None
 
 

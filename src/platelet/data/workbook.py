@@ -66,14 +66,10 @@ def _choose_sheet(file: str, book: Any, name: str | None) -> Any:
         if counts := [sum(map(bool, _as_text(row))) for row in rows if not _is_blank(row)]:
             filled[sheet.title] = counts
     # A cover sheet or a page of notes has a few lines of one cell each.
-    tables = [
-        title for title, counts in filled.items() if len(counts) > FEW or sum(n > 1 for n in counts) > 1
-    ]
+    tables = [title for title, counts in filled.items() if len(counts) > FEW or sum(n > 1 for n in counts) > 1]
     titles = tables or list(filled)
     if len(titles) > 1:
-        raise DataError(
-            f"{file!r} has tables on the sheets {listing(titles)}. Choose one: '{file}#{titles[0]}'."
-        )
+        raise DataError(f"{file!r} has tables on the sheets {listing(titles)}. Choose one: '{file}#{titles[0]}'.")
     return sheets[titles[0]] if titles else book.worksheets[0]
 
 
@@ -91,11 +87,7 @@ def _refuse_uncalculated(file: str, values: Any, written: Any) -> None:
     """A formula that a script wrote has no stored result."""
     for number, results in enumerate(values.iter_rows(), 1):
         for place, result in enumerate(results, 1):
-            if (
-                result.value is None
-                and result.data_type == "n"
-                and written.cell(number, place).data_type == "f"
-            ):
+            if result.value is None and result.data_type == "n" and written.cell(number, place).data_type == "f":
                 raise DataError(
                     f"{file!r}, row {number}, column {get_column_letter(place)} has a formula that was "
                     "never calculated. Open the workbook in a spreadsheet program and save it."

@@ -82,9 +82,7 @@ def _formula(outline: Outline, node: Any, depth: int) -> str:
         second = _formula(outline, right, depth - 1) if node.op == "add" else operand(right)
         return first + _SIGNS[node.op] + (f"({second})" if node.op == "div" and "·" in second else second)
     if node.op == "getitem":
-        indices = [
-            _formula(outline, index, depth - 1) for index in node.inputs[1:] if index.sites or index.arguments
-        ]
+        indices = [_formula(outline, index, depth - 1) for index in node.inputs[1:] if index.sites or index.arguments]
         return operand(node.inputs[0]) + (f"[{', '.join(indices)}]" if indices else "")
     if len(node.args) == 1 and not node.kwargs and len(node.inputs) == 1:
         return f"{node.op}({_formula(outline, node.inputs[0], depth - 1)})"

@@ -36,9 +36,7 @@ class Walk:
         needs: dict[Node, list[np.ndarray]] = defaultdict(list)
         for root, table in roots:
             needs[root].append(table)
-        for node in reversed(
-            ancestors(needs, lambda node: not node.name and bool(node.sites or node.arguments))
-        ):
+        for node in reversed(ancestors(needs, lambda node: not node.name and bool(node.sites or node.arguments))):
             if node not in needs or not (node.name or node.sites or node.arguments):
                 continue
             tables = needs.pop(node)
@@ -62,9 +60,7 @@ class Walk:
             return [_running(table, node.shape, min(along))] if len(along) == 1 else needs
         moved = self._moved_inputs(node)
         inputs = [node.inputs[place] for place in moved]
-        matters = any(
-            source.sites or (source.arguments and math.prod(source.shape) <= MOST_ROWS) for source in inputs
-        )
+        matters = any(source.sites or (source.arguments and math.prod(source.shape) <= MOST_ROWS) for source in inputs)
         if matters and _count(table, node.shape) <= max(MOST_ROWS, 64 * len(table)):
             for place, wanted in self._origins(node, moved, _spelled_out(table, node.shape)):
                 needs[place] = wanted
@@ -84,11 +80,7 @@ class Walk:
             return []
         if node.op == "setitem_":
             moved = [0, places[-1]] if isinstance(node.args[-1], Node) else [0]
-            return (
-                []
-                if any(self._is_unknown(node.inputs[place]) for place in places if place not in moved)
-                else moved
-            )
+            return [] if any(self._is_unknown(node.inputs[place]) for place in places if place not in moved) else moved
         if node.op in ("cat", "stack", "hstack", "vstack", "column_stack"):
             return list(places)
         is_lookup = node.op in ("getitem", "index_select", "gather", "take_along_dim")
@@ -106,9 +98,9 @@ class Walk:
 
         def run(raised: int | None) -> np.ndarray:
             tensors = iter(
-                (
-                    torch.arange(math.prod(source.shape), dtype=torch.float64) + (starts[place] + _FIRST_TAG)
-                ).view(source.shape)
+                (torch.arange(math.prod(source.shape), dtype=torch.float64) + (starts[place] + _FIRST_TAG)).view(
+                    source.shape
+                )
                 if place in moved
                 else torch.tensor(int(place == raised)).expand(source.shape)
                 if place in random
@@ -122,9 +114,7 @@ class Walk:
 
         runs = [run(None)]
         for place in random:
-            with contextlib.suppress(
-                IndexError, RuntimeError
-            ):  # its axis has one element, so there is no choice
+            with contextlib.suppress(IndexError, RuntimeError):  # its axis has one element, so there is no choice
                 runs.append(run(place))
         for place, size in zip(moved, sizes, strict=True):
             shape = node.inputs[place].shape
@@ -160,6 +150,4 @@ def _running(table: np.ndarray, shape: Shape, axis: int) -> np.ndarray:
 
 
 def _coordinates(flat: np.ndarray, shape: Shape) -> np.ndarray:
-    return (
-        np.column_stack(np.unravel_index(flat, shape)) if shape else np.empty((len(flat), 0), dtype=np.int64)
-    )
+    return np.column_stack(np.unravel_index(flat, shape)) if shape else np.empty((len(flat), 0), dtype=np.int64)

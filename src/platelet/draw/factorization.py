@@ -70,9 +70,7 @@ def factorization(graph: nx.DiGraph, format: str) -> str:
     return joint + (style.where + ", ".join(definitions) if definitions else "")
 
 
-def _term(
-    graph: nx.DiGraph, node: str, first: bool | None, style: _Text
-) -> tuple[tuple[tuple[str, int], ...], str]:
+def _term(graph: nx.DiGraph, node: str, first: bool | None, style: _Text) -> tuple[tuple[tuple[str, int], ...], str]:
     """One node's factor: at every step (None), at the first step of its chain, or at the later ones."""
     attributes, plates = graph.nodes[node], graph.graph["plates"]
     chain, start = attributes["chain"], attributes["first_step"]

@@ -120,9 +120,7 @@ def _without(name: str, places: Collection[int]) -> str:
 def _stem(names: Sequence[str]) -> str:
     """What names share before they part, up to a separator: `y_ann` and `y_abe` give `y`."""
     shared = os.path.commonprefix(list(names))  # noqa: RUF071  (these are no paths)
-    return (
-        re.sub(r"[\W_]+[^\W_]*$", "", shared) if re.search(r"[\W_]", shared) else shared.rstrip("0123456789")
-    )
+    return re.sub(r"[\W_]+[^\W_]*$", "", shared) if re.search(r"[\W_]", shared) else shared.rstrip("0123456789")
 
 
 def _shared_names(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
@@ -140,11 +138,7 @@ def _by_position(sites: list[Site]) -> Iterable[tuple[str, list[Site]]]:
         loops = tuple(loop.name for loop in site.loops)
         groups[loops, seen[site.loops], site.kind, len(site.plates)].append(site)
     stems = ((_stem([site.name for site in group]), group) for group in groups.values() if len(group) > 1)
-    return [
-        (stem, group)
-        for stem, group in stems
-        if stem and all(s.name[len(stem) :][:1] in "_.-[ " for s in group)
-    ]
+    return [(stem, group) for stem, group in stems if stem and all(s.name[len(stem) :][:1] in "_.-[ " for s in group)]
 
 
 def _adopt_first_steps(

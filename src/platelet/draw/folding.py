@@ -105,9 +105,7 @@ def _parents(outline: Outline, family: Family) -> dict[str, dict[str, Any]]:
         edge: dict[str, Any] = {"lags": tuple(sorted(lags[parent])), "whole": tuple(sorted(whole[parent]))}
         if chain and any(edge["lags"]):
             letter = outline.plates[chain].letter
-            edge["steps"] = tuple(
-                "…" if lag is None else step_name(letter, lag) for lag in shortened(edge["lags"])
-            )
+            edge["steps"] = tuple("…" if lag is None else step_name(letter, lag) for lag in shortened(edge["lags"]))
         elif chain and len(used_first[parent]) == 1 and len(outline.ranges[chain]) > 1:
             edge["only"] = "first" if True in used_first[parent] else "later"
             if edge["only"] == "first":

@@ -42,10 +42,7 @@ class Box(NamedTuple):
 
     def overlaps(self, other: "Box") -> bool:
         apart = other.centre - self.centre
-        return (
-            2 * abs(apart.real) < self.width + other.width
-            and 2 * abs(apart.imag) < self.height + other.height
-        )
+        return 2 * abs(apart.real) < self.width + other.width and 2 * abs(apart.imag) < self.height + other.height
 
     def outline(self) -> Curve:
         """The border, clockwise from the top left."""
@@ -82,11 +79,7 @@ class Obstacles:
         """Boxes x points: how far each point is outside each box, negative inside."""
         apart = points - self._centres[among]
         x, y = np.abs(apart.real) - self._half_widths[among], np.abs(apart.imag) - self._half_heights[among]
-        return (
-            np.hypot(np.maximum(x, 0), np.maximum(y, 0))
-            + np.minimum(np.maximum(x, y), 0)
-            - self._radii[among]
-        )
+        return np.hypot(np.maximum(x, 0), np.maximum(y, 0)) + np.minimum(np.maximum(x, y), 0) - self._radii[among]
 
 
 def line(*corners: complex) -> Curve:
@@ -124,11 +117,7 @@ def trim_start(curve: Curve, box: Box) -> Curve:
         distances = inside.distances(_at(piece, steps))[0]
         first = int(np.argmax(distances > 0))
         if distances[first] > 0:
-            t = (
-                float(np.interp(0, distances[first - 1 : first + 1], steps[first - 1 : first + 1]))
-                if first
-                else 0
-            )
+            t = float(np.interp(0, distances[first - 1 : first + 1], steps[first - 1 : first + 1])) if first else 0
             a, b, c, d = piece  # de Casteljau's split at t
             ab, bc, cd = a + t * (b - a), b + t * (c - b), c + t * (d - c)
             abc, bcd = ab + t * (bc - ab), bc + t * (cd - bc)

@@ -66,9 +66,7 @@ class Layout:
         points: list[complex] = []
         for mark in self.marks():
             form = mark.box if isinstance(mark, Text) else mark.form
-            points += (
-                [form.top_left, form.bottom_right] if isinstance(form, Box) else list(sample(form, 20.0))
-            )
+            points += [form.top_left, form.bottom_right] if isinstance(form, Box) else list(sample(form, 20.0))
         return Box.around(points)
 
 
@@ -93,9 +91,7 @@ def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
         if text and tail != head and (head, tail) in edges:
             reach = complex(text.box.width + 14)
             rooms[head] = Box.around([rooms[head].top_left, rooms[head].bottom_right, -reach, reach])
-    links = [
-        Link(*pair, ranks=0 in data.get("lags", (0,))) for pair, data in edges.items() if pair[0] != pair[1]
-    ]
+    links = [Link(*pair, ranks=0 in data.get("lags", (0,))) for pair, data in edges.items() if pair[0] != pair[1]]
     labelled = any(text for (tail, head), text in texts.items() if tail != head)
     gaps = 34 + 48j if labelled else 20 + 30j
     gaps += 1j * min(len(links) / 8, 25)  # more edges need more room to be told apart
@@ -110,9 +106,7 @@ def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
     else:
         centres, suggested = layered(rooms, links, gaps=gaps)
     nodes = [
-        Node(
-            name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks)
-        )
+        Node(name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks))
         for name, (box, marks), centre in zip(names, looks, centres, strict=True)
     ]
 
@@ -144,9 +138,7 @@ def _frames(graph: nx.Graph) -> list[plates.Frame]:
             members[plate].add(number)
     known = graph.graph.get("plates", {})
     frames = [
-        plates.Frame(
-            plate, frozenset(nodes), Text(_plate_label(plate, known.get(plate)), 0j, NOTE_SIZE, PLATE_INK)
-        )
+        plates.Frame(plate, frozenset(nodes), Text(_plate_label(plate, known.get(plate)), 0j, NOTE_SIZE, PLATE_INK))
         for plate, nodes in members.items()
     ]
     return sorted(frames, key=lambda frame: -len(frame.members))
@@ -165,18 +157,14 @@ def _plate_label(name: Hashable, info: PlateInfo | None) -> labels.Label:
 def _edge_text(tail: Hashable, head: Hashable, data: Mapping[str, Any]) -> Text | None:
     if (confidence := data.get("confidence")) is not None:
         if not -1e-6 <= confidence <= 1 + 1e-6:
-            raise PlateletError(
-                f"Edge {tail!r} → {head!r} has confidence {confidence}. Give one from 0 to 1."
-            )
+            raise PlateletError(f"Edge {tail!r} → {head!r} has confidence {confidence}. Give one from 0 to 1.")
         return Text(labels.plain(f"{abs(confidence):.2f}"), size=NOTE_SIZE - 1, colour=PLATE_INK)
     if steps := data.get("steps"):
         return Text(labels.formula(", ".join(steps)), size=NOTE_SIZE)
     return None
 
 
-def _edge(
-    pair: tuple[int, int], curve: Curve, nodes: list[Node], data: Mapping[str, Any], directed: bool
-) -> Edge:
+def _edge(pair: tuple[int, int], curve: Curve, nodes: list[Node], data: Mapping[str, Any], directed: bool) -> Edge:
     confidence = data.get("confidence")
     weight = 0.9 if confidence is None else 0.35 + 1.85 * float(confidence)
     length = 5.6 + 1.9 * weight if directed and not data.get("undirected") else 0
@@ -222,9 +210,7 @@ class _Placer:
 
     def place(self, text: Text, spots: list[complex]) -> Text:
         if self._ink is None:
-            self._ink = np.concatenate(
-                [np.zeros(0, complex), *(sample(curve, 2.0) for curve in self._curves)]
-            )
+            self._ink = np.concatenate([np.zeros(0, complex), *(sample(curve, 2.0) for curve in self._curves)])
         options = [text.moved(spot) for spot in spots]
         region = Box.around(spots).grown(text.box.width + text.box.height)
         ink = self._ink[Obstacles([region]).distances(self._ink)[0] < 0]

@@ -64,9 +64,7 @@ def _with_test_case(graph: nx.DiGraph, target: str | None, plate: str | None) ->
             )
         held_by = attributes["plates"]
         attributes["subscripts"] = tuple("new" if name == plate else known[name].letter for name in held_by)
-        attributes["plates"] = tuple(
-            name if name in shared else f"new {name}" for name in held_by if name != plate
-        )
+        attributes["plates"] = tuple(name if name in shared else f"new {name}" for name in held_by if name != plate)
         result.add_node(copy, **attributes)
     for parent, child, attributes in graph.edges(data=True):
         if child in copies:

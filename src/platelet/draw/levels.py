@@ -37,9 +37,7 @@ def _levels(folded: nx.DiGraph) -> dict[str, int]:
     graph = nx.DiGraph()
     graph.add_nodes_from(folded)
     order = {name: place for place, name in enumerate(folded)}
-    graph.add_edges_from(
-        (u, v) for u, v, lags in folded.edges(data="lags") if 0 in lags and order[u] < order[v]
-    )
+    graph.add_edges_from((u, v) for u, v, lags in folded.edges(data="lags") if 0 in lags and order[u] < order[v])
     last = next(plates for _, plates in reversed(list(folded.nodes(data="plates"))) if plates)
     main = [name for name, plates in folded.nodes(data="plates") if {*plates} >= {*last}]
     inputs = [name for name in main if folded.nodes[name]["kind"] == "input"]
@@ -47,21 +45,15 @@ def _levels(folded: nx.DiGraph) -> dict[str, int]:
     levels: dict[str, int] = {}
     for name in main:
         if not (name in inputs and has_parameters):
-            levels[name] = 1 + max(
-                (levels[parent] for parent in graph.pred[name] if parent in levels), default=-1
-            )
+            levels[name] = 1 + max((levels[parent] for parent in graph.pred[name] if parent in levels), default=-1)
     bottom = max(levels.values(), default=0)
     for name in (name for name in inputs if name not in levels):  # under its child, clear of the parameters
         levels[name] = 1 + max((levels.get(child, 0) for child in graph.succ[name]), default=0)
 
     top_is_taken = False
     groups = nx.weakly_connected_components(graph.subgraph(graph.nodes - levels.keys()))
-    for group in sorted(
-        (sorted(group, key=order.__getitem__) for group in groups), key=lambda g: order[g[0]]
-    ):
-        touched = {
-            levels[other] for name in group for other in nx.all_neighbors(graph, name) if other in levels
-        }
+    for group in sorted((sorted(group, key=order.__getitem__) for group in groups), key=lambda g: order[g[0]]):
+        touched = {levels[other] for name in group for other in nx.all_neighbors(graph, name) if other in levels}
         is_crossed = any({*folded.nodes[name]["plates"]} & {*last} for name in group)
         hangs = touched == {bottom} and (bottom > 0 or (is_crossed and top_is_taken))
         top_is_taken |= is_crossed

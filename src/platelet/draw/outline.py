@@ -43,9 +43,7 @@ class Outline:
         self.places = {site.name: (family, at) for family in families for at, site in family.members.items()}
         for name in observed:
             if name not in self.families and name not in program.sites:
-                raise ModelError(
-                    f"The model has no site {name!r} to shade.{did_you_mean(name, self.families)}"
-                )
+                raise ModelError(f"The model has no site {name!r} to shade.{did_you_mean(name, self.families)}")
         self._observed = set(observed)
         self._order = {name: place for place, name in enumerate(program.sites)}
 
@@ -58,8 +56,7 @@ class Outline:
             last = list(family.members.values())[-1]
             recorded = zip(
                 family.axes,
-                [loop.name for loop in last.loops[: len(family.loops)]]
-                + [plate.name for plate in last.plates],
+                [loop.name for loop in last.loops[: len(family.loops)]] + [plate.name for plate in last.plates],
                 strict=True,
             )
             ragged |= {name for name, traced in recorded if traced in unsized}
@@ -96,9 +93,7 @@ class Outline:
         families = list(self.families.values())
         last = ([family for family in families if family.first.kind == "sample"] or families)[-1]
         wishes = {
-            plate: plate[:1].lower()
-            for plate in self.nesting
-            if plate[:1].lower() in "ijkmps" or len(plate) == 1
+            plate: plate[:1].lower() for plate in self.nesting if plate[:1].lower() in "ijkmps" or len(plate) == 1
         }
         if last.axes:
             innermost = max(last.axes, key=self.nesting.index)
@@ -116,9 +111,7 @@ class Outline:
                 *_LETTERS,
                 *(f"k{number}" for number in range(len(self.nesting) + 1)),
             ]
-            usable = (
-                option for option in options if option[0] in f"{_LETTERS}nt" and option not in self.families
-            )
+            usable = (option for option in options if option[0] in f"{_LETTERS}nt" and option not in self.families)
             letters[plate] = next(option for option in usable if option not in letters.values())
         return {plate: letters[plate] for plate in self.nesting}
 
@@ -172,11 +165,7 @@ class Outline:
                     if _has_axis(node, axis := site.cell_axis(plate) - event_dim, plate.size):
                         table[:, axis] = cells[:, column]
                 roots.append((node, table))
-        return (
-            pair
-            for pair in self._walk.sources(roots)
-            if pair[0].name != site.name or pair[0].op == "argument"
-        )
+        return (pair for pair in self._walk.sources(roots) if pair[0].name != site.name or pair[0].op == "argument")
 
     def _from_site(self, child: Site, parent: Site, node: Node | None, table: np.ndarray) -> Need:
         family, at = self.places[parent.name]
@@ -185,9 +174,7 @@ class Outline:
         columns = [table[:, 0], *(np.full(len(table), index) for index in at)]
         for plate in parent.plates:
             axis = parent.axis(plate)
-            known = (
-                node is not None and _has_axis(node, axis, plate.size) and (is_sure or plate in child.plates)
-            )
+            known = node is not None and _has_axis(node, axis, plate.size) and (is_sure or plate in child.plates)
             columns.append(table[:, axis] if known else np.full(len(table), ALL if plate.size > 1 else 0))
         return Need(family.name, np.column_stack(columns))
 
@@ -200,11 +187,7 @@ class Outline:
         if argument.shape[: len(sizes)] != sizes:
             return None
         members = (family.members.get(tuple(at)) for at in table[:, 1 : 1 + len(family.loops)].tolist())
-        return (
-            family
-            if all(site and self._order[site.name] < self._order[user.name] for site in members)
-            else None
-        )
+        return family if all(site and self._order[site.name] < self._order[user.name] for site in members) else None
 
     def _find_inputs(self) -> None:
         """An axis of an argument runs along a plate if each member of the plate takes its own slice."""

@@ -70,9 +70,7 @@ class Picture:
         """Write the format that the suffix names: .svg, .png, .pdf, .dot, or .tex for TikZ."""
         suffix = Path(path).suffix.lower()
         if suffix not in FORMATS:
-            raise PlateletError(
-                f"Cannot tell a format from {str(path)!r}. End it in one of: {listing(FORMATS)}."
-            )
+            raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {listing(FORMATS)}.")
         return write_file(path, getattr(self, FORMATS[suffix]))
 
     def _repr_svg_(self) -> str:

@@ -73,9 +73,7 @@ def arrange_mirrored(
     return arrange(boxes, links, frames, gaps) if problem.choose_sides() else problem.solve()
 
 
-def arrange_rows(
-    boxes: Sequence[Box], links: Sequence[Link], rows: list[list[int]], gaps: complex
-) -> Arrangement:
+def arrange_rows(boxes: Sequence[Box], links: Sequence[Link], rows: list[list[int]], gaps: complex) -> Arrangement:
     """A graph with no plates, whose levels and their order are already chosen."""
     width = max(sum(boxes[node].width + gaps.real for node in row) for row in rows)
     spots = {
@@ -202,9 +200,7 @@ class _Problem:
                 self.axes[axis].require(thing.high, plate.high, after + thing.after(axis))
             self.axes[X].require(plate.low, plate.high, frame.label.box.width + 2 * INSET)
             pairs += [(plate, node) for n, node in enumerate(self.nodes) if n not in frame.members]
-            pairs += [
-                (plate, self.plates[n]) for n in range(number) if not frame.members & self.frames[n].members
-            ]
+            pairs += [(plate, self.plates[n]) for n in range(number) if not frame.members & self.frames[n].members]
         # The tightest pairs choose first, while there is most freedom; far pairs are then mostly implied.
         choices = [(self._sides(*pair), pair) for pair in pairs]
         for sides, pair in sorted(choices, key=lambda choice: max(side[0] for side in choice[0])):
@@ -302,9 +298,7 @@ class _Problem:
         """Stay with the sketch, which left channels for the long edges, and keep those in their plates."""
         across = self.axes[X]
         for node, centre in enumerate(self.sketch):
-            across.wish(
-                across[node] - across["origin"] == centre.real, 0.1 if node in self.guess.beside else 5
-            )
+            across.wish(across[node] - across["origin"] == centre.real, 0.1 if node in self.guess.beside else 5)
         for frame, plate in zip(self.frames, self.plates, strict=True):
             if curves := [curve for pair, curve in self.guess.curves.items() if {*pair} <= frame.members]:
                 span = Box.around(np.concatenate([sample(curve, 20.0) for curve in curves])).grown(PAD)
@@ -317,9 +311,7 @@ class _Problem:
         curves = {}
         for (tail, head), curve in self.guess.curves.items():
             points = np.array(curve[1:-1])
-            moved = (
-                points.real + (centres[tail] - self.sketch[tail]).real + 1j * np.interp(points.imag, old, new)
-            )
+            moved = points.real + (centres[tail] - self.sketch[tail]).real + 1j * np.interp(points.imag, old, new)
             curves[tail, head] = (centres[tail], *moved.tolist(), centres[head])
         return curves
 
@@ -329,15 +321,11 @@ class _Problem:
     def _align(self, axis: Axis, weight: float) -> None:
         """Short edges, above all within a plate; and a slight pull together for nodes that have none."""
         homes = [[node in frame.members for frame in self.frames] for node in range(len(self.nodes))]
-        is_down = {
-            (tail, head): self.sketch[tail].imag < self.sketch[head].imag for tail, head, _ in self.links
-        }
+        is_down = {(tail, head): self.sketch[tail].imag < self.sketch[head].imag for tail, head, _ in self.links}
         children = Counter(tail for tail, _ in is_down)
         arrivals = Counter((head, side) for (_, head), side in is_down.items())
         for tail, head, _ in self.links:
-            is_local = homes[tail] == homes[head] and (
-                any(homes[tail]) or children[tail] <= (1 if self.frames else 2)
-            )
+            is_local = homes[tail] == homes[head] and (any(homes[tail]) or children[tail] <= (1 if self.frames else 2))
             is_local |= children[tail] == arrivals[head, is_down[tail, head]] == 1
             share = 0.05 if tail in self.guess.beside else 2.5 if is_local else 1
             axis.wish(axis[tail] == axis[head], weight * share)

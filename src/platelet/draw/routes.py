@@ -43,17 +43,13 @@ def route(boxes: Sequence[Box], pairs: Sequence[Pair], suggested: Mapping[Pair, 
     for pair in (pair for pair in pairs if pair not in curves):
         start, end = (boxes[number].centre for number in pair)
         guesses = chain(
-            ()
-            if pair[::-1] in wanted
-            else _guesses(start, end, suggested.get(pair), suggested.get(pair[::-1])),
+            () if pair[::-1] in wanted else _guesses(start, end, suggested.get(pair), suggested.get(pair[::-1])),
             _bows(start, end, sides=(1,) if pair[::-1] in wanted else (1, -1)),
         )
         tried: list[tuple[float, complex, Curve]] = []
         for curve in (curve for curve, margin in guesses if not in_the_way(pair, curve, margin)):
             tip = trim_end(curve, boxes[pair[1]])[-1]
-            tried.append(
-                (min((abs(tip - other) for other in arrivals[pair[1]]), default=math.inf), tip, curve)
-            )
+            tried.append((min((abs(tip - other) for other in arrivals[pair[1]]), default=math.inf), tip, curve))
             if tried[-1][0] > ARROW_ROOM or len(tried) == 3:
                 break
         if tried:

@@ -84,9 +84,7 @@ def separation(
     return Independence((), "every path is blocked")
 
 
-def _open_path(
-    end: tuple[str, bool], came_from: dict[tuple[str, bool], tuple[str, bool] | None]
-) -> Independence:
+def _open_path(end: tuple[str, bool], came_from: dict[tuple[str, bool], tuple[str, bool] | None]) -> Independence:
     states = [end]
     while (previous := came_from[states[-1]]) is not None:
         states.append(previous)

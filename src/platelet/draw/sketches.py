@@ -24,9 +24,7 @@ def cross(first: Members, second: Members) -> bool:
     return bool(first & second and first - second and second - first)
 
 
-def sketches(
-    boxes: Sequence[Box], links: Sequence[Link], plates: list[Members], gaps: complex
-) -> Iterator[Sketch]:
+def sketches(boxes: Sequence[Box], links: Sequence[Link], plates: list[Members], gaps: complex) -> Iterator[Sketch]:
     """Plates come largest first. Graphviz can only nest them, so each crossing one gets a turn."""
     crossing = [members for members in plates if any(cross(members, other) for other in plates)]
     main = max(plates, key=lambda plate: sum(link.head in plate for link in links))
@@ -63,16 +61,10 @@ def _around_the_plate(
     inside = layered(boxes, [link for link in links if {*link[:2]} <= plate], gaps=gaps).centres
     top, bottom = (end(inside[member].imag for member in plate) for end in (min, max))
     below = {node for group, fed in feeders.items() if top < inside[fed].imag == bottom for node in group}
-    beside = {
-        min(group): fed
-        for group, fed in feeders.items()
-        if top < inside[fed].imag < bottom and len(group) == 1
-    }
+    beside = {min(group): fed for group, fed in feeders.items() if top < inside[fed].imag < bottom and len(group) == 1}
     clusters = [members.difference(beside) for members in clusters if members.difference(beside)]
     kept = [
-        Link(link.head, link.tail) if link.tail in below else link
-        for link in links
-        if not beside.keys() & link[:2]
+        Link(link.head, link.tail) if link.tail in below else link for link in links if not beside.keys() & link[:2]
     ]
     sizes = [Box(0j, 1, 1) if node in beside else box for node, box in enumerate(boxes)]
     centres, curves = layered(sizes, kept, gaps=gaps, clusters=clusters)

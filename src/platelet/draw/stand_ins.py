@@ -41,9 +41,7 @@ def _kinds(parameter: inspect.Parameter) -> list[str]:
         return ["gaps", "omitted", "matrix of gaps"]
     kinds = ["gaps", "last group", "matrix", "ones", "matrix of gaps", "count"]
     is_count = parameter.annotation in (int, "int") or _COUNT.fullmatch(parameter.name)
-    return sorted(
-        kinds, key=lambda kind: kind != ("count" if is_count else "matrix" if parameter.name == "X" else "")
-    )
+    return sorted(kinds, key=lambda kind: kind != ("count" if is_count else "matrix" if parameter.name == "X" else ""))
 
 
 def _choices(options: list[list[str]]) -> Iterator[tuple[str, ...]]:
@@ -80,9 +78,7 @@ def read_without_data(model: Model, n: int | None) -> Reading:
             errors.append(error)
             continue
         is_sized = n is not None or not (kinds or "n" in parameters)
-        return Reading(
-            program, frozenset(kinds), frozenset() if is_sized else _unsized(model, kinds, program)
-        )
+        return Reading(program, frozenset(kinds), frozenset() if is_sized else _unsized(model, kinds, program))
     if not open_ones:
         raise errors[0]
     raise DataError(

@@ -74,9 +74,7 @@ class _Unrolling:
 
     def _cells(self, name: str, site: Any) -> list[Index]:
         plates = zip(self.outline.families[name].plates, site.plates, strict=True)
-        return list(
-            itertools.product(*([i for i in self.shown[known] if i < plate.size] for known, plate in plates))
-        )
+        return list(itertools.product(*([i for i in self.shown[known] if i < plate.size] for known, plate in plates)))
 
     def _members(self, name: str) -> Iterator[tuple[Index, dict[str, bool]]]:
         """The shown members of a node, each with its shading."""
@@ -110,11 +108,7 @@ class _Unrolling:
         for position, (index, shading) in enumerate(members):
             previous = members[position - 1][0]
             axis = next((axis for axis in order if index[axis] != previous[axis]), None)
-            if (
-                position
-                and axis is not None
-                and previous[axis] + 1 not in self.is_shown[attributes["plates"][axis]]
-            ):
+            if position and axis is not None and previous[axis] + 1 not in self.is_shown[attributes["plates"][axis]]:
                 gap = self._stand_in(name, (*previous[:axis], previous[axis] + 1, *previous[axis + 1 :]))
                 place = (*(previous[other] for other in order[: order.index(axis)]), previous[axis] + 1)
                 self.graph.add_node(gap, kind="ellipsis", observed=False, plates=(), site=name, place=place)
@@ -132,9 +126,7 @@ class _Unrolling:
             plates = self.folded.nodes[parent]["plates"]
             edges = []
             for question, *index in np.unique(table, axis=0).tolist():
-                choices = (
-                    self.shown[plate] if i == ALL else [i] for plate, i in zip(plates, index, strict=True)
-                )
+                choices = (self.shown[plate] if i == ALL else [i] for plate, i in zip(plates, index, strict=True))
                 tails = (self._stand_in(parent, choice) for choice in itertools.product(*choices))
                 edges += [(tail, children[question]) for tail in tails if tail in self.graph]
                 if len(edges) > MOST_EDGES:

@@ -59,8 +59,7 @@ def _svg_shape(shape: Shape) -> str:
             f'width="{number(box.width)}" height="{number(box.height)}" rx="{number(box.radius)}" {style}/>'
         )
     steps = (
-        f"L{pair(piece[3])}" if _is_straight(piece) else "C" + " ".join(map(pair, piece[1:]))
-        for piece in pieces(box)
+        f"L{pair(piece[3])}" if _is_straight(piece) else "C" + " ".join(map(pair, piece[1:])) for piece in pieces(box)
     )
     return f'<path d="M{pair(box[0])}{"".join(steps)}" {style}/>'
 
@@ -100,10 +99,7 @@ def to_tikz(marks: Sequence[Mark], size: complex) -> str:
             r"\begin{document}",
             r"% A label is set in the document's own font, and narrowed if it would outgrow its room.",
             r"\providecommand\plateletlabel[2]{\resizebox{\ifdim\width>#1#1\else\width\fi}{\height}{$#2$}}",
-            *(
-                rf"\definecolor{{{_colour(colour)}}}{{HTML}}{{{colour[1:].upper()}}}"
-                for colour in sorted(used)
-            ),
+            *(rf"\definecolor{{{_colour(colour)}}}{{HTML}}{{{colour[1:].upper()}}}" for colour in sorted(used)),
             rf"\begin{{tikzpicture}}[x=1pt, y=-1pt, scale={scale:.3g}, transform shape,",
             r"  anchor=base, inner sep=0]",
             rf"\useasboundingbox (0,0) rectangle ({pair(size)});",
@@ -141,9 +137,7 @@ def _tikz_shape(shape: Shape) -> str:
 def _tikz_text(text: Text) -> str:
     spot = pair(complex(text.centre.real, text.baseline))
     scale = text.size / 10.5  # TeX's ten-point letters are a little wider than those of Times
-    label = (
-        rf"\plateletlabel{{{number((text.box.width + 2) / scale)}pt}}{{\strut {labels.latex(text.label)}}}"
-    )
+    label = rf"\plateletlabel{{{number((text.box.width + 2) / scale)}pt}}{{\strut {labels.latex(text.label)}}}"
     return rf"\node[text={_colour(text.colour)}, scale={scale:.2f}] at ({spot}) {{{label}}};"
 
 
