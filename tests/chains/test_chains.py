@@ -10,7 +10,7 @@ import torch
 from pytest import approx
 from scipy import special, stats
 
-from platelet import PlateletError, fit, simulate
+from platelet import PlateletError, compare, fit, simulate
 from platelet.algebra.chain import Steps, Trellis
 from platelet.distributions import MarkovChain
 from platelet.models import hmm
@@ -66,6 +66,20 @@ def test_smoothing_decoding_and_draws(length):
         share, abs=4.5 * (share * (1 - share) / 4000) ** 0.5
     )
     assert fit(vectorised, {"y": [0, 0]}).predict("state", {"y": y}).probs[1].tolist() == approx(smoothed(y))
+
+
+def test_each_row_is_scored_given_those_before_it():
+    y = [0, 1, None, 1, 0]
+    prefixes = np.log([1] + [sum(paths(y[:length]).values()) for length in range(1, 6)])
+    assert fit(vectorised, {"y": [1]}).log_prob({"y": y}) == approx(np.diff(prefixes))
+    seen = fit(vectorised, {"y": [1]}).log_prob({"state": [0, 1], "y": [0, None]})
+    assert np.exp(seen) == approx([0.9 * 0.7, 0.8])
+
+
+def test_a_chain_holds_out_its_end():
+    y = [0, 1, 1, 0, 0, 1, 1, 1]
+    expected = -np.log(smoothed([None] * 2) * 0.6 + 0.3).mean()
+    assert compare(vectorised, {"y": y}, "y", test=0.25).table["log_loss"].tolist() == approx([expected] * 3)
 
 
 def test_forecast():

@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pytest import approx
+from scipy import stats
 
 from platelet import PlateletError, explain, fit
 from platelet.models import bayes_net, candy, coin, gaussian_mixture, naive_bayes
@@ -230,3 +231,11 @@ def test_a_second_fit_leaves_the_first_alone():
     fit(coin(), {"flip": flips})
     assert first.mean("theta") == approx(5 / 8)
     assert first.log_evidence == approx(math.log(2 * 3 * 4 * 2 / (4 * 5 * 6 * 7)))
+
+
+def test_editing_a_frame_leaves_its_fit_alone():
+    rows = pd.DataFrame({"y": [1.0, 2.0, 3.0]})
+    posterior = fit(normal_mean, rows)
+    rows.loc[0, "y"] = 100.0
+    assert posterior.mean("obs").tolist() == [1, 2, 3]
+    assert posterior.log_evidence == approx(stats.multivariate_normal(np.zeros(3), np.eye(3) + 1).logpdf([1, 2, 3]))

@@ -222,6 +222,13 @@ def test_vector_site_with_columns():
     assert posterior.predict("x").table()["mean"].to_dict() == approx(rows[["x", "y"]].mean().to_dict())
 
 
+def test_some_columns_of_a_vector_predict_the_rest():
+    rows = mixed_table().assign(y=lambda rows: rows["x"] + rows["y"])
+    predicted = fit(gaussian_mixture(rows, 1), rows, estimate="ml").predict("x", {"x": [0.0, 4.0]})
+    line = np.poly1d(np.polyfit(rows["x"], rows["y"], 1))
+    assert predicted.mean == approx(np.c_[[0, 4], line([0, 4])], abs=1e-8 + 4.5 * predicted.error)
+
+
 def test_held_out_scores():
     train, test = {"flip": [1, 1, 1]}, {"flip": [1, 0, None]}
     table = compare(coin(), train, "flip", test=test).table

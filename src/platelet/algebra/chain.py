@@ -4,6 +4,7 @@ Step t is a matrix from the state before it to the state after it. Multiplying n
 log2(steps) rounds of tensor operations, and going back down that tree fixes each midpoint given its two ends.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from platelet.algebra.chain_kernel import smooth_quickly
 from platelet.algebra.chain_sampler import draw_quickly
-from platelet.algebra.logspace import log_sum
+from platelet.algebra.logspace import increments, log_sum
 
 _MOST_AT_ONCE = 2**23
 
@@ -67,6 +68,17 @@ class Trellis:
 
     def log_total(self) -> Tensor:
         return self._reduce(self._levels[-1][0, :, :, 0])
+
+    def log_totals_by_row(self) -> Tensor:
+        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total."""
+        ends = self._levels[-1][0]  # the forward message at the end of each segment
+        nothing_yet = torch.full_like(ends, -math.inf).index_fill(0, torch.tensor(0), 0.0)
+        for level in reversed(self._levels[:-1]):
+            pairs = level.shape[-1] // 2
+            before = torch.cat([nothing_yet, ends[..., : pairs - 1]], -1)
+            middle = log_sum(before[:, None] + level[..., : 2 * pairs : 2])
+            ends = torch.cat([torch.stack([middle, ends[..., :pairs]], -1).flatten(-2), ends[..., pairs:]], -1)
+        return self.steps.by_row(increments(log_sum(ends)))
 
     @cached_property
     def smoothed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:

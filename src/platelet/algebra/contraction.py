@@ -156,9 +156,12 @@ class Contraction:
                 conditionals.append(scaled.div_(total.clamp(min=1e-300)))
         log_total = self._product(messages, self.results, self.keep, self.keep_axes)
         trellises = {name: self._trellis(messages, name) for name in self.chains}
-        for trellis, batch in trellises.values():
-            total = trellis.smoothed[0] if remember and not trellis.is_max else trellis.log_total()
-            log_total = log_total + total.reshape(*batch, 1)
+        for name, (trellis, batch) in trellises.items():
+            if self.homes[name] <= self.keep_axes:
+                total = trellis.log_totals_by_row()
+            else:
+                total = trellis.smoothed[0] if remember and not trellis.is_max else trellis.log_total()
+            log_total = log_total + total.reshape(*batch, -1)
         return Eliminated(self, log_total, conditionals, trellises)
 
 

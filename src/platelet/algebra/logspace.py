@@ -34,3 +34,9 @@ def log_sum(log_values: Tensor) -> Tensor:
     """logsumexp along the first axis."""
     scaled, peak = shifted_exp(log_values)
     return safe_log(scaled.sum(0)) + peak
+
+
+def increments(log_totals: Tensor) -> Tensor:
+    """Undo a running sum along the last axis. All that follows an impossible step is impossible too."""
+    steps = log_totals.diff(prepend=torch.zeros_like(log_totals[..., :1]))
+    return torch.where(log_totals == -math.inf, -math.inf, steps)

@@ -92,7 +92,9 @@ def compare(
     if isinstance(test, int | float):
         if weights is not None and not isinstance(weights, str):
             table, weights = _with_column(table, _FREQUENCY, weights), _FREQUENCY
-        table, test = hold_out(table, test, weights, options.get("seed", 0))
+        table, test = hold_out(
+            read_program(model, table, weights=weights), table, test, weights, options.get("seed", 0)
+        )
     if test is not None and given is not None:
         raise PlateletError("Pass given= to see predictions, or test= to see held-out scores, but not both.")
     rows = read_data(given if test is None else test)
@@ -126,10 +128,13 @@ def _with_column(table: Table, name: str, values: Any) -> Table:
     return replace(table, columns=table.columns | {name: Column.of(name, values)})
 
 
-def hold_out(table: Table, fraction: float, weights: str | None, seed: int) -> tuple[Table, Table]:
+def hold_out(program: Program, table: Table, fraction: float, weights: str | None, seed: int) -> tuple[Table, Table]:
     """The training rows, and a random fraction to test on. `weights` names a column of frequencies."""
     length, column = _length(table), table.find(weights) if weights else None
     training, held_out = split_rows(table, fraction, seed)
+    if any(site.is_chain or any(loop.is_chain for loop in site.loops) for site in program.sites.values()):
+        # A chain gives up its end, since rows taken at random would leave false neighbours in both parts.
+        return table.take(slice(len(training)), length), table.take(slice(len(training), None), length)
     if column is None or (column.numbers() % 1).any() or column.numbers().min() < 0 or column.numbers().sum() < 2:
         return table.take(training, length), table.take(held_out, length)
     # A row with a count stands for that many cases. To hold it out whole would hide every case of its kind.

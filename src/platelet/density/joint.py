@@ -71,12 +71,13 @@ class Joint:
                 summed = sorted(places.keys() & sources[name] if name not in self.omit else (), key=places.__getitem__)
                 parents = [self.variables[parent] for parent in summed]
                 own = self.variables.get(name)
-                if site.is_chain and name not in valued:
+                is_counted = site.is_chain and name not in valued and (own is not None or not by_row)
+                if is_counted:
                     if parents:
                         raise NotApplicableError(f"The chain {name!r} depends on the discrete latent {summed[0]!r}.")
                     parts = hidden_chain(program, site) if own else observed_chain(program, site)
                     self.factors |= {part.site.name: part for part in parts}
-                if own or not site.is_chain or name in valued:
+                if own or not is_counted:
                     self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
         self.blank = {*self.omit, *self.chains, *([probe] if probe else [])}  # factors whose tables say nothing
         evidences = {name: self.factors[name].evidence() for name in self.variables}

@@ -94,7 +94,7 @@ class HMM(Mixture):
 
     def score(self, X: Any, y: Any = None) -> float:  # type: ignore[override]
         """The log probability of the sequences, divided by their number of steps."""
-        return float(self.score_samples(X).sum() / len(X))
+        return float(self.score_samples(X).mean())
 
     def decode(self, X: Any) -> np.ndarray:
         """The most probable path, by Viterbi's algorithm. `predict` gives the most probable state of each step."""

@@ -42,6 +42,7 @@ class Conditional:
     known: Collection[str]
     drawn: Collection[str] = ()
     forms: Sequence[ClosedForm] = ()  # exact posteriors that stand in for the worlds' continuous values
+    by_step: bool = False  # the steps of a chain are units, each conditioned on those before it
 
     @cached_property
     def is_supplied(self) -> bool:
@@ -66,8 +67,9 @@ class Conditional:
     @cached_property
     def units(self) -> list[Plate]:
         """The plates whose members are conditioned apart from one another."""
-        homes = [() if f.site.is_chain else f.site.plates for f in self.joint.factors.values() if f.site.is_evidence]
-        homes += [() if variable.site.is_chain else variable.plates for variable in self.joint.variables.values()]
+        owners = [(f.site, f.site.plates) for f in self.joint.factors.values() if f.site.is_evidence]
+        owners += [(variable.site, variable.plates) for variable in self.joint.variables.values()]
+        homes = [() if site.is_chain and not self.by_step else plates for site, plates in owners]
         return [plate for plate in (homes[0] if homes else ()) if all(plate in home for home in homes)]
 
     def slices(self, worlds: Worlds, log_weights: Tensor, weigh: Callable[[Tensor], Tensor] | None) -> Iterator[Slice]:

@@ -126,7 +126,12 @@ class _Reader:
         n_rows = sizes.get(rows.name, rows.size) if rows else max(lengths, default=training.traced_rows)
         shapes = {key: layout.resized(sizes, n_rows) for key, layout in self.layouts.items()}
 
-        withheld = self._keys_of(target)
+        # Some columns of a vector may be given to predict the rest. Given all, they are the truth, and are withheld.
+        parts = set(target.columns or ()) if target else set()
+        is_partial = set() < parts & columns.keys() < parts and all(
+            len(columns[key].shape) < 2 for key in parts & columns.keys()
+        )
+        withheld = set() if is_partial else self._keys_of(target)
         columns = {
             key: _repeated(column, shapes[key]) if len(column.shape) < len(shapes.get(key, ())) else column
             for key, column in columns.items()
@@ -134,7 +139,9 @@ class _Reader:
         }
         found = self._trace(self._binding(columns, shapes, n_rows, target, members, unknown), sizes, constants)
         require_same_meaning(program, found)
-        if target is not None and target.name in found.sites:  # a prediction is no echo of the target's own data
+        if (
+            target is not None and target.name in found.sites and not is_partial
+        ):  # a prediction is no echo of the target's own data
             found = replace(found, sites=found.sites | {target.name: replace(found.sites[target.name], data=None)})
         keys = {name: {name, *site.fed_by, *(site.columns or ())} for name, site in found.sites.items()}
         given_sites = {name for name in keys if keys[name] & {*columns, *constants}}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.algebra.logspace import increments
 from platelet.data import Table
 from platelet.engines.result import Result
 from platelet.errors import PlateletError, UndefinedError, listing
@@ -122,16 +123,16 @@ def log_prob(
     found, order = [], []
     new = [program.rows.name] if program.rows else None
     for rows in new_rows(program, table, without, new, unknown):
-        question = Question(program, result.belief, rows, None)
+        by_step = any(site.is_chain for site in rows.program.sites.values())
+        question = Question(program, result.belief, rows, None, by_step)
         average, _, unsettled = _answer(question, seed)
         plate = rows.program.plates.get(program.rows.name) if program.rows else None
         values = torch.where(unsettled, torch.nan, average.log_total)
         if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
             values = values.sum().expand(plate.size if plate else 1)
-        elif any(site.is_chain for site in rows.program.sites.values()):
-            values = values.sum()[None]
         elif plate in question.conditional.units or plate.size == 1:
             values = values.movedim(plate.dim, 0).reshape(values.shape[plate.dim], -1).sum(1).expand(plate.size)
+            values = increments(values) if by_step else values
         else:
             raise PlateletError(
                 "The rows depend on one another through a discrete latent, so score them one at a time."

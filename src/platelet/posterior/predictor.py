@@ -22,6 +22,7 @@ class Question:
     belief: Belief
     rows: NewRows
     target_name: str | None
+    by_step: bool = False  # it asks instead for that of the rows up to and including each
 
     @property
     def program(self) -> Program:
@@ -75,7 +76,7 @@ class Question:
         needed = [site for site in needed if site.name in self.fresh]
         self._require_covariates(needed)
         parents = frozenset().union(*(program.sources(site) for site in needed))
-        is_odd = target is not None and target.law is not None and not target.law.is_plain
+        is_odd = target is not None and target.law is not None and (not target.law.is_plain or bool(target.data))
         unsummable = [
             site.name
             for site in needed
@@ -84,7 +85,7 @@ class Question:
         drawn = [
             site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
         ]
-        return Conditional(program, target, known, drawn)
+        return Conditional(program, target, known, drawn, by_step=self.by_step)
 
     def _require_covariates(self, needed: list[Site]) -> None:
         for site in needed:
@@ -101,7 +102,7 @@ class Question:
         """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
         program, target, units = self.program, self.target, self.conditional.units
         if target is None:
-            return likelihood
+            return likelihood.cumsum(-1) if self.by_step else likelihood
         shared = [program.sites[name] for name in self.conditional.drawn]
         for plate in units:
             likelihood = likelihood.expand(

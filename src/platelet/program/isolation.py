@@ -1,5 +1,6 @@
 """Borrow Pyro's and PyTorch's global state, and give it back as it was."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,18 @@ def _broadcast_shapes(*shapes: Any) -> torch.Size:
         return torch.Size(np.broadcast_shapes(*shapes))
     except ValueError as error:
         raise RuntimeError(str(error)) from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A long graph is many small objects and no garbage; searching them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

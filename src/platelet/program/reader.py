@@ -19,7 +19,7 @@ from platelet.program.binding import Binding, Model
 from platelet.program.branches import merge_branches
 from platelet.program.chains import in_their_plates
 from platelet.program.graph import Node, ancestors, cast
-from platelet.program.isolation import isolated
+from platelet.program.isolation import collector_paused, isolated
 from platelet.program.program import Opacity, Program
 from platelet.program.recorder import Interner, NeedsValuesError
 from platelet.program.roles import assign_roles, find_groups, find_rows
@@ -64,7 +64,7 @@ def _for_sole_argument(model: Model, data: Any) -> Any:
 
 
 def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
-    with isolated():
+    with isolated(), collector_paused():
         try:
             program = _Reading(binding, binding.n_rows if _is_long(binding) else None).program()
         except NeedsValuesError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from platelet.api.comparison import Comparison, compare, hold_out, split_rows
+from platelet.api.comparison import Comparison, compare, hold_out
 from platelet.data import Column, Table, read_data
 from platelet.errors import PlateletError, listing
 from platelet.program import Program, Site, read_program
@@ -45,7 +45,7 @@ def run_trial(
         elif not isinstance(weights, str | None):
             raise PlateletError("To hold rows out, give weights= as the name of a column.")
         else:
-            table, test = _split(_declaring(table, site, model), program, test, weights, options.get("seed", 0))
+            table, test = hold_out(program, _declaring(table, site, model), test, weights, options.get("seed", 0))
             model = build(table)
     if test is not None:
         test = read_data(test)
@@ -88,14 +88,6 @@ def _has_predictors(program: Program, target: Site) -> bool:
         return False
     covariates = [array for array in program.arguments.values() if array.shape[:1] == (program.n_rows,)]
     return bool(covariates) or any(program.rows in s.plates for s in _observed(program) if s is not target)
-
-
-def _split(table: Table, program: Program, share: float, weights: str | None, seed: int) -> tuple[Table, Table]:
-    """A chain gives up its end, since rows taken at random would leave false neighbours in both parts."""
-    if not any(site.is_chain or any(loop.is_chain for loop in site.loops) for site in program.sites.values()):
-        return hold_out(table, share, weights, seed)
-    cut = len(split_rows(table, share, seed)[0])
-    return table.take(slice(cut)), table.take(slice(cut, None))
 
 
 def _count(table: Table, rows: int, weights: Any) -> int:

@@ -16,6 +16,7 @@ from platelet.density.compiler.graph import Unsupported
 from platelet.density.compiler.machine import MachineCode
 from platelet.density.compiler.recorder import Recorder
 from platelet.density.target import LogDensity, Native, Target, eager_target
+from platelet.program.isolation import collector_paused
 
 __all__ = ["compile_density"]
 
@@ -29,7 +30,7 @@ def compile_density(log_density: LogDensity, example: torch.Tensor, wanted: int 
     example = example.detach().to(torch.float64).contiguous()
     size = len(example)
     try:
-        with _collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
+        with collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
             recorder = Recorder(size)
             value = recorder.record(log_density, example)
             code = MachineCode(value, gradient(value, wanted))
@@ -44,18 +45,6 @@ def compile_density(log_density: LogDensity, example: torch.Tensor, wanted: int 
         eager.value_and_gradient(example.numpy())
         return eager
     return compiled
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A long graph is many small objects and no garbage; searching them would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _check(compiled: Target, eager: Target, example: np.ndarray, tolerance: float, wanted: int | None) -> None:
