@@ -217,7 +217,7 @@ def drop_unused(pooled: Pooled) -> Pooled:
 
 def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`table[index]` as a fresh array, without widening the whole index. The table's last entry serves -1."""
-    if table.dtype.kind == "i" and table[-1] == -1 and np.array_equal(table[:-1], np.arange(len(table) - 1)):
+    if table.dtype.kind == "i" and table.tolist() == [*range(len(table) - 1), -1]:
         return index.astype(table.dtype)
     flat, result = index.reshape(-1), np.empty(index.size, table.dtype)
     for part in chunks(flat.size):

@@ -1,5 +1,6 @@
 """Choose a distribution's kind for each column, for the model builders."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ def _as_told(column: Column, kind: str) -> ColumnType:
 
 def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
     n_missing = _count_missing(column)
-    filled = int(np.prod(column.shape)) - n_missing
+    filled = math.prod(column.shape) - n_missing
 
     def refuse(finding: str, kind: str) -> DataError:
         drop = f"Pass types={{{column.name!r}: 'ignore'}}" if "ignore" in kinds else "Remove it from the data"

@@ -138,6 +138,8 @@ def _merge_key(cell: Any) -> Any:
 def match_states(pool: Sequence[Any], values: Sequence[Any], states: Sequence[Any]) -> list[int | None]:
     """Each cell's code: -1 for a gap, None if it is no state. `values` is what the cells mean."""
     exact = {state: code for code, state in enumerate(states)}
+    if all(cell in exact and cell is not None for cell in pool):
+        return [exact[cell] for cell in pool]
     tidied = _unambiguous([tidy(state) if isinstance(state, str) else state for state in states])
     loose = _unambiguous([loose_key(state) for state in states])
 

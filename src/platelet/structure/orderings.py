@@ -19,6 +19,7 @@ from platelet.structure.windows import WINDOW_WORK, rearrange
 
 IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain
 IDLE_RESTARTS = 8  # and the search after this many climbs
+SMALL = 32  # variables; on more, two climbs that agree have been seen to stop below the generating graph
 SMALLEST_BUDGET = 10**8
 WINDOW_SHARE = 0.5  # of the work of a sweep of kicks
 CALL_WORK = 60_000  # the cost in Python of one call of the kernel
@@ -77,12 +78,17 @@ class _Search:
         self.walk.status["random"] = random.integers(1 << 62)
 
     def run(self) -> Found:
-        best, idle = self.climb(None, IDLE_SWEEPS), 0
+        """Where two climbs that agree are seldom both wrong, that ends the search, and each waits less."""
+        trusts_agreement = _has_few_peaks(self.scorer) and self.size <= SMALL
+        patience = 1 if trusts_agreement else IDLE_SWEEPS
+        best, idle = self.climb(None, patience), 0
         while idle < IDLE_RESTARTS and self.lists.work[0] < self.budget * 0.7 and not self.deadline.has_passed():
-            merged = _merge(best, self.climb(None, 1))
+            merged = _merge(best, other := self.climb(None, 1))
             idle += 1
             if merged.total > best.total + TOLERANCE:
-                best, idle = max(merged, self.climb(merged, IDLE_SWEEPS), key=lambda found: found.total), 0
+                best, idle = max(merged, self.climb(merged, patience), key=lambda found: found.total), 0
+            elif trusts_agreement and other.total > best.total - TOLERANCE:
+                break
         return best
 
     def climb(self, start: Found | None, patience: int) -> Found:
@@ -169,8 +175,15 @@ def _budget(scorer: Scorer) -> int:
     if rows >= 10_000 or size > 256:  # here a large graph has more traps, and deeper ones
         budget = budget * min(max(size, 64), 128) // 64
     budget += 12_000 * size * min(size, 20)  # for the moves themselves
-    # Bayesian scores keep more parents than BIC, and they and continuous ones have more peaks to choose among.
-    return budget if scorer.counts_bits and scorer.score.penalty is None else max(2 * budget, SMALLEST_BUDGET)
+    if not _has_few_peaks(scorer):
+        return max(2 * budget, SMALLEST_BUDGET)
+    # A small, quick search may take twice as long, which it does only if its climbs disagree.
+    return max(budget, min(2 * budget, SMALLEST_BUDGET)) if size <= SMALL else budget
+
+
+def _has_few_peaks(scorer: Scorer) -> bool:
+    """Bayesian scores keep more parents than BIC, and they and continuous ones have more peaks to choose among."""
+    return scorer.counts_bits and scorer.score.penalty is None
 
 
 def _merge(best: Found, other: Found) -> Found:
