@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from platelet.algebra.logspace import safe_log, weighted
-from platelet.density.grid import Grid, pad
+from platelet.density.grid import Grid, count_settings, pad
 from platelet.density.variables import Variable
 from platelet.program import Plate, Program, Site, State
 from platelet.program.state import log_prob
@@ -30,13 +30,8 @@ class Factor:
         by_row: bool,
         is_drawn: bool = False,
     ) -> None:
-        self.program, self.site, self.parents, self.own, self.is_valued = (
-            program,
-            site,
-            parents,
-            own,
-            is_valued,
-        )
+        count_settings(site, parents)
+        self.program, self.site, self.parents, self.own, self.is_valued = program, site, parents, own, is_valued
         self.variables = (*parents, *([own] if own else []))
         self.scope = tuple(variable.name for variable in self.variables)
         self._by_row = by_row

@@ -26,23 +26,22 @@ from platelet.program.graph import Node, ancestors, for_each, substitute
 MOST_SETTINGS = 2**24
 
 
+def count_settings(site: Site, parents: Sequence[Variable]) -> int:
+    if (count := math.prod(parent.size for parent in parents)) > MOST_SETTINGS:
+        raise LimitError(
+            f"Site {site.name!r} depends on {listing((parent.name for parent in parents), 5)}, which have "
+            f"{count:.3g} joint states; the limit is {MOST_SETTINGS:.3g}. Give it fewer discrete parents."
+        )
+    return count
+
+
 class Grid:
     def __init__(
-        self,
-        program: Program,
-        site: Site,
-        parents: Sequence[Variable],
-        by_group: bool = True,
-        by_row: bool = False,
+        self, program: Program, site: Site, parents: Sequence[Variable], by_group: bool = True, by_row: bool = False
     ) -> None:
         """`by_group` allows groups of observed parents; `by_row` insists on one group for each row."""
         self.program, self.site, self.parents = program, site, tuple(parents)
-        self.n_settings = math.prod(parent.size for parent in parents)
-        if self.n_settings > MOST_SETTINGS:
-            raise LimitError(
-                f"Site {site.name!r} depends on {listing((parent.name for parent in parents), 5)}, which have "
-                f"{self.n_settings:.3g} joint states; the limit is {MOST_SETTINGS:.3g}. Give it fewer discrete parents."
-            )
+        self.n_settings = count_settings(site, parents)
         rows = program.rows if program.rows in site.plates else None
         self.axis = None if rows is None else site.cell_axis(rows)
         self.n_rows = 1 if rows is None else rows.size
@@ -75,10 +74,7 @@ class Grid:
             else:
                 return
         if math.prod(size for _, size in context.values()) <= max(self.n_rows, 64) and self._are_safe(context):
-            self.context, self.shared = (
-                context,
-                replace(self.site, law=law.with_nodes(substitute(roots, leaves))),
-            )
+            self.context, self.shared = (context, replace(self.site, law=law.with_nodes(substitute(roots, leaves))))
 
     def _are_safe(self, context: dict[str, tuple[Node, int]]) -> bool:
         """An integer argument may be invalid at values that it never takes, so those must all occur."""
