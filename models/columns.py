@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -76,3 +76,19 @@ def with_features(model: Built, features: Mapping[str, Feature]) -> Built:
     """Let the user see how each column was typed, as `model.features`."""
     model.features = dict(features)  # type: ignore[attr-defined]
     return model
+
+
+def numeric_columns(table: Table) -> Table:
+    """The columns that hold numbers. A matrix under the key "x" counts as its columns."""
+    columns = [column for column in table.columns.values() if not column.is_text]
+    if len(columns) == 1 and len(columns[0].shape) == 2:
+        columns = columns[0].split([f"x{place}" for place in range(columns[0].shape[1])])
+    if not columns:
+        raise PlateletError("This model needs numeric columns, and the data has none.")
+    return replace(table, columns={column.name: column for column in columns})
+
+
+def count_of(name: str, value: Any) -> int:
+    if not (isinstance(value, Integral) and int(value) >= 1):
+        raise PlateletError(f"{name}= must be a whole number, 1 or more, but it is {value!r}.")
+    return int(value)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 
 from platelet.data import Column, SparseColumn, Table
-from platelet.errors import DataError, PlateletError
+from platelet.errors import DataError
 from platelet.models.columns import MEAN_WEIGHT, Feature, describe, find_column
 from platelet.models.recipes import remembered
 
@@ -72,9 +71,3 @@ def _counts(column: Column) -> Feature:
     seen = totals[np.isfinite(totals)]
     typical, words = float(seen.sum() / max(len(seen), 1)), tuple(range(column.shape[1]))
     return Feature(column.name, "multinomial", "rows of counts", len(totals) - len(seen), words, typical)
-
-
-def count_of(name: str, value: Any) -> int:
-    if not (isinstance(value, Integral) and int(value) >= 1):
-        raise PlateletError(f"{name}= must be a whole number, 1 or more, but it is {value!r}.")
-    return int(value)

@@ -4,7 +4,6 @@ P(weights) ∏ₖ P(precisionsₖ) P(meansₖ | precisionsₖ) ∏ₙ P(cluster�
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import Table, read_data
+from platelet.data import read_data
 from platelet.errors import PlateletError, did_you_mean
-from platelet.models.columns import MEAN_WEIGHT, describe, positive, with_features
-from platelet.models.emissions import count_of
+from platelet.models.columns import MEAN_WEIGHT, count_of, describe, numeric_columns, positive, with_features
 
 COVARIANCES = ("full", "tied", "diagonal", "spherical")
 Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
@@ -30,7 +28,7 @@ def gaussian_mixture(
     `covariance` is "full", "tied" (one matrix for all), "diagonal" or "spherical", or else a known matrix or variance.
     """
     components, prior = count_of("components", components), positive("prior", prior)
-    features = describe(_numeric(read_data(data)), types, ["gaussian"])
+    features = describe(numeric_columns(read_data(data)), types, ["gaussian"])
     size, covariance = len(features), _checked(covariance, len(features))
     # Under a tied precision the means would otherwise count as random effects, and be integrated out.
     vectors, matrices = {"axes": [None, features], "role": "parameter"}, {"axes": [None, features, features]}
@@ -88,13 +86,3 @@ def _checked(covariance: Any, size: int) -> str | np.ndarray:
     if matrix.shape != (size, size) or not np.allclose(matrix, matrix.T) or not np.linalg.eigvalsh(matrix)[0] > 0:
         raise PlateletError(f"A known covariance must be a positive variance, or a {size} x {size} covariance matrix.")
     return matrix
-
-
-def _numeric(table: Table) -> Table:
-    """The columns that hold numbers. A matrix under the key "x" counts as its columns."""
-    columns = [column for column in table.columns.values() if not column.is_text]
-    if len(columns) == 1 and len(columns[0].shape) == 2:
-        columns = columns[0].split([f"x{place}" for place in range(columns[0].shape[1])])
-    if not columns:
-        raise PlateletError("A Gaussian mixture needs numeric columns, and the data has none.")
-    return replace(table, columns={column.name: column for column in columns})

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.distributions import MarkovChain
-from platelet.models.columns import find_column, positive, with_features
-from platelet.models.emissions import count_of, describe_emissions, sample_emission
+from platelet.models.columns import count_of, find_column, positive, with_features
+from platelet.models.emissions import describe_emissions, sample_emission
 
 
 def hmm(

@@ -11,8 +11,8 @@ import pyro.distributions as dist
 import torch
 
 from platelet.data import read_data
-from platelet.models.columns import positive, with_features
-from platelet.models.emissions import count_of, describe_emissions, sample_emission
+from platelet.models.columns import count_of, positive, with_features
+from platelet.models.emissions import describe_emissions, sample_emission
 
 
 def latent_classes(

@@ -17,8 +17,7 @@ import torch
 
 from platelet.data import Table, read_data
 from platelet.errors import PlateletError
-from platelet.models.columns import Feature, describe, positive, with_features
-from platelet.models.gaussian_mixture import _numeric
+from platelet.models.columns import Feature, describe, numeric_columns, positive, with_features
 from platelet.models.recipes import remembered
 
 
@@ -26,7 +25,7 @@ def probabilistic_pca(
     data: Any, components: int, prior: float = 1, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
     """The vector `x` is made of the table's numeric columns. `prior` is the priors' scale, in sds of a column."""
-    table, prior = _numeric(read_data(data)), positive("prior", prior)
+    table, prior = numeric_columns(read_data(data)), positive("prior", prior)
     features = describe(table, types, ["gaussian"])
     size = len(features)
     if not (isinstance(components, Integral) and 1 <= components < size):

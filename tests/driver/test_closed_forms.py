@@ -211,6 +211,7 @@ def test_samplers_agree_with_the_exact_answer(model):
     truth = exact(model)
     chains, guide = (fit(model, CASES[model], method=method) for method in ("mcmc", "svi"))
     assert chains.converged and guide.converged
+    assert chains.log_evidence == approx(truth.log_evidence, abs=4.5 * chains.evidence_error)
     for name in continuous_latents(model):
         mean, sd = truth.mean(name).ravel(), truth.sd(name).ravel()
         for draws in (chains.draws(name), truth.draws(name)):

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from platelet.algebra.jit import cached_kernel
+
 Part = TypeVar("Part")
 
 _WORTH_COMPILING = 100_000  # cell operations
@@ -19,13 +21,7 @@ _repeats: ContextVar[int] = ContextVar("repeats", default=1)
 @cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Sums may be reordered, which lets them use vector instructions. Infinities and NaN keep their meaning."""
-    import numba
-
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # there is no folder that the cache may be written to
-        return numba.njit(**options)(function)
+    return cached_kernel(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def pays(work: int) -> bool:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from platelet.algebra.jit import cached_kernel
+
 SUM, LOG_SUM, LOG_MAX = 0, 1, 2  # how a variable is removed, and whether cells hold logarithms
 
 _SMALLEST_PRODUCT = 1e-280
@@ -241,13 +243,9 @@ runner = Runner()
 
 @cache
 def _compiled() -> Callable[..., None]:
-    import numba
     from numba.extending import register_jitable
 
     # These allocate nothing, so they can skip the counting of references to their slices.
     for function in (_log, _add, _multiply, _forward, _backward):
         register_jitable(_nrt=False, error_model="numpy")(function)
-    try:
-        return numba.njit(cache=True, nogil=True)(run_rows)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(nogil=True)(run_rows)
+    return cached_kernel(run_rows, nogil=True)

@@ -101,10 +101,7 @@ def compare(
     if isinstance(weights, str) and (column := rows.find(weights)) is not None:
         test_weights = column.numbers()
         rows = Table(
-            {k: c for k, c in rows.columns.items() if c is not column},
-            rows.constants,
-            rows.is_frame,
-            rows.index,
+            {k: c for k, c in rows.columns.items() if c is not column}, rows.constants, rows.is_frame, rows.index
         )
     program = read_program(model, table, weights=weights, targets=[target])
     site = program.site(target)
@@ -151,10 +148,7 @@ def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np
         raise PlateletError(
             f"Holding out needs a fraction between 0 and 1 and two rows or more, not {fraction} of {length}."
         )
-    order, count = (
-        np.random.default_rng(seed).permutation(length),
-        min(max(round(fraction * length), 1), length - 1),
-    )
+    order, count = (np.random.default_rng(seed).permutation(length), min(max(round(fraction * length), 1), length - 1))
     return np.sort(order[count:]), np.sort(order[:count])
 
 

@@ -77,11 +77,7 @@ class Explanation:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
 
     def __repr__(self) -> str:
-        lines = [
-            self.sites.to_string(max_rows=60),
-            "",
-            f"Method for {self.estimate}: {self.method}, as {self.reason}.",
-        ]
+        lines = [self.sites.to_string(max_rows=60), "", f"Method for {self.estimate}: {self.method}, as {self.reason}."]
         return "\n".join([*lines, *(f"Not {name}: {why}." for name, why in self.rejected.items())])
 
 

@@ -32,6 +32,7 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
         n_parameters=posterior.n_parameters,
         log_evidence=posterior.log_evidence,
         evidence_kind=posterior.evidence_kind,
+        evidence_error=posterior.evidence_error,
         log_likelihood=posterior.log_likelihood,
         diagnostics={name: value for name, value in posterior.diagnostics.items() if name != "notes"},
     )

@@ -48,7 +48,7 @@ class Batches:
         weights = torch.ones(rows.size) if program.weights is None else program.weights
         tables = [(weights * (rows.size / count), 0), *self._arguments.values()]
         for site in self._by_row.values():
-            parts = (site.data.values, site.data.missing) if site.data else ()
+            parts = (site.data.values.to_dense(), site.data.missing) if site.data else ()
             tables += [(part, self.axis(site)) for part in parts if part is not None]
         self._tables = [(table.numpy(), axis) for table, axis in tables]
 

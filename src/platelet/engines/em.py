@@ -178,10 +178,5 @@ class _Search:
             notes.append(f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
         if collapsed:
             notes.append(f"{collapsed} of {restarts} restarts collapsed onto a point, and were discarded.")
-        diagnostics = {
-            "iterations": steps,
-            "restarts": restarts,
-            "collapsed": collapsed,
-            "history": run.history,
-        }
+        diagnostics = {"iterations": steps, "restarts": restarts, "collapsed": collapsed, "history": run.history}
         return Mode(run.values, lambda: run.history[-1], run.is_within(tol), rivals, diagnostics, tuple(notes))

@@ -33,8 +33,7 @@ def prepare(problem: Problem) -> Plan:
         return _after_estimating(problem)
     if not problem.joint.valued:
         return Plan(
-            "no continuous latent affects the data, so the draws are independent",
-            lambda: discrete_only(problem),
+            "no continuous latent affects the data, so the draws are independent", lambda: discrete_only(problem)
         )
     target = posterior_target(problem)
     summed = f"{listing(problem.joint.variables, 4)} can be summed out, and " if problem.joint.variables else ""

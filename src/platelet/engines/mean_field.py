@@ -81,6 +81,6 @@ def _normal(system: Gaussians, child: NormalChild, covariance: Tensor, gaps: Ten
 
 def _rated(child: RateChild, gaps: Tensor) -> Tensor:
     factor, gap = child.factor, gaps[child.cell]
-    if child.concentration is None:
+    if (concentration := child.concentration) is None:
         return _laid_out(factor, lambda value: value * factor.grid.by_item(gap))
-    return _laid_out(factor, lambda _: factor.grid.by_item(child.concentration * gap))
+    return _laid_out(factor, lambda _: factor.grid.by_item(concentration * gap))

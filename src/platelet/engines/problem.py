@@ -49,15 +49,7 @@ class Options:
         options = Options(**given)
         if options.estimate not in ESTIMATES:
             raise PlateletError(f"There is no estimate {options.estimate!r}. Choose one of {listing(ESTIMATES)}.")
-        least = {
-            "seed": 0,
-            "chains": 1,
-            "draws": 1,
-            "warmup": 0,
-            "max_iter": 0,
-            "restarts": 1,
-            "batch_size": 1,
-        }
+        least = {"seed": 0, "chains": 1, "draws": 1, "warmup": 0, "max_iter": 0, "restarts": 1, "batch_size": 1}
         for name, value in given.items():
             if name in least and value is not None and not (isinstance(value, Integral) and int(value) >= least[name]):
                 raise PlateletError(f"{name}= must be a whole number, {least[name]} or more, but it is {value!r}.")

@@ -162,7 +162,7 @@ def _draw_latents(problem: Problem, *_: Any, **__: Any) -> None:
 def _with_arguments(guide: Callable[..., Any], binding: Binding) -> Callable[[], Any]:
     """By name if the guide's arguments have the model's names, and otherwise by position."""
     values = binding.constants | {
-        name: torch.tensor(binding.array(name)) for name in (*binding.arrays, *binding.absent)
+        name: torch.from_numpy(binding.dense(name)) for name in (*binding.arrays, *binding.absent)
     }
     is_network = isinstance(guide, torch.nn.Module) and not isinstance(guide, _AUTOMATIC)
     signature = inspect.signature(guide.forward if is_network else guide)  # type: ignore[attr-defined]

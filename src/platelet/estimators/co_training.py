@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from platelet.errors import DataError, PlateletError
 from platelet.estimators.base import encode_classes, most_probable
-from platelet.models.emissions import count_of
+from platelet.models.columns import count_of
 
 
 class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):

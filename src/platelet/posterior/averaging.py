@@ -163,19 +163,14 @@ class Averager:
             exact = replace(conditional, program=program, target=target, forms=belief.forms[cases[world]])
             exact.require_exact()
             yield from self._slices(
-                exact,
-                {name: v[world : world + 1] for name, v in worlds.items()},
-                log_weights[world : world + 1],
+                exact, {name: v[world : world + 1] for name, v in worlds.items()}, log_weights[world : world + 1]
             )
 
     def _with_summed(self) -> tuple[Worlds, Tensor, list[int]]:
         """The belief's worlds, each split by the joint states of the summed-out latents that are needed."""
         belief, training = self.belief, self.training
         count = 1 if belief.kind == "point" else len(belief.weights)
-        worlds, log_weights = (
-            {name: v[:count] for name, v in belief.worlds.items()},
-            belief.weights[:count].log(),
-        )
+        worlds, log_weights = ({name: v[:count] for name, v in belief.worlds.items()}, belief.weights[:count].log())
         summed = [name for name in self._needed if name not in worlds]
         if not summed:
             return worlds, log_weights, list(range(count))

@@ -33,13 +33,14 @@ class LogEvidence:
 
 def evidence_of(posterior: "Posterior") -> LogEvidence:
     """Any pyro.param is held at its estimate."""
-    problem = Problem(posterior.program, posterior.options)
+    problem, result = Problem(posterior.program, posterior.options), posterior.result
     with isolated(posterior.options.seed):
-        for site in (site for site in problem.joint.sites if site.is_latent and site.is_flat):
+        flat = [site for site in problem.program.sites.values() if site.is_latent and site.is_flat]
+        for site in (site for site in flat if site in problem.joint.sites):
             why = f"The prior of {site.name!r} is improper, so the evidence is undefined. Give it a proper prior."
             return LogEvidence(math.nan, "undefined", math.nan, (why,))
-        if posterior.log_evidence is not None and (kind := posterior.evidence_kind):
-            return LogEvidence(posterior.log_evidence, kind, 0.0 if kind == "exact" else math.nan)
+        if result.log_evidence is not None and (kind := result.evidence_kind):
+            return LogEvidence(result.log_evidence(), kind, 0.0 if kind == "exact" else math.nan)
         found = _bridged(problem, posterior)
     notes = () if found.reliable else ("The evidence is unreliable: a Gaussian hardly overlaps the posterior.",)
     return LogEvidence(found.log_evidence, "estimate", found.error, notes)

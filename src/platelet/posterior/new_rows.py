@@ -197,10 +197,7 @@ class _Reader:
         """The given data under the model's own names: its arrays, and its constants."""
         program, training = self.program, self.program.binding
         samples = [site for site in program.sites.values() if site.kind == "sample"]
-        names = [
-            *training.parameters,
-            *(name for site in samples for name in (site.name, *(site.columns or ()))),
-        ]
+        names = [*training.parameters, *(name for site in samples for name in (site.name, *(site.columns or ())))]
         constants = {k: v for k, v in given.constants.items() if k in training.parameters and k not in training.arrays}
         constants = {k: v for k, v in constants.items() if k not in self.layouts}
         found = {

@@ -40,7 +40,7 @@ def log_likelihoods(posterior: "Posterior") -> np.ndarray:
         if rows not in conditional.units:
             raise NotApplicableError("the rows depend on one another")
         draws = {site.name: posterior.draws(site.name) for site in joint.valued if site.name in known}
-        chains, length = posterior._shape_of_draws
+        chains, length = posterior.shape_of_draws
         worlds, count = {name: torch.from_numpy(v).flatten(0, 1) for name, v in draws.items()}, chains * length
 
         def by_row(cells: Tensor) -> Tensor:

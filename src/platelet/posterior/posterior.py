@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from platelet.networks import Network
+    from platelet.posterior.evidence import LogEvidence
     from platelet.posterior.memory import Memory
     from platelet.posterior.reweighting import Particles
 
@@ -127,14 +128,26 @@ class Posterior:
         return continuous + sum(math.prod(site.cell_shape) for site in sites if site.is_discrete)
 
     @cached_property
+    def _evidence(self) -> "LogEvidence | None":
+        from platelet.posterior.evidence import evidence_of
+
+        is_estimable = self.method == "mcmc" and self.converged and self.has_rows
+        return evidence_of(self) if self.result.log_evidence or is_estimable else None
+
+    @property
     def log_evidence(self) -> float | None:
-        """log P(data) under Bayes; `evidence_kind` says how it was found. None if the engine gives none."""
-        with isolated():
-            return self.result.log_evidence() if self.result.log_evidence else None
+        """log P(data) under Bayes. After MCMC that converged, it is estimated from the draws when first asked for."""
+        return None if self._evidence is None else self._evidence.value
 
     @property
     def evidence_kind(self) -> str | None:
-        return self.result.evidence_kind
+        """One of "exact", "estimate", "lower bound", and "undefined" under an improper prior."""
+        return None if self._evidence is None else self._evidence.kind
+
+    @property
+    def evidence_error(self) -> float | None:
+        """The Monte Carlo standard error of an estimate."""
+        return None if self._evidence is None else self._evidence.error
 
     @cached_property
     def log_likelihood(self) -> float | None:
@@ -143,7 +156,7 @@ class Posterior:
             return self.result.log_likelihood() if self.result.log_likelihood else None
 
     @cached_property
-    def _shape_of_draws(self) -> tuple[int, int]:
+    def shape_of_draws(self) -> tuple[int, int]:
         belief = self.result.belief
         if belief.kind == "draws":
             return belief.chains, len(belief.weights) // belief.chains
@@ -151,7 +164,7 @@ class Posterior:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.program, self.result.belief, math.prod(self._shape_of_draws), self.options.seed)
+        return Sampler(self.program, self.result.belief, math.prod(self.shape_of_draws), self.options.seed)
 
     @cached_property
     def _marginals(self) -> Marginals:
@@ -179,7 +192,7 @@ class Posterior:
         found = self._site(site)
         with isolated():
             values = self._defined(found, self._sampler.draws(found.name), lead=1)
-        return values.reshape(*self._shape_of_draws, *values.shape[1:]).numpy().copy()
+        return values.reshape(*self.shape_of_draws, *values.shape[1:]).numpy().copy()
 
     def probs(self, site: str) -> "pd.Series | pd.DataFrame":
         """Of a discrete site: a Series by state or, in a plate, a DataFrame of rows by states."""

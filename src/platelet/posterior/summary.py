@@ -70,10 +70,5 @@ def _columns(posterior: "Posterior", site: Site) -> dict[str, Any]:
     columns |= {"sd": posterior.sd(site.name).ravel(), "5%": low.ravel(), "95%": high.ravel()}
     if posterior.method == "mcmc":
         found = diagnose(draws.reshape(*draws.shape[:2], -1))
-        columns |= {
-            "mcse": found.mcse,
-            "ess_bulk": found.ess_bulk,
-            "ess_tail": found.ess_tail,
-            "r_hat": found.r_hat,
-        }
+        columns |= {"mcse": found.mcse, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail, "r_hat": found.r_hat}
     return columns

@@ -118,9 +118,7 @@ class Switch(dist.TorchDistribution):
 
     def _pick(self, results: list[Tensor]) -> Tensor:
         return reduce(
-            lambda last, case: torch.where(self.which == case[0], case[1], last),
-            enumerate(results),
-            results[0],
+            lambda last, case: torch.where(self.which == case[0], case[1], last), enumerate(results), results[0]
         )
 
     def expand(self, batch_shape: torch.Size, _instance: Any = None) -> "Switch":

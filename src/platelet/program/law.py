@@ -147,13 +147,7 @@ def _copied_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
         fresh = iter(tensors)
         return _copy(template, lambda _: next(fresh), lambda _: None, {})
 
-    return Law(
-        type(fn),
-        tuple(nodes),
-        len(fn.event_shape),
-        options=hashable([("settings", settings)]),
-        rebuild=rebuild,
-    )
+    return Law(type(fn), tuple(nodes), len(fn.event_shape), options=hashable([("settings", settings)]), rebuild=rebuild)
 
 
 def _copy(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], None], copies: dict[int, Any]) -> Any:

@@ -32,12 +32,7 @@ _MOST_OBSERVED_BRANCHES = 64
 
 
 def read_program(
-    model: Model,
-    data: Any = None,
-    *,
-    weights: Any = None,
-    n: int | None = None,
-    targets: Collection[str] = (),
+    model: Model, data: Any = None, *, weights: Any = None, n: int | None = None, targets: Collection[str] = ()
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     table = read_data(_for_sole_argument(model, data))
@@ -47,10 +42,7 @@ def read_program(
             raise DataError(
                 f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}"
             )
-        table, weights = (
-            replace(table, columns={k: c for k, c in table.columns.items() if c is not column}),
-            column,
-        )
+        table, weights = (replace(table, columns={k: c for k, c in table.columns.items() if c is not column}), column)
     program = read_bound(Binding(model, table, n), targets)
     return program if weights is None else _weighted(program, Column.of("weights", weights))
 
@@ -95,8 +87,7 @@ def first_rows(program: Program, count: int, targets: Collection[str] = ()) -> P
     sizes = {name: plate.size for name, plate in program.plates.items()} | {rows.name: max(count, 1)}
     states = {site.name: site.states for site in program.sites.values() if site.states}
     part = read_bound(
-        replace(binding, table=replace(table, constants=constants), rows=count, sizes=sizes, states=states),
-        targets,
+        replace(binding, table=replace(table, constants=constants), rows=count, sizes=sizes, states=states), targets
     )
     return part if program.weights is None or not count else replace(part, weights=program.weights[:count])
 
@@ -277,13 +268,7 @@ def _resolve_aliases(sites: dict[str, Site], aliases: Mapping[str, str]) -> dict
                     source = sites[aliases[node.name]]
                     leaf = cast(Node("site", source.shape, source.dtype, source.name), node.dtype)
                     if leaf.shape != node.shape:
-                        leaf = Node(
-                            "reshape",
-                            node.shape,
-                            leaf.dtype,
-                            function=Tensor.reshape,
-                            args=(leaf, node.shape),
-                        )
+                        leaf = Node("reshape", node.shape, leaf.dtype, function=Tensor.reshape, args=(leaf, node.shape))
                     replacements[node] = leaf
             site = site.substituted(replacements)
         resolved[name] = site

@@ -68,14 +68,7 @@ def lookups(program: Program) -> list[tuple[Node, int, str]]:
         else:
             continue
         for axis, index in indices:
-            while isinstance(index, Node) and index.op in (
-                "long",
-                "to",
-                "reshape",
-                "unsqueeze",
-                "squeeze",
-                "expand",
-            ):
+            while isinstance(index, Node) and index.op in ("long", "to", "reshape", "unsqueeze", "squeeze", "expand"):
                 index = index.inputs[0]
             if isinstance(index, Node) and index.op == "argument" and "bool" not in str(index.dtype):
                 found.append((node.inputs[0], axis, index.name))

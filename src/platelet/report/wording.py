@@ -29,7 +29,8 @@ def status(posterior: "Posterior") -> str:
 def fit_measure(posterior: "Posterior") -> str:
     """The evidence or the likelihood, whichever the fit has."""
     if posterior.log_evidence is not None:
-        return f"Log evidence {posterior.log_evidence:.4f} ({posterior.evidence_kind})."
+        error = f" ± {posterior.evidence_error:.2g}" if posterior.evidence_kind == "estimate" else ""
+        return f"Log evidence {posterior.log_evidence:.4f}{error} ({posterior.evidence_kind})."
     return "" if posterior.log_likelihood is None else f"Log-likelihood {posterior.log_likelihood:.4f}."
 
 

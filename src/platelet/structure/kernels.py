@@ -9,6 +9,8 @@ from typing import Any
 
 import numba
 
+from platelet.algebra.jit import cached_kernel
+
 _njit: Any = numba.njit  # its declared type lacks the options used here
 
 
@@ -22,8 +24,4 @@ def helper(function: Callable[..., Any], allocates: bool = False) -> Any:
 
 def kernel(function: Callable[..., Any], allocates: bool = False) -> Any:
     """A function that Python calls."""
-    options = {"_nrt": allocates, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return _njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder for the cache can be written
-        return _njit(**options)(function)
+    return cached_kernel(function, _nrt=allocates, error_model="numpy", no_cfunc_wrapper=True)

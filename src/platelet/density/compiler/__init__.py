@@ -4,10 +4,6 @@ The stages: `recorder` runs it once and builds a `graph`; `derivatives` adds the
 loops; `tape` strings `kernels` together in LLVM IR; `machine` loads it.
 """
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 

@@ -130,12 +130,7 @@ class Statistics:
 
 class Gaussians(System):
     def __init__(
-        self,
-        program: Program,
-        latents: list[Site],
-        children: Sequence[Factor],
-        priors: set[str],
-        free_power: int,
+        self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str], free_power: int
     ) -> None:
         """The children include the coefficients' own priors."""
         self.latents = latents
@@ -189,10 +184,7 @@ class Gaussians(System):
             live = (items.design != 0).flatten(1).any(1)
             block = self.blocks.block[items.index[:, 0]].expand(len(live))[live]
             cell = torch.full_like(block, -1) if items.cell is None else items.cell[live]
-            low, high = (
-                low.scatter_reduce(0, block, cell, "amin"),
-                high.scatter_reduce(0, block, cell, "amax"),
-            )
+            low, high = (low.scatter_reduce(0, block, cell, "amin"), high.scatter_reduce(0, block, cell, "amax"))
         if (low < high).any():
             name = self.coefficients.names((low < high)[self.blocks.block])[0]
             raise NotApplicableError(f"the prior and the children of {name!r} do not share one unknown precision")

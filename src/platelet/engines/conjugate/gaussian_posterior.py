@@ -117,10 +117,7 @@ class GaussianPosterior(ClosedForm):
         freedom, spread = self._student()
         covariance = self._scaled(spread)[block[..., None], slot[..., None], slot[..., None, :]] * joined
         return _from_root(
-            self.mean[index],
-            _root(covariance),
-            None if (cell < 0).all() else freedom[cell[..., 0]],
-            is_vector,
+            self.mean[index], _root(covariance), None if (cell < 0).all() else freedom[cell[..., 0]], is_vector
         )
 
     def _student(self) -> tuple[Tensor, Tensor]:
@@ -158,11 +155,7 @@ class GaussianPosterior(ClosedForm):
         pulled = items.design @ unsure[0] if len(unsure) == 1 else items.design @ unsure
         unsure = (pulled[:, :, None, :] * items.design[:, None, :, :]).sum(-1)
         if (cell < 0).all():
-            return (
-                unsure + torch.linalg.inv(items.base),
-                None,
-                system.scales.count + block.expand(len(cell), -1),
-            )
+            return (unsure + torch.linalg.inv(items.base), None, system.scales.count + block.expand(len(cell), -1))
         freedom, spread = self._student()
         if system.scales.size == 1:
             return (unsure + torch.linalg.inv(items.base)) * spread[cell], freedom[cell], cell[:, None]

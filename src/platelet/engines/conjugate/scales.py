@@ -18,11 +18,7 @@ from platelet.program.dependence import obstacle_to_analytic
 from platelet.program.graph import Node
 from platelet.program.supports import base_support
 
-POWERS = (
-    1,
-    -1,
-    -2,
-)  # a latent raised to one of these is a precision: it is one, a variance, or a standard deviation
+POWERS = (1, -1, -2)  # a latent raised to one of these is a precision: it is one, a variance, or a standard deviation
 
 
 def is_matrix(site: Site) -> bool:

@@ -45,7 +45,7 @@ def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
     posterior.require_rows("This plot")
     program, found = posterior.program, []
     for key in program.arguments:
-        if (array := program.binding.array(key)).shape[:1] == (program.n_rows,):
+        if (array := program.arguments[key].numpy()).shape[:1] == (program.n_rows,):
             states = program.binding.labels_of(key) or (
                 tuple(range(array.max() + 1)) if key in program.groups else None
             )
@@ -53,7 +53,7 @@ def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
     keys = {site: argument for argument, site in program.aliases.items()}
     for site in program.sites.values():
         if site.holds_data and site.data is not None and program.rows in site.plates and program.rows:
-            values = site.data.values.double().numpy()
+            values = site.data.values.to_dense().double().numpy()
             if site.missing is not None:
                 values = np.where(site.missing.numpy(), np.nan, values)
             values = np.moveaxis(values, site.axis(program.rows) + len(site.shape), 0)

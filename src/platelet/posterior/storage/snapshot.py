@@ -59,7 +59,7 @@ def snapshot_of(posterior: Posterior) -> Snapshot:
     options = {field.name: getattr(posterior.options, field.name) for field in dataclasses.fields(Options)}
     log_evidence = None
     with contextlib.suppress(PlateletError):  # an estimate of the evidence may fail where the fit is sound
-        log_evidence = posterior.log_evidence
+        log_evidence = posterior.log_evidence if result.log_evidence else None
     return Snapshot(
         _signature(posterior.program),
         None if memory else inputs_of(posterior.program),
