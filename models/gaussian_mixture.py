@@ -44,7 +44,7 @@ def gaussian_mixture(
                 means = pyro.sample(
                     "means", dist.Normal(centre, (spread / MEAN_WEIGHT).sqrt()).to_event(1), infer=vectors
                 )
-            return lambda cluster: dist.MultivariateNormal(means[cluster], torch.tensor(covariance))
+            return lambda cluster: dist.MultivariateNormal(means[cluster], torch.tensor(covariance.tolist()))
 
         if covariance in ("diagonal", "spherical"):
             rate = variance / 2 if covariance == "diagonal" else variance.mean(0, keepdim=True) / 2

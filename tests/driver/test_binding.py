@@ -13,7 +13,7 @@ import pytest
 import torch
 from pytest import approx
 
-from platelet import PlateletError, explain, fit, simulate
+from platelet import PlateletError, explain, fit, models, simulate
 from platelet.models import coin, naive_bayes
 
 
@@ -243,6 +243,32 @@ def test_results_do_not_depend_on_order_or_hash_seed():
         for step, seed in (("1", "1"), ("-1", "2"))
     ]
     assert runs[0].stdout == runs[1].stdout
+
+
+def test_a_single_value_is_one_row():
+    assert fit(coin(), {"flip": "heads"}).mean("theta") == approx(3 / 5)
+
+
+@pytest.mark.filterwarnings("ignore:Singular sample")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rows: models.naive_bayes(rows, "label"),
+        lambda rows: models.latent_classes(rows, 2),
+        lambda rows: models.bayes_net([("label", "u"), ("u", "v")], rows),
+        lambda rows: models.hmm(rows, 2),
+        lambda rows: models.probabilistic_pca(rows, 1),
+        *(
+            lambda rows, kind=kind: models.gaussian_mixture(rows, 2, kind)
+            for kind in ("full", "tied", "spherical", 1.0)
+        ),
+    ],
+)
+def test_built_in_models_run_under_pyro_alone(build):
+    rows = pd.DataFrame({"label": list("abab"), "u": [0.5, 1.5, 0.1, 2.2], "v": [1.1, 0.3, 0.2, 0.9]})
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        assert pyro.poutine.trace(build(rows)).get_trace(3).log_prob_sum().isfinite()
 
 
 def test_a_column_called_n():

@@ -174,6 +174,20 @@ def test_rows_of_a_new_group_are_conditioned_together():
     assert effects.to_dict() == approx({"c": 1, "d": -0.5}, abs=0.04)
 
 
+def test_each_plate_of_data_is_scored_by_itself():
+    def model(a, b):
+        for name, flips in (("a", a), ("b", b)):
+            p = pyro.sample(f"p_{name}", dist.Beta(1.0, 1.0))
+            with pyro.plate(f"rows_{name}", len(flips)):
+                pyro.sample(f"obs_{name}", dist.Bernoulli(p), obs=flips)
+
+    posterior = fit(model, {"a": [1, 1, 0], "b": [0, 0, 0]})
+    assert np.exp(posterior.log_prob({"a": [1, 0]})) == approx([3 / 5, 2 / 5])
+    assert np.exp(posterior.log_prob({"b": [1, 0, 0]})) == approx([1 / 5, 4 / 5, 4 / 5])
+    with pytest.raises(PlateletError, match="Score each apart"):
+        posterior.log_prob({"a": [1], "b": [1]})
+
+
 def test_giving_a_hypothesis_and_asking_for_one():
     posterior = fit(candy(), {"flavor": ["lime"]})
     assert posterior.predict("flavor", {"bag": "h2"}).probs["lime"].item() == approx(0.25)

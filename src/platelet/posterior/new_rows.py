@@ -139,6 +139,8 @@ class _Reader:
         }
         found = self._trace(self._binding(columns, shapes, n_rows, target, members, unknown), sizes, constants)
         require_same_meaning(program, found)
+        if len(self.plates) == 1:  # whichever plate is new holds this reading's rows
+            found = replace(found, rows=found.plates.get(self.plates[0].name, found.rows))
         if (
             target is not None and target.name in found.sites and not is_partial
         ):  # a prediction is no echo of the target's own data

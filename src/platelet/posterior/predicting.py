@@ -116,17 +116,28 @@ def _members(
     return axis, members
 
 
+def _plate_to_score(program: Program, table: Table) -> str | None:
+    """The plate of rows, unless the given observations belong to another."""
+    observed = [site for site in program.sites.values() if site.plates and site.holds_data]
+    given = [site for site in observed if any(map(table.find, (site.name, *site.fed_by)))]
+    homes = dict.fromkeys(program.rows if program.rows in site.plates else site.plates[0] for site in given)
+    if len(homes.keys() - {program.plates.get(name) for name in program.groups.values()}) > 1:
+        raise PlateletError(f"The rows belong to the plates {listing(p.name for p in homes if p)}. Score each apart.")
+    plate = program.rows if program.rows in homes or not homes else next(iter(homes))
+    return plate.name if plate else None
+
+
 def log_prob(
     program: Program, result: Result, table: Table, unknown: str, seed: int, without: Site | None = None
 ) -> np.ndarray:
     """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
     found, order = [], []
-    new = [program.rows.name] if program.rows else None
-    for rows in new_rows(program, table, without, new, unknown):
+    scored = _plate_to_score(program, table)
+    for rows in new_rows(program, table, without, scored, unknown):
         by_step = any(site.is_chain for site in rows.program.sites.values())
         question = Question(program, result.belief, rows, None, by_step)
         average, _, unsettled = _answer(question, seed)
-        plate = rows.program.plates.get(program.rows.name) if program.rows else None
+        plate = rows.program.plates.get(scored) if scored else None
         values = torch.where(unsettled, torch.nan, average.log_total)
         if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
             values = values.sum().expand(plate.size if plate else 1)

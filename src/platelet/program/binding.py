@@ -56,7 +56,9 @@ class Binding:
             return self.rows
         lengths = [column.length for column in self.table.columns.values() if column.length is not None]
         stated = self.table.constants.get("n")
-        return stated if type(stated) is int and not lengths else max(lengths, default=0)
+        if lengths or type(stated) is int:
+            return max(lengths, default=stated or 0)
+        return int(any(name not in self.parameters for name in self.table.constants))  # single values are one row
 
     @property
     def traced_rows(self) -> int:

@@ -165,7 +165,11 @@ def _whole_cells(site: Site, missing: Tensor, where: Callable[[int], str]) -> Te
 def _check_shape(site: Site, expected: tuple[int, ...], found: tuple[int, ...]) -> None:
     plate_axes = {len(site.shape) + site.axis(plate) for plate in site.plates}
     unpadded = tuple(size for axis, size in enumerate(expected) if size > 1 or axis in plate_axes)
-    if found in (expected, unpadded) or (not site.plates and found == (1, *expected)):
+    if (
+        found in (expected, unpadded)
+        or (not site.plates and found == (1, *expected))
+        or (not found and unpadded == (1,))
+    ):
         return
     if found[len(found) - len(expected) :] == expected and not site.plates:
         fix = f"Observations never broadcast: put the site inside `with pyro.plate('rows', {found[0]}):`."
