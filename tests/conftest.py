@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,11 @@ def shared():
         return SHARED / relative
 
     return locate
+
+
+@pytest.fixture
+def interruptible():
+    """Let Ctrl-C raise, which a process started in the background otherwise ignores."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

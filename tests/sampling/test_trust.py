@@ -123,7 +123,7 @@ def test_flat_priors_with_a_proper_posterior_pass_in_any_units(method, unit):
     assert posterior.mean("mu") / unit == pytest.approx(Y.mean(), abs=0.1 * Y.std() / 30**0.5)
 
 
-def test_ctrl_c_ends_a_run_and_its_threads():
+def test_ctrl_c_ends_a_run_and_its_threads(interruptible):
     data, threads, timer = load("volatility"), threading.enumerate(), threading.Timer(1.0, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         timer.start()

@@ -181,7 +181,7 @@ def test_an_eager_density_s_exception_reaches_the_caller():
         sample(densities.target(1, lambda x: (0 * next(calls) - x @ x / 2, -x)), starts(1))
 
 
-def test_an_interrupt_stops_the_threads():
+def test_an_interrupt_stops_the_threads(interruptible):
     class Interrupting(Progress):
         def advance(self, steps=1):
             _thread.interrupt_main()
