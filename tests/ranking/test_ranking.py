@@ -163,6 +163,23 @@ def test_a_transformed_target_is_refused():
         rank_models({"plain": model(lambda y: y), "log": model(torch.log)}, {"y": [1.5, 2.5]})
 
 
+def test_rows_too_many_to_refit_have_a_loo_when_draws_recur():
+    shares, prior, heads, tails = np.array([0.45, 0.5, 0.55]), np.array([0.02, 0.96, 0.02]), 150, 150
+
+    def model(n):
+        which = pyro.sample("which", dist.Categorical(torch.tensor(prior)))
+        with pyro.plate("flips", n):
+            pyro.sample("flip", dist.Bernoulli(torch.tensor(shares)[which]))
+
+    def log_evidence(heads, tails):
+        return np.log(prior @ (shares**heads * (1 - shares) ** tails))
+
+    found = rank_models({"three": model}, {"flip": [1] * heads + [0] * tails}).iloc[0]
+    expected = (heads + tails) * (log_evidence(heads, tails) - log_evidence(heads - 1, tails))
+    # 100 rows rest on draws: 1% of them move a row's score by 0.1, so 1,000 draws leave an sd of 100 * 3e-4 at most.
+    assert found["loo"] == pytest.approx(expected, abs=0.12)
+
+
 def test_a_discrete_hypothesis_has_an_exact_loo():
     shares, prior = np.linspace(0, 1, 5), np.array([0.1, 0.2, 0.4, 0.2, 0.1])
     found = rank_models({"candy": candy()}, {"flavor": ["lime"] * 4}).iloc[0]

@@ -64,24 +64,31 @@ class LeftOut:
     shapes: np.ndarray  # Pareto k; minus infinity where the density is exact
 
 
+def _importance_weights(values: np.ndarray) -> tuple[np.ndarray, float]:
+    """Normalised log weights that take a row's log-likelihoods out of the draws, and their Pareto k."""
+    from arviz_stats.base import array_stats
+
+    tail = np.sort(values)[: int(min(len(values) / 5, 3 * len(values) ** 0.5))]
+    if len(tail) >= 5 and tail[0] < tail[-1]:
+        with np.errstate(all="ignore"):
+            smoothed, shape = array_stats.psislw(values.copy())
+        if not np.isnan(smoothed).any():
+            return smoothed, float(shape)
+    # A few values that recur have no tail to smooth.
+    return -values - np.logaddexp.reduce(-values), 0.0 if len(tail) >= 5 else np.inf
+
+
 def leave_one_out(posterior: "Posterior") -> LeftOut:
     """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017). A weighted row loses one of its copies.
 
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
     """
-    from arviz_stats.base import array_stats
-
     program, pointwise = posterior.program, log_likelihoods(posterior)
     weights = torch.ones(program.n_rows, dtype=torch.float64) if program.weights is None else program.weights
     densities, shapes = np.zeros(program.n_rows), np.full(program.n_rows, -np.inf)
     for row in weights.nonzero().flatten().tolist():
         values = pointwise[..., row].ravel()
-        tail = np.sort(values)[: int(min(len(values) / 5, 3 * len(values) ** 0.5))]
-        if len(tail) >= 5 and tail[0] < tail[-1]:
-            with np.errstate(all="ignore"):
-                log_weights, shapes[row] = array_stats.psislw(values.copy())
-        else:  # a few values that recur have no tail to smooth
-            log_weights, shapes[row] = -values - np.logaddexp.reduce(-values), 0.0 if len(tail) >= 5 else np.inf
+        log_weights, shapes[row] = _importance_weights(values)
         densities[row] = np.logaddexp.reduce(log_weights + values)
     shapes = np.nan_to_num(shapes, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     if posterior.exact and posterior.log_evidence is not None:
