@@ -102,11 +102,6 @@ class Seeder:
         return part.values(maximize(self._expected(inputs), start, max_iter=15, tol=0.1).point, values)
 
 
-def seeded_values(problem: Problem) -> Values:
-    """For a single start."""
-    return Seeder(problem)()
-
-
 def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spread: float) -> np.ndarray:
     """A point of positive density: the initial values, with the rest random up to `spread` or as far as it takes."""
     coordinates = problem.coordinates

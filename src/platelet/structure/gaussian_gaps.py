@@ -1,4 +1,4 @@
-"""Maximum likelihood for a network whose continuous columns have gaps, which `fit` cannot integrate out.
+"""Maximum likelihood for a network whose continuous columns have gaps, by EM.
 
 Given its discrete cells, a row's continuous cells are jointly Gaussian, so their gaps integrate out in closed form.
 A row with discrete gaps becomes one variant for each way to fill them.
