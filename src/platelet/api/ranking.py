@@ -100,7 +100,7 @@ def rank_models(
     if frame["evidence_kind"].isin(["exact", "estimate"]).all():
         frame["probability"] = np.exp(frame["log_evidence"] - np.logaddexp.reduce(frame["log_evidence"].to_numpy()))
     if left_out:
-        _add_left_out(frame, left_out, _frequencies(programs[next(iter(left_out))]))
+        _add_left_out(frame, left_out, programs[next(iter(left_out))].frequencies)
     key = next((key for key in ("log_evidence", "loo", "bic") if frame[key].notna().all()), "log_evidence")
     skipped = [*(() if loo else COLUMNS[4:9]), *(() if bic else COLUMNS[9:11])]
     ranking = Ranking(frame.sort_values(key, ascending=False, kind="stable").drop(columns=skipped))
@@ -141,10 +141,6 @@ def _require_same_data(programs: Mapping[str, Program]) -> None:
         )
 
 
-def _frequencies(program: Program) -> np.ndarray:
-    return np.ones(program.n_rows) if program.weights is None else program.weights.numpy()
-
-
 def _left_out(posterior: Posterior, notes: list[str]) -> tuple[np.ndarray, float] | None:
     try:
         found = leave_one_out(posterior)
@@ -167,7 +163,7 @@ def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
         return {}
     if not best.converged:
         notes.append(f"The BIC rests on a maximum likelihood that did not converge. {' '.join(best.notes)}")
-    observations = _frequencies(program).sum() or sum(site.holds_data for site in program.sites.values())
+    observations = program.frequencies.sum() or sum(site.holds_data for site in program.sites.values())
     assert best.log_likelihood is not None
     penalty = best.n_parameters / 2 * math.log(max(observations, 1))
     return {"log_likelihood": best.log_likelihood, "bic": best.log_likelihood - penalty}

@@ -90,7 +90,7 @@ class _Tabular:
                 raise NotApplicableError("some table differs from row to row")
 
         plan = plan_elimination([scope for scope, _ in tables], {name: v.size for name, v in joint.variables.items()})
-        weights = np.ones(program.n_rows) if program.weights is None else program.weights.numpy()
+        weights = program.frequencies
         if plan.cost > MOST_CELLS or not weights.any():
             raise NotApplicableError("a circuit would not pay")
         self._circuit = Circuit(plan, [source for _, source in tables], weights)

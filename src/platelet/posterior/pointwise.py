@@ -84,7 +84,7 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
     """
     program, pointwise = posterior.program, log_likelihoods(posterior)
-    weights = torch.ones(program.n_rows, dtype=torch.float64) if program.weights is None else program.weights
+    weights = torch.from_numpy(program.frequencies)
     densities, shapes = np.zeros(program.n_rows), np.full(program.n_rows, -np.inf)
     for row in weights.nonzero().flatten().tolist():
         values = pointwise[..., row].ravel()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from platelet.errors import ModelError, did_you_mean
@@ -51,6 +52,11 @@ class Program:
     @property
     def n_rows(self) -> int:
         return 0 if self.rows is None or self.is_empty else self.rows.size
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """Each row's weight, or ones where there are none."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights.numpy()
 
     @property
     def is_empty(self) -> bool:

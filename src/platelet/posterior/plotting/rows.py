@@ -14,7 +14,7 @@ from platelet.errors import NotApplicableError, PlateletError, did_you_mean, lis
 from platelet.posterior.plotting.parameters import MOST_PANELS
 from platelet.posterior.plotting.refitting import refit
 from platelet.posterior.posterior import Posterior
-from platelet.program import Program, Site
+from platelet.program import Site
 
 _LINE = 80  # points along a band
 _MESH = 56  # and along each side of a contour map
@@ -92,10 +92,6 @@ def _as_given(columns: Mapping[_Quantity, np.ndarray]) -> dict[str, np.ndarray]:
     return given
 
 
-def _weights(program: Program) -> np.ndarray:
-    return np.ones(program.n_rows) if program.weights is None else program.weights.numpy()
-
-
 def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30) -> Plot:
     """Each observed column beside the same column drawn again from the fit, with the same gaps."""
     if not (isinstance(replicates, int) and replicates > 0):
@@ -110,7 +106,7 @@ def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30
         arrays = [
             np.asarray(copy[quantity.key]).reshape(len(present), -1)[present, quantity.entry or 0] for copy in copies
         ]
-        values, weights = quantity.values[present], _weights(posterior.program)[present]
+        values, weights = quantity.values[present], posterior.program.frequencies[present]
         if states is None:
             predictions.check_values(axes, values, np.array(arrays, float), weights)
         else:
