@@ -17,6 +17,7 @@ from platelet.density.joint import Joint
 from platelet.engines.conjugate import Conjugacy, recognise
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.executors import require_executor
 from platelet.program import Program, Site
 from platelet.program.supports import base_support, has_moving_bounds
 
@@ -40,6 +41,8 @@ class Options:
     guide: Any = None
     batch_size: int | None = None
     progress: bool | None = None
+    executor: Any = None
+    device: Any = None
 
     @staticmethod
     def of(**given: Any) -> "Options":
@@ -55,7 +58,12 @@ class Options:
                 raise PlateletError(f"{name}= must be a whole number, {least[name]} or more, but it is {value!r}.")
         if options.tol is not None and not (isinstance(options.tol, Real) and options.tol >= 0):
             raise PlateletError(f"tol= must be a number, zero or more, but it is {options.tol!r}.")
+        require_executor(options.executor)
         return options
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes to a worker or to a file, where the executor cannot follow."""
+        return vars(self) | {"executor": None}
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,10 @@ class Plan:
 class Problem:
     program: Program
     options: Options
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What it has worked out, such as compiled code, is worked out again in the copy."""
+        return type(self), (self.program, self.options)
 
     @cached_property
     def maximised(self) -> list[Site]:

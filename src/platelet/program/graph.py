@@ -36,7 +36,8 @@ class Node:
         self.inputs = tuple(find(Node, (self.args, self.kwargs)))
         self.sites = _union(self.name if self.op == "site" else None, [n.sites for n in self.inputs])
         self.arguments = _union(self.name if self.op == "argument" else None, [n.arguments for n in self.inputs])
-        self.order = next(_counter)
+        # Inputs that came from another process were counted there.
+        self.order = max([next(_counter), *(node.order + 1 for node in self.inputs)])
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name} {self.shape}>"

@@ -1,18 +1,26 @@
 """Borrow Pyro's and PyTorch's global state, and give it back as it was."""
 
 import gc
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pyro
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 
+from platelet.executors import Item, Outcome, each
+
 # The handler stack and the default dtype are shared by all threads, so they take turns.
-_LOCK = threading.RLock()
+_LOCK = ContextVar("lock", default=threading.RLock())  # noqa: B039  it is meant to be shared
+_LENT: dict[str, Any] = {}  # for the threads that work for the one that holds the lock
+_FIRST_PROCESS = os.getpid()
 _VALIDATORS = (pyro.distributions, pyro.infer, pyro.poutine)
 
 
@@ -38,7 +46,7 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def isolated(seed: int = 0) -> Iterator[None]:
     """Work in float64 with a private random state, parameter store and handler stack, and no validation."""
-    with _LOCK, ExitStack() as undo:
+    with _LOCK.get(), ExitStack() as undo:
         undo.callback(_PYRO_STACK.__setitem__, slice(None), list(_PYRO_STACK))
         _PYRO_STACK.clear()
 
@@ -62,3 +70,33 @@ def isolated(seed: int = 0) -> Iterator[None]:
         undo.enter_context(store.scope(store.get_state()))
         undo.enter_context(torch.no_grad())
         yield
+
+
+def each_isolated(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """`executors.each` from inside `isolated`. The function seeds whatever random numbers it draws."""
+    with lending() as borrow:
+        return list(each(executor, borrow(function), items))
+
+
+@contextmanager
+def lending() -> Iterator[Callable[[Callable[..., Outcome]], Callable[..., Outcome]]]:
+    """While this thread waits, tasks that it wraps run isolated: in another process, or in turn on its own lock."""
+    loan = uuid4().hex
+    _LENT[loan] = threading.RLock()
+    try:
+        yield lambda function: partial(_borrowing, loan, os.getpid(), function)
+    finally:
+        with _LENT.pop(loan):  # after a failure, a task may still be running
+            pass
+
+
+def _borrowing(loan: str, lender: int, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    is_forked = os.getpid() != _FIRST_PROCESS
+    if is_forked:
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them forever
+    token = _LOCK.set(_LENT.get(loan, _LOCK.get()) if os.getpid() == lender else _LOCK.get())
+    try:
+        with isolated():
+            return function(*arguments)
+    finally:
+        _LOCK.reset(token)

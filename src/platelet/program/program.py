@@ -1,7 +1,7 @@
 """A model bound to its data, read into sites and plates."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,10 @@ class Program:
     opacity: Opacity | None = None
     read_in_python: frozenset[str] = frozenset()  # observed sites whose values the record holds as constants
     rerun: Rerun | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has worked out."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def plates(self) -> dict[str, Plate]:

@@ -57,11 +57,17 @@ class PositiveDefinite(LowerCholesky):
         return size * math.log(2) + (self._log_diagonal(x) * torch.arange(size + 1.0, 1, -1)).sum(-1)
 
 
+_SINGLETONS = {
+    type(support): support
+    for support in (constraints.real, constraints.simplex, constraints.positive_definite, constraints.lower_cholesky)
+}
+
+
 def base_support(support: constraints.Constraint) -> constraints.Constraint:
     """The constraint on one element, vector or matrix, inside any `independent` wrappers."""
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
-    return support
+    return _SINGLETONS.get(type(support), support)  # a pickled program holds copies of them
 
 
 def has_moving_bounds(support: constraints.Constraint) -> bool:

@@ -1,0 +1,48 @@
+"""Independent pieces of work, run here or by a `concurrent.futures` executor."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from platelet.errors import PlateletError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def require_executor(executor: Any) -> None:
+    if executor is not None and not callable(getattr(executor, "submit", None)):
+        raise PlateletError(f"executor= must be a concurrent.futures executor or a Dask client, not {executor!r}.")
+
+
+def each(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """`map`, by the executor if there is one. There each task has its own copy of `function`, closure and all."""
+    if executor is None:
+        yield from map(function, items)
+        return
+    require_executor(executor)
+    if hasattr(executor, "get_executor"):  # a Dask client
+        executor = executor.get_executor(pure=False)
+    shared = _packed(function)
+    futures = [executor.submit(_run, shared, _packed(item)) for item in items]
+    try:
+        for future in futures:
+            yield pickle.loads(future.result())
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _packed(value: Any) -> bytes:
+    import cloudpickle  # models are closures, or live in a notebook, where plain pickle cannot follow
+
+    try:
+        return cloudpickle.dumps(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise PlateletError(
+            f"The work cannot be sent to the executor: {error}. Keep such objects out of the model's closure."
+        ) from error
+
+
+def _run(function: bytes, item: bytes) -> bytes:
+    return _packed(pickle.loads(function)(pickle.loads(item)))
