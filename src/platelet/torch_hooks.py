@@ -1,8 +1,12 @@
-"""Every private PyTorch hook that Platelet relies on. Without them, densities run eagerly."""
+"""Every private part of PyTorch that Platelet uses. Each is tried before it is trusted, and has a slower stand-in."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 # Called in place of each ATen operation, with the operation, its arguments and its keywords.
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -15,12 +19,36 @@ class Signature(NamedTuple):
 
 
 def intercept_operations(handler: Handler) -> AbstractContextManager[Any] | None:
-    """A context that hands this thread's ATen operations to `handler`; None if PyTorch lacks the hook."""
+    """A context that hands this thread's ATen operations to `handler`; None if PyTorch does not do that as expected."""
+    return _interceptor(handler) if _intercepts() else None
+
+
+def signature(operation: Any) -> Signature:
+    """Describe an operation that was handed to a handler."""
+    schema = operation._schema
+    aliases = [argument.alias_info for argument in schema.arguments]
+    writes = tuple(place for place, alias in enumerate(aliases) if alias is not None and alias.is_write)
+    return Signature(schema.name.removeprefix("aten::"), not writes and any(aliases), writes)
+
+
+def version_of(tensor: Tensor) -> object:
+    """Equal at two times only if the tensor was not written to between them. If PyTorch cannot tell, never equal."""
+    if not _counts_writes():
+        return object()
     try:
-        from torch._C import FunctionSchema  # noqa: F401 (`signature` reads these)
-        from torch.utils._python_dispatch import TorchDispatchMode
-    except ImportError:
-        return None
+        return tensor._version
+    except RuntimeError:  # it was made in inference mode, outside which it cannot be written to
+        return 0
+
+
+def scale_factor(distribution: Any) -> Tensor:
+    """A multivariate distribution's `scale_tril`, if possible without a copy for each member of its batch."""
+    factor = getattr(distribution, "_unbroadcasted_scale_tril", None) if _keeps_factors() else None
+    return distribution.scale_tril if factor is None else factor
+
+
+def _interceptor(handler: Handler) -> AbstractContextManager[Any]:
+    from torch.utils._python_dispatch import TorchDispatchMode
 
     class Interceptor(TorchDispatchMode):
         @classmethod
@@ -33,9 +61,44 @@ def intercept_operations(handler: Handler) -> AbstractContextManager[Any] | None
     return Interceptor()
 
 
-def signature(operation: Any) -> Signature:
-    """Describe an operation that was handed to a handler."""
-    schema = operation._schema
-    aliases = [argument.alias_info for argument in schema.arguments]
-    writes = tuple(place for place, alias in enumerate(aliases) if alias is not None and alias.is_write)
-    return Signature(schema.name.removeprefix("aten::"), not writes and any(aliases), writes)
+def _trial(holds: Callable[[], bool]) -> Any:
+    """Run once. A hook that has changed may fail in any way."""
+
+    @cache
+    def passes() -> bool:
+        try:
+            return holds()
+        except Exception:
+            return False
+
+    return passes
+
+
+@_trial
+def _intercepts() -> bool:
+    seen, ones = [], torch.ones(2, 2)
+
+    def note(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        seen.append(signature(operation))
+        return operation(*args, **kwargs)
+
+    with _interceptor(note):
+        result = ones.neg().t().add_(ones, alpha=3)
+    return seen == [("neg", False, ()), ("t", True, ()), ("add_", False, (0,))] and bool((result == 2).all())
+
+
+@_trial
+def _counts_writes() -> bool:
+    with torch.inference_mode(False):
+        tensor = torch.zeros(2)
+        before = tensor._version
+        is_steady = tensor._version == before
+        tensor[1:].add_(1)
+        return is_steady and tensor._version != before
+
+
+@_trial
+def _keeps_factors() -> bool:
+    factor = torch.tensor([[2.0, 0.0], [1.0, 3.0]])
+    normal = torch.distributions.MultivariateNormal(torch.zeros(3, 2), scale_tril=factor, validate_args=False)
+    return torch.equal(normal._unbroadcasted_scale_tril, factor)
