@@ -102,3 +102,7 @@ def _keeps_factors() -> bool:
     factor = torch.tensor([[2.0, 0.0], [1.0, 3.0]])
     normal = torch.distributions.MultivariateNormal(torch.zeros(3, 2), scale_tril=factor, validate_args=False)
     return torch.equal(normal._unbroadcasted_scale_tril, factor)
+
+
+# Later they would first run while a model is being recorded, and be taken for a part of it.
+_counts_writes(), _keeps_factors()

@@ -71,13 +71,6 @@ def test_a_wrong_rule_is_caught(monkeypatch):
     assert "gradient" in compile_density(lambda x: x.sin().sum(), torch.zeros(2)).why_eager
 
 
-def test_a_missing_hook_means_eager(monkeypatch):
-    monkeypatch.delattr("torch.utils._python_dispatch.TorchDispatchMode")
-    target = compile_density(lambda x: x.square().sum(), torch.zeros(2))
-    assert "version of PyTorch" in target.why_eager
-    assert target.value_and_gradient(np.array([1.0, 2.0]))[0] == 5
-
-
 def test_changed_data_is_never_stale():
     data = torch.arange(40.0)
 

@@ -124,6 +124,7 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         verdict = sample_until_trusted(
             target, starts, draws=options.draws, warmup=options.warmup, seed=options.seed, progress=progress,
             align=partial(aligned, coordinates) if relabeller.symmetries else None, rivals=rivals,
+            executor=options.executor,
         )  # fmt: skip
     chains, found = verdict.chains, verdict.diagnostics
     chosen = tried[chains.target]

@@ -12,7 +12,7 @@ from platelet.density.target import Target
 from platelet.solvers.differences import Probe, curvature, equilibrate, probe, whitening
 from platelet.solvers.secant import InverseHessian
 
-__all__ = ["Optimum", "curvature", "maximize"]
+__all__ = ["Optimum", "climb", "curvature", "maximize"]
 
 LARGEST_DENSE = 400  # above this size the curvature is never measured whole
 FAR = 1e50
@@ -54,7 +54,7 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
     while iterations < max_iter:
         before = here
         steps = min(max_iter - iterations, 30 + 2 * target.size if dense else 100)
-        here, taken = _climb(target, here, inverse, steps, tol if dense else tol * 1e-4)
+        here, taken = climb(target, here, inverse, steps, tol if dense else tol * 1e-4)
         iterations += max(taken, 1)
         # A small true scale looks like a pole from afar, so a brisk climb is left to go on.
         crawling = here.value - before.value < 0.01
@@ -82,7 +82,7 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
     return Optimum(here.point, here.value, converged, iterations, reason)
 
 
-def _climb(target: Target, here: Probe, inverse: InverseHessian, steps: int, tol: float) -> tuple[Probe, int]:
+def climb(target: Target, here: Probe, inverse: InverseHessian, steps: int, tol: float) -> tuple[Probe, int]:
     """Take up to `steps` steps; fewer if there seems to be nothing left to gain, or no way up."""
     for taken in range(steps):
         direction = inverse.times(here.gradient)

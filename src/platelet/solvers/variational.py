@@ -64,25 +64,27 @@ def fit_gaussian(
     seed: int = 0,
     progress: Progress | None = None,
     minibatch: Minibatch | None = None,
+    rough: Target | None = None,
 ) -> Variational:
     """`tol` bounds the root-mean-square Monte Carlo error of the means and sds, in posterior sds; no single
     one may have over twice as much.
 
     The "auto" guide is full-rank for up to `LARGEST_DENSE` coordinates, and mean-field beyond.
 
-    `minibatch(rng)` estimates the target without bias from rows chosen by `rng`. It then
-    serves for the draws, and `target` only for the start and once an iteration.
+    `minibatch(rng)` estimates the target without bias from rows chosen by `rng`. It then serves for the draws, and
+    `target` only for the start and once an iteration. `rough` is a cheap stand-in for `target` that finds the start.
     """
     if guide not in GUIDES:
         raise PlateletError(f"There is no guide called {guide!r}.{did_you_mean(guide, GUIDES)}")
     if guide == "fullrank" and target.size > LARGEST_FULLRANK:
         raise LimitError(f"A full-rank guide on {target.size} numbers is too large. Use guide='meanfield'.")
     rng, start = np.random.default_rng(seed), np.array(start, dtype=np.float64)
-    if not np.isfinite(target.value_and_gradient(start)[0]):
+    rough = rough or target
+    if not np.isfinite(rough.value_and_gradient(start)[0]):
         raise ModelError("The log density is not finite at the start. Pass init= with values that the model allows.")
     dense = guide == "fullrank" or target.size <= LARGEST_DENSE
     family = FullRank if dense and guide != "meanfield" else MeanField
-    current = family(*rough_fit(target, _evaluator(target, None, start, rng), start, dense, rng))
+    current = family(*rough_fit(rough, _evaluator(rough, None, start, rng), start, dense, rng))
 
     count = max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0)
     average, converged, iterations, outside = _Average(current), False, 0, 0

@@ -11,7 +11,7 @@ from platelet.density.compiler.derivatives import gradient
 from platelet.density.compiler.graph import Unsupported
 from platelet.density.compiler.machine import MachineCode
 from platelet.density.compiler.recorder import Recorder
-from platelet.density.target import LogDensity, Native, Target, eager_target
+from platelet.density.target import LogDensity, Target, eager_target
 from platelet.program.isolation import collector_paused
 
 __all__ = ["compile_density"]
@@ -29,8 +29,8 @@ def compile_density(log_density: LogDensity, example: torch.Tensor, wanted: int 
         with collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
             recorder = Recorder(size)
             value = recorder.record(log_density, example)
-            code = MachineCode(value, gradient(value, wanted))
-            compiled = Target(size, code.value_and_gradient, Native(code.address, code.new_workspace))
+            code = MachineCode.of(value, gradient(value, wanted))
+            compiled = Target(size, code.value_and_gradient, code)
             tolerance = 1e-7 if recorder.lowest_precision == torch.float64 else 1e-4
             _check(compiled, eager_target(log_density, size, ""), example.numpy(), tolerance, wanted)
     except Unsupported as refusal:

@@ -159,8 +159,6 @@ class Function:
         return value
 
     def literal(self, number: float, element: str = "double", lanes: int = 1) -> Value:
-        if element == "ptr":
-            return Value(self, f"inttoptr (i64 {number} to ptr)", element)
         text = "0x" + struct.pack(">d", number).hex() if element == "double" else str(number)
         return Value(self, text if lanes == 1 else f"<{', '.join([f'{element} {text}'] * lanes)}>", element, lanes)
 

@@ -1,13 +1,15 @@
-"""Turn a graph into machine code for this processor, and call it."""
+"""Turn a tape into machine code for this processor, and call it."""
 
 import ctypes
 import threading
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from platelet.density.compiler.graph import Node, Unsupported
-from platelet.density.compiler.tape import Tape, aligned_zeros
+from platelet.density.compiler.tape import Listing, Tape, aligned, aligned_zeros
+from platelet.density.target import Native
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _MUCH_SCALAR_CODE = 8_000  # instructions; more go to LLVM's quick back end, which does not optimise
@@ -19,47 +21,66 @@ def host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-class MachineCode:
-    """Owns the code and its constants: `address` is good for as long as this object lives."""
+def host_machine(optimisation: int) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(*host(), opt=optimisation, jit=True)
 
-    def __init__(self, value: Node, gradient: Node) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        self._cpu, self._features = host()
-        tape = Tape(value, gradient, lanes=8 if "+avx512f" in self._features else 4)
-        if tape.scalars.size / 4 + tape.vectors.size > _MOST_INSTRUCTIONS:
-            raise Unsupported("it holds too many different operations to compile in reasonable time")
-        engines = {
-            tape.vectors: self._compile(tape.vectors.text(), optimise=True),
-            tape.scalars: self._compile(tape.scalars.text(), optimise=tape.scalars.size < _MUCH_SCALAR_CODE),
+
+class MachineCode(Native):
+    """Owns the code and its constants: `address` is good for as long as this object lives.
+
+    It is pickled as its listing, so a copy has the very same constants, and needs neither the model nor the data.
+    """
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing, self._tables = listing, [aligned(table) for table in listing.tables]
+        scalars, vectors = listing.scalars, listing.vectors
+        self._engines = {
+            vectors: _compile(vectors.text(), optimise=True),
+            scalars: _compile(scalars.text(), optimise=scalars.size < _MUCH_SCALAR_CODE),
         }
-        tape.link(lambda module, name: engines[module].get_function_address(name))
-        self.address: int = engines[tape.vectors].get_function_address(tape.entry)
-        self._owned = (list(engines.values()), tape.tables)
-        self._size, self._workspace_size = value.graph.size, tape.workspace_size
-        self._function = _SIGNATURE(self.address)
-        self._local = threading.local()
+        self._tape = tape = listing.entries.copy()
+        tape[tape < 0] = -np.array([table.ctypes.data for table in self._tables], np.int64)[~tape[tape < 0]]
+        for (module, name), places in listing.calls.items():
+            tape[places] = self._engines[module].get_function_address(name)
 
-    def _compile(self, text: str, optimise: bool) -> llvm.ExecutionEngine:
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(self._cpu, self._features, opt=int(optimise), jit=True)
-        module = llvm.parse_assembly(text)
-        module.triple = machine.triple
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        return engine
+        def new_workspace() -> np.ndarray:
+            workspace = aligned_zeros(listing.workspace_size)
+            workspace.view(np.int64)[-1] = tape.ctypes.data
+            return workspace
 
-    def new_workspace(self) -> np.ndarray:
-        return aligned_zeros(self._workspace_size)
+        super().__init__(self._engines[vectors].get_function_address(listing.player), new_workspace)
+        self._function, self._local = _SIGNATURE(self.address), threading.local()
+
+    @staticmethod
+    def of(value: Node, gradient: Node) -> "MachineCode":
+        listing = Tape(value, gradient, lanes=8 if "+avx512f" in host()[1] else 4).listing
+        if listing.scalars.size / 4 + listing.vectors.size > _MOST_INSTRUCTIONS:
+            raise Unsupported("it holds too many different operations to compile in reasonable time")
+        return MachineCode(listing)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MachineCode, (self._listing,)
 
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        size = self._listing.size
         try:
             arrays, pointers = self._local.buffers
         except AttributeError:
-            arrays = [np.zeros(self._size), np.zeros(self._size), self.new_workspace()]
+            arrays = [np.zeros(size), np.zeros(size), self.new_workspace()]
             pointers = [array.ctypes.data for array in arrays]
             self._local.buffers = arrays, pointers
-        if len(point) != self._size:
-            raise ValueError(f"Expected a point with {self._size} coordinates, but got {len(point)}.")
+        if len(point) != size:
+            raise ValueError(f"Expected a point with {size} coordinates, but got {len(point)}.")
         arrays[0][:] = point
         return self._function(*pointers), arrays[1].copy()
+
+
+def _compile(text: str, optimise: bool) -> llvm.ExecutionEngine:
+    machine, module = host_machine(int(optimise)), llvm.parse_assembly(text)
+    module.triple = machine.triple
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,37 @@ def aligned_zeros(length: int) -> np.ndarray:
     return room[start : start + length]
 
 
-class Tape:
-    """Scalar and vector kernels go to separate modules, which need not be optimised alike."""
+def aligned(table: np.ndarray) -> np.ndarray:
+    """The table, or a copy if unpickling has moved it off its cache line."""
+    if table.ctypes.data % 64 == 0:
+        return table
+    copy = aligned_zeros(table.nbytes // 8).view(table.dtype)
+    copy[:] = table
+    return copy
 
+
+@dataclass(frozen=True)
+class Listing:
+    """A tape that holds no address yet. Scalar and vector kernels have separate modules, to be optimised apart."""
+
+    scalars: Module
+    vectors: Module
+    player: str  # the function that callers see; it finds the tape's address in the workspace's last slot
+    entries: np.ndarray  # ~k stands for the address of table k, negated
+    calls: dict[tuple[Module, str], list[int]]  # where each kernel's address belongs
+    tables: list[np.ndarray]
+    size: int
+    workspace_size: int
+
+
+class Tape:
     def __init__(self, value: Node, gradient: Node, lanes: int) -> None:
         self.scalars, self.vectors = Module(), Module()
-        self.tables: list[np.ndarray] = []  # constants, whose addresses are on the tape
+        self.tables: list[np.ndarray] = []
         self.workspace_size = 0
         self._lanes = lanes
         self._entries: list[int] = []
-        self._calls: dict[tuple[Module, str], list[int]] = {}  # where each kernel's address belongs
+        self._calls: dict[tuple[Module, str], list[int]] = {}
 
         graph = value.graph
         sources, steps = schedule([value, gradient])
@@ -61,21 +83,18 @@ class Tape:
             self._routine("copy", result, self._place(gradient), graph.size)
         else:
             result = self._place(gradient)
-        self.workspace_size += _WIDEST
-        self._tape = np.array(self._entries, dtype=np.int64)
-        self.entry = self._player(self._slots[graph.input], self._place(value), result, graph.size)
-
-    def link(self, address_of: Callable[[Module, str], int]) -> None:
-        for (module, name), places in self._calls.items():
-            self._tape[places] = address_of(module, name)
-        self.tables.append(self._tape)
+        self.workspace_size += _WIDEST + 1
+        player = self._player(self._slots[graph.input], self._place(value), result, graph.size)
+        entries = np.array(self._entries, dtype=np.int64)
+        self.listing = Listing(
+            self.scalars, self.vectors, player, entries, self._calls, self.tables, graph.size, self.workspace_size
+        )
 
     def _player(self, point_slot: int, value_slot: int, gradient_slot: int, size: int) -> str:
-        """The function that callers see."""
         code = Function(self.vectors)
         point, gradient, workspace = (code.parameter("ptr") for _ in range(3))
         (workspace + point_slot).copy_from(point, code.literal(size, "i64"))
-        cursor = [code.literal(self._tape.ctypes.data, "ptr")]
+        cursor = [(workspace + (self.workspace_size - 1)).load(element="ptr")]
         with code.loop(0, code.literal(sum(map(len, self._calls.values())), "i64"), carried=cursor):
             kernel = cursor[0].load(element="ptr")
             cursor[0] = code.assign(f"call {kernel}({workspace}, {cursor[0] + 1})", "ptr")
@@ -91,10 +110,10 @@ class Tape:
         table = aligned_zeros(entries.nbytes // 8 + _WIDEST).view(entries.dtype)
         table[: entries.size].reshape(entries.shape)[...] = entries
         self.tables.append(table)
-        return -table.ctypes.data
+        return ~(len(self.tables) - 1)
 
     def _place(self, node: Node) -> int:
-        """The operand that stands for a node: its slot, or a constant vector's address, negated."""
+        """The operand that stands for a node: its slot, or a constant vector's table."""
         slot = self._slots.get(node)
         if slot is None:
             if node.op == "constant":

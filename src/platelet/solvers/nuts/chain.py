@@ -2,7 +2,9 @@
 
 import ctypes
 from concurrent.futures import wait
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from platelet.density.target import Target
 from platelet.errors import ModelError
 from platelet.progress import Progress
 from platelet.solvers.nuts.machine import State, kernel
-from platelet.solvers.nuts.metric import diagonal_metric
+from platelet.solvers.nuts.metric import Metric, diagonal_metric
 from platelet.solvers.nuts.trajectory import RECORD_SIZE
 from platelet.solvers.threads import thread_pool
+from platelet.solvers.workers import Workers
 
 MAX_DEPTH = 10
 POLL_SECONDS = 0.1
@@ -20,60 +23,118 @@ PADDING = 16
 
 
 class Window(NamedTuple):
-    """Consecutive draws. Each array starts with the axes (chains, draws)."""
+    """Consecutive draws. Each array starts with the axes (chains, draws), or (draws,) for one chain."""
 
     positions: np.ndarray
     gradients: np.ndarray  # of every draw only while adapting
     records: np.ndarray
 
+    @staticmethod
+    def empty(chains: int, size: int, stage: "Stage") -> "Window":
+        return Window(
+            np.empty((chains, stage.draws, size)),
+            np.empty((chains, stage.draws if stage.target_acceptance else 1, size)),
+            np.empty((chains, stage.draws, RECORD_SIZE)),
+        )
 
+    def of_chain(self, chain: int) -> "Window":
+        return Window(*(array[chain] for array in self))
+
+
+class Stage(NamedTuple):
+    draws: int
+    target_acceptance: float = 0.0  # zero holds the step fixed
+    max_depth: int = MAX_DEPTH
+
+
+@dataclass
 class Chain:
-    def __init__(self, target: Target, start: np.ndarray, seed: np.random.SeedSequence) -> None:
-        size = target.size
+    """All that a chain carries from one window to the next."""
+
+    point: np.ndarray  # the value, the position and the gradient, end to end
+    random: np.random.Generator
+    metric: Metric
+    step: float = 0.5
+
+    @staticmethod
+    def starting_at(target: Target, start: np.ndarray, seed: np.random.SeedSequence) -> "Chain":
         value, gradient = target.value_and_gradient(start)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             raise ModelError(
                 "The log density or its gradient is not finite where a chain starts. "
                 "Pass init= with values that the model allows."
             )
-        self.target, self.random = target, np.random.default_rng(seed)
-        self.metric = diagonal_metric(1 / np.sqrt(1 + np.abs(gradient)))
-        self.tip, far_end, self.chosen, candidate = _private(4 * (1 + 4 * size)).reshape(4, -1)
-        self.chosen[: 1 + 2 * size] = np.concatenate([[value], start, gradient])
-        self.state = State.from_buffer(_private(ctypes.sizeof(State) // 8).data)
-        self.state.size, self.state.step = size, 0.5
-        bits = self.random.bit_generator.ctypes
-        self.state.uniform = ctypes.cast(bits.next_double, ctypes.c_void_p)
-        self.state.generator = bits.state_address
-        self._alive: dict[str, np.ndarray] = {}
-        self._point_at(tip=self.tip, far_end=far_end, chosen=self.chosen, candidate=candidate)
-        self._point_at(stack=_private(3 * size * (MAX_DEPTH + 2)), scratch=_private(2 * size))
+        metric = diagonal_metric(1 / np.sqrt(1 + np.abs(gradient)))
+        return Chain(np.concatenate([[value], start, gradient]), np.random.default_rng(seed), metric)
+
+
+class Ensemble:
+    """Chains on one target. Each window of each chain is one task for the executor."""
+
+    def __init__(self, target: Target, starts: np.ndarray, seed: int, executor: Any) -> None:
+        seeds = np.random.SeedSequence(seed).spawn(len(starts))
+        self.target, self.chains = target, list(map(partial(Chain.starting_at, target), starts, seeds))
+        self._workers = Workers(executor, target, uses_torch=not target.native)
+
+    def draw(self, stage: Stage, progress: Progress) -> Window:
+        window = Window.empty(len(self.chains), self.target.size, stage)
+        if self._workers.executor is not None:
+            for place, (chain, own) in enumerate(self._workers.each(partial(_draw_alone, stage), self.chains)):
+                ours = self.chains[place]  # which keeps its metric, since others may share that
+                ours.point, ours.random, ours.step = chain.point, chain.random, chain.step
+                for whole, part in zip(window, own, strict=True):
+                    whole[place] = part
+                progress.advance(stage.draws)
+            return window
+        runs = [_Run(self.target, chain, window.of_chain(place), stage) for place, chain in enumerate(self.chains)]
+        if self.target.native:
+            _run_in_threads(runs, progress)
+        else:
+            for run in runs:  # one at a time, because all threads share Pyro's stack of handlers
+                run.finish(progress)
+        return window
+
+
+def _draw_alone(stage: Stage, target: Target, chain: Chain) -> tuple[Chain, Window]:
+    window = Window.empty(1, target.size, stage).of_chain(0)
+    _Run(target, chain, window, stage).finish()
+    return chain, window
+
+
+class _Run:
+    """The memory in which the kernel moves one chain through one window."""
+
+    def __init__(self, target: Target, chain: Chain, window: Window, stage: Stage) -> None:
+        self.target, self.chain, size = target, chain, target.size
+        tip, far_end, chosen, candidate = _private(4 * (1 + 4 * size)).reshape(4, -1)
+        chosen[: 1 + 2 * size] = chain.point
+        chain.random.standard_normal(out=window.positions)
+        self.state = state = State.from_buffer(_private(ctypes.sizeof(State) // 8).data)
+        state.size, state.step, state.rank = size, chain.step, len(chain.metric.stretch)
+        state.draws, state.target_acceptance, state.max_depth = stage
+        state.gradient_stride = size if stage.target_acceptance else 0
+        bits = chain.random.bit_generator.ctypes
+        state.uniform, state.generator = ctypes.cast(bits.next_double, ctypes.c_void_p), bits.state_address
+        self.vectors = {"tip": tip, "far_end": far_end, "chosen": chosen, "candidate": candidate}
+        self.vectors |= {"stack": _private(3 * size * (MAX_DEPTH + 2)), "scratch": _private(2 * size)}
+        self.vectors |= window._asdict() | vars(chain.metric)
         if target.native:
-            self.state.density = target.native.address
-            self._point_at(workspace=target.native.new_workspace())
-
-    def _point_at(self, **vectors: np.ndarray) -> None:
-        self._alive.update(vectors)
-        for name, vector in vectors.items():
-            setattr(self.state, name, vector.ctypes.data)
-
-    def prepare(self, window: Window, target_acceptance: float, max_depth: int) -> None:
-        state = self.state
-        self._point_at(**window._asdict(), **vars(self.metric))
-        self.random.standard_normal(out=window.positions)
-        state.rank = len(self.metric.stretch)
-        state.draws, state.done = len(window.positions), 0
-        state.gradient_stride = state.size if target_acceptance else 0
-        state.target_acceptance, state.max_depth = target_acceptance, max_depth
-        state.crossings, state.last_miss = 0, 0.0
+            state.density, self.vectors["workspace"] = target.native.address, target.native.new_workspace()
+        for name, vector in self.vectors.items():
+            setattr(state, name, vector.ctypes.data)
         kernel().begin(state)
 
-    def run_eagerly(self, progress: Progress) -> None:
-        state, tip, size, advance = self.state, self.tip, self.target.size, kernel().advance
+    def finish(self, progress: Progress | None = None) -> None:
+        """Only an eager density reports its progress from here."""
+        state, tip, size, advance = self.state, self.vectors["tip"], self.target.size, kernel().advance
+        if self.target.native:
+            kernel().run(state)
         while (done := state.done) < state.draws:
             tip[0], tip[1 + size : 1 + 2 * size] = self.target.value_and_gradient(tip[1 : 1 + size].copy())
             advance(state)
-            progress.advance(state.done - done)
+            if progress:
+                progress.advance(state.done - done)
+        self.chain.point, self.chain.step = self.vectors["chosen"][: 1 + 2 * size].copy(), state.step
 
 
 def _private(length: int) -> np.ndarray:
@@ -81,41 +142,16 @@ def _private(length: int) -> np.ndarray:
     return np.zeros(length + 2 * PADDING)[PADDING:-PADDING]
 
 
-def draw(
-    chains: list[Chain],
-    draws: int,
-    progress: Progress,
-    target_acceptance: float = 0.0,
-    max_depth: int = MAX_DEPTH,
-) -> Window:
-    """Advance every chain. The steps adapt if a target acceptance rate is given."""
-    count, target = len(chains), chains[0].target
-    window = Window(
-        np.empty((count, draws, target.size)),
-        np.empty((count, draws if target_acceptance else 1, target.size)),
-        np.empty((count, draws, RECORD_SIZE)),
-    )
-    for chain, *arrays in zip(chains, *window, strict=True):
-        chain.prepare(Window(*arrays), target_acceptance, max_depth)
-    if target.native:
-        _run_in_threads(chains, progress)
-    else:
-        for chain in chains:  # one at a time, because all threads share Pyro's stack of handlers
-            chain.run_eagerly(progress)
-    return window
-
-
-def _run_in_threads(chains: list[Chain], progress: Progress) -> None:
-    """Each thread holds its chain: one that Ctrl-C catches as it starts is not waited for, and needs the memory."""
-    states, run = [chain.state for chain in chains], kernel().run
+def _run_in_threads(runs: list[_Run], progress: Progress) -> None:
+    """Each thread holds its run: one that Ctrl-C catches as it starts is not waited for, and needs the memory."""
     with thread_pool() as pool:
         try:
-            running, reported = {pool.submit(lambda chain: run(chain.state), chain) for chain in chains}, 0
+            running, reported = {pool.submit(run.finish) for run in runs}, 0
             while running:
                 running = wait(running, POLL_SECONDS).not_done
-                done = sum(state.done for state in states)
+                done = sum(run.state.done for run in runs)
                 progress.advance(done - reported)
                 reported = done
         finally:
-            for state in states:  # after Ctrl-C, each thread stops at its next leapfrog
-                state.draws = 0
+            for run in runs:  # after Ctrl-C, each thread stops at its next leapfrog
+                run.state.draws = 0

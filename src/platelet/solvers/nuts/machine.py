@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from platelet.density.compiler.machine import host, host_machine
 from platelet.errors import PlateletError
 from platelet.files import write_file
 from platelet.solvers.nuts import trajectory
@@ -30,11 +31,8 @@ class Kernel:
     """The entry points of `trajectory`. Each releases the GIL."""
 
     def __init__(self) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
-        machine = llvm.Target.from_default_triple().create_target_machine(**host, opt=2, jit=True)
-        code = _object_code(machine, f"{host} {machine.triple} {llvmlite.__version__}")
+        machine = host_machine(optimisation=2)
+        code = _object_code(machine, f"{host()} {machine.triple} {llvmlite.__version__}")
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -52,9 +50,9 @@ def kernel() -> Kernel:
     return Kernel()
 
 
-def _object_code(machine: llvm.TargetMachine, host: str) -> bytes:
+def _object_code(machine: llvm.TargetMachine, platform: str) -> bytes:
     sources = (Path(__file__).with_name(f"{name}.py") for name in ("trajectory", "translate", "machine"))
-    key = hashlib.sha256(b"".join([host.encode(), *(source.read_bytes() for source in sources)]))
+    key = hashlib.sha256(b"".join([platform.encode(), *(source.read_bytes() for source in sources)]))
     path = CACHE / f"trajectory.{key.hexdigest()[:16]}.o"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()

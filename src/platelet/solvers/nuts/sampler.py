@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from platelet.density.target import Target
 from platelet.errors import PlateletError
 from platelet.progress import Progress
 from platelet.solvers.nuts import trajectory
-from platelet.solvers.nuts.chain import Chain, draw
+from platelet.solvers.nuts.chain import Ensemble, Stage
 from platelet.solvers.nuts.warmup import warm_up
 
 TARGET_ACCEPTANCE = 0.85
@@ -26,11 +27,11 @@ class Chains:
     warmup: int  # draws per chain that were discarded
     warmup_gradients: int  # spent on them, over all chains
     _records: np.ndarray
-    _chains: list[Chain]
+    _ensemble: Ensemble
 
     @property
     def target(self) -> Target:
-        return self._chains[0].target
+        return self._ensemble.target
 
     @property
     def log_density(self) -> np.ndarray:
@@ -71,7 +72,7 @@ class Chains:
     def extend(self, draws: int, progress: Progress | None = None) -> "Chains":
         """These draws followed by more, with no further warm-up."""
         _check_count("draws", draws, least=1)
-        more = draw(self._chains, draws, progress or _silent())
+        more = self._ensemble.draw(Stage(draws), progress or _silent())
         return replace(
             self,
             positions=np.concatenate([self.positions, more.positions], axis=1),
@@ -82,7 +83,7 @@ class Chains:
         self, *, draws: int, warmup: int | None, target_acceptance: float, progress: Progress | None = None
     ) -> "Chains":
         """Discard these draws, warm up again from where the chains are, and draw afresh."""
-        fresh = _warm_up_and_draw(self._chains, draws, warmup, target_acceptance, progress or _silent())
+        fresh = _warm_up_and_draw(self._ensemble, draws, warmup, target_acceptance, progress or _silent())
         return replace(
             fresh,
             warmup=self.warmup + self.positions.shape[1] + fresh.warmup,
@@ -99,32 +100,31 @@ def sample(
     seed: int = 0,
     progress: Progress | None = None,
     target_acceptance: float = TARGET_ACCEPTANCE,
+    executor: Any = None,
 ) -> Chains:
     """Run one chain from each row of `starts`. `progress` advances once for each draw of each chain."""
     starts = np.asarray(starts, dtype=np.float64)
     if starts.ndim != 2 or starts.shape[1] != target.size or not starts.size:
         raise ValueError(f"Expected starts of shape (chains, {target.size}), but found {starts.shape}.")
-    seeds = np.random.SeedSequence(seed).spawn(len(starts))
-    chains = [Chain(target, start, chain_seed) for start, chain_seed in zip(starts, seeds, strict=True)]
-    return _warm_up_and_draw(chains, draws, warmup, target_acceptance, progress or _silent())
+    return _warm_up_and_draw(Ensemble(target, starts, seed, executor), draws, warmup, target_acceptance, progress or _silent())
 
 
 def _warm_up_and_draw(
-    chains: list[Chain], draws: int, warmup: int | None, target_acceptance: float, progress: Progress
+    ensemble: Ensemble, draws: int, warmup: int | None, target_acceptance: float, progress: Progress
 ) -> Chains:
     _check_count("draws", draws, least=1)
     if warmup is not None:
         _check_count("warmup", warmup, least=0)
     if not 0 < target_acceptance < 1:
         raise PlateletError(f"target_acceptance must lie between 0 and 1, but is {target_acceptance!r}.")
-    discarded = [window.records for window in warm_up(chains, warmup, target_acceptance, progress)]
-    kept = draw(chains, draws, progress)
+    discarded = [window.records for window in warm_up(ensemble, warmup, target_acceptance, progress)]
+    kept = ensemble.draw(Stage(draws), progress)
     return Chains(
         kept.positions,
         warmup=sum(records.shape[1] for records in discarded),
         warmup_gradients=int(sum(records[..., trajectory.LEAPFROGS].sum() for records in discarded)),
         _records=kept.records,
-        _chains=chains,
+        _ensemble=ensemble,
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +68,7 @@ def sample_until_trusted(
     align: Align | None = None,
     max_gradients: int | None = None,
     rivals: Callable[[np.ndarray], Iterable[Attempt]] | None = None,
+    executor: Any = None,
 ) -> Verdict:
     """Extend a run that is too short; tune again one that diverges or has not mixed.
 
@@ -79,11 +81,12 @@ def sample_until_trusted(
     if max_gradients is None:
         max_gradients = NATIVE_GRADIENTS if target.native else EAGER_GRADIENTS
     first = draws if draws is not None else NATIVE_DRAWS if target.native else EAGER_DRAWS
-    chains = sample(target, starts, draws=first, warmup=warmup, seed=seed, progress=progress)
+    first_round = partial(sample, draws=first, warmup=warmup, seed=seed, progress=progress, executor=executor)
+    chains = first_round(target, starts)
     verdict = _judge(chains, align, STRAY_DIVERGENCES)
     spent = chains.gradients
     for rival in rivals(chains.positions) if rivals and not _is_smooth(verdict) else ():
-        tried = sample(rival.target, rival.starts, draws=first, warmup=warmup, seed=seed, progress=progress)
+        tried = first_round(rival.target, rival.starts)
         spent += tried.gradients
         if _merit(other := _judge(tried, rival.align, STRAY_DIVERGENCES)) > _merit(verdict):
             verdict, align = other, rival.align

@@ -3,7 +3,7 @@
 import numpy as np
 
 from platelet.progress import Progress
-from platelet.solvers.nuts.chain import MAX_DEPTH, Chain, Window, draw
+from platelet.solvers.nuts.chain import MAX_DEPTH, Chain, Ensemble, Stage, Window
 from platelet.solvers.nuts.metric import learn_metric
 from platelet.solvers.nuts.trajectory import STEP, VALUE
 
@@ -15,26 +15,26 @@ MOST_EXTRA_WINDOWS = 40
 NEGLIGIBLE = 20.0  # a difference in log mass
 
 
-def warm_up(chains: list[Chain], length: int | None, target_acceptance: float, progress: Progress) -> list[Window]:
+def warm_up(ensemble: Ensemble, length: int | None, target_acceptance: float, progress: Progress) -> list[Window]:
     """With no length given, the first phase goes on for as long as some chain is still climbing."""
     total = DEFAULT_WARMUP if length is None else length
     arriving, learning, final = _schedule(total)
-    windows = []
+    chains, windows = ensemble.chains, []
     for draws in arriving:
-        windows.append(draw(chains, draws, progress, EARLY_ACCEPTANCE, EARLY_DEPTH))
+        windows.append(ensemble.draw(Stage(draws, EARLY_ACCEPTANCE, EARLY_DEPTH), progress))
         _learn(chains, windows[-1])
     for extra in range(MOST_EXTRA_WINDOWS if length is None else 0):
         if not _climbing(*windows[-2:]):
             break
-        windows.append(draw(chains, SHORT_WINDOW, progress, EARLY_ACCEPTANCE, min(EARLY_DEPTH + extra // 2, 8)))
+        windows.append(ensemble.draw(Stage(SHORT_WINDOW, EARLY_ACCEPTANCE, min(EARLY_DEPTH + extra // 2, 8)), progress))
         _learn(chains, windows[-1])
     for index, draws in enumerate(learning):
         _leave_negligible_modes(chains, windows[-1])
         depth = MAX_DEPTH if index else EARLY_DEPTH + 2
-        windows.append(draw(chains, draws, progress, target_acceptance, depth))
+        windows.append(ensemble.draw(Stage(draws, target_acceptance, depth), progress))
         _learn(chains, windows[-1])
     if final:
-        windows.append(draw(chains, final, progress, target_acceptance))
+        windows.append(ensemble.draw(Stage(final, target_acceptance), progress))
         _settle_steps(chains, windows[-1])
     return windows
 
@@ -67,7 +67,7 @@ def _learn(chains: list[Chain], window: Window) -> None:
         for chain in chains[group]:
             chain.metric = metric
             # A step that suited the old metric may be far too small for the new.
-            chain.state.step = np.sqrt(chain.state.step * positions.shape[-1] ** -0.25)
+            chain.step = np.sqrt(chain.step * positions.shape[-1] ** -0.25)
 
 
 def _leave_negligible_modes(chains: list[Chain], window: Window) -> None:
@@ -77,9 +77,8 @@ def _leave_negligible_modes(chains: list[Chain], window: Window) -> None:
     best = masses.argmax()
     gaps = np.minimum(masses[best] - masses, heights[best] - heights)
     for chain, gap in zip(chains, gaps, strict=True):
-        if gap > NEGLIGIBLE + 4 * np.sqrt(chain.target.size):
-            chain.chosen[:] = chains[best].chosen
-            chain.metric, chain.state.step = chains[best].metric, chains[best].state.step
+        if gap > NEGLIGIBLE + 4 * np.sqrt(window.positions.shape[-1]):
+            chain.point, chain.metric, chain.step = chains[best].point, chains[best].metric, chains[best].step
 
 
 def _settle_steps(chains: list[Chain], window: Window) -> None:
@@ -87,4 +86,4 @@ def _settle_steps(chains: list[Chain], window: Window) -> None:
     if np.ptp(log_steps) < 1 and all(chain.metric is chains[0].metric for chain in chains):
         log_steps[:] = log_steps.mean()
     for chain, log_step in zip(chains, log_steps, strict=True):
-        chain.state.step = np.exp(log_step)
+        chain.step = np.exp(log_step)
