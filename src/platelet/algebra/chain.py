@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.algebra.chain_kernel import smooth_quickly
+from platelet.algebra.chain_kernel import forward_backward
 from platelet.algebra.chain_sampler import draw_quickly
 from platelet.algebra.logspace import increments, log_sum
 
@@ -69,8 +69,17 @@ class Trellis:
     def log_total(self) -> Tensor:
         return self._reduce(self._levels[-1][0, :, :, 0])
 
-    def log_totals_by_row(self) -> Tensor:
-        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total."""
+    @property
+    def _by_step(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.steps.starts, self.initial, self.transition, self.steps.by_step(self.emission)
+
+    def log_totals_by_row(self, is_plain: bool = False) -> Tensor:
+        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total.
+
+        `is_plain` says that nothing batches or differentiates the tables.
+        """
+        if is_plain and (passes := forward_backward(*self._by_step)) is not None:
+            return self.steps.by_row(passes.log_totals_by_step())
         ends = self._levels[-1][0]  # the forward message at the end of each segment
         nothing_yet = torch.full_like(ends, -math.inf).index_fill(0, torch.tensor(0), 0.0)
         for level in reversed(self._levels[:-1]):
@@ -83,11 +92,11 @@ class Trellis:
     @cached_property
     def smoothed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The log total; the expected counts of first states and of moves; and each row's posterior."""
-        tables = self.initial, self.transition, self.steps.by_step(self.emission)
-        if (found := smooth_quickly(self.steps.starts, *tables)) is not None:
-            return (*found[:3], self.steps.by_row(found[3]))
+        if (passes := forward_backward(*self._by_step)) is not None:
+            return passes.log_total, *passes.counts(), self.steps.by_row(passes.states)
+        tables = self.initial, self.transition, self.emission
         with torch.enable_grad():  # the derivative of a log total by a log table is the table's marginal
-            leaves = [table.detach().clone().requires_grad_() for table in (*tables[:2], self.emission)]
+            leaves = [table.detach().clone().requires_grad_() for table in tables]
             total = Trellis(self.steps, *leaves).log_total()  # type: ignore[arg-type]
             first, moves, states = torch.autograd.grad(total.sum(), leaves)
         return total.detach(), first, moves, states

@@ -1,5 +1,7 @@
 """The forward-backward algorithm as one compiled loop, for chains that are long enough to repay its compilation."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,16 +12,37 @@ from platelet.algebra.logspace import exp_in_place
 _UNROLLED_STATES, _UNROLLED_STEPS = 8, 20_000  # a long chain with few states gets a loop compiled for their number
 # The loop rescales instead of taking logs. That loses a state whose probability underflows, which matters only if
 # no other state leads where it does.
-_LEAST_LOG_MOVE = -300.0
+LEAST_LOG_MOVE = -300.0
 _RESCALE_BELOW = 1e-20
 
 
-def smooth_quickly(
-    starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
-    """As `Trellis.smoothed`, by step; None where the loop would not pay, or could underflow."""
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """What the two passes leave, by step. Tables are (states, batch, steps), and the rest (batch, steps)."""
+
+    starts: Tensor
+    move: Tensor  # (batch, states, states)
+    later: Tensor  # how well each state explains its row and the later ones; zero where no move leads to the step
+    filtered: Tensor  # up to scale
+    states: Tensor
+    log_total: Tensor  # (batch,)
+    peaks: Tensor  # taken out of each step's log weights
+    shares: Tensor  # what each step was rescaled by
+
+    def counts(self) -> tuple[Tensor, Tensor]:
+        """The expected counts of first states and of moves."""
+        moves = self.move * (self.filtered[..., :-1].transpose(0, 1) @ self.later[..., 1:].permute(1, 2, 0))
+        return self.states[..., self.starts.nonzero().flatten()].sum(-1), moves.permute(1, 2, 0)
+
+    def log_totals_by_step(self) -> Tensor:
+        totals = self.filtered.sum(0)  # one at the end of each sequence
+        return (totals / self.shares).div_(totals.roll(1, -1)).log_().add_(self.peaks)
+
+
+def forward_backward(starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor) -> Passes | None:
+    """From a trellis's tables, by step; None where the loop would not pay, or could underflow."""
     size, batch, length = emission.shape
-    if not pays(size**3 * batch * length) or not transition.min() > _LEAST_LOG_MOVE:
+    if not pays(size**3 * batch * length) or not transition.min() > LEAST_LOG_MOVE:
         return None
     first = starts.nonzero().flatten()
     peaks, opening = emission.amax(0), emission[..., first] + initial[..., None]
@@ -29,12 +52,11 @@ def smooth_quickly(
     weights = (emission - peaks).contiguous()
     weights[..., first] = opening - peaks[:, first]
     move = transition.permute(2, 0, 1).exp().contiguous()
-    filtered, states = torch.empty_like(weights), torch.empty_like(weights)
+    filtered, states, shares = torch.empty_like(weights), torch.empty_like(weights), weights.new_empty(batch, length)
     arrays = starts, move, exp_in_place(weights), filtered, states, log_total
     unrolled = (0,) * size if size <= _UNROLLED_STATES and length >= _UNROLLED_STEPS else ()
-    compiled(_forward_backward)(unrolled, *(array.numpy() for array in arrays))
-    moves = move * (filtered[..., :-1].transpose(0, 1) @ weights[..., 1:].permute(1, 2, 0))
-    return log_total, states[..., first].sum(-1), moves.permute(1, 2, 0), states
+    compiled(_forward_backward)(unrolled, *(array.numpy() for array in (*arrays, shares)))
+    return Passes(*arrays, peaks, shares)
 
 
 def _forward_backward(
@@ -45,14 +67,14 @@ def _forward_backward(
     filtered: np.ndarray,
     states: np.ndarray,
     log_total: np.ndarray,
+    all_shares: np.ndarray,
 ) -> None:
-    """Overwrites each step's weights with how well each state explains that row and the later ones, or with zero
-    where no move leads to the step. The length of `unrolled` is known when compiling."""
+    """Overwrites the weights with `Passes.later`. The length of `unrolled` is known when compiling."""
     _, batch, length = weights.shape
     size = len(unrolled) if len(unrolled) else len(weights)
-    now, ahead, shares = np.zeros(size), np.zeros(size), np.empty(length)
+    now, ahead = np.zeros(size), np.zeros(size)
     for member in range(batch):
-        move = transition[member].copy()
+        move, shares = transition[member].copy(), all_shares[member]
         for step in range(length):
             total, is_start = 0.0, starts[step]
             for to in range(size):

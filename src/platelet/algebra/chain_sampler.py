@@ -4,14 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.algebra.chain_kernel import LEAST_LOG_MOVE
 from platelet.algebra.compiling import compiled, pays
-
-_LEAST_LOG_MOVE = -300.0  # with no move rarer than this, a state whose probability underflows is never missed
 
 
 def draw_quickly(starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor) -> Tensor | None:
     """Each step's state, from log tables with no batch axis; None if the loop would not pay, or could underflow."""
-    if not pays(len(initial) ** 3 * len(starts)) or not transition.min() > _LEAST_LOG_MOVE:
+    if not pays(len(initial) ** 3 * len(starts)) or not transition.min() > LEAST_LOG_MOVE:
         return None
     weights = emission + torch.where(starts, initial[:, None], 0.0)
     weights = (weights - weights.amax(0)).exp_().T.contiguous()

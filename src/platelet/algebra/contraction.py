@@ -158,7 +158,7 @@ class Contraction:
         trellises = {name: self._trellis(messages, name) for name in self.chains}
         for name, (trellis, batch) in trellises.items():
             if self.homes[name] <= self.keep_axes:
-                total = trellis.log_totals_by_row()
+                total = trellis.log_totals_by_row(is_plain=remember)
             else:
                 total = trellis.smoothed[0] if remember and not trellis.is_max else trellis.log_total()
             log_total = log_total + total.reshape(*batch, -1)

@@ -1,6 +1,7 @@
 """Arithmetic on log probabilities in which zero stays zero, and gradients stay finite."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +18,19 @@ def safe_log(probability: Tensor) -> Tensor:
 def weighted(weights: Tensor, log_values: Tensor) -> Tensor:
     """The product, in which a weight of zero cancels even an impossible value."""
     return weights * torch.where(weights == 0, 0.0, log_values)
+
+
+def weighted_sum(weights: Tensor, values: Tensor | Sequence[Tensor]) -> Tensor:
+    """Along the first axis. A weight of zero cancels even NaN."""
+    if isinstance(values, Tensor):
+        total = (weights * values).sum(0)
+    else:
+        total = weights[0] * values[0]
+        for weight, value in zip(weights[1:], values[1:], strict=True):
+            total.addcmul_(weight, value)
+    if not total.sum().isnan():
+        return total
+    return weighted(weights, values if isinstance(values, Tensor) else torch.stack(list(values))).sum(0)
 
 
 def exp_in_place(log_values: Tensor) -> Tensor:

@@ -15,11 +15,14 @@ from platelet.density.target import LogDensity, Target, eager_target
 from platelet.errors import NotApplicableError
 from platelet.program import Program, Site, State
 from platelet.program.graph import for_each
+from platelet.program.placement import device_of
 from platelet.program.supports import has_moving_bounds, onto
+from platelet.torch_hooks import scale_factor
 
 # On their unconstrained scale, these are a fixed shape that is shifted by `loc` and stretched by `scale`.
 _LOCATION_SCALE = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.LogNormal)
 _SCALE = (dist.HalfNormal, dist.HalfCauchy, dist.Exponential)  # and these are shifted by the log of their scale
+_ON_A_DEVICE = "compiled code runs only on the CPU"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class _Centring:
     def of(distribution: torch.distributions.Distribution, cells: Tensor) -> "_Centring":
         """The cells that are not chosen stay as they are."""
         if isinstance(distribution, dist.MultivariateNormal):
-            factor = distribution._unbroadcasted_scale_tril
+            factor = scale_factor(distribution)
             stretch = torch.where(cells[..., None, None], factor, torch.eye(factor.shape[-1]))
             return _Centring(torch.where(cells[..., None], distribution.loc, 0.0), stretch, is_matrix=True)
         if isinstance(distribution, _SCALE):
@@ -211,6 +214,8 @@ class Coordinates:
 def make_target(program: Program, log_density: LogDensity, size: int) -> Target:
     from platelet.density.compiler import compile_density
 
+    if device_of(program):
+        return eager_target(log_density, size, _ON_A_DEVICE)
     opacity = program.opacity
     if opacity is not None and opacity.leaves_torch:
         target = eager_target(log_density, size, opacity.reason)
@@ -232,8 +237,8 @@ def make_family(
         shaped = [part.reshape(like.shape).to(like.dtype) for part, like in zip(parts, examples, strict=True)]
         return log_density(free, shaped)
 
-    if program.opacity:
-        whole = eager_target(packed, 0, program.opacity.reason)
+    if program.opacity or device_of(program):
+        whole = eager_target(packed, 0, program.opacity.reason if program.opacity else _ON_A_DEVICE)
     else:
         start = torch.linspace(-0.1, 0.1, size)
         log_density(start, examples)  # fills the caches of what depends on the data alone

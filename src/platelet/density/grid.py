@@ -203,9 +203,9 @@ class Grid:
         """For one vector a row: the distinct sets of missing entries, and each row's."""
         assert self.site.missing is not None
         missing = self.by_row(self.site.missing, 1)[:, 0]
-        bits = np.packbits(missing.contiguous().numpy(), 1)
+        bits = np.packbits(missing.contiguous().cpu().numpy(), 1)
         _, first, pattern = np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-        return missing[torch.from_numpy(first)], torch.from_numpy(pattern)
+        return missing[torch.as_tensor(first)], torch.as_tensor(pattern)
 
     @property
     def is_coded(self) -> bool:

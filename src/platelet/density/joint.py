@@ -16,8 +16,12 @@ from platelet.density.variables import Variable, as_variable
 from platelet.errors import NotApplicableError, UndefinedError, listing
 from platelet.program import Plate, Program, Site, State
 from platelet.program.graph import for_each
+from platelet.program.placement import on_device
 
 Worlds = dict[str, Tensor]  # values of latents, each with a leading axis of draws or hypotheses
+
+_CACHED_CELLS, _DEVICE_CELLS = 2**20, 2**25  # evaluated at once
+_FEW_WORLDS = 8
 
 
 class Joint:
@@ -128,20 +132,23 @@ class Joint:
                 found[name] = terms.of_state(factor, state)
         return self.tables(state, terms.added_up(found))
 
+    @on_device
     def log_density_at(self, values: Mapping[str, Tensor]) -> float:
         return float(self.summed.run(self.quick_tables(self.program.at(values))).log_total.sum())
 
+    @on_device
     def log_density(self, state: State) -> Tensor:
         return self.summed.run(self.tables(state)).log_total.sum()
 
+    @on_device
     def expected_log_density(self, state: State, marginals: Mapping[str, Tensor]) -> Tensor:
         """The log density with the discrete sites averaged over, instead of summed out."""
         total = torch.zeros(())
         for (name, factor), table in zip(self.factors.items(), self.tables(state), strict=False):
-            terms = weighted(marginals[name], table.clamp(min=-1e6)) if factor.scope else table
+            expected = weighted(marginals[name], table.clamp(min=-1e6)) if factor.scope else table
             for axis in sorted(self.axes(factor.plates), key=lambda axis: axis.dim):
-                terms = axis.total(terms)
-            total = total + terms.sum()
+                expected = axis.total(expected)
+            total = total + expected.sum()
         return total
 
     def impossible(self, state: State) -> UndefinedError:
@@ -188,7 +195,9 @@ class Joint:
     def chunks(self, worlds: Worlds, count: int) -> list[tuple[Worlds, int]]:
         """The worlds, in parts small enough to evaluate at once."""
         cells = self.summed.cost + sum(torch.Size(site.shape).numel() for site in self.sites)
-        step = max(1, 2**22 // cells)
+        step = max(1, (_CACHED_CELLS if torch.get_default_device().type == "cpu" else _DEVICE_CELLS) // cells)
+        if step < _FEW_WORLDS and any(map(terms.is_long, self.factors.values())):
+            step = 1  # a world alone is run by compiled loops
         needed = {site.name: worlds[site.name] for site in self.valued}
         return [
             (

@@ -34,7 +34,7 @@ Table = Tensor | Terms
 def of_state(factor: Factor, state: State) -> Table:
     """As `factor.table`."""
     site, law = factor.site, factor.site.law
-    if law is None or not _is_long(factor):
+    if law is None or not is_long(factor):
         return factor.table(state)
     if factor.is_looked_up:
         return of_states(factor, factor.state_log_probs(state))
@@ -47,7 +47,7 @@ def of_state(factor: Factor, state: State) -> Table:
 
 def of_states(factor: Factor, log_probs: Tensor) -> Table:
     """As `factor.from_states`."""
-    if not _is_long(factor):
+    if not is_long(factor):
         return factor.from_states(log_probs)
     positions, entries = factor.grid.positions, log_probs.flatten(1)
     cells = range(factor.grid.n_cells)
@@ -58,7 +58,7 @@ def of_distribution(factor: Factor, distribution: Distribution) -> Table:
     """As `factor.from_distribution`."""
     grid, is_vector = factor.grid, isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT)
     is_bell = is_vector or isinstance(distribution, dist.Normal | dist.StudentT)
-    if not (is_bell and _is_long(factor)) or grid.context or (grid.is_partly_missing and grid.n_cells > 1):
+    if not (is_bell and is_long(factor)) or grid.context or (grid.is_partly_missing and grid.n_cells > 1):
         return factor.from_distribution(distribution)
 
     def by_item(values: Tensor, event_dim: int) -> Tensor:
@@ -110,7 +110,7 @@ def is_worth_it(factor: Factor) -> bool:
     return rows in factor.site.plates and rows.size >= _LONG and pays(rows.size * factor.grid.n_settings)
 
 
-def _is_long(factor: Factor) -> bool:
+def is_long(factor: Factor) -> bool:
     """Whether the site is data in the plate of rows alone, and has enough of them."""
     if torch.is_grad_enabled() or not (is_worth_it(factor) and factor.is_plain_data):
         return False

@@ -11,9 +11,10 @@ from platelet.density.joint import Joint
 from platelet.density.variables import row_axes
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
-from platelet.program import Site
+from platelet.program import Program, Site
 from platelet.program.axes import one_row, with_size
 from platelet.program.graph import Node, ancestors, substitute
+from platelet.program.placement import device_of, placed
 from platelet.program.site import Observations
 
 
@@ -29,7 +30,8 @@ class Batches:
             raise NotApplicableError("a batch would hold them all" if rows else "there is no plate of rows")
         if program.opacity:
             raise NotApplicableError(program.opacity.reason)
-        self._problem, self._rows, self.count = problem, rows, count
+        self._program, self._rows, self.count = program, rows, count
+        self._whole, self._included = problem.joint.sites, [site.name for site in problem.maximised]
         self._by_row = {site.name: site for site in problem.joint.sites if rows in site.plates}
         self._arguments: dict[str, tuple[Tensor, int]] = {}  # each with its axis of rows
         for site in problem.joint.sites:
@@ -46,25 +48,27 @@ class Batches:
         nodes = iter(substitute(roots, {node: self._leaf(node) for node in reached if node.op == "row"}))
         self._sites = {name: self._resized(site, nodes) for name, site in self._by_row.items()}
         weights = torch.ones(rows.size) if program.weights is None else program.weights
-        tables = [(weights * (rows.size / count), 0), *self._arguments.values()]
+        self._tables = [(weights * (rows.size / count), 0), *self._arguments.values()]
         for site in self._by_row.values():
             parts = (site.data.values.to_dense(), site.data.missing) if site.data else ()
-            tables += [(part, self.axis(site)) for part in parts if part is not None]
-        self._tables = [(table.numpy(), axis) for table, axis in tables]
+            self._tables += [(part, self.axis(site)) for part in parts if part is not None]
 
     def axis(self, site: Site) -> int:
         """The axis of a site's value that runs along the rows, counted from the left."""
         return len(site.shape) + site.axis(self._rows)
 
     def _leaf(self, row: Node) -> Node:
-        (source, axis), program = row.args, self._problem.program
+        (source, axis), program = row.args, self._program
         site = self._by_row.get(source.name) if source.op == "site" else None
         if site is not None and axis == site.axis(self._rows):
             return Node("site", row.shape, row.dtype, site.name)
         if latents := sorted(name for name in source.sites if program.sites[name].is_latent):
             raise NotApplicableError(f"{latents[0]!r} reaches the rows through a step that mixes them ({source.op})")
         name = f"rows {len(self._arguments)}\0"
-        self._arguments[name] = program.fixed(source), axis
+        self._arguments[name] = (
+            program.arguments[source.name] if source.op == "argument" else program.fixed(source),
+            axis,
+        )
         return Node("argument", row.shape, row.dtype, name)
 
     def _resized(self, site: Site, nodes: Iterator[Node]) -> Site:
@@ -81,22 +85,25 @@ class Batches:
         return rng.choice(self._rows.size, self.count, replace=False)
 
     def data(self, rows: np.ndarray) -> list[Tensor]:
-        """All that differs from one batch to the next."""
-        return [torch.from_numpy(table.take(rows, axis)) for table, axis in self._tables]
+        """All that differs from one batch to the next. With a device, it is picked from rows that are kept there."""
+        chosen, tables = torch.from_numpy(rows), self._tables
+        if (device := device_of(self._program)) is not None:
+            chosen, tables = device.send(chosen), device.twin(tables)
+        return [table.index_select(axis, chosen) for table, axis in tables]
 
     def joint(self, data: Sequence[Tensor]) -> Joint:
-        problem, parts = self._problem, iter(data)
+        if (device := device_of(self._program)) is None:
+            return Joint(self._program_of(data), include=self._included)
+        with device.working():
+            return Joint(placed(device.twin(self)._program_of(data), device), include=self._included)
+
+    def _program_of(self, data: Sequence[Tensor]) -> Program:
+        parts = iter(data)
         weights, arguments = next(parts), {name: next(parts) for name in self._arguments}
-        sites = {site.name: self._sites.get(site.name, site) for site in problem.joint.sites}
+        sites = {site.name: self._sites.get(site.name, site) for site in self._whole}
         for name, site in self._sites.items():
             if site.data is not None:
                 values, missing = next(parts), None if site.data.missing is None else next(parts)
                 sites[name] = replace(site, data=Observations(values, missing))
-        program = replace(
-            problem.program,
-            sites=sites,
-            arguments={**problem.program.arguments, **arguments},
-            rows=replace(self._rows, size=self.count),
-            weights=weights,
-        )
-        return Joint(program, include=[site.name for site in problem.maximised])
+        arguments, rows = {**self._program.arguments, **arguments}, replace(self._rows, size=self.count)
+        return replace(self._program, sites=sites, arguments=arguments, rows=rows, weights=weights)

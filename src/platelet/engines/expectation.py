@@ -17,6 +17,7 @@ from platelet.density.joint import Joint
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import System, Values
 from platelet.errors import NotApplicableError
+from platelet.program.placement import device_of, fetched
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,14 @@ class Expectation:
     systems: list[System]
 
     def __call__(self, values: Values) -> tuple[float, list[Any]]:
+        if (device := device_of(self.joint.program)) is not None:
+            with device.working():
+                objective, found = device.twin(self)(device.send(values))
+                # A regression's statistics are as long as its rows, so they stay, and its M-step goes to them.
+                return objective, [fetched(own) if isinstance(own, Tensor) else own for own in found]
         log_prior = sum(system.log_prior(values) for system in self._proportions)
-        if self._tabular is not None and (found := self._tabular(values)) is not None:
-            return found[0] + log_prior, [found[1]]
+        if self._tabular is not None and (counted := self._tabular(values)) is not None:
+            return counted[0] + log_prior, [counted[1]]
         joint = self.joint
         known = {name: table for system in self.systems for name, table in system.terms(values).items()}
         eliminated = joint.summed.run(joint.quick_tables(joint.program.at(values), known | self._priors), remember=True)

@@ -5,7 +5,7 @@ proposal of its own, which for a Gaussian is the posterior itself, and an import
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,12 +18,10 @@ from platelet.density.joint import Joint, Worlds
 from platelet.engines.locals.blocks import Blocks, ranks_within
 from platelet.engines.locals.peaks import GAUSSIAN, ROUGH, Peaks, draw_near, find_peaks
 from platelet.errors import NotApplicableError
-from platelet.posterior.conditional import Conditional
+from platelet.posterior.conditional import Conditional, Weigh
 from platelet.program import Site
 from platelet.program.dependence import obstacle_to_affine
 from platelet.program.graph import for_each
-
-Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
 
 _STARTS = 3  # so that a second mode is found too
 _MOST_CELLS = 2**21  # evaluated at once

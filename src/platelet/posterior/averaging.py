@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,8 +15,9 @@ from platelet.density.grid import pad
 from platelet.density.joint import Joint, Worlds
 from platelet.engines.result import Belief
 from platelet.errors import LimitError, NotApplicableError
-from platelet.posterior.adaptive import Adapter, Weigh
-from platelet.posterior.conditional import Conditional, Slice
+from platelet.posterior.adaptive import Adapter
+from platelet.posterior.average import Average, Slice, average_of, merged
+from platelet.posterior.conditional import Conditional, Predictives, Weigh
 from platelet.posterior.mixture import Mixture
 from platelet.posterior.sampler import Sampler
 from platelet.program import Program
@@ -29,22 +30,6 @@ _DRAWS_OF_LOCALS = 4000
 _MOST_WORK = 2**26  # cells evaluated in fitting proposals
 _FEWEST_EFFECTIVE = 10
 _SMALL_ERROR = 0.03  # in a log density
-
-
-@dataclass(frozen=True)
-class Average:
-    log_total: Tensor  # of the weights, by cell; -inf where the evidence is impossible
-    probs: Tensor | None = None
-    mixture: Mixture | None = None
-    exact: bool = True  # given the belief
-    error: float = 0.0  # the largest Monte Carlo standard error of a probability or a mean
-    effective: Tensor = field(default_factory=lambda: torch.ones(()))  # the draws that the weights are worth, by cell
-
-    @property
-    def centre(self) -> Tensor:
-        if self.mixture is not None:
-            return self.mixture.moments[0]
-        return self.log_total if self.probs is None else self.probs
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +68,10 @@ class Averager:
         return list(dict.fromkeys([*names, *self.required]))
 
     def run(self) -> Average:
-        for route in (self._summed, self._gaussian):
+        for route in (self._enumerated, self._gaussian):
             with contextlib.suppress(NotApplicableError, LimitError):
                 return route()
         return self._estimated()
-
-    def _summed(self) -> Average:
-        return self._combine(self._enumerated())
 
     def _gaussian(self) -> Average:
         """At a point estimate, new latents that are jointly Gaussian with the rest need no draws."""
@@ -101,7 +83,7 @@ class Averager:
         if not adapter.is_gaussian or adapter.cost > _MOST_WORK:
             raise NotApplicableError("draws are needed")
         if conditional.target is None:
-            return self._combine(self._adapted(adapter, worlds, 1, 1, 0.0))
+            return average_of(self._adapted(adapter, worlds, 1, 1, 0.0))
         if conditional.target.n_states:
             return Average(torch.zeros(conditional.target.cell_shape), adapter.discrete_target(worlds))
         mean, sd = adapter.normal_target(worlds)
@@ -126,45 +108,31 @@ class Averager:
             return self._pooled(self._from_prior())
         return self._pooled(self._from_proposals(adapter))
 
-    def _pooled(self, parts: Iterable[Iterable[Slice]]) -> Average:
-        batches = [self._combine(slices) for slices in parts]
-        totals = torch.stack([batch.log_total for batch in batches])
-        shares = totals.softmax(0)
-        centres = torch.stack([batch.centre for batch in batches])
-        error = centres.nan_to_num(0.0, 0.0, 0.0).std(0).max() / len(batches) ** 0.5 if len(batches) > 1 else math.nan
-        effective = 1 / (shares**2 / torch.stack([batch.effective for batch in batches])).nansum(0)
-        if self.weigh is not None and (effective < _FEWEST_EFFECTIVE).any():
+    def _pooled(self, batches: Sequence[Average]) -> Average:
+        whole, error = merged(batches), math.nan
+        if len(batches) > 1:
+            error = _largest_spread([batch.centre for batch in batches]) / len(batches) ** 0.5
+        if self.weigh is not None and (whole.effective < _FEWEST_EFFECTIVE).any():
             error = math.inf  # a few draws carry all the weight, so their spread says nothing
-        whole = Average(totals.logsumexp(0), exact=False, error=float(error), effective=effective)
-        if batches[0].probs is not None:
-            return replace(whole, probs=_blend(shares[..., None], centres))
-        if mixtures := [batch.mixture for batch in batches if batch.mixture]:
-            weights = [
-                torch.where(share == 0, 0.0, share * m.weights) for share, m in zip(shares, mixtures, strict=True)
-            ]
-            return replace(whole, mixture=Mixture([part for m in mixtures for part in m.parts], torch.cat(weights)))
-        return whole
+        return replace(whole, exact=False, error=error)
 
-    def _enumerated(self) -> Iterator[Slice]:
+    def _enumerated(self) -> Average:
         belief, conditional = self.belief, self.conditional
         if belief.kind == "draws" or conditional.drawn:
             raise NotApplicableError("draws are needed")
         worlds, log_weights, cases = self._with_summed()
         is_continuous = any(not self.training.sites[name].is_discrete for name in self._needed)
         if belief.kind == "point" or not is_continuous:
-            yield from self._slices(conditional, worlds, log_weights)
-            return
+            return self._average(conditional, worlds, log_weights)
         if len(log_weights) > MOST_CLOSED or (conditional.is_supplied and conditional.target):
             raise NotApplicableError("draws are needed")
+        averages = []
         for world in (log_weights > -math.inf).nonzero().flatten().tolist():
             pinned = {name: worlds[name][world] for name in self._needed if self.training.sites[name].is_discrete}
-            program = conditional.program.pinning(pinned) if pinned else conditional.program
-            target = conditional.target and program.sites[conditional.target.name]
-            exact = replace(conditional, program=program, target=target, forms=belief.forms[cases[world]])
-            exact.require_exact()
-            yield from self._slices(
-                exact, {name: v[world : world + 1] for name, v in worlds.items()}, log_weights[world : world + 1]
-            )
+            rest, one = conditional.pinning(pinned), slice(world, world + 1)
+            exact = rest.predictives(belief.forms[cases[world]])
+            averages.append(self._average(rest, {name: v[one] for name, v in worlds.items()}, log_weights[one], exact))
+        return merged(averages)
 
     def _with_summed(self) -> tuple[Worlds, Tensor, list[int]]:
         """The belief's worlds, each split by the joint states of the summed-out latents that are needed."""
@@ -219,22 +187,24 @@ class Averager:
         for part in torch.arange(count).tensor_split(min(_BATCHES, count)):
             yield {name: value if len(value) == 1 else value[part] for name, value in worlds.items()}, len(part)
 
-    def _from_prior(self) -> Iterator[Iterator[Slice]]:
+    def _from_prior(self) -> list[Average]:
         conditional, count = self.conditional, self._affordable()
         drawn = [site for site in conditional.program.sites.values() if site.name in conditional.drawn]
+        averages = []
         for batch, size in self._batches(count):
             worlds = draw_missing(conditional.program, drawn, batch, size)
-            yield self._slices(conditional, worlds, torch.full((size,), -math.log(count)))
+            averages.append(self._average(conditional, worlds, torch.full((size,), -math.log(count))))
+        return averages
 
-    def _from_proposals(self, adapter: Adapter) -> Iterator[Iterator[Slice]]:
+    def _from_proposals(self, adapter: Adapter) -> list[Average]:
         """Fitting a proposal costs more than drawing from it, so each world gets several draws."""
         belief, total = self.belief, self._affordable(adapter.cells * adapter.turns)
         is_one = belief.kind == "point" and set(self._needed) <= belief.worlds.keys()
         most = _BATCHES if is_one else len(belief.weights) if belief.kind == "draws" else _DRAWS_OF_LOCALS
         count = min(most, total // 2, max(_MOST_WORK // adapter.cost, _FEWEST_DRAWS))
         repeats = total // count // 2 * 2
-        for batch, size in self._batches(count):
-            yield self._adapted(adapter, batch, size, repeats, -math.log(count * repeats))
+        share = -math.log(count * repeats)
+        return [average_of(self._adapted(adapter, *batch, repeats, share)) for batch in self._batches(count)]
 
     def _adapted(self, adapter: Adapter, batch: Worlds, count: int, repeats: int, share: float) -> Iterator[Slice]:
         assert self.weigh is not None
@@ -253,26 +223,14 @@ class Averager:
             log_weights = torch.where(agrees, log_weights, -math.inf)
         return log_weights
 
-    def _slices(self, conditional: Conditional, worlds: Worlds, log_weights: Tensor) -> Iterator[Slice]:
-        return conditional.slices(worlds, self._agreeing(worlds, log_weights), self.weigh)
-
-    def _combine(self, slices: Iterable[Slice]) -> Average:
-        slices = list(slices)
-        log_weights = torch.cat([piece.log_weights for piece in slices])
-        if len(log_weights) == 1 and slices[0].probs is not None:  # one world has nothing to blend
-            return Average(log_weights[0], slices[0].probs[0])
-        log_total = log_weights.logsumexp(0)
-        shares = (log_weights - log_total).exp()
-        average = Average(log_total, effective=1 / shares.square().sum(0))
-        if slices[0].probs is not None:
-            probs = slices[0].probs if len(slices) == 1 else torch.cat([piece.probs for piece in slices])  # type: ignore[misc]
-            return replace(average, probs=_blend(shares[..., None], probs))
-        if slices[0].components is None:
-            return average
-        inner = torch.cat([piece.shares for piece in slices])  # type: ignore[misc]
-        weights = torch.where(shares[:, None] == 0, 0.0, shares[:, None] * inner).flatten(0, 1)
-        return replace(average, mixture=Mixture([piece.components for piece in slices], weights))  # type: ignore[misc]
+    def _average(
+        self, conditional: Conditional, worlds: Worlds, log_weights: Tensor, exact: Predictives | None = None
+    ) -> Average:
+        needed = {site.name: worlds[site.name] for site in conditional.joint.valued}
+        return conditional.average(needed, self._agreeing(worlds, log_weights), self.weigh, exact)
 
 
-def _blend(shares: Tensor, values: Tensor) -> Tensor:
-    return torch.where(shares == 0, 0.0, shares * values).sum(0)
+def _largest_spread(centres: Sequence[Tensor]) -> float:
+    """The largest standard deviation of any entry. PyTorch's own is several times slower across a short axis."""
+    values = torch.stack(list(centres)).nan_to_num_(0.0, 0.0, 0.0)
+    return math.sqrt(values.sub_(values.mean(0)).square_().sum(0).max() / (len(values) - 1))

@@ -1,7 +1,7 @@
 """Condition on a program's evidence in each of many worlds, and average what follows for one site."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyro.distributions as dist
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from platelet.algebra.contraction import Eliminated
+from platelet.algebra.contraction import Contraction, Eliminated
 from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.forward import batched
@@ -19,18 +19,13 @@ from platelet.engines.conjugate import ClosedForm
 from platelet.engines.conjugate.recognition import check_child
 from platelet.engines.conjugate.system import Predictive
 from platelet.errors import NotApplicableError
+from platelet.posterior.average import Average, Slice, average_of
 from platelet.program import Plate, Program, Site, State
 from platelet.program.graph import for_each
+from platelet.program.placement import on_device
 
-
-@dataclass(frozen=True)
-class Slice:
-    """Some worlds' part of the answer. Both tensors start with those worlds."""
-
-    log_weights: Tensor  # prior weight times likelihood, broadcasting over the target's cells
-    probs: Tensor | None = None  # of a finite target, by cell and state
-    components: Distribution | None = None  # of any other target; each world has several if it has discrete parents
-    shares: Tensor | None = None  # of each component within its world, by cell
+Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
+Predictives = Mapping[str, Predictive]  # by site
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +36,6 @@ class Conditional:
     target: Site | None
     known: Collection[str]
     drawn: Collection[str] = ()
-    forms: Sequence[ClosedForm] = ()  # exact posteriors that stand in for the worlds' continuous values
     by_step: bool = False  # the steps of a chain are units, each conditioned on those before it
 
     @cached_property
@@ -72,30 +66,53 @@ class Conditional:
         homes = [() if site.is_chain and not self.by_step else plates for site, plates in owners]
         return [plate for plate in (homes[0] if homes else ()) if all(plate in home for home in homes)]
 
-    def slices(self, worlds: Worlds, log_weights: Tensor, weigh: Callable[[Tensor], Tensor] | None) -> Iterator[Slice]:
-        """`weigh` turns the log likelihood of each unit into what is added to the worlds' log weights."""
-        joint, depth = self.joint, self.program.depth
-        contraction, done = joint.contraction(keep_plates=self.units), 0
+    def pinning(self, values: Mapping[str, Tensor]) -> "Conditional":
+        if not values:
+            return self
+        program = self.program.pinning(values)
+        return replace(self, program=program, target=self.target and program.sites[self.target.name])
+
+    @cached_property
+    def _contraction(self) -> Contraction:
+        return self.joint.contraction(keep_plates=self.units)
+
+    @on_device
+    def average(
+        self, worlds: Worlds, log_weights: Tensor, weigh: Weigh | None, exact: Predictives | None = None
+    ) -> Average:
+        return average_of(self.slices(worlds, log_weights, weigh, exact))
+
+    def slices(
+        self, worlds: Worlds, log_weights: Tensor, weigh: Weigh | None, exact: Predictives | None = None
+    ) -> Iterator[Slice]:
+        """`weigh` turns the log likelihood of each unit into what is added to the worlds' log weights.
+
+        `exact` stands in for the worlds' continuous values, of which there is then just one set.
+        """
+        joint, depth, done = self.joint, self.program.depth, 0
+        # With no evidence every world is as likely as before, and its weight stays one number for all rows.
+        is_informed = self.target is None or any(factor.site.is_evidence for factor in joint.factors.values())
         for chunk, size in joint.chunks(worlds, len(log_weights)):
-            if self.forms:
-                eliminated = contraction.run([t.unsqueeze(-depth - 1) for t in self._exact_tables], remember=True)
+            if exact is not None:
+                tables = [table.unsqueeze(-depth - 1) for table in self._exact_tables(exact)]
+                eliminated = self._contraction.run(tables, remember=True)
             else:
-                eliminated = joint.eliminate(chunk, contraction)
+                eliminated = joint.eliminate(chunk, self._contraction)
             weights = pad(log_weights[done : done + size], len(self.target.cell_shape) if self.target else depth)
-            if weigh is not None:
+            if weigh is not None and is_informed:
                 likelihood = eliminated.log_total
                 weights = weights + weigh(likelihood if likelihood.dim() else likelihood.expand([1] * (depth + 1)))
             done += size
-            yield Slice(weights) if self.target is None else self._about_target(weights, eliminated, chunk)
+            yield Slice(weights) if self.target is None else self._about_target(weights, eliminated, chunk, exact or {})
 
-    def _about_target(self, log_weights: Tensor, eliminated: Eliminated, worlds: Worlds) -> Slice:
+    def _about_target(self, log_weights: Tensor, eliminated: Eliminated, worlds: Worlds, exact: Predictives) -> Slice:
         site, size = self.target, len(log_weights)
         assert site is not None
         if self.is_supplied:
             values = worlds[site.name].expand(size, *site.shape)
             if site.n_states:
                 return Slice(log_weights, (site.encode(values)[..., None] == torch.arange(site.n_states)).double())
-            return Slice(log_weights, None, _points(site, values), torch.ones(size, 1, *site.cell_shape))
+            return Slice(log_weights, None, _points(site, values), torch.ones(()).expand(size, 1, *site.cell_shape))
 
         factor = self.joint.factors[site.name]
         if factor.scope:
@@ -104,7 +121,7 @@ class Conditional:
             marginal = torch.ones([1] * (self.program.depth + 2))
         marginal = to_cells(site, marginal.transpose(0, 1).expand(size, *[-1] * (marginal.dim() - 1)), 2)
         if factor.own is not None:
-            marginal = marginal.unflatten(1, (-1, factor.own.size)).sum(1)
+            marginal = marginal.unflatten(1, (-1, factor.own.size)).sum(1) if factor.parents else marginal
             if factor.own.size == site.n_states:
                 probs = marginal.movedim(1, -1)
             else:
@@ -112,18 +129,12 @@ class Conditional:
                 probs = (marginal[..., None] * states).sum(1)
             return Slice(log_weights, probs.expand(size, *site.cell_shape, -1))
         shares = marginal.expand(size, -1, *site.cell_shape)
-        return Slice(
-            log_weights,
-            None,
-            self._components(factor, worlds, size).expand((size * shares.shape[1], *site.cell_shape)),
-            shares,
-        )
+        components = exact[site.name].distribution if site.name in exact else self._components(factor, worlds, size)
+        return Slice(log_weights, None, components.expand((size * shares.shape[1], *site.cell_shape)), shares)
 
     def _components(self, factor: Factor, worlds: Worlds, size: int) -> Distribution:
         """The target's distribution in each world and setting of its parents."""
         site, program = factor.site, self.program
-        if site.name in self._predictives:
-            return self._predictives[site.name].distribution
         grid = Grid(program, site, factor.parents, by_row=True)
         worlds = {name: value.expand(size, *value.shape[1:]) for name, value in worlds.items()}
 
@@ -135,26 +146,30 @@ class Conditional:
             return _points(site, stacked(lambda state: (state.value(site),))[0])
         return batched(site, stacked(lambda state: state.arguments(site)))
 
-    @cached_property
-    def _predictives(self) -> dict[str, Predictive]:
-        """Each site's distribution with the closed forms integrated out, which is exact if no two cells share one."""
-        owners = {site.name: form for form in self.forms for site in form.system.latents}
+    def predictives(self, forms: Sequence[ClosedForm]) -> Predictives:
+        """Each site's distribution with the closed forms integrated out.
+
+        Raises NotApplicableError unless that is exact: they cover every latent, and no two cells share one.
+        """
+        owners = {site.name: form for form in forms for site in form.system.latents}
+        if any(site.is_chain for site in self.joint.sites):
+            raise NotApplicableError("the steps of a chain share its parameters")
+        if self.is_supplied or self.program.opacity or any(site.name not in owners for site in self.joint.valued):
+            raise NotApplicableError("some latent has no closed form")
+        parents = {parent.name for factor in self.joint.factors.values() for parent in factor.parents}
         found: dict[str, Predictive] = {}
-        taken: dict[ClosedForm, list[Tensor]] = {form: [] for form in self.forms}
+        taken: dict[ClosedForm, list[Tensor]] = {form: [] for form in forms}
         for name, factor in self.joint.factors.items():
-            if name in self.joint.omit or not (
-                forms := {owners[source] for source in factor.site.sources if source in owners}
-            ):
+            used = {owners[source] for source in factor.site.sources if source in owners}
+            if name in self.joint.omit or not used:
                 continue
-            form, *others = forms
+            form, *others = used
             if others:
                 raise NotApplicableError(f"{name!r} has parameters from separate closed forms")
             check_child(factor, whole_vectors=False)
             found[name] = form.predictive(factor)
-            uses = [units.unique() for units in found[name].uses]
-            counts = factor.site.is_evidence or any(
-                name in f.scope[: len(f.parents)] for f in self.joint.factors.values()
-            )
+            uses = [units.bincount().nonzero().flatten() for units in found[name].uses]
+            counts = factor.site.is_evidence or name in parents
             taken[form] += uses if counts else [torch.cat(uses).unique()]
             if factor.grid.axis is not None and self.program.rows not in self.units and counts:
                 raise NotApplicableError("the rows share a latent")
@@ -163,10 +178,9 @@ class Conditional:
                 raise NotApplicableError("two cells of a row share a parameter")
         return found
 
-    @cached_property
-    def _exact_tables(self) -> list[Tensor]:
+    def _exact_tables(self, exact: Predictives) -> list[Tensor]:
         tables: dict[str, terms.Table] = {}
-        for name, predictive in self._predictives.items():
+        for name, predictive in exact.items():
             factor = self.joint.factors[name]
             if predictive.table is not None:
                 tables[name] = predictive.table
@@ -175,15 +189,6 @@ class Conditional:
             elif name != self.joint.probe:
                 tables[name] = terms.of_distribution(factor, predictive.distribution)
         return self.joint.quick_tables(self.program.at({}), tables)
-
-    def require_exact(self) -> None:
-        """Raise NotApplicableError unless the forms can be integrated out of everything that they reach."""
-        if any(site.is_chain for site in self.joint.sites):
-            raise NotApplicableError("the steps of a chain share its parameters")
-        covered = {site.name for form in self.forms for site in form.system.latents}
-        if self.is_supplied or self.program.opacity or any(site.name not in covered for site in self.joint.valued):
-            raise NotApplicableError("some latent has no closed form")
-        self._predictives  # noqa: B018
 
 
 def _points(site: Site, values: Tensor) -> Distribution:

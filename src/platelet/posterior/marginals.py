@@ -11,7 +11,7 @@ from platelet.density.grid import pad
 from platelet.engines.conjugate import ClosedForm
 from platelet.engines.result import Belief
 from platelet.errors import LimitError, NotApplicableError
-from platelet.posterior.averaging import Average
+from platelet.posterior.average import Average
 from platelet.posterior.predicting import disagreement
 from platelet.posterior.predictor import in_sample, rivals_of
 from platelet.posterior.sampler import Sampler

@@ -1,9 +1,9 @@
 """A predictive distribution as a weighted mixture, cell by cell."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import pyro.distributions as dist
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from platelet.algebra.logspace import weighted_sum
 from platelet.program.law import constructor_arguments
 
 _QUANTILE_DRAWS = 20_000
@@ -27,18 +28,24 @@ class Mixture:
     def _event_dim(self) -> int:
         return len(self.parts[0].event_shape)
 
-    def _average(self, values: Sequence[Tensor]) -> Tensor:
+    def _average(self, values: Iterable[Tensor]) -> Tensor:
+        """`values` has a tensor for each part."""
         weights = self.weights.reshape(*self.weights.shape, *[1] * self._event_dim)
-        return torch.where(weights == 0, 0.0, weights * torch.cat(list(values))).sum(0)
+        sizes = [part.batch_shape[0] for part in self.parts]
+        return reduce(torch.add, map(weighted_sum, weights.split(sizes), values))
+
+    @cached_property
+    def mean(self) -> Tensor:
+        try:
+            return self._average(map(_mean, self.parts))
+        except NotImplementedError:
+            return self.moments[0]
 
     @cached_property
     def moments(self) -> tuple[Tensor, Tensor]:
         try:
-            means = [part.mean.expand(part.batch_shape + part.event_shape) for part in self.parts]
-            mean = self._average(means)
-            return mean, self._average(
-                [part.variance + (own - mean) ** 2 for part, own in zip(self.parts, means, strict=True)]
-            )
+            mean = self._average(map(_mean, self.parts))
+            return mean, self._average((_mean(part) - mean).square_().add_(part.variance) for part in self.parts)
         except NotImplementedError:
             draws = self.sample(self._affordable_draws)
             return draws.mean(0), draws.var(0)
@@ -75,14 +82,14 @@ class Mixture:
 
     def _quantile(self, margins: list[Any], level: float) -> Tensor:
         """Newton's method, kept inside a bracket. A mixture's quantile lies between those of its components."""
-        own = torch.cat([margin.icdf(torch.tensor(level)) for margin in margins])
+        own = torch.cat(by_part := [margin.icdf(torch.tensor(level)) for margin in margins])
         counts = self.weights.reshape(self.weights.shape + (1,) * self._event_dim) > 0
         low, high = torch.where(counts, own, math.inf).amin(0), torch.where(counts, own, -math.inf).amax(0)
-        value, close = self._average([own]), 1e-10 * (high - low)
+        value, close = self._average(by_part), 1e-10 * (high - low)
         for _ in range(60 if len(own) > 1 else 0):
-            excess = self._average([_cdf(margin, value) for margin in margins]) - level
+            excess = self._average(_cdf(margin, value) for margin in margins) - level
             low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
-            density = self._average([margin.log_prob(value).exp().nan_to_num(0.0) for margin in margins])
+            density = self._average(margin.log_prob(value).exp().nan_to_num(0.0) for margin in margins)
             step = value - excess / density
             before, value = value, torch.where((step >= low) & (step <= high), step, (low + high) / 2)
             if not ((value - before).abs() > close).any():
@@ -103,6 +110,10 @@ class _Student(dist.StudentT):
 
         freedoms, places = self.df.unique(return_inverse=True)
         return self.loc + self.scale * torch.as_tensor(stdtrit(freedoms.numpy(), float(value)))[places]
+
+
+def _mean(part: Distribution) -> Tensor:
+    return part.mean.expand(part.batch_shape + part.event_shape)
 
 
 def _margin(part: Any) -> Any:

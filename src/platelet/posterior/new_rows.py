@@ -13,6 +13,7 @@ from platelet.errors import DataError, ModelError, PlateletError, did_you_mean, 
 from platelet.posterior.consistency import require_same_meaning
 from platelet.posterior.layouts import Layout, layouts
 from platelet.program import Binding, Plate, Program, Site, read_bound
+from platelet.program.placement import Device, placed
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class NewRows:
     given: frozenset[str]  # the sites that the user gave values for
     members: dict[str, list[Any]]  # the labels of new groups, by plate
     rows: np.ndarray | None = None  # which of the given rows these are, if not all
+
+    def on(self, device: Device | None) -> "NewRows":
+        return replace(self, program=placed(self.program, device))
 
 
 def default_new(program: Program, target: Site | None) -> list[str]:

@@ -12,11 +12,12 @@ from platelet.algebra.logspace import increments
 from platelet.data import Table
 from platelet.engines.result import Result
 from platelet.errors import PlateletError, UndefinedError, listing
-from platelet.posterior.averaging import Average
+from platelet.posterior.average import Average
 from platelet.posterior.new_rows import NewRows, new_rows
 from platelet.posterior.prediction import Part, Prediction
 from platelet.posterior.predictor import Question, rivals_of
 from platelet.program import Program, Site, isolated
+from platelet.program.placement import Device
 
 IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0"
 UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
@@ -31,6 +32,7 @@ def predict(
     unknown: str,
     seed: int,
     is_batch: bool = False,
+    device: Device | None = None,
 ) -> Prediction:
     """An undefined answer is an error for a single row, unless it `is_batch`."""
     if unknown not in ("error", "missing"):
@@ -42,7 +44,7 @@ def predict(
     parts, notes = [], []
     causes: dict[str, None] = {}
     for rows in new_rows(program, given, trained, new, unknown):
-        question = Question(program, result.belief, rows, name)
+        question = Question(program, result.belief, rows.on(device), name)
         average, impossible, unsettled = _answer(question, seed)
         site = rows.program.site(name)
         parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows))
@@ -80,7 +82,11 @@ def _answer(question: Question, seed: int) -> tuple[Average, Tensor, Tensor]:
     with isolated(seed):
         rank = len(question.target.cell_shape) if question.target else averages[0].log_total.dim()
         unsettled = disagreement(averages, rank)
-    return averages[0], ~(averages[0].log_total > -torch.inf) & ~unsettled, unsettled
+    first = averages[0]
+    impossible = ~(first.log_total > -torch.inf)
+    if first.probs is not None:  # or the target's own distribution is invalid
+        impossible = impossible | first.probs[..., 0].isnan()
+    return first, impossible & ~unsettled, unsettled
 
 
 def disagreement(averages: Sequence[Average], rank: int) -> Tensor:
@@ -128,14 +134,20 @@ def _plate_to_score(program: Program, table: Table) -> str | None:
 
 
 def log_prob(
-    program: Program, result: Result, table: Table, unknown: str, seed: int, without: Site | None = None
+    program: Program,
+    result: Result,
+    table: Table,
+    unknown: str,
+    seed: int,
+    without: Site | None = None,
+    device: Device | None = None,
 ) -> np.ndarray:
     """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
     found, order = [], []
     scored = _plate_to_score(program, table)
     for rows in new_rows(program, table, without, scored, unknown):
         by_step = any(site.is_chain for site in rows.program.sites.values())
-        question = Question(program, result.belief, rows, None, by_step)
+        question = Question(program, result.belief, rows.on(device), None, by_step)
         average, _, unsettled = _answer(question, seed)
         plate = rows.program.plates.get(scored) if scored else None
         values = torch.where(unsettled, torch.nan, average.log_total)

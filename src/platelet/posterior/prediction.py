@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from platelet.errors import PlateletError
-from platelet.posterior.averaging import Average
+from platelet.posterior.average import Average
 from platelet.program import Site, isolated
 
 if TYPE_CHECKING:

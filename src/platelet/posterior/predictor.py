@@ -1,5 +1,6 @@
 """Set up the question that a prediction asks: what is new, what is kept, and which rows are conditioned together."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,8 @@ from torch import Tensor
 from platelet.density.joint import Joint
 from platelet.engines.result import Belief
 from platelet.errors import DataError, PlateletError
-from platelet.posterior.averaging import Average, Averager
+from platelet.posterior.average import Average
+from platelet.posterior.averaging import Averager
 from platelet.posterior.conditional import Conditional, to_cells
 from platelet.posterior.new_rows import NewRows
 from platelet.program import Plate, Program, Site
@@ -51,8 +53,8 @@ class Question:
             if name not in kept or (name in asked and name in old and old[name].holds_data)
         }
         for name, site in program.sites.items():
-            is_derived = site.kind == "deterministic" or (name not in informed and name not in self.belief.worlds)
-            if site.kind == "deterministic" or (is_derived and program.sources(site) & fresh):
+            is_unlearned = name not in informed and name not in self.belief.worlds
+            if site.kind == "deterministic" or (is_unlearned and program.sources(site) & fresh):
                 fresh.add(name)
         return {name for name in fresh if program.sites[name].kind != "param"}
 
@@ -96,13 +98,21 @@ class Question:
                     )
 
     def answer(self, seed: int) -> Average:
-        return Averager(self.training, self.belief, self.conditional, seed, self._weigh, self.required).run()
+        weigh = _Weigher(self.conditional, self.training.groups)
+        return Averager(self.training, self.belief, self.conditional, seed, weigh, self.required).run()
 
-    def _weigh(self, likelihood: Tensor) -> Tensor:
-        """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
-        program, target, units = self.program, self.target, self.conditional.units
+
+@dataclass(frozen=True, eq=False)
+class _Weigher:
+    """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
+
+    conditional: Conditional
+    groups: Mapping[str, str]  # the arguments that pick members of a plate
+
+    def __call__(self, likelihood: Tensor) -> Tensor:
+        program, target, units = self.conditional.program, self.conditional.target, self.conditional.units
         if target is None:
-            return likelihood.cumsum(-1) if self.by_step else likelihood
+            return likelihood.cumsum(-1) if self.conditional.by_step else likelihood
         shared = [program.sites[name] for name in self.conditional.drawn]
         for plate in units:
             likelihood = likelihood.expand(
@@ -120,12 +130,10 @@ class Question:
 
     def _pool(self, likelihood: Tensor, plate: Plate, outside: list[Site], target: Site) -> Tensor:
         """Rows that share a latent are conditioned together: by group if an argument picks it, else all at once."""
-        program = self.program
+        program = self.conditional.program
         homes = {home for site in outside for home in site.plates}
         pickers = [
-            a
-            for a, name in self.training.groups.items()
-            if {program.plates.get(name)} == homes and a in program.arguments
+            a for a, name in self.groups.items() if {program.plates.get(name)} == homes and a in program.arguments
         ]
         if (
             len(pickers) != 1

@@ -16,6 +16,7 @@ from platelet.posterior.new_rows import new_rows
 from platelet.posterior.prediction import Part, Prediction, label_array
 from platelet.posterior.predictor import Question
 from platelet.program import Program, isolated
+from platelet.program.placement import Device
 
 
 def most_probable(program: Program, result: Result, name: str, given: Table | None) -> np.ndarray:
@@ -56,7 +57,15 @@ def _best_states(program: Program, name: str, values: dict[str, torch.Tensor]) -
     return joint.variables[name].values_for(chosen[name])[0]
 
 
-def forecast(program: Program, result: Result, target: str, steps: int, given: Table | None, seed: int) -> Prediction:
+def forecast(
+    program: Program,
+    result: Result,
+    target: str,
+    steps: int,
+    given: Table | None,
+    seed: int,
+    device: Device | None = None,
+) -> Prediction:
     """Extend the last sequence, of the training rows or of `given`, by rows in which nothing is observed."""
     chains = [site for site in program.sites.values() if site.is_chain]
     if not chains or program.rows is None:
@@ -87,7 +96,7 @@ def forecast(program: Program, result: Result, target: str, steps: int, given: T
     if not site.is_chain:  # an unobserved twin is predicted, so that the site's own history still counts
         twin = replace(rows.program.sites[site.name], name=f"next {site.name}", data=None)
         rows = replace(rows, program=replace(rows.program, sites=rows.program.sites | {twin.name: twin}))
-    question = Question(program, result.belief, rows, site.name if site.is_chain else twin.name)
+    question = Question(program, result.belief, rows.on(device), site.name if site.is_chain else twin.name)
     with isolated(seed):  # the posterior has already weighed the training rows
         average = question.answer(seed) if given else Averager(program, result.belief, question.conditional, seed).run()
     if not (average.log_total > -math.inf).all():

@@ -17,9 +17,10 @@ from platelet.density.factor import Factor
 from platelet.density.terms import Table
 from platelet.engines.conjugate.linear import MOST_ENTRIES, is_coefficient, read_design
 from platelet.engines.conjugate.scales import Scales, is_scale
-from platelet.engines.conjugate.system import Packing, Step, System, Values, family_name
+from platelet.engines.conjugate.system import Child, Packing, Step, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.program import Program, Site, State
+from platelet.program.placement import on_device
 
 if TYPE_CHECKING:
     from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior
@@ -30,8 +31,7 @@ _FEW_GROUPS = 32  # the compiled moments pass over the rows once for each group
 
 
 @dataclass(frozen=True, eq=False)
-class NormalChild:
-    factor: Factor
+class NormalChild(Child):
     items: Items
 
     @cached_property
@@ -51,17 +51,22 @@ class NormalChild:
         return terms.of_distribution(factor, normal)
 
     def moments(self, marginal: Tensor) -> Moments:
+        if self.factor.grid.is_shared:
+            return self._pooled_moments(marginal)
+        weights = self.factor.responsibilities(marginal)
+        return Moments(weights.flatten(), self.observations.expand(*weights.shape, -1).flatten(0, 2), None)
+
+    @on_device
+    def _pooled_moments(self, marginal: Tensor) -> Moments:
         factor, grid, values = self.factor, self.factor.grid, self.observations
         weights = factor.responsibilities(marginal)
-        if grid.is_shared and factor.is_plain_data and grid.n_groups <= _FEW_GROUPS and terms.is_worth_it(factor):
+        if factor.is_plain_data and grid.n_groups <= _FEW_GROUPS and terms.is_worth_it(factor):
             is_plain = not factor.variables and grid.frequencies is None
             cells = [
                 row_kernels.moments(vectors, None if is_plain else weights[..., cell], grid.narrow_group, grid.n_groups)
                 for cell, vectors in enumerate(grid.vectors)
             ]
             return Moments(*(torch.stack(part, 1).flatten(0, 1) for part in zip(*cells, strict=True)))
-        if not grid.is_shared:
-            return Moments(weights.flatten(), values.expand(*weights.shape, -1).flatten(0, 2), None)
         count = grid.pool(weights)
         mean = grid.pool(weights[..., None] * values) / count.clamp(min=1e-300)[..., None]
         # A second pass about the mean, so that a large offset costs no precision.
@@ -73,6 +78,7 @@ class NormalChild:
             scatter = grid.pool(pulled[..., None] * centred[..., None, :])
         return Moments(count.flatten(), mean.flatten(0, 2), scatter.flatten(0, 2))
 
+    @on_device
     def completed_moments(self, marginal: Tensor, at: tuple[Tensor, Tensor] | None) -> Moments:
         """With missing entries expected under these coefficients and precisions, or else under each column's own."""
         (patterns, pattern), values = self.factor.grid.patterns, self.observations[:, 0]
@@ -95,10 +101,9 @@ class NormalChild:
 
 
 @dataclass(frozen=True, eq=False)
-class RateChild:
+class RateChild(Child):
     """A Poisson, Exponential or Gamma site whose rate is `multiple` times a cell."""
 
-    factor: Factor
     multiple: Tensor
     cell: Tensor
     concentration: Tensor | None  # None for a Poisson
@@ -111,6 +116,7 @@ class RateChild:
             dist.Poisson(rate) if shape is None else dist.Gamma(grid.by_item(shape), rate)
         )
 
+    @on_device
     def sums(self, marginal: Tensor) -> tuple[Tensor, Tensor]:
         """What each item adds to its cell's shape and rate."""
         grid, weights = self.factor.grid, self.factor.responsibilities(marginal)
@@ -133,7 +139,7 @@ class Gaussians(System):
         self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str], free_power: int
     ) -> None:
         """The children include the coefficients' own priors."""
-        self.latents = latents
+        self.program, self.latents = program, latents
         self.coefficients = Packing([site for site in latents if is_coefficient(site)])
         self.scales = Scales(program, [site for site in latents if is_scale(site)], priors, free_power)
         read = [self.read(factor) for factor in children]
@@ -227,15 +233,24 @@ class Gaussians(System):
         normal = [(child.items, moments(child)) for child in self.normal]
         return Statistics(normal, shape[:-1], rate[:-1, None, None])
 
+    @on_device
+    def solve(self, statistics: Statistics, precisions: Tensor, start: Tensor, passes: int) -> tuple[Tensor, ...]:
+        return self.blocks.solve(statistics.normal, precisions, start, passes)
+
+    @on_device
+    def curvature(self, statistics: Statistics, precisions: Tensor, coefficients: Tensor) -> Tensor:
+        return self.blocks.normal_equations(statistics.normal, precisions, coefficients)[0]
+
+    @on_device
     def scale_sums(self, statistics: Statistics, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shape, rate, noise = residual_sums(statistics.normal, coefficients, self.scales.count, self.scales.size)
         return shape + statistics.shape, rate + statistics.rate, noise
 
     def maximise(self, statistics: Statistics, current: Values, spare: Values) -> Step:
         scales, precisions = self.scales, self.scales.pack(current)
-        coefficients, _, loose = self.blocks.solve(statistics.normal, precisions, self.coefficients.pack(current), 2)
+        coefficients, _, loose = self.solve(statistics, precisions, self.coefficients.pack(current), 2)
         if loose.any():
-            coefficients = self.blocks.solve(statistics.normal, precisions, self.coefficients.pack(spare), 3)[0]
+            coefficients = self.solve(statistics, precisions, self.coefficients.pack(spare), 3)[0]
         values, undetermined = self.coefficients.unpack(coefficients), self.coefficients.names(loose)
         if not scales.count:
             return Step(values, undetermined)
@@ -275,7 +290,7 @@ class Gaussians(System):
 
     def metric(self, statistics: Statistics, values: Values) -> Tensor:
         coefficients, precisions = self.coefficients.pack(values), self.scales.pack(values)
-        curvature = self.blocks.normal_equations(statistics.normal, precisions, coefficients)[0]
+        curvature = self.curvature(statistics, precisions, coefficients)
         shape = self.scale_sums(statistics, coefficients)[0] + self.scales.shape
         of_factor = (4 * shape[:, None] / precisions.diagonal(dim1=-2, dim2=-1))[..., None].expand_as(precisions)
         of_mean = curvature.diagonal(dim1=-2, dim2=-1).flatten()[self.blocks.position]

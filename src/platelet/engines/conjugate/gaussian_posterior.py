@@ -29,7 +29,7 @@ class GaussianPosterior(ClosedForm):
     def of(system: Gaussians, statistics: Statistics) -> "GaussianPosterior":
         scales, blocks = system.scales, system.blocks
         identity = torch.eye(scales.size).expand(scales.count, -1, -1)
-        mean, covariance, loose = blocks.solve(statistics.normal, identity, torch.zeros(system.coefficients.size), 3)
+        mean, covariance, loose = system.solve(statistics, identity, torch.zeros(system.coefficients.size), 3)
         for name in system.coefficients.names(loose):
             raise NotApplicableError(f"the normal equations of {name!r} are singular to working precision")
         shape, rate, _ = system.scale_sums(statistics, mean)

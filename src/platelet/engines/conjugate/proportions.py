@@ -17,6 +17,7 @@ from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
 from platelet.density.terms import Table
 from platelet.engines.conjugate.system import (
+    Child,
     ClosedForm,
     Predictive,
     Step,
@@ -31,6 +32,7 @@ from platelet.errors import NotApplicableError, UndefinedError
 from platelet.program import Program, Site, State
 from platelet.program.dependence import obstacle_to_analytic
 from platelet.program.exact_zeros import REPLACEMENTS
+from platelet.program.placement import on_device
 from platelet.program.supports import base_support
 
 _BINARY = (dist.Bernoulli, dist.Binomial)
@@ -52,14 +54,14 @@ def _both_ways(probability: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class _Child:
-    factor: Factor
+class _Child(Child):
     entry: Tensor  # (settings, groups, cells, states): the entry that is each probability, or one past the last
     fixed: Tensor  # the probabilities that are constants, and zero elsewhere
 
     def probs(self, entries: Tensor) -> Tensor:
         return torch.cat([entries, entries.new_zeros(1)])[self.entry] + self.fixed
 
+    @on_device
     def counts(self, marginal: Tensor) -> Tensor:
         factor, grid, site = self.factor, self.factor.grid, self.factor.site
         if not factor.variables and grid.is_coded:
@@ -82,7 +84,7 @@ class _Child:
         site, law = self.factor.site, self.factor.site.law
         assert law is not None
         if law.family in _BINARY:
-            total = self.factor.program.fixed(law.argument("total_count")) if law.family is dist.Binomial else 1
+            total = self.program.fixed(law.argument("total_count")) if law.family is dist.Binomial else 1
             values = torch.stack(torch.broadcast_tensors(total - values, values), -1)
         elif law.family is dist.Categorical:
             values = torch.nn.functional.one_hot(values, site.n_states or 0)

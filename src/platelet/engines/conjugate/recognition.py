@@ -26,7 +26,7 @@ class Conjugacy:
     @cached_property
     def completed(self) -> "Conjugacy":
         """For EM, which can also fill in partly missing vectors, and takes all tables as one system."""
-        has_gaps = self.others and any(map(_can_complete, self.joint.factors.values()))
+        has_gaps = self.others and any(map(can_complete, self.joint.factors.values()))
         found = recognise(self.joint, completes=True) if has_gaps else self
         tables = [system for system in found.systems if isinstance(system, Proportions)]
         if len(tables) < 2:
@@ -84,7 +84,7 @@ def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes:
             raise NotApplicableError(f"{site.name!r} differs from row to row, and the rows are weighted")
     names = {site.name for site in latents}
     for factor in factors:
-        check_child(factor, is_prior=factor.site.name in names, whole_vectors=not (completes and _can_complete(factor)))
+        check_child(factor, is_prior=factor.site.name in names, whole_vectors=not (completes and can_complete(factor)))
     priors = {factor.site.name for factor in factors} & names
     children = [factor for factor in factors if factor.site.name not in names or is_coefficient(factor.site)]
     if all(map(is_proportion, latents)):
@@ -119,7 +119,7 @@ def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = Tr
         raise NotApplicableError(f"some vectors of {site.name!r} are partly missing")
 
 
-def _can_complete(factor: Factor) -> bool:
+def can_complete(factor: Factor) -> bool:
     """Whether the site is one partly missing normal vector a row, with a distribution that the rows share."""
     law = factor.site.law
     if law is None or law.family is not dist.MultivariateNormal or not factor.is_plain_data:

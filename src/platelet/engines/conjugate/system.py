@@ -37,6 +37,17 @@ class Predictive:
     table: Tensor | None = None  # the factor's, where its observations are sparse
 
 
+@dataclass(frozen=True, eq=False)
+class Child:
+    """A site whose distribution a system's latents set."""
+
+    factor: Factor
+
+    @property
+    def program(self) -> Program:
+        return self.factor.program
+
+
 class ClosedForm(ABC):
     """The exact posterior of a system's latents."""
 
