@@ -11,8 +11,9 @@ from scipy import special
 
 from platelet.errors import ModelError, PlateletError
 from platelet.progress import Progress
+from platelet.solvers import kernels
 from platelet.solvers.convergence import diagnose
-from platelet.solvers.nuts import machine, sample, sample_until_trusted
+from platelet.solvers.nuts import sample, sample_until_trusted, trajectory
 from tests.solvers import densities
 
 
@@ -206,14 +207,14 @@ def test_bad_arguments_are_named():
 def test_a_bad_cache_only_costs_a_compilation(state, tmp_path, monkeypatch):
     target = densities.native_normals(np.ones(1))
     expected = sample(target, starts(1), draws=5).positions
-    monkeypatch.setattr(machine, "CACHE", tmp_path / "cache")
+    monkeypatch.setattr(kernels, "CACHE", tmp_path / "cache")
     if state == "damaged":
-        machine.Kernel()
-        (stored,) = machine.CACHE.iterdir()
+        kernels.Kernel(trajectory, vectorise=True)
+        (stored,) = kernels.CACHE.iterdir()
         stored.write_bytes(stored.read_bytes()[:1000])
     else:
-        machine.CACHE.touch()  # a file in the folder's place stops root too
-    machine.kernel.cache_clear()
+        kernels.CACHE.touch()  # a file in the folder's place stops root too
+    kernels.kernel.cache_clear()
     assert np.array_equal(sample(target, starts(1), draws=5).positions, expected)
 
 

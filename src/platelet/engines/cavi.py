@@ -4,11 +4,13 @@ Each of the two keeps all the dependence within it, so the answer is exact when 
 """
 
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
 from platelet.algebra.compiling import repeated
-from platelet.engines.conditionals import eliminate_at, require_conjugate, starting_values
+from platelet.engines.conditionals import Conditionals, require_conjugate, starting_values
 from platelet.engines.conjugate import ClosedForm
 from platelet.engines.conjugate.system import Values
 from platelet.engines.em import is_within
@@ -19,6 +21,7 @@ from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
+from platelet.solvers.workers import Workers
 
 MAX_ITER = 5000
 TOL = 1e-6  # on the ELBO still to be gained
@@ -44,50 +47,58 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
 
 @dataclass
 class _Ascent:
-    problem: Problem
-    marginals: dict[str, Tensor]
-    forms: list[ClosedForm] = field(default_factory=list)
+    marginals: dict[str, Tensor]  # of q(discrete sites)
+    statistics: list[Any] = field(default_factory=list)  # which make q(continuous latents)
     history: list[float] = field(default_factory=list)  # the ELBO after each step
 
-    @staticmethod
-    def starting_at(problem: Problem, values: Values) -> "_Ascent":
-        return _Ascent(problem, problem.joint.marginals(eliminate_at(problem, values)))
+    def forms(self, model: Conditionals) -> list[ClosedForm]:
+        return [system.posterior(own) for system, own in zip(model.systems, self.statistics, strict=True)]
 
-    def step(self) -> None:
+    def step(self, model: Conditionals) -> None:
         """q(θ) is the prior times exp(expected statistics), so at any one θ, log prior - log q tells their divergence,
         up to the shifts that those statistics weigh. That needs no formula for each family."""
-        problem = self.problem
-        systems = problem.conjugacy.completed.systems
-        self.forms = [system.posterior(system.statistics(self.marginals)) for system in systems]
-        centre = {name: value for form in self.forms for name, value in form.centre().items()}
-        shifts = {name: shift for form in self.forms for name, shift in shifts_of(form).items()}
-        eliminated = eliminate_at(problem, centre, shifts)
-        elbo = eliminated.log_total.sum() - sum(form.log_density(centre) for form in self.forms)
+        self.statistics = [system.statistics(self.marginals) for system in model.systems]
+        joint, forms = model.joint, self.forms(model)
+        centre = {name: value for form in forms for name, value in form.centre().items()}
+        shifts = {name: shift for form in forms for name, shift in shifts_of(form).items()}
+        eliminated = model.eliminate_at(centre, shifts)
+        elbo = eliminated.log_total.sum() - sum(form.log_density(centre) for form in forms)
         for name, shift in shifts.items():
             terms = self.marginals[name] * shift
-            for axis in problem.joint.axes(problem.joint.factors[name].plates):
+            for axis in joint.axes(joint.factors[name].plates):
                 terms = axis.total(terms)
             elbo = elbo - terms.sum()
         self.history.append(float(elbo))
-        self.marginals = problem.joint.marginals(eliminated)
+        self.marginals = joint.marginals(eliminated)
 
-    def climb(self, max_iter: int, tol: float, progress: Progress) -> "_Ascent":
-        while len(self.history) < max(max_iter, 1) and not is_within(self.history, tol):
-            self.step()
-            progress.advance()
+    def climb(self, model: Conditionals, max_iter: int, tol: float, progress: Progress | None = None) -> "_Ascent":
+        with repeated(min(max_iter, _SCOUT_ITER)):
+            while len(self.history) < max(max_iter, 1) and not is_within(self.history, tol):
+                self.step(model)
+                if progress:
+                    progress.advance()
         return self
 
 
+def _scout(max_iter: int, tol: float, model: Conditionals, start: Values) -> _Ascent:
+    return _Ascent(model.joint.marginals(model.eliminate_at(start))).climb(model, max_iter, tol)
+
+
 def _fit(problem: Problem) -> Result:
-    options = problem.options
+    options, model = problem.options, Conditionals(problem)
     max_iter = MAX_ITER if options.max_iter is None else options.max_iter
     tol = TOL if options.tol is None else options.tol
-    with Progress("Variational Bayes", None, options.progress) as progress, repeated(min(max_iter, _SCOUT_ITER)):
-        ascents = (_Ascent.starting_at(problem, values) for _, values in starting_values(problem, 1))
-        scouted = (ascent.climb(min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL), progress) for ascent in ascents)
-        best = max(scouted, key=lambda ascent: ascent.history[-1]).climb(max_iter, tol, progress)
+    starts = [values for _, values in starting_values(problem, model, 1)]
+    scout = partial(_scout, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL))
+    with Progress("Variational Bayes", None, options.progress) as progress:
+        best = None
+        for ascent in Workers(options.executor if len(starts) > 1 else None, model).each(scout, starts):
+            best = ascent if best is None or ascent.history[-1] > best.history[-1] else best
+            progress.advance(len(ascent.history))
+        assert best is not None
+        best.climb(model, max_iter, tol, progress)
     draws, elbo, steps = options.draws or DRAWS, best.history[-1], len(best.history)
-    worlds = {name: value for form in best.forms for name, value in form.sample(options.chains * draws).items()}
+    worlds = {name: value for form in best.forms(model) for name, value in form.sample(options.chains * draws).items()}
     notes, converged = [], is_within(best.history, tol)
     if not converged:
         notes.append(f"Variational Bayes stopped at its limit of {steps} steps, before it converged. Raise max_iter.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from platelet.engines.problem import Problem
 from platelet.engines.starts import Seeder, has_hidden_states
 from platelet.engines.vector_gaps import VectorGaps
 from platelet.errors import NotApplicableError, UndefinedError
+from platelet.solvers.workers import Workers
 
 _SCOUTS, _SCOUT_STEPS, _SCOUT_GAIN = 8, 60, 0.02
 
@@ -43,37 +45,36 @@ def _is_joint(system: System) -> bool:
     return True
 
 
-def eliminate_at(problem: Problem, values: Values, shifts: Mapping[str, Tensor] | None = None) -> Eliminated:
-    """Sum out the discrete sites, with `shifts` added to some factors' tables."""
-    joint = problem.joint
-    systems = problem.conjugacy.completed.systems
-    known = {name: table for system in systems for name, table in system.terms(values).items()}
-    tables = joint.quick_tables(problem.program.at(values), known)
-    for place, name in enumerate(joint.factors):
-        if shifts and name in shifts:
-            tables[place] = tables[place] + shifts[name]
-    eliminated = joint.summed.run(tables, remember=True)
-    if not eliminated.log_total.sum() > -math.inf:
-        raise joint.impossible(problem.program.at(values))
-    return eliminated
-
-
 class Conditionals:
-    """The continuous latents given the discrete ones."""
+    """The continuous latents given the discrete ones, and the reverse."""
 
     def __init__(self, problem: Problem) -> None:
-        self._systems = {system: _is_joint(system) for system in problem.conjugacy.completed.systems}
+        self.joint, self.systems = problem.joint, problem.conjugacy.completed.systems
+        self._are_joint = [_is_joint(system) for system in self.systems]
         self._gaps = [
             (place, VectorGaps(system, child))
-            for place, system in enumerate(self._systems)
+            for place, system in enumerate(self.systems)
             if isinstance(system, Gaussians)
             for child in system.normal
             if child.factor.grid.is_partly_missing
         ]
 
+    def eliminate_at(self, values: Values, shifts: Mapping[str, Tensor] | None = None) -> Eliminated:
+        """Sum out the discrete sites, with `shifts` added to some factors' tables."""
+        joint = self.joint
+        known = {name: table for system in self.systems for name, table in system.terms(values).items()}
+        tables = joint.quick_tables(joint.program.at(values), known)
+        for place, name in enumerate(joint.factors):
+            if shifts and name in shifts:
+                tables[place] = tables[place] + shifts[name]
+        eliminated = joint.summed.run(tables, remember=True)
+        if not eliminated.log_total.sum() > -math.inf:
+            raise joint.impossible(joint.program.at(values))
+        return eliminated
+
     def statistics(self, marginals: Mapping[str, Tensor], current: Values) -> list[Any]:
         """Given one draw of the discrete sites, and with a draw of any entries that vectors lack."""
-        found = [system.statistics_at(marginals, current) for system in self._systems]
+        found = [system.statistics_at(marginals, current) for system in self.systems]
         for place, gaps in self._gaps:
             found[place] = gaps.filled(found[place], marginals, current)
         return found
@@ -81,7 +82,7 @@ class Conditionals:
     def next(self, each_statistics: Sequence[Any], current: Values, at_random: bool) -> Values:
         """A draw, or the centre."""
         values: Values = {}
-        for (system, is_joint), statistics in zip(self._systems.items(), each_statistics, strict=True):
+        for system, is_joint, statistics in zip(self.systems, self._are_joint, each_statistics, strict=True):
             if not is_joint:
                 assert isinstance(system, Gaussians)
                 values |= _in_two_steps(system, statistics, current, at_random)
@@ -103,15 +104,17 @@ def _in_two_steps(system: Gaussians, statistics: Statistics, current: Values, at
     return system.coefficients.unpack(coefficients) | scales.unpack(form.sample(1)[0] if at_random else form.mean)
 
 
-def starting_values(problem: Problem, count: int) -> list[tuple[float, Values]]:
+def starting_values(problem: Problem, conditionals: Conditionals, count: int) -> list[tuple[float, Values]]:
     """At least `count` dispersed points; or, as hidden states make many poor modes, some modes by log density."""
     if not has_hidden_states(problem.joint) or problem.options.init:
         return [(0.0, _at_random(problem)) for _ in range(count)]
     cells = sum(math.prod(site.shape) for site in problem.joint.sites)
     restarts = problem.options.restarts or max(3, min(_SCOUTS, 1_000_000 // cells))
-    seeder, expect = Seeder(problem), Expectation(problem.joint, problem.conjugacy.completed.systems)
-    with repeated(restarts * _SCOUT_STEPS // 3):
-        return sorted((_scout(problem, seeder, expect) for _ in range(restarts)), key=lambda found: -found[0])
+    seeder, repeats = Seeder(problem), restarts * _SCOUT_STEPS // 3
+    with repeated(repeats):
+        starts = [_seeded(problem, seeder) for _ in range(restarts)]
+    workers = Workers(problem.options.executor, (conditionals, Expectation(problem.joint, conditionals.systems)))
+    return sorted(workers.each(partial(_scout, repeats), starts), key=lambda found: -found[0])
 
 
 def _at_random(problem: Problem) -> Values:
@@ -119,18 +122,22 @@ def _at_random(problem: Problem) -> Values:
     return coordinates.values(torch.rand(coordinates.size).numpy() * 2 - 1) | problem.initial
 
 
-def _scout(problem: Problem, seeder: Seeder, expect: Expectation) -> tuple[float, Values]:
-    """EM with posterior means in place of modes, since a mode need not exist."""
+def _seeded(problem: Problem, seeder: Seeder) -> Values:
     try:
-        values = seeder()
+        return seeder()
     except UndefinedError:
-        values = _at_random(problem)
-    height, conditionals = math.inf, Conditionals(problem)
-    for _ in range(_SCOUT_STEPS):
-        before, (height, statistics) = height, expect(values)
-        if not height > -math.inf:
-            raise problem.joint.impossible(problem.program.at(values))
-        if abs(height - before) < _SCOUT_GAIN:
-            break
-        values = conditionals.next(statistics, values, at_random=False)
+        return _at_random(problem)
+
+
+def _scout(repeats: int, steps: tuple[Conditionals, Expectation], values: Values) -> tuple[float, Values]:
+    """EM with posterior means in place of modes, since a mode need not exist."""
+    (conditionals, expect), height = steps, math.inf
+    with repeated(repeats):
+        for _ in range(_SCOUT_STEPS):
+            before, (height, statistics) = height, expect(values)
+            if not height > -math.inf:
+                raise conditionals.joint.impossible(conditionals.joint.program.at(values))
+            if abs(height - before) < _SCOUT_GAIN:
+                break
+            values = conditionals.next(statistics, values, at_random=False)
     return height, values

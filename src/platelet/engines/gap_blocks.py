@@ -13,7 +13,6 @@ import numpy as np
 
 from platelet.algebra.elimination import Scope, plan_elimination
 from platelet.algebra.flat_layout import strides_of
-from platelet.engines.gap_kernel import Tape
 from platelet.errors import LimitError, listing
 
 MOST_CELLS = 2**24  # in the products of one block
@@ -160,10 +159,9 @@ class _Writer:
             self._offsets += reduce(np.add.outer, (np.arange(size) * stride for size, stride in axes)).ravel().tolist()
         return self._walks[axes]
 
-    def tape(self) -> Tape:
+    def tape(self) -> dict[str, np.ndarray]:
+        """The fields of `gap_kernel.State` that describe the blocks."""
         self.end = max(self.end, self.first_free)
-        tables = (self._patterns, 6), (self._steps, 6), (self._operands, 2)
-        return Tape(
-            *(np.array(rows, np.int64).reshape(-1, width) for rows, width in tables),
-            *(np.array(values, np.int64) for values in (self._offsets, self._starts, self._copies)),
-        )
+        plans = {"patterns": self._patterns, "steps": self._steps, "operands": self._operands}
+        places = {"offsets": self._offsets, "starts": self._starts, "copies": self._copies}
+        return {name: np.array(numbers, np.int64) for name, numbers in {**plans, **places}.items()}

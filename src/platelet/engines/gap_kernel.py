@@ -1,90 +1,229 @@
-"""Draw the unknown cells of many small blocks exactly, and count them, in the part of Python that Numba compiles.
+"""Gibbs sweeps of one chain through a network of tables, in the subset of Python that `solvers.translate` compiles.
 
+The unknown cells of many small blocks are drawn exactly and counted, and then the tables are drawn given the counts.
 A block is eliminated forwards and drawn backwards. One that occurs many times is eliminated once, and its copies
 are shared out among the states by binomial draws.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from math import exp, log, sqrt
 
-import numpy as np
+from platelet.solvers.translate import Integers, Vector
 
-_RESCALE_EVERY = 8  # operands, so that a node with many children does not underflow
+# Blocks with the same unknown variables share a pattern: a plan, whose tables start where each block says.
+# The columns of `State.patterns`; ranges are a first and an end.
+STEPS, BLOCKS, STARTS, TABLES, PATTERN_SIZE = 0, 2, 4, 5, 6
+# Those of `State.steps`. The product and the output are places in the memory, and the output has WIDTH cells.
+OPERANDS, STATES, WIDTH, PRODUCT, OUTPUT, STEP_SIZE = 0, 2, 3, 4, 5, 6
 
-
-class Tape(NamedTuple):
-    """Blocks with the same unknown variables share a pattern: a plan, whose tables start where each block says."""
-
-    patterns: np.ndarray  # first step, end of steps, first block, end of blocks, place in `starts`, number of tables
-    steps: np.ndarray  # first operand, end of operands, states, cells of the output, place of product, place of output
-    operands: np.ndarray  # which of the block's tables, or ~step for a step's output; place in `offsets`
-    offsets: np.ndarray  # of each cell of a product, in which the step's own variable runs fastest
-    starts: np.ndarray
-    copies: np.ndarray  # of each block
+RESCALE_MASK = 7  # after every eighth operand, so that a node with many children does not underflow
+FEW_TRIALS = 16
 
 
-def draw_counts(tape: Tape, memory: np.ndarray, counts: np.ndarray, random: np.random.Generator) -> bool:
-    """`memory` is the tables' cells followed by room to work. Returns False if some block is impossible."""
-    patterns, steps, operands, offsets, starts, copies = tape
-    setting = np.zeros(len(steps), np.int64)  # the cell of each step's output that later steps chose
-    left, untried = np.zeros(len(steps), np.int64), np.zeros(len(steps), np.int64)
-    for pattern in range(len(patterns)):
-        first, end = patterns[pattern, 0], patterns[pattern, 1]
-        for block in range(patterns[pattern, 2], patterns[pattern, 3]):
-            own = patterns[pattern, 4] + (block - patterns[pattern, 2]) * patterns[pattern, 5]
-            for step in range(first, end):
-                size, width, product, output = steps[step, 2], steps[step, 3], steps[step, 4], steps[step, 5]
-                for cell in range(size * width):
-                    memory[product + cell] = 1.0
-                for operand in range(steps[step, 0], steps[step, 1]):
-                    table, within = operands[operand, 0], operands[operand, 1]
-                    start = starts[own + table] if table >= 0 else steps[~table, 5]
-                    for cell in range(size * width):
-                        memory[product + cell] *= memory[start + offsets[within + cell]]
-                    if (operand + 1 - steps[step, 0]) % _RESCALE_EVERY == 0:
-                        peak = 1e-300
-                        for cell in range(size * width):
-                            peak = max(peak, memory[product + cell])
-                        for cell in range(size * width):
-                            memory[product + cell] /= peak
-                peak = 0.0
-                for cell in range(width):
-                    total = 0.0
-                    for state in range(size):
-                        total += memory[product + cell * size + state]
-                    memory[output + cell], peak = total, max(peak, total)
-                if peak == 0.0:
-                    return False
-                for cell in range(width if width > 1 else 0):
-                    memory[output + cell] /= peak
+class State:
+    uniform: Callable[[Vector], float]
+    generator: Vector
 
-            step = end - 1
-            left[step], untried[step] = copies[block], 0
-            while step < end:
-                if left[step] == 0:
-                    step += 1
-                    continue
-                size, state = steps[step, 2], untried[step]
-                row, mass, share = steps[step, 4] + setting[step] * size, 0.0, 1
-                for later in range(state, size):
-                    mass += memory[row + later]
-                if left[step] == 1:
-                    point, passed = random.random() * mass, 0.0
-                    for earlier in range(state, size - 1):
-                        passed += memory[row + earlier]
-                        state += passed <= point
-                else:
-                    untried[step] += 1
-                    share = random.binomial(left[step], min(memory[row + state] / mass, 1.0))
-                    if share == 0:
-                        continue
-                left[step] -= share
-                for operand in range(steps[step, 0], steps[step, 1]):
-                    table, offset = operands[operand, 0], offsets[operands[operand, 1] + setting[step] * size + state]
-                    if table >= 0:
-                        counts[starts[own + table] + offset] += share
-                    else:
-                        setting[~table] = offset
-                if step > first:
-                    step -= 1
-                    left[step], untried[step] = share, 0
-    return True
+    n_patterns: int
+    patterns: Integers
+    steps: Integers
+    operands: Integers  # pairs: which of the block's tables, or ~step for a step's output; a place in `offsets`
+    offsets: Integers  # of each cell of a product, in which the step's own variable runs fastest
+    starts: Integers
+    copies: Integers  # of each block
+
+    n_cells: int  # of the tables
+    entry: Integers  # which entry each cell is, or one past the last
+    fixed: Vector  # its value if it is none
+    n_simplices: int
+    bounds: Integers  # of each Dirichlet's entries
+    known: Vector  # each entry's concentration, given the observed cells alone
+
+    entries: Vector  # followed by a zero
+    concentration: Vector
+    memory: Vector  # the tables' cells, then ones, then room to work
+    counts: Vector
+    setting: Integers  # the cell of each step's output that later steps chose
+    left: Integers  # the copies that each step has yet to share out
+    untried: Integers  # and the first state that has had no share
+
+    sweeps: int  # between draws
+    n_draws: int
+    draws: Vector
+    is_impossible: int
+
+
+def run(state: State) -> None:
+    size = state.bounds[state.n_simplices]
+    for draw in range(state.n_draws):
+        for _ in range(state.sweeps):
+            draw_gaps(state)
+            if state.is_impossible == 1:
+                return
+            draw_tables(state)
+        for entry in range(size):
+            state.draws[draw * size + entry] = state.entries[entry]
+
+
+def draw_gaps(state: State) -> None:
+    for cell in range(state.n_cells):
+        state.memory[cell] = state.entries[state.entry[cell]] + state.fixed[cell]
+        state.counts[cell] = 0.0
+    for number in range(state.n_patterns):
+        pattern = state.patterns[number * PATTERN_SIZE :]
+        starts = state.starts[pattern[STARTS] :]
+        for block in range(pattern[BLOCKS], pattern[BLOCKS + 1]):
+            for step in range(pattern[STEPS], pattern[STEPS + 1]):
+                eliminate(state, state.steps[step * STEP_SIZE :], starts)
+            if state.is_impossible == 1:
+                return
+            share_out(state, pattern[STEPS], pattern[STEPS + 1], starts, state.copies[block])
+            starts = starts[pattern[TABLES] :]
+
+
+def eliminate(state: State, step: Integers, starts: Integers) -> None:
+    size = step[STATES]
+    cells = size * step[WIDTH]
+    product = state.memory[step[PRODUCT] :]
+    for cell in range(cells):
+        product[cell] = 1.0
+    for operand in range(step[OPERANDS], step[OPERANDS + 1]):
+        source = state.operands[2 * operand]
+        if source < 0:
+            table = state.memory[state.steps[(-1 - source) * STEP_SIZE + OUTPUT] :]
+        else:
+            table = state.memory[starts[source] :]
+        offsets = state.offsets[state.operands[2 * operand + 1] :]
+        for cell in range(cells):
+            product[cell] *= table[offsets[cell]]
+        if (operand + 1 - step[OPERANDS]) & RESCALE_MASK == 0:
+            rescale(state, cells, product)
+    output = state.memory[step[OUTPUT] :]
+    for cell in range(step[WIDTH]):
+        total = 0.0
+        for choice in range(size):
+            total += product[cell * size + choice]
+        output[cell] = total
+    if step[WIDTH] > 1 or output[0] == 0.0:
+        rescale(state, step[WIDTH], output)
+
+
+def rescale(state: State, length: int, cells: Vector) -> None:
+    peak = 0.0
+    for cell in range(length):
+        peak = max(peak, cells[cell])
+    if peak == 0.0:
+        state.is_impossible = 1
+    for cell in range(length):
+        cells[cell] /= peak
+
+
+def share_out(state: State, first: int, end: int, starts: Integers, copies: int) -> None:
+    """Walk the tree of joint states depth first, from the last step to the first, and count each branch's copies."""
+    left = state.left
+    number = end - 1
+    left[number] = copies
+    state.untried[number] = 0
+    while number < end:
+        if left[number] == 0:
+            number += 1
+        else:
+            step = state.steps[number * STEP_SIZE :]
+            row = state.setting[number] * step[STATES]
+            weights = state.memory[step[PRODUCT] + row :]
+            choice = state.untried[number]
+            mass = 0.0
+            for later in range(choice, step[STATES]):
+                mass += weights[later]
+            share = 1
+            if left[number] == 1:
+                point = state.uniform(state.generator) * mass
+                passed = 0.0
+                for earlier in range(state.untried[number], step[STATES] - 1):
+                    passed += weights[earlier]
+                    choice += 1 if passed <= point else 0
+            else:
+                state.untried[number] += 1
+                share = binomial(state, left[number], weights[choice] / mass)
+            if share > 0:
+                left[number] -= share
+                count(state, step, starts, row + choice, share)
+                if number > first:
+                    number -= 1
+                    left[number] = share
+                    state.untried[number] = 0
+
+
+def count(state: State, step: Integers, starts: Integers, cell: int, share: int) -> None:
+    """Credit a cell of a step's product to the tables that it was made from, and to the earlier steps."""
+    for operand in range(step[OPERANDS], step[OPERANDS + 1]):
+        source = state.operands[2 * operand]
+        offset = state.offsets[state.operands[2 * operand + 1] + cell]
+        if source < 0:
+            state.setting[-1 - source] = offset
+        else:
+            state.counts[starts[source] + offset] += share
+
+
+def draw_tables(state: State) -> None:
+    entries = state.entries
+    for entry in range(state.bounds[state.n_simplices]):
+        state.concentration[entry] = state.known[entry]
+    for cell in range(state.n_cells):
+        state.concentration[state.entry[cell]] += state.counts[cell]
+    for simplex in range(state.n_simplices):
+        first = state.bounds[simplex]
+        end = state.bounds[simplex + 1]
+        peak = -1e308
+        for entry in range(first, end):
+            entries[entry] = log_gamma(state, state.concentration[entry])
+            peak = max(peak, entries[entry])
+        total = 0.0
+        for entry in range(first, end):
+            entries[entry] = exp(entries[entry] - peak)
+            total += entries[entry]
+        for entry in range(first, end):
+            entries[entry] /= total
+
+
+def log_gamma(state: State, shape: float) -> float:
+    """The logarithm of a Gamma draw, which does not underflow when the shape is tiny (Marsaglia and Tsang 2000)."""
+    if shape < 1.0:
+        return log_gamma(state, shape + 1.0) + log(1.0 - state.uniform(state.generator)) / shape
+    mode = shape - 1.0 / 3.0
+    while True:
+        noise = normal(state)
+        root = 1.0 + noise / sqrt(9.0 * mode)
+        if root > 0.0:
+            cube = root * root * root
+            level = state.uniform(state.generator)
+            if level < 1.0 - 0.0331 * noise * noise * noise * noise:
+                return log(mode * cube)
+            if log(level) < 0.5 * noise * noise + mode * (1.0 - cube + log(cube)):
+                return log(mode * cube)
+
+
+def normal(state: State) -> float:
+    """Marsaglia's polar method."""
+    while True:
+        across = 2.0 * state.uniform(state.generator) - 1.0
+        along = 2.0 * state.uniform(state.generator) - 1.0
+        square = across * across + along * along
+        if square < 1.0 and square > 0.0:
+            return across * sqrt(-2.0 * log(square) / square)
+
+
+def binomial(state: State, trials: int, chance: float) -> int:
+    """Of many uniform numbers the middle one is a Beta draw, which settles half the trials at once."""
+    if not chance < 1.0:
+        return trials
+    if trials > FEW_TRIALS and chance > 0.0:
+        rank = (trials + 1) >> 1
+        middle = 1.0 / (1.0 + exp(log_gamma(state, trials + 1.0 - rank) - log_gamma(state, 1.0 * rank)))
+        if middle < chance:
+            return rank + binomial(state, trials - rank, (chance - middle) / (1.0 - middle))
+        return binomial(state, rank - 1, chance / middle)
+    successes = 0
+    for _ in range(trials if chance > 0.0 else 0):
+        successes += 1 if state.uniform(state.generator) < chance else 0
+    return successes

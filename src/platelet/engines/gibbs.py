@@ -1,16 +1,12 @@
 """Blocked Gibbs sampling, where the continuous latents are conjugate once the discrete ones are drawn."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from platelet.algebra.compiling import repeated
 from platelet.density.joint import Worlds
 from platelet.engines import mcmc
 from platelet.engines.conditionals import require_conjugate, starting_values
@@ -32,6 +28,7 @@ MOST_NUMBERS = 50_000_000  # held in all
 MOST_SWEEPS = 64_000
 BUDGET = 120.0  # seconds by `Sweeper.cost`, which counts work, so that a seed always gives the same draws
 _START_UP = 1.0  # seconds, to scout for modes and load the loops
+_TASK = 0.5  # seconds of one chain's sweeps, after which progress shows and Ctrl-C is heard
 _FAINTEST = 0.05  # a Dirichlet concentration below this gives NUTS a cliff on one side and a plain on the other
 _NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 
@@ -119,15 +116,17 @@ class _Run:
 
     def result(self) -> Result:
         options, cost = self.problem.options, self.sweeper.cost(self.problem.options.chains)
-        found = starting_values(self.problem, options.chains)
+        found = starting_values(self.problem, self.sweeper.conditionals, options.chains)
         starts = [values for height, values in found if height > found[0][0] - _NEGLIGIBLE]
         warmup = WARMUP if options.warmup is None else options.warmup
         first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, mcmc.DRAWS))
-        with Progress("Sampling", None, options.progress) as self._progress, repeated(options.chains * first):
-            stream = self.sweeper.run([starts[chain % len(starts)] for chain in range(options.chains)])
-            self._take(stream, 1 if warmup else 0, warmup)
-            draws, sweeps, thinning = self._take(stream, first, 1), first, 1
-            most = max(min(MOST_DRAWS, MOST_NUMBERS // draws[0].numel()), first)
+        self._last = np.stack([self.sweeper.pack(starts[chain % len(starts)]) for chain in range(options.chains)])
+        self._random = np.random.default_rng(options.seed)
+        with Progress("Sampling", None, options.progress) as self._progress:
+            for done in range(0, warmup, WARMUP):  # in parts, so that a long one is not held
+                self._take(min(WARMUP, warmup - done), 1)
+            draws, sweeps, thinning = self._take(first, 1), first, 1
+            most = max(min(MOST_DRAWS, MOST_NUMBERS // draws[0].size), first)
             verdict = self._judge(draws)
             while options.draws is None and verdict.shortfall > 1:
                 if sweeps * (verdict.shortfall - 1) * cost > self.rival:
@@ -139,7 +138,7 @@ class _Run:
                 draws = draws[len(draws) // 10 :]  # a chain that mixes slowly also forgets its start slowly
                 while len(draws) + more // thinning > most:
                     draws, thinning = draws[(len(draws) - 1) % 2 :: 2], 2 * thinning
-                draws = draws + self._take(stream, more // thinning, thinning)
+                draws = draws + self._take(more // thinning, thinning)
                 sweeps += more // thinning * thinning
                 verdict = self._judge(draws)
         diagnostics = {name: getattr(verdict, name) for name in ("r_hat", "ess_bulk", "ess_tail")}
@@ -147,19 +146,23 @@ class _Run:
         belief = mcmc.draws_belief(verdict.worlds, options.chains, len(draws))
         return Result(belief, False, not verdict.notes, diagnostics, verdict.notes)
 
-    def _take(self, stream: Iterator[Tensor], count: int, every: int) -> list[Tensor]:
-        draws = []
-        for _ in range(count):
-            draws.append(next(itertools.islice(stream, every - 1, None)))
-            self._progress.advance(every)
+    def _take(self, count: int, every: int) -> list[np.ndarray]:
+        """Draws that are `every` sweeps apart, each (chains, numbers)."""
+        draws: list[np.ndarray] = []
+        per_task = max(int(_TASK / (every * self.sweeper.cost(1))), 1)
+        while (size := min(per_task, count - len(draws))) > 0:
+            seeds = self._random.integers(2**63, size=len(self._last)).tolist()
+            draws += list(self.sweeper.run(list(zip(self._last, seeds, strict=True)), size, every).swapaxes(0, 1))
+            self._last = draws[-1]
+            self._progress.advance(size * every)
         return draws
 
     @cached_property
     def _relabeller(self) -> Relabeller:
         return Relabeller(self.problem.joint)
 
-    def _judge(self, draws: list[Tensor]) -> _Verdict:
-        worlds = self._relabeller.aligned(self.sweeper.unpack(torch.stack(draws, 1).flatten(0, 1)))
+    def _judge(self, draws: list[np.ndarray]) -> _Verdict:
+        worlds = self._relabeller.aligned(self.sweeper.unpack(torch.from_numpy(np.stack(draws, 1)).flatten(0, 1)))
         values = torch.cat([value.reshape(len(value), -1) for value in worlds.values()], 1)
         values = values[:, (values != values[0]).any(0)].reshape(self.problem.options.chains, len(draws), -1)
         found = diagnose(values.numpy())

@@ -2,8 +2,10 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from platelet.engines.starts import Seeder, finite_start, has_hidden_states
 from platelet.errors import UndefinedError
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import Optimum, maximize
+from platelet.solvers.workers import Workers
 
 RESTARTS = 12
 
@@ -49,28 +52,39 @@ def _target(problem: Problem) -> Target:
 
 
 def unbounded(coordinates: Coordinates, coordinate: int) -> UndefinedError:
-    name = next(name for name, place in coordinates.slices.items() if place.start <= coordinate < place.stop)
+    name = coordinates.site_at(coordinate)
     return UndefinedError(
         f"The density is unbounded in {name!r}, so it has no mode. Give {name!r} a prior that keeps it away from the "
         "edge of its support, or use estimate='bayes'."
     )
 
 
-def local_optima(problem: Problem, target: Target, restarts: int, **limits: float) -> list[Optimum]:
+def local_optima(problem: Problem, target: Target, restarts: int, **limits: Any) -> list[Optimum]:
     """One from each start, best first."""
-    rng, optima = np.random.default_rng(problem.options.seed), []
+    rng = np.random.default_rng(problem.options.seed)
     seeded = Seeder(Problem(problem.program, problem.options) if isinstance(problem, Marginalised) else problem)
+
+    def start(restart: int) -> np.ndarray:
+        if has_hidden_states(problem.joint) and target.size:
+            with contextlib.suppress(UndefinedError):  # a guess that collapses gives way to a random start
+                guess = problem.coordinates.vector(seeded())
+                if math.isfinite(target.value_and_gradient(guess)[0]):
+                    return guess
+        return finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
+
+    if restarts == 1:
+        return [maximize(target, start(0), **limits)]
+    new_target = problem.integral.new_target if isinstance(problem, Marginalised) else lambda: target
+    workers, optima = Workers(problem.options.executor, new_target, uses_torch=not target.native), []
     with Progress("Optimising", restarts, problem.options.progress) as progress:
-        for restart in range(restarts):
-            start = None
-            if has_hidden_states(problem.joint) and target.size:
-                with contextlib.suppress(UndefinedError):  # a guess that collapses gives way to a random start
-                    start = problem.coordinates.vector(seeded())
-            if start is None or not math.isfinite(target.value_and_gradient(start)[0]):
-                start = finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
-            optima.append(maximize(target, start, **limits))  # type: ignore[arg-type]
+        for optimum in workers.each(partial(_climb_from, limits), [start(restart) for restart in range(restarts)]):
+            optima.append(optimum)
             progress.advance()
     return sorted(optima, key=lambda optimum: -optimum.value)
+
+
+def _climb_from(limits: dict[str, Any], new_target: Callable[[], Target], start: np.ndarray) -> Optimum:
+    return maximize(new_target(), start, **limits)
 
 
 def _mode(problem: Problem, target: Target) -> Mode:

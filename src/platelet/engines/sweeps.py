@@ -2,39 +2,48 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.compiling import compiled
+from platelet.algebra.compiling import repeated
 from platelet.algebra.contraction import pick_at_random
-from platelet.algebra.dirichlet import Dirichlets
 from platelet.algebra.flat_layout import strides_of
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Worlds
-from platelet.engines.conditionals import Conditionals, eliminate_at
+from platelet.engines import gap_kernel
+from platelet.engines.conditionals import Conditionals
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Packing, Values
 from platelet.engines.gap_blocks import Blocks, Lookup
-from platelet.engines.gap_kernel import draw_counts
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
+from platelet.solvers.kernels import kernel, private
 from platelet.solvers.threads import thread_pool
+from platelet.solvers.workers import Workers
 
-_WORTH_THREADS = 200_000  # of a block sweep's work
+_TYPICAL_SWEEPS = 2000  # of all chains together
+
+Start = tuple[np.ndarray, int]  # a chain's continuous latents, packed, and a seed
 
 
 class Sweeper(ABC):
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.conditionals = problem, Conditionals(problem)
+
     @abstractmethod
     def cost(self, chains: int) -> float:
         """Roughly the seconds for one sweep of every chain. It is worked out, not timed, so that runs repeat."""
 
     @abstractmethod
-    def run(self, starts: list[Values]) -> Iterator[Tensor]:
-        """Sweep without end, and give the continuous latents after each as (chains, numbers)."""
+    def run(self, starts: list[Start], draws: int, sweeps: int) -> np.ndarray:
+        """Each chain's next draws, `sweeps` apart, as (chains, draws, numbers)."""
+
+    @abstractmethod
+    def pack(self, values: Values) -> Tensor: ...
 
     @abstractmethod
     def unpack(self, draws: Tensor) -> Worlds: ...
@@ -54,43 +63,55 @@ class WholeSweeper(Sweeper):
     """For any conjugate program: eliminate in all rows at once, and draw backwards."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.packing, self.conditionals = problem, Packing(problem.joint.valued), Conditionals(problem)
+        super().__init__(problem)
+        self.packing = Packing(problem.joint.valued)
+        self._workers = Workers(problem.options.executor, (self.conditionals, self.packing))
 
     def cost(self, chains: int) -> float:
         joint = self.problem.joint
         return chains * (5e-4 * len(joint.factors) + 5e-9 * table_cells(joint))
 
-    def run(self, starts: list[Values]) -> Iterator[Tensor]:
-        while True:
-            starts = [self._sweep(values) for values in starts]
-            yield torch.stack([self.packing.pack(values) for values in starts])
+    def run(self, starts: list[Start], draws: int, sweeps: int) -> np.ndarray:
+        return np.stack(list(self._workers.each(partial(_sweep_whole, draws, sweeps), starts)))
+
+    def pack(self, values: Values) -> Tensor:
+        return self.packing.pack(values)
 
     def unpack(self, draws: Tensor) -> Worlds:
         return self.packing.unpack(draws)
 
-    def _sweep(self, values: Values) -> Values:
-        marginals = self._draw_states(values) if self.problem.joint.variables else {}
-        return self.conditionals.next(self.conditionals.statistics(marginals, values), values, at_random=True)
 
-    def _draw_states(self, values: Values) -> dict[str, Tensor]:
-        """One draw of the discrete sites, as marginals that are certain of it."""
-        joint = self.problem.joint
-        eliminated = eliminate_at(self.problem, values)
-        states = eliminated.choose(pick_at_random, [1] * joint.program.depth, joint.variables)
-        marginals, ones = {}, [1] * joint.program.depth
-        for name in joint.chains:
-            steps, size = joint.summed.chains[name].steps, joint.variables[name].size
-            path = steps.by_step(states[name].flatten())
-            moves = (path.roll(1) * size + path)[~steps.starts]
-            marginals[f"{name}.initial"] = path[steps.starts].bincount(minlength=size).double().reshape(size, *ones)
-            marginals[f"{name}.transition"] = moves.bincount(minlength=size**2).double().reshape(size, size, *ones)
-        shared: dict[tuple[str, ...], Tensor] = {}
-        for name, factor in joint.factors.items():
-            if factor.scope and name not in marginals and name not in joint.blank:
-                if factor.scope not in shared:
-                    shared[factor.scope] = _certain(factor, states)
-                marginals[name] = shared[factor.scope]
-        return marginals
+def _sweep_whole(draws: int, sweeps: int, model: tuple[Conditionals, Packing], start: Start) -> np.ndarray:
+    (conditionals, packing), (packed, seed), drawn = model, start, []
+    values = packing.unpack(torch.tensor(packed))
+    with torch.random.fork_rng(devices=[]), repeated(_TYPICAL_SWEEPS):
+        torch.default_generator.manual_seed(seed)
+        for _ in range(draws):
+            for _ in range(sweeps):
+                marginals = _draw_states(conditionals, values) if conditionals.joint.variables else {}
+                values = conditionals.next(conditionals.statistics(marginals, values), values, at_random=True)
+            drawn.append(packing.pack(values))
+    return torch.stack(drawn).numpy()
+
+
+def _draw_states(conditionals: Conditionals, values: Values) -> dict[str, Tensor]:
+    """One draw of the discrete sites, as marginals that are certain of it."""
+    joint = conditionals.joint
+    marginals, ones = {}, [1] * joint.program.depth
+    states = conditionals.eliminate_at(values).choose(pick_at_random, ones, joint.variables)
+    for name in joint.chains:
+        steps, size = joint.summed.chains[name].steps, joint.variables[name].size
+        path = steps.by_step(states[name].flatten())
+        moves = (path.roll(1) * size + path)[~steps.starts]
+        marginals[f"{name}.initial"] = path[steps.starts].bincount(minlength=size).double().reshape(size, *ones)
+        marginals[f"{name}.transition"] = moves.bincount(minlength=size**2).double().reshape(size, size, *ones)
+    shared: dict[tuple[str, ...], Tensor] = {}
+    for name, factor in joint.factors.items():
+        if factor.scope and name not in marginals and name not in joint.blank:
+            if factor.scope not in shared:
+                shared[factor.scope] = _certain(factor, states)
+            marginals[name] = shared[factor.scope]
+    return marginals
 
 
 def _certain(factor: Factor, states: dict[str, Tensor]) -> Tensor:
@@ -119,11 +140,34 @@ def _is_network(problem: Problem) -> bool:
     return all(f.is_looked_up and f.site.scale is None for f in joint.factors.values() if f.variables)
 
 
+@dataclass(frozen=True)
+class _Network:
+    """What `gap_kernel` reads."""
+
+    arrays: dict[str, np.ndarray]
+    n_memory: int
+    n_given: int
+
+    def sweep(self, start: Start, draws: int, sweeps: int) -> np.ndarray | None:
+        """None if some block is impossible."""
+        (packed, seed), arrays, code = start, self.arrays, kernel(gap_kernel, vectorise=False)
+        state, drawn = code.new_state(np.random.default_rng(seed)), np.empty((draws, len(packed)))
+        state.n_patterns, state.n_cells = len(arrays["patterns"]), len(arrays["entry"])
+        state.n_simplices, state.n_draws, state.sweeps = len(arrays["bounds"]) - 1, draws, sweeps
+        entries, memory = private(len(packed) + 1), private(self.n_memory)
+        entries[:-1], memory[:] = packed, 1.0
+        state.point_at(**arrays, entries=entries, memory=memory, draws=drawn)
+        state.point_at(concentration=private(len(entries)), counts=private(self.n_given))
+        state.point_at(**{name: private(len(arrays["steps"]), np.int64) for name in ("setting", "left", "untried")})
+        code.function("run")(state)
+        return None if state.is_impossible else drawn
+
+
 class BlockSweeper(Sweeper):
-    """For networks of tables: every Dirichlet of every chain is drawn at once, and the gaps block by block."""
+    """For networks of tables: the gaps are drawn block by block, and whole sweeps run as machine code."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        super().__init__(problem)
         (system,) = problem.conjugacy.completed.systems
         assert isinstance(system, Proportions)
         self.system, self.n_entries = system, len(system.prior.simplex)
@@ -164,38 +208,34 @@ class BlockSweeper(Sweeper):
         return Blocks(lookups, codes, sizes, copies, first)
 
     def cost(self, chains: int) -> float:
-        return 2e-4 + chains * (1e-5 + 1.5e-7 * self.n_entries + 1e-9 * self.blocks.work)
+        return chains * (1e-6 + 6e-8 * self.n_entries + 1e-9 * self.blocks.work)
 
-    def _given_known_cells(self, chains: int) -> Dirichlets:
-        """Every chain's Dirichlets side by side, after the counts of the factors that have no variables."""
+    @cached_property
+    def _workers(self) -> Workers[_Network]:
+        blocks, (entry, fixed) = self.blocks, self._cells
         nothing = {factor.site.name: torch.zeros_like(factor.blank()) for factor in self.factors}
-        known = self.system.prior.updated(self.system.statistics(nothing))
-        widths = known.simplex.bincount().repeat(chains)
-        return Dirichlets(known.concentration.repeat(chains), torch.repeat_interleave(widths))
+        prior = self.system.prior.updated(self.system.statistics(nothing))  # after the factors that have no variables
+        counted = np.bincount(entry.numpy(), blocks.known_counts[: len(entry)], self.n_entries + 1)[:-1]
+        arrays = {
+            "entry": entry.long().numpy(),
+            "fixed": fixed.double().numpy(),
+            "known": prior.concentration.numpy() + counted,
+            "bounds": np.append(0, prior.simplex.bincount().cumsum(0).numpy()),
+        }
+        network = _Network(arrays | blocks.tape, blocks.n_memory, blocks.n_given)
+        return Workers(self.problem.options.executor, network, uses_torch=False)
 
-    def run(self, starts: list[Values]) -> Iterator[Tensor]:
-        chains, blocks, (entry, fixed) = len(starts), self.blocks, self._cells
-        known, kernel = self._given_known_cells(chains), compiled(draw_counts)
-        randoms = np.random.default_rng(int(torch.randint(2**62, ()))).spawn(chains)
-        memory, counts = np.ones((chains, blocks.n_memory)), np.empty((chains, blocks.n_given))
-        tables, table_counts = (torch.from_numpy(array)[:, : len(entry)] for array in (memory, counts))
-        entries = torch.stack([self.system.pack(values) for values in starts])
-
-        is_ruled_out = self._rules_out_known(starts[0])
-
-        def draw(chain: int) -> bool:
-            return kernel(blocks.tape, memory[chain], counts[chain], randoms[chain])
-
+    def run(self, starts: list[Start], draws: int, sweeps: int) -> np.ndarray:
+        workers, values = self._workers, self.unpack(torch.tensor(starts[0][0]))
+        sweep = partial(_Network.sweep, draws=draws, sweeps=sweeps)
+        kernel(gap_kernel, vectorise=False)  # before each thread would compile it
         with thread_pool() as pool:
-            each = pool.map if blocks.work > _WORTH_THREADS else map
-            while True:
-                padded = torch.nn.functional.pad(entries, (0, 1))
-                tables[:], counts[:] = padded[:, entry] + fixed, blocks.known_counts
-                if not all(list(each(draw, range(chains)))) or is_ruled_out:
-                    raise self.problem.joint.impossible(self.problem.program.at(self.unpack(entries[0])))
-                drawn = padded.zero_().index_add_(1, entry, table_counts)[:, :-1]
-                entries = known.updated(drawn.flatten()).sample(1).reshape(chains, -1)
-                yield entries
+            here = workers.executor is None
+            found = list(pool.map(partial(sweep, workers.held), starts) if here else workers.each(sweep, starts))
+        drawn = [own for own in found if own is not None]
+        if len(drawn) < len(starts) or self._rules_out_known(values):
+            raise self.problem.joint.impossible(self.problem.program.at(values))
+        return np.stack(drawn)
 
     def _rules_out_known(self, values: Values) -> bool:
         """Whether a fixed zero falls on cells that are observed, which no block looks at."""
@@ -205,6 +245,9 @@ class BlockSweeper(Sweeper):
         return bool(self.blocks.known_counts[: len(entry)][is_zero].any()) or any(
             factor.table(state).isneginf().any() for factor in others
         )
+
+    def pack(self, values: Values) -> Tensor:
+        return self.system.pack(values)
 
     def unpack(self, draws: Tensor) -> Worlds:
         return self.system.unpack(draws)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint, Worlds
-from platelet.density.target import eager_target
+from platelet.density.target import Target, eager_target
 from platelet.engines.conjugate import ClosedForm, recognise
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError, PlateletError
@@ -60,6 +60,9 @@ class ConjugateIntegral:
         for system in conjugacy.systems:
             system.require_joint()
         return ClosedLocals([system.posterior(system.statistics({})) for system in conjugacy.systems])
+
+    def new_target(self) -> Target:
+        return self.target
 
     def refine(self, point: np.ndarray) -> bool:
         """There is no finer rule than a closed form."""

@@ -4,8 +4,9 @@ One node is Laplace's method, which is exact for Gaussians. The gradient is that
 own movement included, and comes from differences of the joint density's compiled gradient.
 """
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -63,6 +64,12 @@ class Integral:
         self.order, self.error = 1, 0.0 if self.is_exact else math.nan
         self.method = "exact" if self.is_exact else "quadrature" if len(self._orders) > 1 else "laplace"
         self.target = Target(coordinates.size, self._value_and_gradient, why_eager=self._joint.why_eager)
+
+    def new_target(self) -> Target:
+        """One that has seen no earlier search, whose last peaks it would otherwise start from."""
+        twin = copy.copy(self)
+        twin._last, twin._patience = self._cold, _PATIENCE
+        return replace(self.target, value_and_gradient=twin._value_and_gradient)
 
     @property
     def description(self) -> str:

@@ -1,6 +1,5 @@
 """One chain's memory, and the driving of several chains at once."""
 
-import ctypes
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
@@ -11,15 +10,14 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.errors import ModelError
 from platelet.progress import Progress
-from platelet.solvers.nuts.machine import State, kernel
+from platelet.solvers.kernels import kernel, private
+from platelet.solvers.nuts import trajectory
 from platelet.solvers.nuts.metric import Metric, diagonal_metric
-from platelet.solvers.nuts.trajectory import RECORD_SIZE
 from platelet.solvers.threads import thread_pool
 from platelet.solvers.workers import Workers
 
 MAX_DEPTH = 10
 POLL_SECONDS = 0.1
-PADDING = 16
 
 
 class Window(NamedTuple):
@@ -34,7 +32,7 @@ class Window(NamedTuple):
         return Window(
             np.empty((chains, stage.draws, size)),
             np.empty((chains, stage.draws if stage.target_acceptance else 1, size)),
-            np.empty((chains, stage.draws, RECORD_SIZE)),
+            np.empty((chains, stage.draws, trajectory.RECORD_SIZE)),
         )
 
     def of_chain(self, chain: int) -> "Window":
@@ -105,41 +103,33 @@ class _Run:
     """The memory in which the kernel moves one chain through one window."""
 
     def __init__(self, target: Target, chain: Chain, window: Window, stage: Stage) -> None:
-        self.target, self.chain, size = target, chain, target.size
-        tip, far_end, chosen, candidate = _private(4 * (1 + 4 * size)).reshape(4, -1)
-        chosen[: 1 + 2 * size] = chain.point
+        self.target, self.chain, self.kernel, size = target, chain, kernel(trajectory, vectorise=True), target.size
+        self.tip, far_end, self.chosen, candidate = private(4 * (1 + 4 * size)).reshape(4, -1)
+        self.chosen[: 1 + 2 * size] = chain.point
         chain.random.standard_normal(out=window.positions)
-        self.state = state = State.from_buffer(_private(ctypes.sizeof(State) // 8).data)
+        self.state = state = self.kernel.new_state(chain.random)
         state.size, state.step, state.rank = size, chain.step, len(chain.metric.stretch)
         state.draws, state.target_acceptance, state.max_depth = stage
         state.gradient_stride = size if stage.target_acceptance else 0
-        bits = chain.random.bit_generator.ctypes
-        state.uniform, state.generator = ctypes.cast(bits.next_double, ctypes.c_void_p), bits.state_address
-        self.vectors = {"tip": tip, "far_end": far_end, "chosen": chosen, "candidate": candidate}
-        self.vectors |= {"stack": _private(3 * size * (MAX_DEPTH + 2)), "scratch": _private(2 * size)}
-        self.vectors |= window._asdict() | vars(chain.metric)
+        state.point_at(tip=self.tip, far_end=far_end, chosen=self.chosen, candidate=candidate)
+        state.point_at(stack=private(3 * size * (MAX_DEPTH + 2)), scratch=private(2 * size))
+        state.point_at(**window._asdict(), **vars(chain.metric))
         if target.native:
-            state.density, self.vectors["workspace"] = target.native.address, target.native.new_workspace()
-        for name, vector in self.vectors.items():
-            setattr(state, name, vector.ctypes.data)
-        kernel().begin(state)
+            state.density = target.native.address
+            state.point_at(workspace=target.native.new_workspace())
+        self.kernel.function("begin")(state)
 
     def finish(self, progress: Progress | None = None) -> None:
         """Only an eager density reports its progress from here."""
-        state, tip, size, advance = self.state, self.vectors["tip"], self.target.size, kernel().advance
+        state, tip, size, advance = self.state, self.tip, self.target.size, self.kernel.function("advance")
         if self.target.native:
-            kernel().run(state)
+            self.kernel.function("run")(state)
         while (done := state.done) < state.draws:
             tip[0], tip[1 + size : 1 + 2 * size] = self.target.value_and_gradient(tip[1 : 1 + size].copy())
             advance(state)
             if progress:
                 progress.advance(state.done - done)
-        self.chain.point, self.chain.step = self.vectors["chosen"][: 1 + 2 * size].copy(), state.step
-
-
-def _private(length: int) -> np.ndarray:
-    """Zeros that share no cache line with anything that another core writes."""
-    return np.zeros(length + 2 * PADDING)[PADDING:-PADDING]
+        self.chain.point, self.chain.step = self.chosen[: 1 + 2 * size].copy(), state.step
 
 
 def _run_in_threads(runs: list[_Run], progress: Progress) -> None:

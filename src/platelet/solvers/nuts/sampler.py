@@ -106,7 +106,9 @@ def sample(
     starts = np.asarray(starts, dtype=np.float64)
     if starts.ndim != 2 or starts.shape[1] != target.size or not starts.size:
         raise ValueError(f"Expected starts of shape (chains, {target.size}), but found {starts.shape}.")
-    return _warm_up_and_draw(Ensemble(target, starts, seed, executor), draws, warmup, target_acceptance, progress or _silent())
+    return _warm_up_and_draw(
+        Ensemble(target, starts, seed, executor), draws, warmup, target_acceptance, progress or _silent()
+    )
 
 
 def _warm_up_and_draw(

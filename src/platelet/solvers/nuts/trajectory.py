@@ -15,9 +15,7 @@ counter; the trajectory so far is at its bottom.
 from collections.abc import Callable
 from math import exp, sqrt
 
-import numpy as np
-
-Vector = np.ndarray
+from platelet.solvers.translate import Vector
 
 # How a trajectory ended.
 TURNED = 0

@@ -1,21 +1,27 @@
 """Translate a module written in a small subset of Python into LLVM IR.
 
 Numba would do this, but importing it and loading its cache takes longer than a whole small fit, and its
-first compilation takes seconds. The subset is what `trajectory` needs: annotated functions over int, float,
-bool, vectors of floats and one record called `State`; `if`, `while` and `for ... in range(n)`; and
-`vector[start:]`. Unlike Python, `and`, `or` and conditional expressions evaluate all their operands.
+first compilation takes seconds. The subset has annotated functions over int, float, bool, `Vector`, `Integers` and
+one record called `State`; `if`, `while` and `for ... in range(start, stop)`; and `vector[start:]`. Unlike Python,
+`and`, `or` and conditional expressions evaluate all their operands, and a range's stop is evaluated at each turn.
 """
 
 import ast
 import inspect
 from types import ModuleType
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+Vector = np.ndarray  # contiguous, of float64
+Integers = Annotated[np.ndarray, "of int64"]
 
 INT, FLOAT, BOOL, POINTER = "i64", "double", "i1", "ptr"
-TYPES = {"int": INT, "float": FLOAT, "bool": BOOL, "None": "void"}  # anything else is a pointer
+INT_POINTER = "ptr addrspace(0)"  # to LLVM the same type, but the spelling tells us what its elements are
+TYPES = {int: INT, float: FLOAT, bool: BOOL, None: "void", Integers: INT_POINTER}  # anything else is a pointer
 FLAGS = "reassoc contract"  # sums may be vectorised; NaN and infinity keep their meaning
 ATTRIBUTES = "nounwind noinline"  # vectorising each loop only once halves the compilation time
-INTRINSICS = {"exp": "llvm.exp.f64", "sqrt": "llvm.sqrt.f64", "min": "llvm.minnum.f64"}
+INTRINSICS = {"exp": "exp", "log": "log", "sqrt": "sqrt", "min": "minnum", "max": "maxnum"}
 ARITHMETIC = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -40,14 +46,14 @@ def translate(module: ModuleType) -> str:
     tree = ast.parse(inspect.getsource(module))
     functions = [_Function(module, node).text() for node in tree.body if isinstance(node, ast.FunctionDef)]
     declarations = [
-        f"declare double @{symbol}({'double, double' if name == 'min' else 'double'})"
+        f"declare double @llvm.{symbol}.f64({'double, double' if name in ('min', 'max') else 'double'})"
         for name, symbol in INTRINSICS.items()
     ]
     return "\n".join(functions + declarations)
 
 
 def machine_type(annotation: object) -> str:
-    return TYPES.get(getattr(annotation, "__name__", str(annotation)), POINTER)
+    return TYPES.get(annotation, POINTER)
 
 
 class _Function:
@@ -55,7 +61,7 @@ class _Function:
 
     def __init__(self, module: ModuleType, node: ast.FunctionDef) -> None:
         self.globals, self.node = vars(module), node
-        self.fields: dict[str, object] = module.State.__annotations__
+        self.fields = inspect.get_annotations(module.State)
         self.variables: dict[str, str] = {}
         self.lines: list[str] = []
 
@@ -102,8 +108,10 @@ class _Function:
                 self.lines.append(f"br label %{label}\n{label}:")
                 self.branch(test, label)
                 self.block(body, then=f"br label %{label}\n{label}.no:")
-            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), [stop]), body, []):
-                self.assign(counter, Value(INT, "0"))
+            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), [*start, stop]), body, []) if (
+                len(start) < 2
+            ):
+                self.assign(counter, self.value(*start or [ast.Constant(0)]))
                 count = ast.AugAssign(counter, ast.Add(), ast.Constant(1))
                 self.statement(ast.While(ast.Compare(counter, [ast.Lt()], [stop]), [*body, count], []))
             case _:
@@ -128,11 +136,13 @@ class _Function:
                 index = ast.Constant(list(self.fields).index(field))
                 return machine_type(self.fields[field]), self.offset(record, index).name
             case ast.Subscript(vector, element):
-                return FLOAT, self.offset(vector, element).name
+                address = self.offset(vector, element)
+                return INT if address.type == INT_POINTER else FLOAT, address.name
         raise NotImplementedError(ast.unparse(node))
 
     def offset(self, base: ast.expr, index: ast.expr) -> Value:
-        return self.emit(POINTER, f"getelementptr inbounds double, {self.value(base)}, {self.value(index)}")
+        start = self.value(base)
+        return self.emit(start.type, f"getelementptr inbounds double, {start}, {self.value(index)}")
 
     def as_float(self, value: Value) -> Value:
         return self.emit(FLOAT, f"sitofp {value} to double") if value.type == INT else value
@@ -143,6 +153,8 @@ class _Function:
 
     def value(self, node: ast.expr) -> Value:
         match node:
+            case ast.Constant(True):
+                return Value(BOOL, "true")
             case ast.Constant(int(number)):
                 return Value(INT, str(number))
             case ast.Constant(float(real)):
@@ -183,5 +195,5 @@ class _Function:
         if not isinstance(node, ast.Name):
             return FLOAT, self.value(node).name
         if node.id in INTRINSICS:
-            return FLOAT, f"@{INTRINSICS[node.id]}"
+            return FLOAT, f"@llvm.{INTRINSICS[node.id]}.f64"
         return machine_type(self.globals[node.id].__annotations__["return"]), f"@{node.id}"
