@@ -139,7 +139,14 @@ def test_an_accent_is_decoded_beyond_the_first_rows(read):
 
 @pytest.mark.parametrize(
     ("label", "encoding"),
-    [("España", "cp1252"), ("Genève", "cp1252"), ("°C", "cp1252"), ("Москва", "cp1251")],
+    [
+        ("España", "cp1252"),
+        ("Genève", "cp1252"),
+        ("°C", "cp1252"),
+        ("£3 off", "cp1252"),
+        ("Москва", "cp1251"),
+        ("서울특별시", "cp949"),
+    ],
 )
 def test_a_lone_label_in_a_windows_code_page(read, label, encoding):
     assert read(f"place,n\n{label},1\n".encode(encoding)).find("place").labels() == (label,)
@@ -200,3 +207,18 @@ def test_the_reference_tables_read_as_pandas_reads_them(shared):
     for path in paths:
         expected = pd.read_csv(path, keep_default_na=False, na_values=["NA", ""])
         pd.testing.assert_frame_equal(read_data(path).frame(), expected, check_dtype=False, obj=path.name)
+
+
+def test_numbers_keep_every_digit(read):
+    values = np.random.default_rng(0).normal(size=500).tolist()
+    assert read("a,b\n" + "".join(f"{value!r},x\n" for value in values)).find("a").numbers().tolist() == values
+    codes = [2**53, 2**53 + 1, 10**20 + 1]
+    assert read("a,b\n" + "".join(f"{code},x\n" for code in [*codes, ""])).find("a").labels() == tuple(codes)
+
+
+@pytest.mark.parametrize("cells", ['"x, y",1', ' "x, y" , 1', '"x, y",1,,,'])
+def test_an_untidy_row_far_down_keeps_its_place(read, cells):
+    table = read("a,b\n" + "z,2\n" * 300 + f"\n{cells}\nz,3\n")
+    assert table.find("a").labels() == ("x, y", "z")
+    assert table.find("b").numbers()[-2:].tolist() == [1, 3]
+    assert "row 303" in table.find("b").where(300)

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import random
@@ -119,7 +120,7 @@ def test_json_lines_hold_vectors(read):
 def test_paths_that_cannot_be_read(tmp_path):
     for path, message in [
         (tmp_path / "absent.csv", "No such file"),
-        (tmp_path, "directory"),
+        (tmp_path, "no Parquet files"),
         (tmp_path / "old.xls", "Save it as"),
         ("a,b\n1,2", "path"),
     ]:
@@ -151,13 +152,13 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_without_being_held(read, 
 
 def test_formulas_are_written_as_text(tmp_path):
     frame = pd.DataFrame({"=a": pd.Categorical(["=1+1", "@x", "-2", "+"]), "b": [-1.5, 2, 3, 4]})
-    lines = write_table(frame, tmp_path / "t.csv").read_text().splitlines()
-    assert lines == ["'=a,b", "'=1+1,-1.5", "'@x,2.0", "-2,3.0", "'+,4.0"]
+    rows = csv.reader(write_table(frame, tmp_path / "t.csv").read_text().splitlines())
+    assert list(rows) == [["'=a", "b"], ["'=1+1", "-1.5"], ["'@x", "2"], ["-2", "3"], ["'+", "4"]]
     assert frame["=a"][0] == "=1+1"
 
 
 def test_a_table_is_not_written_under_another_format_s_name(tmp_path):
-    with pytest.raises(PlateletError, match="written as CSV"):
+    with pytest.raises(PlateletError, match=r"written as \.csv"):
         write_table(FRAME, tmp_path / "t.xlsx")
 
 
@@ -169,3 +170,39 @@ def test_written_tables_read_back(tmp_path, contents, seed):
     count = generator.randint(1, 30)
     rows = {f"c{n}": generator.choices(pool, k=count) for n, pool in enumerate(pools[: generator.randint(1, 4)])}
     assert contents(read_data(write_table(pd.DataFrame(rows), tmp_path / "t.csv"))) == rows
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.parquet"])
+def test_frames_are_written_one_after_another(tmp_path, contents, name):
+    assert contents(read_data(write_table(iter([FRAME[:1], FRAME[1:]]), tmp_path / name))) == ROWS
+
+
+def test_a_failure_among_the_frames_leaves_the_old_file(tmp_path):
+    def frames():
+        yield FRAME
+        raise DataError("bad rows")
+
+    (path := tmp_path / "t.csv").write_text("old")
+    with pytest.raises(DataError, match="bad rows"):
+        write_table(frames(), path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch, contents):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert write_table(FRAME, "~/t.csv") == tmp_path / "t.csv"
+    assert contents(read_data("~/t.csv")) == ROWS
+
+
+def test_a_folder_of_parquet_files_is_one_table(tmp_path, contents, monkeypatch):
+    FRAME[:2].to_parquet(tmp_path / "0.parquet")
+    FRAME[2:].to_parquet(tmp_path / "1.parquet")
+    assert contents(read_data(tmp_path)) == ROWS
+    monkeypatch.setattr(limits, "MAX_CELLS", 11)
+    with pytest.raises(LimitError, match="4 rows"):
+        read_data(tmp_path)
+
+
+def test_a_dask_frame_is_not_read_whole_unasked():
+    with pytest.raises(DataError, match=r"in memory.*compute"):
+        read_data(pytest.importorskip("dask.dataframe").from_pandas(FRAME))

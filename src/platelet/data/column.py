@@ -57,7 +57,7 @@ class Column:
     load: Callable[[], Cells | None] = field(repr=False)
     length: int | None = field(repr=False)  # of the first axis; None for a scalar
     origin: Origin = field(default=Origin(), repr=False)
-    # A file's cells before its parser turned "NA" into a gap and "01" into 1.
+    # A file's cells before its reader turned "NA" into a gap and "01" into 1.
     load_verbatim: Callable[[], Cells | None] | None = field(default=None, repr=False)
 
     @staticmethod
@@ -146,6 +146,10 @@ class Column:
     def missing(self) -> np.ndarray | None:
         """A mask of the gaps, or None if there are none. A site that declares "NA" a state needs `codes`."""
         return self._missing
+
+    def n_missing(self) -> int:
+        mask = self.missing()
+        return 0 if mask is None else int(np.count_nonzero(mask))
 
     def where(self, position: int) -> str:
         """The cell at a flat position, as its user would look for it."""

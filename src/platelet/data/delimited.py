@@ -1,28 +1,31 @@
-"""Read CSV and its kin. clevercsv finds the separator, and pandas parses the cells."""
+"""Read CSV and its kin. clevercsv finds the separator, and Arrow splits the cells."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable
-from functools import cache, partial
-from itertools import islice, zip_longest
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import clevercsv
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from platelet.data.cells import Cells, from_pandas_column
+from platelet.data.cells import Cells, Pooled, code_type
 from platelet.data.column import Column, Origin
 from platelet.data.layout import HEAD_ROWS, assemble, find_header
 from platelet.data.limits import check_shape
 from platelet.data.meaning import Marks
-from platelet.data.spelling import MISSING, decimal_mark, is_number, read_number, tidy
+from platelet.data.spelling import MISSING, decimal_mark, read_number, tidy
 from platelet.data.table import Table
 from platelet.errors import DataError
 
 _SAMPLE = 1 << 13  # characters from which the separator is found, and on to the end of a line
-_NO_MARK = "\x01"  # as the decimal mark, this leaves fractions as text, to be judged with their whole column
+_GLANCE = 100  # cells that show most columns of labels to be no numbers
 
 
 def read_delimited(file: str, text: str) -> Table:
@@ -33,61 +36,24 @@ def read_delimited(file: str, text: str) -> Table:
     head, ends = _head(file, content, separator)
     top = find_header(file, head)
     names, body, start = head[top], head[top + 1 :], ends[top]
-    width = max(map(len, head[top:]))
+    width, needed = max(map(len, head[top:])), max(place for place, name in enumerate(names, 1) if name)
+    content = content[start:]
     if width == 1:  # pandas writes a lone gap as "", which is a row, where an empty line is not
-        content = content[:start] + re.sub(rb'(?m)^""$', b"NA", content[start:])
-    lines = content.count(b"\n", start) + (len(content) > start)
+        content = re.sub(rb'(?m)^""$', b"NA", content)
+    lines = content.count(b"\n") + bool(content)
     check_shape(file, lines, width)
+    if (texts := _split_if_regular(content, separator, width, lines)) is None:
+        width += 1  # to show a cell too many
+        texts = _split(_evened(_checked_rows(file, content, separator, top + 1, needed, width)), ",", width, 2**31 - 1)
+    rows = _filled_rows(texts)
+    texts = texts if len(rows) == len(texts) else texts.take(rows)
     decimal = decimal_mark(cell for row in body for cell in row[:HEAD_ROWS])
-    marks = Marks(decimal, doubtful="," if separator == "," else ".,")
-    # The spare column takes a trailing separator, and shows a cell too many.
-    parse = partial(_parse, file, content, start, top + 1, sep=separator, names=range(width + 1))
-    frame = parse(
-        decimal=decimal or (_NO_MARK if "." in marks.doubtful else "."),
-        na_values=sorted(MISSING),
-        dtype=dict.fromkeys(_label_columns(body), "category"),
-    )
-    verbatim = cache(partial(parse, dtype=str, na_filter=False))
-    rows = _filled_rows(frame, verbatim)
-    origin = Origin(file, np.arange(top + 2, top + 2 + len(frame))[rows], marks)
-
-    def cells(place: int) -> Cells | None:
-        return _whole_as_integers(from_pandas_column(frame[place].iloc[rows], trust_unordered=False))
-
-    def verbatim_cells(place: int) -> Cells | None:
-        return from_pandas_column(verbatim()[place].iloc[rows])
-
+    origin = Origin(file, rows + top + 2, Marks(decimal, doubtful="," if separator == "," else ".,"))
     columns = [
-        Column(name, partial(cells, place), len(origin.rows), origin, partial(verbatim_cells, place))
-        for place, name in enumerate([*names, *[""] * (width + 1 - len(names))])
+        Column(name, partial(_cells, cells, origin.marks), len(rows), origin, partial(_pooled, cells))
+        for name, cells in zip([*names, *[""] * (width - len(names))], texts.columns, strict=True)
     ]
-    table = assemble(columns, body, origin)
-    # The parser pads short rows and lets a stray quote swallow rows, both in silence.
-    last = max(place for place, name in enumerate(names) if name)
-    is_regular = content.count(separator.encode(), start) == lines * last and content.find(b'"', start) < 0
-    if len(frame) < lines or (not is_regular and frame[last].hasnans):
-        _check_rows(file, content, start, top + 1, separator, last + 1)
-    return table
-
-
-def _label_columns(body: list[list[str]]) -> list[int]:
-    """The columns that start with a few repeated words; they parse fastest as categories."""
-    columns = (set(cells) - MISSING for cells in zip_longest(*body, fillvalue=""))
-    return [
-        place
-        for place, cells in enumerate(columns)
-        if 0 < 4 * len(cells) <= len(body) and not any(map(is_number, cells))
-    ]
-
-
-def _whole_as_integers(cells: Cells | None) -> Cells | None:
-    """In a file, 3.0 is only another spelling of 3."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind == "f":
-        for part in (cells[:100], cells):
-            if not np.all((np.rint(part) == part) & (np.abs(part) <= 2**53)):
-                return cells
-        return cells.astype(np.int64)
-    return cells
+    return assemble(columns, body, origin)
 
 
 def _separator(text: str) -> str:
@@ -120,43 +86,58 @@ def _head(file: str, content: bytes, separator: str) -> tuple[list[list[str]], l
     return rows, ends
 
 
-def _parse(file: str, content: bytes, start: int, rows_above: int, **options: Any) -> pd.DataFrame:
-    stream = io.BytesIO(content)
-    stream.seek(start)
+def _split(content: bytes, separator: str, width: int, block_size: int = 2**20) -> pa.Table:
+    """Every cell as text. A row must fit in a block."""
+    schema = pa.schema((str(place), pa.string()) for place in range(width))
+    if not content:
+        return schema.empty_table()
+    return pa.csv.read_csv(
+        pa.BufferReader(content + b"\n"),
+        pa.csv.ReadOptions(column_names=schema.names, block_size=block_size),
+        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in content, ignore_empty_lines=False),
+        pa.csv.ConvertOptions(column_types=schema, check_utf8=False),
+    )
+
+
+def _split_if_regular(content: bytes, separator: str, width: int, lines: int) -> pa.Table | None:
+    """Arrow needs rows of one width and no space before a quote, and lets a stray quote swallow rows in silence."""
+    if b'"' in content and (content.count(b'"') % 2 or re.search(rb'(?m)(^|[%b]) +"' % separator.encode(), content)):
+        return None
     try:
-        return pd.read_csv(
-            stream,
-            header=None,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-            **options,
-        )
-    except pd.errors.ParserError as error:
-        if long := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            raise DataError(
-                f"{file!r}, row {rows_above + int(long[1])} has {long[2]} cells, more than the header has "
-                "names. Put quotes around cells that contain the separator."
-            ) from error
-        _check_rows(file, content, start, rows_above, options["sep"], 0)
-        raise DataError(f"Cannot read {file!r} as a table: {str(error).strip()}") from error
+        texts = _split(content, separator, width)
+    except pa.ArrowInvalid:
+        return None
+    return texts if len(texts) == lines else None
 
 
-def _check_rows(file: str, content: bytes, start: int, rows_above: int, separator: str, width: int) -> None:
-    stream, number = io.BytesIO(content), rows_above
-    stream.seek(start)
+def _checked_rows(
+    file: str, content: bytes, separator: str, rows_above: int, needed: int, width: int
+) -> Iterator[list[str]]:
+    """The rows, each with `width` cells. Only empty cells may be cut off, and only those past `needed` added."""
     # Spaces after a closing quote are harmless, but a strict reader would stop at them.
-    lines = map(partial(re.compile(rb'" +').sub, b'"'), stream)
+    lines = map(partial(re.compile(rb'" +(?=[%b]|$)' % separator.encode()).sub, b'"'), io.BytesIO(content))
+    number = rows_above
     try:
         for number, row in enumerate(_reader(lines, separator, strict=True), rows_above + 1):
-            if len(row) < width and any(map(tidy, row)):
+            if len(row) < needed and any(map(tidy, row)):
                 raise DataError(
-                    f"{file!r}, row {number} ends after {len(row)} of its {width} cells. Add the cells "
+                    f"{file!r}, row {number} ends after {len(row)} of its {needed} cells. Add the cells "
                     "that it lacks, empty if the values are missing, or delete the row."
                 )
+            if any(map(tidy, row[width:])):
+                raise DataError(
+                    f"{file!r}, row {number} has {len(row)} cells, more than the header has names. "
+                    "Put quotes around cells that contain the separator."
+                )
+            yield row[:width] + [""] * (width - len(row))
     except csv.Error as error:
         raise _open_quote(file, number + 1) from error
+
+
+def _evened(rows: Iterable[list[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()[:-1].encode()
 
 
 def _open_quote(file: str, row: int) -> DataError:
@@ -166,20 +147,42 @@ def _open_quote(file: str, row: int) -> DataError:
     )
 
 
-def _filled_rows(frame: pd.DataFrame, verbatim: Any) -> np.ndarray | slice:
-    """All but the blank rows. A row of NA is an observation, though the parser sees only gaps in it too."""
-    blank = np.arange(len(frame))
-    for _, values in frame.items():
-        blank = blank[_are_blank(values.iloc[blank])]
+def _filled_rows(texts: pa.Table) -> np.ndarray:
+    """All but the blank rows. A row of NA is an observation."""
+    rows = blank = np.arange(len(texts))
+    for cells in texts.columns:
+        suspects = cells if blank is rows else cells.take(blank)
+        blank = blank[pc.binary_length(pc.utf8_ltrim_whitespace(suspects)).to_numpy() == 0]
         if not blank.size:
-            return slice(None)
-    is_blank = verbatim().iloc[blank].apply(_are_blank).all(axis=1).to_numpy()
-    return np.delete(np.arange(len(frame)), blank[is_blank])
+            break
+    return np.delete(rows, blank)
 
 
-def _are_blank(values: pd.Series) -> np.ndarray:
-    if values.dtype == object:  # true and false among gaps, or integers too large for int64
-        values = values.astype("string")
-    if values.dtype.kind != "O" or not values.count():
-        return values.isna().to_numpy()
-    return values.str.fullmatch(r"\s*", na=True).to_numpy(bool)
+def _cells(texts: pa.ChunkedArray, marks: Marks) -> Cells:
+    """Numbers if every cell is a plain one or a gap. Any other column is judged by its distinct cells."""
+    if _numbers(texts[:_GLANCE], marks) is None or (numbers := _numbers(texts, marks)) is None:
+        index, pool, _ = _pooled(texts)
+        return Pooled(index, [None if cell in MISSING else cell for cell in pool])
+    if np.fmax.reduce(np.abs(numbers), initial=0) >= 2**53:  # a float would merge long codes
+        return _pooled(texts)
+    is_whole = all(np.array_equal(np.rint(part), part) for part in (numbers[:_GLANCE], numbers))
+    return numbers.astype(np.int64) if is_whole else numbers  # in a file, 3.0 is only another spelling of 3
+
+
+def _numbers(texts: pa.ChunkedArray, marks: Marks) -> np.ndarray | None:
+    is_point = marks.decimal == "." or (marks.decimal is None and "." not in marks.doubtful)
+    if not is_point and pc.any(pc.match_substring(texts, ".")).as_py():
+        return None
+    if marks.decimal == ",":
+        texts = pc.replace_substring(texts, ",", ".")
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.float64()).to_numpy()
+    texts = pc.ascii_trim_whitespace(texts)
+    with suppress(pa.ArrowInvalid):
+        return pc.if_else(pc.is_in(texts, pa.array(MISSING)), "nan", texts).cast(pa.float64()).to_numpy()
+    return None
+
+
+def _pooled(texts: pa.ChunkedArray) -> Pooled:
+    coded = texts.dictionary_encode().combine_chunks()
+    return Pooled(coded.indices.to_numpy().astype(code_type(len(coded.dictionary))), coded.dictionary.to_pylist())

@@ -6,33 +6,33 @@ import json
 import re
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import chardet
 import numpy as np
 
 from platelet.data import limits
 from platelet.data.cells import to_cells
 from platelet.data.column import Column, Origin
 from platelet.data.frames import by_name, from_arrow, from_pandas, with_index_as_columns
+from platelet.data.partitions import is_partitioned, open_folder
 from platelet.data.spelling import tidy
 from platelet.data.table import Table
 from platelet.errors import DataError, PlateletError
+from platelet.files import decoded
 
 _UNREAD = re.compile(r"\.(xls|xlsb|ods|numbers|zip|bz2|xz|pkl|npy|npz|feather|sav|dta)")
-# Unicode and the Windows code pages. With cp1250 among them, a short file's España would read as Espańa.
-_ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1251", "cp1252", "cp1253", "cp1254", "cp932", "gb18030"),
-]
 
 
 def read_file(name: str) -> Table:
     sheet = None
     if "\n" in name or "\0" in name:
         raise DataError("Text passed as data must be a file's path. Save the table to a file first.")
+    if is_partitioned(name):
+        folder = open_folder(name)
+        return _from_parquet(name, [file.metadata for file in folder.get_fragments()], folder.to_table)
     if ".xls" in name.lower().rpartition("#")[0] and not Path(name).exists():
         name, _, sheet = name.rpartition("#")
     suffix = Path(name.lower().removesuffix(".gz")).suffix
@@ -73,12 +73,7 @@ def _read_bytes(name: str) -> bytes:
 
 
 def _decode(name: str, content: bytes) -> str:
-    guess = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
-    try:
-        text = content.decode(guess["encoding"] or "utf-8")
-    except UnicodeError as error:
-        raise DataError(f"{name!r} is not text in a known encoding. Save it as CSV in UTF-8.") from error
-    if "\0" in text:
+    if (text := decoded(content)) is None or "\0" in text:
         raise DataError(f"{name!r} is damaged or is not a text file. Save it as CSV in UTF-8.")
     return text
 
@@ -87,14 +82,20 @@ def _read_parquet(name: str, content: bytes) -> Table:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(io.BytesIO(content))
-    about = file.metadata
-    limits.check_bytes(name, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
-    limits.check_shape(name, about.num_rows, about.num_columns)
-    table, origin = file.read(), Origin(name, range(1, about.num_rows + 1))
+    return _from_parquet(name, [file.metadata], file.read)
+
+
+def _from_parquet(name: str, footers: list[Any], read: Callable[[], Any]) -> Table:
+    """`footers` describe the files that `read` makes one Arrow table of."""
+    groups = [footer.row_group(place) for footer in footers for place in range(footer.num_row_groups)]
+    limits.check_bytes(name, sum(group.total_byte_size for group in groups))
+    limits.check_shape(name, sum(group.num_rows for group in groups), max(footer.num_columns for footer in footers))
+    table = read()
     table.validate(full=True)
+    origin = Origin(name, range(1, table.num_rows + 1))
     if not table.schema.pandas_metadata:  # only pandas stores the order of its categories
         return from_arrow(table, origin)
-    return from_pandas(with_index_as_columns(table.to_pandas()), origin)
+    return from_pandas(with_index_as_columns(table.to_pandas(split_blocks=True)), origin)
 
 
 def _read_json(name: str, text: str) -> Table:
@@ -113,15 +114,8 @@ def _read_json(name: str, text: str) -> Table:
         raise DataError(f"{name!r} is empty. It needs one JSON object for each observation.")
     limits.check_shape(name, len(records), len(keys))
     origin = Origin(name, np.array(list(records)))
-    columns = (
-        Column(
-            tidy(key),
-            partial(to_cells, [record.get(key) for record in records.values()]),
-            len(records),
-            origin,
-        )
-        for key in keys
-    )
+    cells = {key: [record.get(key) for record in records.values()] for key in keys}
+    columns = (Column(tidy(key), partial(to_cells, cells[key]), len(records), origin) for key in keys)
     return Table(by_name(columns), is_frame=True)
 
 

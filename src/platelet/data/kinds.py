@@ -41,11 +41,6 @@ def column_types(
     }
 
 
-def _count_missing(column: Column) -> int:
-    mask = column.missing()
-    return 0 if mask is None else int(np.count_nonzero(mask))
-
-
 def _as_told(column: Column, kind: str) -> ColumnType:
     states = None
     if kind == "ignore":
@@ -67,11 +62,11 @@ def _as_told(column: Column, kind: str) -> ColumnType:
                 f"{column.where(wrong[0])} holds {numbers.flat[wrong[0]]}, but a 'poisson' column "
                 "needs counts: 0, 1, 2, ... Correct it, or use 'gaussian'."
             )
-    return ColumnType(kind, states, _count_missing(column), "set by types=")
+    return ColumnType(kind, states, column.n_missing(), "set by types=")
 
 
 def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
-    n_missing = _count_missing(column)
+    n_missing = column.n_missing()
     filled = math.prod(column.shape) - n_missing
 
     def refuse(finding: str, kind: str) -> DataError:

@@ -36,6 +36,10 @@ def read_data(source: Any) -> Table:
         return _from_array(source)
     if _is_sparse(source):
         return _from_mapping({"x": source})
+    if is_instance(source, "dask.dataframe", "DataFrame"):
+        raise DataError(
+            "This needs the rows in memory. Call .compute() on the Dask DataFrame, or on a .sample() of it."
+        )
     raise DataError(
         f"Cannot use a {type(source).__name__} as data. Pass a file's path, a DataFrame, "
         "or a mapping from names to values, such as {'x': values}."

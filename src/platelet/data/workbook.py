@@ -1,6 +1,7 @@
 """Read the table in an Excel workbook."""
 
 import io
+import re
 import zipfile
 from collections.abc import Sequence
 from functools import partial
@@ -20,6 +21,8 @@ from platelet.data.spelling import decimal_mark, tidy
 from platelet.data.table import Table
 from platelet.errors import DataError, did_you_mean, listing
 
+_FORMULA_OR_MERGE = re.compile(rb"<(\w+:)?(f|mergeCell)[\s/>]")
+
 
 def read_workbook(file: str, content: bytes, sheet_name: str | None) -> Table:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -28,7 +31,7 @@ def read_workbook(file: str, content: bytes, sheet_name: str | None) -> Table:
     load = partial(openpyxl.load_workbook, read_only=True, keep_links=False)
     sheet = _choose_sheet(file, load(io.BytesIO(content), data_only=True), sheet_name)
     grid = _grid(file, sheet)
-    if any(None in row for row in grid):  # not every empty cell is a gap
+    if any(None in row for row in grid) and _may_hide_values(content):
         written = load(io.BytesIO(content), read_only=False)[sheet.title]
         _refuse_uncalculated(file, sheet, written)
         _fill_merged(grid, written)
@@ -42,6 +45,12 @@ def read_workbook(file: str, content: bytes, sheet_name: str | None) -> Table:
         for name, *values in zip_longest(head[top], *(grid[place] for place in places))
     ]
     return assemble(columns, head[top + 1 :], origin)
+
+
+def _may_hide_values(content: bytes) -> bool:
+    """Whether an empty cell could be anything but a gap. Finding out which takes two more readings of the sheet."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return any(_FORMULA_OR_MERGE.search(archive.read(name)) for name in archive.namelist())
 
 
 def _as_text(row: Sequence[Any]) -> list[str]:

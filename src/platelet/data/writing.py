@@ -1,38 +1,78 @@
-"""Write a frame as CSV that a spreadsheet opens safely."""
+"""Write a table as Parquet, or as CSV that a spreadsheet opens safely."""
 
-import csv
 import os
-from functools import partial
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from platelet.data.cells import is_instance
 from platelet.data.frames import with_index_as_columns
 from platelet.data.spelling import FORMULA, is_number
 from platelet.errors import PlateletError
-from platelet.files import write_file
+from platelet.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def write_table(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> Path:
-    """Write the columns, and the index if it has a name. Text that looks like a formula gets a leading '."""
-    if Path(path).suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl", ".gz"):
-        raise PlateletError(f"Cannot write {str(path)!r}: tables are written as CSV. End the name in .csv.")
-    frame = with_index_as_columns(frame)
-    safe = frame.rename(columns=_as_text)
-    for place, dtype in enumerate(safe.dtypes):
-        if dtype.kind not in "biufmM":
-            safe.isetitem(place, safe.iloc[:, place].astype(object).map(_as_text))
-    # A row of empty cells would read back as a blank line, not as a row.
-    gap = "NA" if frame.isna().all(axis=1).any() else ""
-    separator = "\t" if Path(path).suffix.lower() == ".tsv" else ","
-    render = partial(safe.to_csv, sep=separator, index=False, na_rep=gap, lineterminator="\r\n")
-    text = render()
-    if any(other in text for other in ";|\t" if other != separator):  # a reader might split on it
-        text = render(quoting=csv.QUOTE_NONNUMERIC)
-    return write_file(path, text)
+def check_table_name(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() in (".xls", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".gz"):
+        raise PlateletError(f"Cannot write {str(path)!r}: tables are written as .csv, .tsv or .parquet.")
 
 
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not is_number(cell) else cell
+def write_table(rows: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str]) -> Path:
+    """Write the columns, and the index if it has a name. `rows` is a frame, or frames that follow one another."""
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    check_table_name(path)
+    suffix, frames = Path(path).suffix.lower(), [rows] if is_instance(rows, "pandas", "DataFrame") else rows
+    is_parquet = suffix in (".parquet", ".pq")
+    tables = map(_for_parquet if is_parquet else _for_spreadsheet, map(with_index_as_columns, frames))
+    first, options = next(tables), pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+    with replacing(path) as file:
+        if is_parquet:
+            writer = pyarrow.parquet.ParquetWriter(file, first.schema)
+        else:
+            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
+        with writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+    return Path(path).expanduser()
+
+
+def _for_parquet(frame: "pd.DataFrame") -> Any:
+    import pyarrow as pa
+
+    return pa.table([_array(cells) for _, cells in frame.items()], list(map(str, frame.columns)))
+
+
+def _array(cells: "pd.Series") -> Any:
+    """Labels of several types, such as 2, 4 and 'more', become text."""
+    import pyarrow as pa
+
+    try:
+        return pa.array(cells)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return pa.array(cells.astype("string"))
+
+
+def _for_spreadsheet(frame: "pd.DataFrame") -> Any:
+    import pyarrow as pa
+
+    spells_gaps = bool(frame.isna().all(axis=1).any())  # a row of empty cells would read back as a blank line
+    arrays = []
+    for _, cells in frame.items():
+        if cells.dtype.kind == "f" or (cells.dtype.kind in "iu" and not cells.hasnans):
+            arrays.append(pa.array(cells.to_numpy(), from_pandas=not spells_gaps))
+        else:
+            codes, labels = cells.factorize()
+            texts = pa.array([*map(_as_text, labels), "NA" if spells_gaps else None], pa.string())
+            arrays.append(texts.take(codes % len(texts)))
+    return pa.table(arrays, list(map(_as_text, frame.columns)))
+
+
+def _as_text(cell: Any) -> str:
+    """Text that looks like a formula gets a leading '."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not is_number(cell) else str(cell)
