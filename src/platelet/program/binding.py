@@ -140,6 +140,15 @@ class Binding:
 
     def column_for(self, site: str) -> Column | None:
         """The data that goes to a site by name. An argument of the same name comes first."""
+        if site not in self._columns:
+            self._columns[site] = self._column_for(site)
+        return self._columns[site]
+
+    @cached_property
+    def _columns(self) -> dict[str, Column | None]:
+        return {}
+
+    def _column_for(self, site: str) -> Column | None:
         if site in self.parameters:
             return self.table.find(site) if self._counts_rows(site) else None
         value = self.table.constants.get(site)

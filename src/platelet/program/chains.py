@@ -1,7 +1,6 @@
 """Read a MarkovChain site as a site in the plate of its steps, whose cells are linked."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,7 +40,7 @@ def chain_site(site: Site, chain: MarkovChain, node_of: Callable[[Tensor], Node]
     if nodes[2].sites:
         raise ModelError(f"The sequence numbers of {site.name!r} depend on a site. Pass them as an argument.")
     law = Law(MarkovChain, nodes, 0, ("initial", "transition", "sequence"), (1, 2, 0), rebuild=_rebuild)
-    return replace(site, law=law, event_dim=0, dtype=torch.long, plates=(Plate(_OWN_PLATE, site.shape[0], -1),))
+    return site.but(law=law, event_dim=0, dtype=torch.long, plates=(Plate(_OWN_PLATE, site.shape[0], -1),))
 
 
 def in_their_plates(sites: dict[str, Site]) -> dict[str, Site]:
@@ -53,5 +52,5 @@ def in_their_plates(sites: dict[str, Site]) -> dict[str, Site]:
             plates = [
                 plate for child in users for plate in child.plates if (plate.size, plate.dim) == (*site.shape, -1)
             ]
-            placed[name] = replace(site, plates=tuple(plates[:1]) or site.plates)
+            placed[name] = site.but(plates=tuple(plates[:1]) or site.plates)
     return placed

@@ -10,6 +10,7 @@ from torch import Tensor
 
 Shape = tuple[int, ...]
 _counter = itertools.count()
+_NONE: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -33,11 +34,14 @@ class Node:
     order: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.inputs = tuple(find(Node, (self.args, self.kwargs)))
-        self.sites = _union(self.name if self.op == "site" else None, [n.sites for n in self.inputs])
-        self.arguments = _union(self.name if self.op == "argument" else None, [n.arguments for n in self.inputs])
-        # Inputs that came from another process were counted there.
-        self.order = max([next(_counter), *(node.order + 1 for node in self.inputs)])
+        self.inputs = tuple(find(Node, (self.args, self.kwargs) if self.kwargs else self.args))
+        sites = frozenset([self.name]) if self.op == "site" else _NONE
+        arguments = frozenset([self.name]) if self.op == "argument" else _NONE
+        order = next(_counter)
+        for source in self.inputs:
+            sites, arguments = _union(sites, source.sites), _union(arguments, source.arguments)
+            order = max(order, source.order + 1)  # an input that came from another process was counted there
+        self.sites, self.arguments, self.order = sites, arguments, order
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name} {self.shape}>"
@@ -48,37 +52,40 @@ class Node:
         return replace(self, **({"args": args, "kwargs": kwargs} | changes))
 
 
-def _union(own: str | None, sets: list[frozenset[str]]) -> frozenset[str]:
-    if own is not None:
-        return frozenset([own])
-    largest = max(sets, key=len, default=frozenset())
-    return largest if all(other <= largest for other in sets) else largest.union(*sets)
+def _union(one: frozenset[str], other: frozenset[str]) -> frozenset[str]:
+    """One of the two where that will do, so that a long graph shares its sets."""
+    return one if one is other or other <= one else other if one <= other else one | other
 
 
 _SEQUENCES = (tuple, list)
+_CONTAINERS = (tuple, list, dict)
+
+
+def flatten(items: Iterable[Any]) -> list[Any]:
+    """What nested arguments hold."""
+    leaves = []
+    for item in items:
+        if isinstance(item, _CONTAINERS):
+            leaves += flatten(item.values() if isinstance(item, dict) else item)
+        else:
+            leaves.append(item)
+    return leaves
 
 
 def find(kind: type, tree: Any) -> list[Any]:
     """The objects of one kind among nested arguments."""
-    found: list[Any] = []
-    _collect(kind, (tree,), found)
-    return found
-
-
-def _collect(kind: type, items: Iterable[Any], found: list[Any]) -> None:
-    for item in items:  # containers first: asking whether something is a Tensor is slow when it is not
-        if isinstance(item, _SEQUENCES):
-            _collect(kind, item, found)
-        elif isinstance(item, dict):
-            _collect(kind, item.values(), found)
-        elif isinstance(item, kind):
-            found.append(item)
+    return [leaf for leaf in flatten(tree if type(tree) is tuple else (tree,)) if isinstance(leaf, kind)]
 
 
 def swap(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
     """Nested arguments with each object of one kind changed."""
     if isinstance(tree, _SEQUENCES):
-        items = [swap(kind, change, item) for item in tree]
+        items = list(tree)
+        for place, item in enumerate(tree):
+            if isinstance(item, _CONTAINERS):
+                items[place] = swap(kind, change, item)
+            elif isinstance(item, kind):
+                items[place] = change(item)
         return tuple(items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
         return {key: swap(kind, change, item) for key, item in tree.items()}
@@ -117,7 +124,8 @@ def cast(node: Node, dtype: torch.dtype) -> Node:
 
 def unbroadcast(tensor: Tensor) -> Tensor:
     """The tensor with every expanded axis back at size one."""
-    return tensor[tuple(slice(1) if stride == 0 else slice(None) for stride in tensor.stride())]
+    strides = tensor.stride()
+    return tensor[tuple([slice(None) if stride else slice(1) for stride in strides])] if 0 in strides else tensor
 
 
 class Replay:
@@ -131,8 +139,9 @@ class Replay:
         self._base: Replay | None = None
 
     def given(self, values: Mapping[str, Tensor], arguments: Mapping[str, Tensor] | None = None) -> "Replay":
-        child = Replay(lambda node: (values if node.op == "site" else child._arguments)[node.name])
-        child._values, child._arguments, child._base = values, arguments or {}, self
+        arguments = arguments or {}
+        child = Replay(lambda node: (values if node.op == "site" else arguments)[node.name])
+        child._values, child._arguments, child._base = values, arguments, self
         return child
 
     def _owns(self, node: Node) -> bool:

@@ -1,7 +1,6 @@
 """Find each site's data: by its name, by its declared columns, or through `obs=`."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,22 +27,28 @@ class Intake:
 
     def attach(self, site: Site, observed: Any) -> Site:
         """The site with its data, if it has any. Data by name comes before `obs=`."""
+        if observed is None and site.columns is None and self.binding.column_for(site.name) is None:
+            return site
         columns = self._columns(site)
-        node = None if columns or observed is None else self.recorder.node(torch.as_tensor(observed))
+        node = None if columns or observed is None else self._node(observed)
         if node is not None and node.sites:
-            return replace(site, expression=node, holds_data=True)
+            return site.but(expression=node, holds_data=True)
         if not columns and (node is None or (site.name in self.binding.forget and not node.arguments)):
             return site
-        key = site.name, site.shape, node, self._filled
-        if self.recorder.interner is None:  # an unrecorded run cannot tell its nodes, and its data is the same
-            key = next((known for known in reversed(self._read) if known[:2] == key[:2]), key)
+        key: tuple[Any, ...] = site.name, site.shape, node, self._filled
+        if self.recorder.interner is None:  # an unrecorded run cannot tell its nodes, and takes the latest data
+            key = key[:2]
         if key not in self._read:
-            self._read[key] = self._observe(site, columns, node)
+            self._read[key] = self._read[key[:2]] = self._observe(site, columns, node)
         if node is not None and (argument := _unchanged_argument(node)):
             self.aliases.setdefault(argument, site.name)
         scalars = {name for name, value in self.binding.constants.items() if value is observed and name != "n"}
         known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments | scalars
-        return replace(site, data=known.data, states=known.states, holds_data=True, fed_by=fed_by)
+        return site.but(data=known.data, states=known.states, holds_data=True, fed_by=fed_by)
+
+    def _node(self, observed: Any) -> Node:
+        is_tensor = isinstance(observed, Tensor)
+        return self.recorder.node(observed if is_tensor else self.recorder.made(torch.as_tensor(observed)))
 
     def _keys(self, site: Site) -> frozenset[str]:
         return frozenset([site.name] if self._whole_column(site) else site.columns or ())
@@ -76,18 +81,18 @@ class Intake:
             elif node.arguments & set(binding.absent) or (node.arguments and binding.n_rows == 0):
                 return site
             elif texts := [name for name in node.arguments if binding.arrays[name].is_text]:
-                site = replace(site, states=states_for(site, binding.arrays[texts[0]]))
+                site = site.but(states=states_for(site, binding.arrays[texts[0]]))
                 codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
                 cells = self.recorder.replay.given({}, codes)(node).long().numpy()
-                return replace(site, data=from_cells(site, cells, lambda at: f"position {at} of obs="))
+                return site.but(data=from_cells(site, cells, lambda at: f"position {at} of obs="))
             else:
                 columns = [Column.of(site.name, self._computed(site, node).detach().numpy())]
-        site = replace(site, states=states_for(site, columns[0]))
+        site = site.but(states=states_for(site, columns[0]))
         ignored = None
         if site.mask is not None and not site.mask.sites:
             ignored = ~self.recorder.replay(site.mask).expand(site.cell_shape)
-        view = site if is_split else replace(site, columns=None)
-        return replace(site, data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
+        view = site if is_split else site.but(columns=None)
+        return site.but(data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
 
     def _computed(self, site: Site, node: Node) -> Tensor:
         """What the model passes to `obs=`. It has gaps where the data has, and must have none elsewhere."""

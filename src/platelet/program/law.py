@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,12 +13,13 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor
-from torch.distributions import Distribution, Transform
+from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint
 
 from platelet.program.exact_zeros import REPLACEMENTS, Poisson
-from platelet.program.graph import Node, cast
-from platelet.program.recorder import Recorder, hashable
+from platelet.program.graph import Node
+from platelet.program.interner import hashable
+from platelet.program.recorder import Recorder
 
 
 @dataclass(frozen=True)
@@ -76,16 +78,19 @@ def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, 
         fn = fn.base_dist
 
 
-def read_law(fn: Distribution, recorder: Recorder) -> Law:
-    node_of, intern = recorder.node, recorder.interner or (lambda node: node)
+def plain_arguments(fn: Distribution) -> dict[str, Tensor] | None:
+    names = constructor_arguments(fn, _pyro_family(type(fn)))  # type: ignore[arg-type]
+    return None if names is None else {name: getattr(fn, name) for name in names}
+
+
+def read_law(fn: Distribution, arguments: dict[str, Tensor] | None, recorder: Recorder) -> Law:
+    if arguments is None:
+        return _copied_law(fn, recorder.node)
     family = _pyro_family(type(fn))  # type: ignore[arg-type]
-    names = constructor_arguments(fn, family)
-    if names is None:
-        return _copied_law(fn, node_of)
     options = (("total_count", vars(fn)["total_count"]),) if family is dist.Multinomial else ()
-    nodes = tuple(_in_float64(_unexpanded(node_of(getattr(fn, name))), intern) for name in names)
-    event_dims = tuple(fn.arg_constraints[name].event_dim for name in names)
-    return Law(family, nodes, len(fn.event_shape), names, event_dims, options)
+    nodes = tuple([_plain_node(tensor, recorder) for tensor in arguments.values()])
+    event_dims = tuple([fn.arg_constraints[name].event_dim for name in arguments])
+    return Law(family, nodes, len(fn.event_shape), tuple(arguments), event_dims, options)
 
 
 @cache
@@ -109,28 +114,32 @@ def _parameters(family: type) -> tuple[str, ...]:
 
 
 def constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | None:
-    parameters = _parameters(family)
-    stored = vars(getattr(fn, "_categorical", fn))
-    chosen = next((name for name in _ALTERNATIVES if name in parameters and name in stored), None)
-    names = tuple(name for name in parameters if name not in _ALTERNATIVES or name == chosen)
-    if (chosen is None and len(names) < len(parameters)) or "gate_logits" in names:
+    """The attributes from which the family's constructor makes the distribution again; None if there are none."""
+    names = _parameters(family)
+    if alternatives := [name for name in _ALTERNATIVES if name in names]:
+        holder = next((part for part in vars(fn).values() if isinstance(part, torch.distributions.Categorical)), fn)
+        chosen = next((name for name in alternatives if name in vars(holder)), None)
+        if chosen is None:
+            return None
+        names = tuple([name for name in names if name not in alternatives or name == chosen])
+    if not names or "gate_logits" in names:
         return None
     try:
         known = all(name in fn.arg_constraints and isinstance(getattr(fn, name), Tensor) for name in names)
     except (NotImplementedError, AttributeError):
         return None
-    return names if known and names else None
+    return names if known else None
 
 
-def _in_float64(node: Node, intern: Callable[[Node], Node]) -> Node:
-    return node if node.dtype == torch.float64 else intern(cast(node, torch.float64))
-
-
-def _unexpanded(node: Node) -> Node:
-    """Drop the plates' broadcasting, so that a matrix is factored once and not once a row."""
+def _plain_node(tensor: Tensor, recorder: Recorder) -> Node:
+    """In float64, and without the plates' broadcasting, so that a matrix is factored once and not once a row."""
+    node = recorder.node(tensor)
     while node.op == "expand":
         node = node.inputs[0]
-    return node
+    if node.dtype == torch.float64:
+        return node
+    make = recorder.interner.node if recorder.interner else Node
+    return make("to", node.shape, torch.float64, function=Tensor.to, args=(node, torch.float64))
 
 
 def _copied_law(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Law:
@@ -169,6 +178,6 @@ def _copy(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], N
         copies[id(item)] = twin = copy.copy(item)
         note(type(item))
         for name, part in vars(item).items():
-            is_cache = name == "_inv" and not isinstance(part, Transform)  # a weak reference to the old inverse
+            is_cache = isinstance(part, weakref.ref)  # a transform keeps one to its inverse
             vars(twin)[name] = None if is_cache else _copy(part, change, note, copies)
     return copies[id(item)]

@@ -1,6 +1,7 @@
 """What is known about each tensor operation, by name: the facts that proofs of structure rest on."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 
@@ -17,6 +18,7 @@ _ORDER_MATTERS = ("__rmatmul__", "__rdiv__", "__rtruediv__")
 _OPERATORS = _names("add sub mul div truediv floordiv mod pow matmul and or xor")
 
 
+@lru_cache(4096)
 def operation_name(function: Callable[..., Any]) -> str:
     """One name for all spellings: `a + b`, `torch.add` and `Tensor.add`. In-place forms end in "_"."""
     name = getattr(function, "__name__", "")
@@ -72,5 +74,6 @@ ANALYTIC = (
     MOVES | SUMS | PRODUCTS | ON_MATRICES | _names("div rdiv pow square sqrt rsqrt reciprocal linear")
     | _names("exp log log1p logit sigmoid logsumexp softmax log_softmax")
 )  # fmt: skip
+NOT_RANDOM = POINTWISE | ANALYTIC | REDUCTIONS
 # Not defined on integers or on mixed types, so their integer inputs are promoted.
 NEEDS_FLOATS = (PRODUCTS - {"mul", "mul_"}) | ON_MATRICES | _names("linear mean std var cdist quantile softplus")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,12 @@ class Program:
     rerun: Rerun | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what it has worked out."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """Without what it has worked out. The nodes come first, in order, or pickle would recurse through them."""
+        nodes = ancestors(node for site in self.sites.values() for node in site.nodes)
+        return {"_nodes": nodes} | {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({each.name: state[each.name] for each in fields(self)})
 
     @cached_property
     def plates(self) -> dict[str, Plate]:
@@ -88,8 +93,7 @@ class Program:
         """The sample and param sites that a site's density or value may depend on."""
         if self.opacity is None:
             return site.sources
-        earlier = list(self.sites)[: list(self.sites).index(site.name)]
-        return site.sources | (self.opacity.hidden_sources & set(earlier))
+        return site.sources | self.opacity.hidden_sources.intersection(islice(self.sites, self._places[site.name]))
 
     def ancestry(self, names: Iterable[str], stop: Collection[str] = ()) -> list[Site]:
         """These sites and all that they depend on, in the model's order, looking no further back than `stop`."""
@@ -131,11 +135,12 @@ class Program:
     @cached_property
     def fixed(self) -> Replay:
         """Evaluates, once, whatever depends on the data alone."""
+        arguments, sites = self.arguments, self.sites  # a cycle through `self` would keep the data alive too long
 
         def leaf(node: Node) -> Tensor:
             if node.op == "argument":
-                return self.arguments[node.name]
-            site = self.sites[node.name]
+                return arguments[node.name]
+            site = sites[node.name]
             return site.example if site.data is None else site.observed_values()
 
         return Replay(leaf)
@@ -150,5 +155,5 @@ class Program:
         for name, value in values.items():
             site = sites[name]
             value = value.expand(site.shape)
-            sites[name] = replace(site, data=Observations(site.encode(value) if site.n_states else value))
+            sites[name] = site.but(data=Observations(site.encode(value) if site.n_states else value))
         return replace(self, sites=sites)

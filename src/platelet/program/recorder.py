@@ -3,24 +3,29 @@
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_unary
 
 from platelet.program import operations
 from platelet.program.axes import carried_axes, index_terms
-from platelet.program.graph import Node, Replay, ancestors, constant, find, swap, unbroadcast
-from platelet.program.spelling import respell, widen
+from platelet.program.graph import Node, Replay, ancestors, constant, find, flatten, swap
+from platelet.program.interner import Interner, hashable  # noqa: F401
+from platelet.program.sketching import is_by_row, sketch
+from platelet.program.spelling import NARROW, respell, widen
+from platelet.torch_hooks import version_of
+
+Outcome = TypeVar("Outcome")
+_BROADCASTER = torch.distributions.utils.__name__
 
 
 class NeedsValuesError(Exception):
-    """The model wrote into a tensor, so it must be traced with all its rows."""
+    """The model wrote into a tensor, or may have read one unseen, so it must be traced with all its rows."""
 
 
 @dataclass(frozen=True)
@@ -46,37 +51,8 @@ class _OnCopy:
         return target
 
 
-class Interner:
-    """Makes equal computations one node, so that two runs of a model are compared by identity."""
-
-    def __init__(self) -> None:
-        self._nodes: dict[Any, Node] = {}
-        self._constants: dict[int, tuple[Tensor, int, Node]] = {}
-
-    def __call__(self, node: Node) -> Node:
-        key = node.op, node.name, node.shape, node.dtype, node.function, hashable((node.args, node.kwargs))
-        return self._nodes.setdefault(key, node)
-
-    def constant(self, tensor: Tensor) -> Node:
-        known = self._constants.get(id(tensor))
-        if known is None or known[1] != tensor._version:
-            value = widen(unbroadcast(tensor.detach())).clone()
-            key = tensor.shape, value.shape, value.dtype, hash(value.numpy().tobytes())
-            node = self._nodes.setdefault(key, constant(value.expand(tensor.shape)))
-            known = self._constants[id(tensor)] = tensor, tensor._version, node
-        return known[2]
-
-
-def hashable(tree: Any) -> Any:
-    if isinstance(tree, Node):
-        return tree
-    if isinstance(tree, tuple | list):
-        return tuple(map(hashable, tree))
-    if isinstance(tree, dict):
-        return hashable(list(tree.items()))
-    if isinstance(tree, np.ndarray):
-        return tree.shape, tree.tobytes()
-    return repr(tree) if isinstance(tree, slice | int | float) else tree
+# A tensor, which is held so that no other takes its id; its version when it was tracked; its node.
+_Tracked = tuple[Tensor, object, Node]
 
 
 class Recorder(TorchFunctionMode):
@@ -84,6 +60,9 @@ class Recorder(TorchFunctionMode):
 
     An axis of size `long` is not computed. Tensors that have it are hollow: they repeat their first row, which is
     enough to find shapes, and a replay fills them in if the model asks for their values.
+
+    A stranger is a tensor that no watched operation made. It comes from outside the model, or from code that
+    PyTorch does not report, such as `torch.Tensor([p, 1 - p])` or TorchScript, and so may hide a dependence.
     """
 
     def __init__(
@@ -98,97 +77,186 @@ class Recorder(TorchFunctionMode):
         self.escapes: list[tuple[str, Node]] = []  # values that left PyTorch, and how
         self.inspected: set[str] = set()  # arguments that the model searched for gaps
         self.stale = False  # a tensor was changed through a view, which the record does not follow
+        self.draws: set[Node] = set()  # operations that drew random numbers
+        self.strangers: dict[int, Tensor] = {}
         self.summaries: dict[str, Tensor] = {}
         self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
-        self.plate_indices: list[Tensor] = []
         self._frozen = summaries or {}
         self._summarised: set[Node] = set()
         self._spelled: Counter[str] = Counter()
-        self._tracked: dict[int, tuple[Tensor, int, Node]] = {}
-        self._hollow: set[Node] = set()
-        self._paused = False
+        self._tracked: dict[int, _Tracked] = {}
+        self._hollow: set[int] = set()
+        self._arguments: list[Tensor] = []
+        self._constants: dict[int, Tensor] = {}  # every tensor met that is not tracked
+        self._plates: set[int] = set()  # the ids of the indices of whole plates
+        self._is_busy = False
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before, self._paused = self._paused, True
+    def unwatched(self, work: Callable[..., Outcome], *args: Any) -> Outcome:
+        """Do Platelet's own work on tensors. PyTorch lifts a mode while it answers, so this costs nothing more."""
+        self._is_busy = True
         try:
-            yield
+            return handle_torch_function(work, (), *args) if has_torch_function_unary(None) else work(*args)
         finally:
-            self._paused = before
+            self._is_busy = False
 
-    def track(self, tensor: Tensor, node: Node, hollow: bool = False) -> Tensor:
+    # What is known of tensors
+
+    def track(
+        self,
+        tensor: Tensor,
+        op: str,
+        name: str = "",
+        function: Callable[..., Any] | None = None,
+        args: tuple[Any, ...] = (),
+        is_hollow: bool = False,
+    ) -> Tensor:
+        """Note that the tensor is a site or an argument of this name, or what a function makes of some nodes."""
         if self.interner is not None:
-            node = self.interner(node)
-            self._tracked[id(tensor)] = tensor, tensor._version, node
-            if hollow:
-                self._hollow.add(node)
+            node = self.interner.node(op, tuple(tensor.shape), tensor.dtype, name, function, args)
+            self._link(tensor, node, is_hollow)
+            if op == "argument":
+                self._arguments.append(tensor)
         return tensor
 
+    def made(self, result: Any) -> Any:
+        """Note that a result's tensors come from constants alone."""
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if isinstance(tensor, Tensor):
+                self._constants[id(tensor)] = tensor
+        return result
+
+    def plate_indices(self, size: int) -> Tensor:
+        if size == self.long:
+            indices = torch.zeros((), dtype=torch.long).expand(size)
+            self.track(indices, "arange", "", torch.arange, (size,), is_hollow=True)
+        else:
+            indices = self.made(torch.arange(size))
+        self._plates.add(id(indices))
+        return indices
+
     def node(self, tensor: Tensor) -> Node:
-        with self.paused():
+        if self.stand_ins:
             tensor = self.stand_ins.get(id(tensor), tensor)
-            if self.interner is None:
-                return constant(widen(tensor))
-            if id(tensor) not in self._tracked:
-                return self.interner.constant(tensor)
-            _, version, node = self._tracked[id(tensor)]
-            self.stale |= version != tensor._version
-            return node
+        if self.interner is None:
+            return constant(widen(tensor))
+        if id(tensor) not in self._tracked and not self._is_tracked(tensor):
+            return self.interner.constant(tensor)
+        _, version, node = self._tracked[id(tensor)]
+        if version != version_of(tensor):
+            self.stale = True
+        return node
 
     def is_hollow(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._tracked and self._tracked[id(tensor)][2] in self._hollow
+        return id(tensor) in self._hollow
+
+    def filled_in(self, tensor: Tensor) -> Tensor:
+        return self.replay(self.node(tensor)) if self.is_hollow(tensor) else tensor
+
+    def _link(self, tensor: Tensor, node: Node, is_hollow: bool = False) -> Tensor:
+        self._tracked[id(tensor)] = tensor, version_of(tensor), node
+        if is_hollow:
+            self._hollow.add(id(tensor))
+        return tensor
+
+    def _is_tracked(self, tensor: Tensor) -> bool:
+        key = id(tensor)
+        if key in self._tracked:
+            return True
+        if key not in self._constants:
+            for argument in self._arguments:
+                if _is_alias(tensor, argument):  # as `torch.Tensor(x)` is
+                    self._link(tensor, self.node(argument), self.is_hollow(argument))
+                    return True
+            self.strangers[key] = self._constants[key] = tensor
+        return False
+
+    # Operations
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if self._paused or (op := operations.operation_name(function)) in operations.METADATA:
-            return function(*args, **kwargs)
+        if self._is_busy or (op := operations.operation_name(function)) in operations.METADATA:
+            return function(*args, **kwargs) if kwargs else function(*args)
         if op == "tensor" and type(args[0]) is float and sys._getframe(1).f_globals["__name__"] == _BROADCASTER:
-            return torch.tensor(args[0])  # Normal(0.5, integers) would otherwise round its mean
-        return self.call(op, function, args, kwargs)
+            return self.made(torch.tensor(args[0]))  # Normal(0.5, integers) would otherwise round its mean
+        self._is_busy = True
+        try:
+            if function is Tensor.expand and not kwargs and len(args) == 2 and type(args[1]) is torch.Size:
+                return self._expand(*args)
+            return self._call(op, function, args, kwargs or {})
+        finally:
+            self._is_busy = False
 
-    def call(self, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _expand(self, tensor: Tensor, shape: torch.Size) -> Tensor:
+        """Plates expand every argument of every distribution, which makes this half of all operations."""
+        if tensor.dtype in NARROW or self.stand_ins or self.interner is None:
+            return self._call("expand", Tensor.expand, (tensor, shape), {})
+        result = tensor.expand(shape)
+        if not self._is_tracked(tensor):
+            return self.made(result)
+        inputs = self.node(tensor), tuple(shape)
+        node = self.interner.node("expand", tuple(result.shape), tensor.dtype, "", Tensor.expand, inputs)
+        return self._link(result, node, id(tensor) in self._hollow)
+
+    def _call(self, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if self.stand_ins:
             args, kwargs = swap(Tensor, lambda tensor: self.stand_ins.get(id(tensor), tensor), (args, kwargs))
-        if op in ("getitem", "index_select") and (whole := self._without_plate_indices(op, args)) is not None:
-            if len(whole) == 1:
-                return whole[0]
-            args = whole
-        if (result := respell(self.call, op, function, args, kwargs)) is not NotImplemented:
+        leaves = flatten((args, kwargs) if kwargs else args)
+        if op in ("getitem", "index_select") and not self._plates.isdisjoint(map(id, leaves)):
+            if (whole := self._without_plate_indices(op, args)) is not None:
+                return whole[0] if len(whole) == 1 else self._call(op, function, whole, kwargs)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if (result := respell(self._call, op, function, args, kwargs, leaves, tensors)) is not NotImplemented:
             return result
-        if op in operations.LOOKALIKES or not any(id(t) in self._tracked for t in find(Tensor, (args, kwargs))):
+        if self.interner is None:
             return function(*args, **kwargs)
+        if op in operations.LOOKALIKES:  # one that is filled from a tensor stays a stranger
+            return function(*args, **kwargs) if len(tensors) > 1 else self.made(function(*args, **kwargs))
+        if not any(list(map(self._is_tracked, tensors))):
+            return self.made(function(*args, **kwargs))
+        return self._recorded(self.interner, op, function, args, kwargs, leaves)
 
-        if op.endswith("_") and self.long is not None:
-            raise NeedsValuesError
-        self.stale |= kwargs.get("out") is not None
-        node_args, node_kwargs = swap(Tensor, self.node, (args, kwargs))
+    def _recorded(
+        self, interner: Interner, op: str, function: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any]
+    ) -> Any:
+        inputs, options = swap(Tensor, self.node, args), swap(Tensor, self.node, kwargs) if kwargs else kwargs
 
+        def describe(value: Tensor, maker: Any = function) -> Node:
+            return interner.node(op, tuple(value.shape), value.dtype, "", maker, inputs, options)
+
+        if kwargs.get("out") is not None:
+            self.stale = True
         if op in operations.SEES_MISSING:
-            self.inspected.update(*(node.arguments for node in find(Node, node_args)))
+            self.inspected.update(*(node.arguments for node in find(Node, inputs)))
+        if self.long is not None:
+            if op.endswith("_"):
+                raise NeedsValuesError
+            if (hollow := sketch(op, function, args, kwargs, leaves, self.long)) is not None:
+                if hollow is args[0]:
+                    return hollow
+                if (node := describe(hollow)) in interner.by_row or is_by_row(node, self.long):
+                    interner.by_row.add(node)
+                    return self._link(hollow, node, is_hollow=True)
+            if not self._hollow.isdisjoint(map(id, leaves)):
+                args, kwargs = swap(Tensor, self.filled_in, (args, kwargs))
 
-        def describe(value: Tensor, maker: Callable[..., Any] = function, shape: Any = None) -> Node:
-            return Node(op, tuple(shape or value.shape), value.dtype, "", None, maker, node_args, node_kwargs)
-
-        if self.long is not None and (hollow := self._sketch(op, function, args, kwargs, describe)) is not None:
-            return hollow
-        if self._hollow:
-            args, kwargs = swap(Tensor, lambda t: self.replay(self.node(t)) if self.is_hollow(t) else t, (args, kwargs))
+        random_state = None if op in operations.NOT_RANDOM else torch.get_rng_state()
         if self._frozen and op in operations.SUMMARIES:  # one new row has no spread, but its summary is not used
             with warnings.catch_warnings(action="ignore"):
                 result = function(*args, **kwargs)
         else:
             result = function(*args, **kwargs)
         if op.endswith("_"):
-            self.track(args[0], describe(args[0], _OnCopy(function)))
+            self._link(args[0], describe(args[0], _OnCopy(function)))
         elif isinstance(result, Tensor):
-            if not any(result is tensor and id(tensor) in self._tracked for tensor in find(Tensor, args)):
-                return self._keep(result, describe(result))
+            if id(result) not in self._tracked or id(result) not in map(id, leaves):
+                result = self._keep(result, describe(result))
         elif isinstance(result, tuple | list) and result and isinstance(result[0], Tensor):
-            return type(result)([self._keep(t, describe(t, _Part(function, i))) for i, t in enumerate(result)])
+            result = type(result)([self._keep(t, describe(t, _Part(function, i))) for i, t in enumerate(result)])
         else:
-            self.escapes += [(op, node) for node in find(Node, (node_args, node_kwargs))]
+            self.escapes += [(op, node) for node in find(Node, (inputs, options))]
+        if random_state is not None and (kwargs.get("generator") or not torch.get_rng_state().equal(random_state)):
+            self.draws.update(map(self.node, find(Tensor, result)))
         return result
 
     def _keep(self, result: Tensor, node: Node) -> Tensor:
@@ -198,16 +266,17 @@ class Recorder(TorchFunctionMode):
                 self._spelled[path] += 1
                 key = f"{path} {self._spelled[path]}"
                 if key in self._frozen:
-                    return self._frozen[key].clone()
+                    return self.made(self._frozen[key].clone())
                 self.summaries[key] = result.clone()
-                self._summarised.add(self.interner(node) if self.interner else node)
-        return self.track(result, node)
+                self._summarised.add(node)
+        return self._link(result, node)
 
     def _path_from_rows(self, node: Node) -> str:
         """The operations between the data and a summary, less earlier summaries, which a prediction does not redo."""
         live: set[Node] = set()
-        for step in ancestors([node], lambda step: step not in self._summarised):
-            if step.op == "argument" or (step not in self._summarised and not live.isdisjoint(step.inputs)):
+        earlier = self._summarised - {node}
+        for step in ancestors([node], lambda step: step not in earlier):
+            if step.op == "argument" or (step not in earlier and not live.isdisjoint(step.inputs)):
                 live.add(step)
         return " ".join(sorted(step.name or step.op for step in live))
 
@@ -216,7 +285,7 @@ class Recorder(TorchFunctionMode):
         table = args[0]
 
         def is_whole(term: Any, axis: int) -> bool:
-            return any(term is index for index in self.plate_indices) and len(term) == table.shape[axis]
+            return id(term) in self._plates and len(term) == table.shape[axis]
 
         if op == "index_select":
             return (table,) if len(args) == 3 and is_whole(args[2], args[1]) else None
@@ -227,39 +296,9 @@ class Recorder(TorchFunctionMode):
         terms[others[0]] = slice(None)
         return (table,) if all(term == slice(None) for term in terms) else (table, tuple(terms))
 
-    def _sketch(
-        self, op: str, function: Callable[..., Any], args: Any, kwargs: Any, describe: Callable[..., Node]
-    ) -> Tensor | None:
-        """The hollow result of an operation that treats the long axis row by row; None for any other."""
-        tensors = find(Tensor, (args, kwargs))
-        sizes = {size for tensor in tensors for size in tensor.shape}
-        if self.long not in sizes:
-            return None
-        taken = sizes | set(find(int, (args, kwargs)))
-        few = next(size for size in range(11, 1000) if size not in taken)
 
-        def cut(tensor: Tensor, size: int, rows: int) -> Tensor:
-            for axis, length in enumerate(tensor.shape):
-                tensor = tensor.narrow(axis, 0, min(rows, size)) if length == size else tensor
-            return tensor
-
-        small = swap(Tensor, lambda tensor: cut(tensor, self.long or 0, few), (args, kwargs))
-        if op == "expand" or op in operations.RESHAPES:
-            small = swap(int, lambda size: few if size == self.long else size, small)
-        try:
-            result = function(*small[0], **small[1])
-        except (RuntimeError, IndexError):  # it reaches beyond the few rows
-            return None
-        if not isinstance(result, Tensor):
-            return None
-        if result is small[0][0]:
-            return args[0]
-        node = describe(result, shape=[self.long if size == few else size for size in result.shape])
-        long_axes = [{a for a in range(-t.dim(), 0) if t.shape[a] == self.long} for t in tensors]
-        carried = carried_axes(node)
-        if node.shape.count(self.long) != 1 or any(a - c.keys() for a, c in zip(long_axes, carried, strict=True)):
-            return None
-        return self.track(cut(result, few, 1).expand(node.shape), node, hollow=True)
-
-
-_BROADCASTER = torch.distributions.utils.__name__
+def _is_alias(tensor: Tensor, other: Tensor) -> bool:
+    if tensor.shape == other.shape and tensor.dtype == other.dtype:
+        with suppress(RuntimeError):  # a tensor inside `vmap` has no memory of its own
+            return tensor.is_set_to(other)
+    return False

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 
 from platelet.program.axes import index_terms
 from platelet.program.graph import Node, ancestors
@@ -42,7 +41,7 @@ def assign_roles(program: Program, targets: Collection[str]) -> dict[str, Site]:
         is_local = site.holds_data or set(site.repeats) & of_data or is_random_effect
         return "local" if is_local else "parameter"
 
-    return {name: replace(site, role=role(site)) for name, site in sites.items()}
+    return {name: site.but(role=role(site)) for name, site in sites.items()}
 
 
 def find_groups(program: Program) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What is known about one site of a program."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -69,6 +69,15 @@ class Site:
     innermost: str | None = None  # the plate that was entered last
     role: str | None = None  # of a latent: "local" or "parameter"
 
+    def but(self, **changes: Any) -> "Site":
+        """`dataclasses.replace`, ten times as fast."""
+        twin = object.__new__(Site)
+        state = vars(twin)
+        state.update(vars(self), **changes)
+        for cached in ("gaps", "sources"):
+            state.pop(cached, None)
+        return twin
+
     @property
     def cell_shape(self) -> Shape:
         """The shape of its log density, before `to_event` axes are summed."""
@@ -116,13 +125,12 @@ class Site:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        extras = (self.expression, self.mask, self.scale)
-        return (*(self.law.nodes if self.law else ()), *(node for node in extras if node is not None))
+        return (*(self.law.nodes if self.law else ()), *filter(None, (self.expression, self.mask, self.scale)))
 
     @cached_property
     def sources(self) -> frozenset[str]:
         """The sample and param sites that its nodes are computed from."""
-        return frozenset().union(*(node.sites for node in self.nodes))
+        return frozenset().union(*[node.sites for node in self.nodes])
 
     def axis(self, plate: Plate) -> int:
         """The axis of its value that a plate runs along, counted from the right."""
@@ -149,4 +157,4 @@ class Site:
         nodes = iter(substitute(self.nodes, replacements))
         law = self.law and self.law.with_nodes([next(nodes) for _ in self.law.nodes])
         expression, mask, scale = (node and next(nodes) for node in (self.expression, self.mask, self.scale))
-        return replace(self, law=law, expression=expression, mask=mask, scale=scale)
+        return self.but(law=law, expression=expression, mask=mask, scale=scale)

@@ -15,6 +15,7 @@ from platelet.algebra.logspace import weighted
 from platelet.program.graph import Replay
 from platelet.program.site import Site
 from platelet.program.supports import base_support, has_moving_bounds
+from platelet.torch_hooks import scale_factor
 
 Rerun = Callable[[Mapping[str, Tensor]], Mapping[str, Site]]
 
@@ -88,12 +89,9 @@ class State:
 
 
 def log_prob(site: Site, distribution: Distribution, value: Tensor, missing: Tensor | None = None) -> Tensor:
-    if missing is not None and isinstance(distribution, dist.MultivariateNormal):
-        factor = distribution._unbroadcasted_scale_tril
-        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing)
-    if missing is not None and isinstance(distribution, dist.MultivariateStudentT):
-        factor = distribution._unbroadcasted_scale_tril
-        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, distribution.df)
+    if missing is not None and isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT):
+        factor, freedom = scale_factor(distribution), getattr(distribution, "df", None)
+        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)
     density = distribution.log_prob(value)
     if site.is_evidence and has_moving_bounds(site.support):
         return torch.where(base_support(distribution.support).check(value), density, -math.inf)
