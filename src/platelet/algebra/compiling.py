@@ -29,12 +29,16 @@ def pays(work: int) -> bool:
     return work * _repeats.get() >= _WORTH_COMPILING
 
 
+def keep_freed_memory() -> None:
+    """Spare large temporaries from being faulted in again each time."""
+    # glibc keeps freed memory up to twice the largest block yet freed, for blocks below 32 MB (see mallopt(3)).
+    np.empty(31 * 2**20, np.uint8)
+
+
 @contextmanager
 def repeated(times: int) -> Iterator[None]:
     """Say that the work inside will be done about this often."""
-    # glibc keeps freed memory up to twice the largest block yet freed, for blocks below 32 MB (see mallopt(3)).
-    # Freeing one, untouched, spares each repeat from faulting its temporaries in again.
-    np.empty(31 * 2**20, np.uint8)
+    keep_freed_memory()
     token = _repeats.set(times)
     try:
         yield

@@ -148,12 +148,14 @@ class Contraction:
         messages, conditionals = list(tables), []
         for step in self.plan.steps:
             product = self._product(messages, step.inputs, step.clique, self.homes[step.variable])
-            # A sum of several tables is fresh memory, and nothing that is remembered is differentiated.
-            scaled, peak = shifted_exp(product, overwrite=remember and len(step.inputs) > 1)
+            # Nothing that is remembered is differentiated, so fresh memory, laid out state by state, is overwritten.
+            if remember and (len(step.inputs) == 1 or not product.is_contiguous()):
+                product = product.clone(memory_format=torch.contiguous_format)
+            scaled, peak = shifted_exp(product, overwrite=remember)
             total = scaled.amax(0) if step.variable in self.maximise else scaled.sum(0)
-            messages.append(safe_log(total) + peak)
+            messages.append(total.log().add_(peak) if remember else safe_log(total) + peak)
             if remember:
-                conditionals.append(scaled.div_(total.clamp(min=1e-300)))
+                conditionals.append(scaled.div_(total.clamp_(min=1e-300)))
         log_total = self._product(messages, self.results, self.keep, self.keep_axes)
         trellises = {name: self._trellis(messages, name) for name in self.chains}
         for name, (trellis, batch) in trellises.items():

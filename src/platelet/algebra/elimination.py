@@ -12,10 +12,7 @@ from itertools import combinations
 Scope = tuple[str, ...]
 
 _CROWD = 40  # beyond this many neighbours a variable is never the best choice, so its fill is not counted
-_CHEAP, _HOPELESS = (
-    3_000,
-    10**14,
-)  # cells a step, and in all: only between them is a second order worth finding
+_CHEAP, _HOPELESS = 3_000, 10**14  # cells a step, and in all: only between them is a second order worth finding
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,12 @@ def completed(residual: Tensor, precision: Tensor, patterns: Tensor, pattern: Te
     return known - _by_pattern(covariance, pattern, known @ precision), covariance
 
 
+def moments_about(mean: Tensor, residual: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted count, mean and scatter of rows, from their residuals (rows, width) about a nearby mean."""
+    shift = weights @ residual / weights.sum().clamp(min=1e-300)
+    return weights.sum(), mean + shift, (residual - shift).T * weights @ (residual - shift)
+
+
 def marginal_log_density(
     residual: Tensor, covariance: Tensor, missing: Tensor, freedom: Tensor | None = None, pattern: Tensor | None = None
 ) -> Tensor:

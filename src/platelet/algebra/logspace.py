@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+_FEW = 32  # terms, which are added faster one at a time
+
 
 def safe_log(probability: Tensor) -> Tensor:
     """The logarithm, with a zero gradient at zero instead of NaN."""
@@ -22,15 +24,13 @@ def weighted(weights: Tensor, log_values: Tensor) -> Tensor:
 
 def weighted_sum(weights: Tensor, values: Tensor | Sequence[Tensor]) -> Tensor:
     """Along the first axis. A weight of zero cancels even NaN."""
-    if isinstance(values, Tensor):
+    if isinstance(values, Tensor) and len(values) > _FEW:
         total = (weights * values).sum(0)
     else:
         total = weights[0] * values[0]
         for weight, value in zip(weights[1:], values[1:], strict=True):
             total.addcmul_(weight, value)
-    if not total.sum().isnan():
-        return total
-    return weighted(weights, values if isinstance(values, Tensor) else torch.stack(list(values))).sum(0)
+    return weighted(weights, torch.stack(list(values))).sum(0) if total.sum().isnan() else total
 
 
 def exp_in_place(log_values: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def exp_in_place(log_values: Tensor) -> Tensor:
 
 def shifted_exp(log_values: Tensor, overwrite: bool = False) -> tuple[Tensor, Tensor]:
     """The exponential scaled so that its largest entry along the first axis is one, and the log of that scale."""
-    peak = log_values.detach().amax(0).clamp(min=torch.finfo(log_values.dtype).min)
+    peak = log_values.detach().amax(0).clamp_min_(torch.finfo(log_values.dtype).min)
     return exp_in_place(log_values.sub_(peak)) if overwrite else (log_values - peak).exp(), peak
 
 

@@ -16,7 +16,7 @@ from platelet.algebra.compiling import compiled, in_parts
 # Adds its log densities to a (settings, rows) part of a table, given the number of the part's first row.
 Term = Callable[[np.ndarray, int], None]
 
-_BLOCK = 256
+_BLOCK, _LONG_BLOCK = 256, 1024
 _PART_CELLS = 2**17
 
 
@@ -58,7 +58,8 @@ def _add_entries(part: np.ndarray, start: int, table: np.ndarray, positions: np.
 
 def normal(values: Tensor, weights: Tensor | None, mean: Tensor, root: Tensor, freedom: Tensor | None) -> Term:
     """Vectors (width, rows) under each setting's mean and Cholesky factor: normal, or Student t with `freedom`."""
-    width, kernel = len(values), compiled(_add_distances)
+    width = len(values)
+    kernel = compiled(_add_distances if width > 1 else _add_squares)
     log_scale = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
     arrays, counts = [_array(part) for part in (values, mean, root)], _array(weights)
     if freedom is None:
@@ -97,11 +98,6 @@ def _add_distances(
         counts = weights[start + first :] if len(weights) else ones
         for setting in range(len(part)):
             total, base, rate = part[setting, first:], constant[setting], slope[setting]
-            if len(values) == 1:  # the same in one loop
-                value, centre, rate = values[0, start + first :], mean[setting, 0], rate / root[setting, 0, 0] ** 2
-                for row in range(size):
-                    total[row] += counts[row] * (base + rate * (value[row] - centre) ** 2)
-                continue
             for row in range(size):
                 distance[row] = 0.0
             for entry in range(len(values)):  # forward substitution
@@ -120,9 +116,33 @@ def _add_distances(
                 total[row] += counts[row] * (base + rate * distance[row])
 
 
+def _add_squares(
+    part: np.ndarray,
+    start: int,
+    values: np.ndarray,
+    mean: np.ndarray,
+    root: np.ndarray,
+    weights: np.ndarray,
+    constant: np.ndarray,
+    slope: np.ndarray,
+) -> None:
+    """The same for scalars, in one loop."""
+    value, counts = values[0, start:], weights[start:]
+    for setting in range(len(part)):
+        total, base, centre = part[setting], constant[setting], mean[setting, 0]
+        rate = slope[setting] / root[setting, 0, 0] ** 2
+        if len(weights):
+            for row in range(len(total)):
+                total[row] += counts[row] * (base + rate * (value[row] - centre) ** 2)
+        else:
+            for row in range(len(total)):
+                total[row] += base + rate * (value[row] - centre) ** 2
+
+
 def moments(values: Tensor, weights: Tensor | None, group: Tensor | None, n_groups: int) -> list[Tensor]:
     """The count, mean and scatter of vectors (width, rows) under weights (settings, rows), by setting and group."""
-    (width, n_rows), kernel = values.shape, compiled(_accumulate)
+    width, n_rows = values.shape
+    kernel = compiled(_accumulate if width > 1 else _accumulate_scalars)
     items = (1 if weights is None else len(weights)) * n_groups
     arrays = _array(values), _array(weights, 2), np.empty(0, np.uint8) if group is None else _array(group)
 
@@ -186,3 +206,40 @@ def _accumulate(
                     scatter[item, entry, earlier] += product
                     scatter[item, earlier, entry] = scatter[item, entry, earlier]
             count[item] += total
+
+
+def _accumulate_scalars(
+    start: int,
+    stop: int,
+    values: np.ndarray,
+    weights: np.ndarray,
+    group: np.ndarray,
+    n_groups: int,
+    count: np.ndarray,
+    mean: np.ndarray,
+    scatter: np.ndarray,
+) -> None:
+    """The same in one pass about the mean so far. A block that lies far from it is taken again about its own."""
+    ones, zeros = np.ones(_LONG_BLOCK), np.zeros(_LONG_BLOCK, group.dtype)
+    for first in range(start, stop, _LONG_BLOCK):
+        size, value = min(_LONG_BLOCK, stop - first), values[0, first:]
+        members = group[first:] if len(group) else zeros
+        for item in range(len(count)):
+            weight = weights[item // n_groups, first:] if len(weights) else ones
+            wanted, centre = item % n_groups, mean[item, 0]
+            for _ in range(3):
+                total, moved, squares = 0.0, 0.0, 0.0
+                for row in range(size):
+                    own, distance = weight[row] if members[row] == wanted else 0.0, value[row] - centre
+                    total += own
+                    moved += own * distance
+                    squares += own * distance * distance
+                shift = moved / total if total else 0.0
+                centre, squares = centre + shift, squares - shift * moved
+                if shift * moved <= squares:
+                    break
+            if total:
+                share, shift = total / (count[item] + total), centre - mean[item, 0]
+                scatter[item, 0, 0] += max(squares, 0.0) + count[item] * share * shift * shift
+                mean[item, 0] += share * shift
+                count[item] += total

@@ -6,10 +6,11 @@ depends on anything else that varies by row, a single row. Cells are the site's 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyro.distributions as dist
@@ -21,9 +22,20 @@ from platelet.density.variables import Variable, row_axes
 from platelet.errors import LimitError, listing
 from platelet.program import Program, Site, State
 from platelet.program.axes import one_row, with_size
-from platelet.program.graph import Node, ancestors, for_each, substitute
+from platelet.program.graph import Node, ancestors, for_each, substitute, swap
+
+Found = TypeVar("Found")
 
 MOST_SETTINGS = 2**24
+_SHARED: WeakKeyDictionary[Program, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def once(program: Program, key: Hashable, work: Callable[[], Found]) -> Found:
+    """Work that several sites of a program have in common. The result must not refer to the program."""
+    known = _SHARED.setdefault(program, {})
+    if key not in known:
+        known[key] = work()
+    return known[key]
 
 
 def count_settings(site: Site, parents: Sequence[Variable]) -> int:
@@ -93,16 +105,16 @@ class Grid:
 
     def _combine(self, context: dict[str, tuple[Node, int]], last: tuple[Tensor, int] | None = None) -> Tensor:
         """One code for each row from several, in the narrowest type that holds it."""
-        parts = [(self._codes(source), size) for source, size in context.values()] + ([last] if last else [])
-        cells = math.prod(size for _, size in parts)
-        combined = parts[0][0].to(torch.uint8 if cells < 256 else torch.int32 if cells < 2**31 else torch.long)
+        parts = [(self._codes(source, size), size) for source, size in context.values()] + ([last] if last else [])
+        combined = parts[0][0].to(_narrowest(math.prod(size for _, size in parts)))
         for codes, size in parts[1:]:
             combined = torch.add(codes.to(combined.dtype), combined, alpha=size)
         return combined
 
-    def _codes(self, source: Node) -> Tensor:
+    def _codes(self, source: Node, size: int) -> Tensor:
         data = self.program.sites[source.name].data if source.op == "site" else None
-        return (self.program.arguments[source.name] if data is None else data.values).reshape(-1)
+        codes = self.program.arguments[source.name] if data is None else data.values
+        return once(self.program, ("codes", source.op, source.name), lambda: codes.reshape(-1).to(_narrowest(size)))
 
     @cached_property
     def narrow_group(self) -> Tensor | None:
@@ -123,6 +135,8 @@ class Grid:
 
     def each_case(self, state: State, function: Callable[[State], Any]) -> Any:
         """Stack a function's results over settings and, within them, over groups of observed parents."""
+        if not self._cases:  # stacking would copy, and spell out what is only broadcast
+            return swap(Tensor, lambda result: result[None], function(state))
         return for_each(lambda values: function(state.given(values)), self._cases, loop=bool(self.program.opacity))
 
     def evaluate(self, state: State, function: Callable[[State, Site], Tensor], event_dim: int = 0) -> Tensor:
@@ -251,6 +265,10 @@ class Grid:
     def has_fixed_weights(self) -> bool:
         extras = [node for node in (self.site.mask, self.site.scale) if node is not None]
         return not any(self.program.sites[name].is_latent for node in extras for name in node.sites)
+
+
+def _narrowest(count: int) -> torch.dtype:
+    return torch.uint8 if count < 256 else torch.int32 if count < 2**31 else torch.long
 
 
 def pad(values: Tensor, rank: int) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from platelet.algebra.gaussian import completed
+from platelet.algebra.gaussian import completed, moments_about
 from platelet.algebra.regression import Moments
 from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, Statistics
 from platelet.engines.conjugate.system import Values
@@ -16,9 +16,8 @@ class VectorGaps:
     """Of one child, whose rows share a distribution under each setting of their discrete parents."""
 
     def __init__(self, system: Gaussians, child: NormalChild) -> None:
-        self._system, self._child, missing = system, child, child.factor.site.missing
-        assert missing is not None
-        self._patterns, self._pattern = child.factor.grid.by_row(missing, 1)[:, 0].unique(dim=0, return_inverse=True)
+        self._system, self._child = system, child
+        self._patterns, self._pattern = child.factor.grid.patterns
 
     def filled(self, statistics: Statistics, marginals: Mapping[str, Tensor], values: Values) -> Statistics:
         """The statistics with this child's moments taken from one draw. `marginals` must be certain."""
@@ -39,5 +38,4 @@ class VectorGaps:
         root = torch.linalg.cholesky(precision)
         free = torch.linalg.solve_triangular(root, torch.randn(residual.shape), upper=False, left=False)
         residual = free + completed(residual - free, precision, self._patterns, self._pattern[rows])[0]
-        shift = weights @ residual / weights.sum().clamp(min=1e-300)
-        return weights.sum(), mean + shift, (residual - shift).T * weights @ (residual - shift)
+        return moments_about(mean, residual, weights)

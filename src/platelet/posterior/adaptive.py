@@ -18,7 +18,7 @@ from platelet.density.joint import Joint, Worlds
 from platelet.engines.locals.blocks import Blocks, ranks_within
 from platelet.engines.locals.peaks import GAUSSIAN, ROUGH, Peaks, draw_near, find_peaks
 from platelet.errors import NotApplicableError
-from platelet.posterior.conditional import Conditional, Weigh
+from platelet.posterior.conditional import Conditional, Weigh, indicators
 from platelet.program import Site
 from platelet.program.dependence import obstacle_to_affine
 from platelet.program.graph import for_each
@@ -182,9 +182,8 @@ class Adapter:
         if any(site.is_discrete for site in drawn):
             joint = Joint(program, given=self.conditional.known, omit=self.conditional.known)
             names = joint.variables.keys() & set(self.conditional.drawn)
-            worlds |= (
-                {name: value for name, value in joint.draw(worlds, count).items() if name in names} if names else {}
-            )
+            if names:
+                worlds |= {name: value for name, value in joint.draw(worlds, count).items() if name in names}
         return draw_missing(program, drawn, worlds, count)
 
     def discrete_target(self, worlds: Worlds) -> Tensor:
@@ -197,7 +196,7 @@ class Adapter:
             raise NotApplicableError("what is given is impossible")
         shares = masses.softmax(0)[:, blocks.of_cell[site.name]].reshape(-1, *site.cell_shape, 1)
         codes = torch.stack([site.encode(case[site.name]) for case in blocks.cases])
-        return (shares * (codes[..., None] == torch.arange(site.n_states or 0))).sum(0)
+        return (shares * indicators(codes, site)).sum(0)
 
     def normal_target(self, worlds: Worlds) -> tuple[Tensor, Tensor]:
         """In one world, the exact mean and sd of a target that is jointly Gaussian with the new latents."""

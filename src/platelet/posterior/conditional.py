@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from platelet.algebra.compiling import keep_freed_memory
 from platelet.algebra.contraction import Contraction, Eliminated
 from platelet.density import terms
 from platelet.density.factor import Factor
@@ -21,7 +22,7 @@ from platelet.engines.conjugate.system import Predictive
 from platelet.errors import NotApplicableError
 from platelet.posterior.average import Average, Slice, average_of
 from platelet.program import Plate, Program, Site, State
-from platelet.program.graph import for_each
+from platelet.program.graph import for_each, unbroadcast
 from platelet.program.placement import on_device
 
 Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
@@ -80,6 +81,7 @@ class Conditional:
     def average(
         self, worlds: Worlds, log_weights: Tensor, weigh: Weigh | None, exact: Predictives | None = None
     ) -> Average:
+        keep_freed_memory()
         return average_of(self.slices(worlds, log_weights, weigh, exact))
 
     def slices(
@@ -111,7 +113,7 @@ class Conditional:
         if self.is_supplied:
             values = worlds[site.name].expand(size, *site.shape)
             if site.n_states:
-                return Slice(log_weights, (site.encode(values)[..., None] == torch.arange(site.n_states)).double())
+                return Slice(log_weights, indicators(site.encode(values), site))
             return Slice(log_weights, None, _points(site, values), torch.ones(()).expand(size, 1, *site.cell_shape))
 
         factor = self.joint.factors[site.name]
@@ -125,8 +127,7 @@ class Conditional:
             if factor.own.size == site.n_states:
                 probs = marginal.movedim(1, -1)
             else:
-                states = (factor.own.codes[..., None] == torch.arange(site.n_states or 0)).double()
-                probs = (marginal[..., None] * states).sum(1)
+                probs = (marginal[..., None] * indicators(factor.own.codes, site)).sum(1)
             return Slice(log_weights, probs.expand(size, *site.cell_shape, -1))
         shares = marginal.expand(size, -1, *site.cell_shape)
         components = exact[site.name].distribution if site.name in exact else self._components(factor, worlds, size)
@@ -168,7 +169,7 @@ class Conditional:
                 raise NotApplicableError(f"{name!r} has parameters from separate closed forms")
             check_child(factor, whole_vectors=False)
             found[name] = form.predictive(factor)
-            uses = [units.bincount().nonzero().flatten() for units in found[name].uses]
+            uses = [unbroadcast(units).bincount().nonzero().flatten() for units in found[name].uses]
             counts = factor.site.is_evidence or name in parents
             taken[form] += uses if counts else [torch.cat(uses).unique()]
             if factor.grid.axis is not None and self.program.rows not in self.units and counts:
@@ -189,6 +190,11 @@ class Conditional:
             elif name != self.joint.probe:
                 tables[name] = terms.of_distribution(factor, predictive.distribution)
         return self.joint.quick_tables(self.program.at({}), tables)
+
+
+def indicators(codes: Tensor, site: Site) -> Tensor:
+    """Certainty of each code, along a new last axis of the site's states."""
+    return (codes[..., None] == torch.arange(site.n_states or 0)).double()
 
 
 def _points(site: Site, values: Tensor) -> Distribution:

@@ -12,6 +12,7 @@ from platelet.engines.conjugate import ClosedForm
 from platelet.engines.result import Belief
 from platelet.errors import LimitError, NotApplicableError
 from platelet.posterior.average import Average
+from platelet.posterior.conditional import indicators
 from platelet.posterior.predicting import disagreement
 from platelet.posterior.predictor import in_sample, rivals_of
 from platelet.posterior.sampler import Sampler
@@ -57,9 +58,7 @@ class Marginals:
     def probs(self, site: Site) -> Tensor:
         with isolated(self.seed):
             if not site.is_latent:
-                return (
-                    site.encode(self.program.at({}).value(site))[..., None] == torch.arange(site.n_states or 0)
-                ).double()
+                return indicators(site.encode(self.program.at({}).value(site)), site)
             average, unsettled = self._average(site)
             assert average.probs is not None
             return torch.where(unsettled[..., None], torch.nan, average.probs)

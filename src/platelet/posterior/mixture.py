@@ -1,7 +1,7 @@
 """A predictive distribution as a weighted mixture, cell by cell."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -15,6 +15,7 @@ from platelet.algebra.logspace import weighted_sum
 from platelet.program.law import constructor_arguments
 
 _QUANTILE_DRAWS = 20_000
+_MOST_CELLS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,9 @@ class Mixture:
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
         """Of each entry's own margin: from its distribution function where there is one, and otherwise from draws."""
+        if self.weights[0].numel() > _MOST_CELLS:  # each cell takes many numbers on the way
+            axis = max(range(1, self.weights.dim()), key=self.weights.size)
+            return torch.cat([half.quantiles(levels) for half in self._halves(axis)], axis)
         try:
             margins = [_margin(part) for part in self.parts]
             return torch.stack([self._quantile(margins, level) for level in levels])
@@ -79,6 +83,14 @@ class Mixture:
             draws = self.sample(self._affordable_draws)
             ranks = [min(int(level * len(draws)) + 1, len(draws)) for level in levels]
             return torch.stack([draws.kthvalue(rank, 0).values for rank in ranks])
+
+    def _halves(self, axis: int) -> Iterator["Mixture"]:
+        for half in range(2):
+
+            def cut(values: Tensor, half: int = half) -> Tensor:
+                return values.tensor_split(2, axis)[half]
+
+            yield Mixture([_rebuilt(part, cut) for part in self.parts], cut(self.weights))
 
     def _quantile(self, margins: list[Any], level: float) -> Tensor:
         """Newton's method, kept inside a bracket. A mixture's quantile lies between those of its components."""
@@ -131,19 +143,26 @@ def _cdf(margin: Any, value: Tensor) -> Tensor:
     return torch.where(value <= lower, 0.0, torch.where(value >= upper, 1.0, margin.cdf(value)))
 
 
-def _components(part: Any, picks: Tensor) -> Distribution:
+def _components(part: Distribution, picks: Tensor) -> Distribution:
     """The distribution of the component picked for each draw and cell."""
 
-    def pick(argument: Tensor, event_dim: int) -> Tensor:
-        event = argument.shape[argument.dim() - event_dim :]
-        index = picks.reshape(*picks.shape, *[1] * event_dim).expand(*picks.shape, *event)
-        return argument.expand(*part.batch_shape, *event).gather(0, index)
+    def pick(argument: Tensor) -> Tensor:
+        event = argument.shape[picks.dim() :]
+        return argument.gather(0, picks.reshape(*picks.shape, *[1] * len(event)).expand(*picks.shape, *event))
+
+    return _rebuilt(part, pick)
+
+
+def _rebuilt(part: Any, change: Callable[[Tensor], Tensor]) -> Distribution:
+    """The distribution with each argument changed. `change` gets them in the whole batch shape."""
+
+    def changed(argument: Tensor, event_dim: int) -> Tensor:
+        return change(argument.expand(*part.batch_shape, *argument.shape[argument.dim() - event_dim :]))
 
     if isinstance(part, dist.Delta):
-        return dist.Delta(pick(part.v, part.event_dim), event_dim=part.event_dim)
+        return dist.Delta(changed(part.v, part.event_dim), event_dim=part.event_dim)
     names = constructor_arguments(part, type(part))
     assert names is not None
+    arguments = {name: changed(getattr(part, name), part.arg_constraints[name].event_dim) for name in names}
     options = {"total_count": part.total_count} if isinstance(part, dist.Multinomial) else {}
-    return type(part)(
-        **{name: pick(getattr(part, name), part.arg_constraints[name].event_dim) for name in names}, **options
-    )
+    return type(part)(**arguments, **options)

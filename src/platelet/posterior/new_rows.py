@@ -1,6 +1,6 @@
 """Read the model again on the rows of a prediction, and say which of its sites start afresh."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -52,6 +52,8 @@ def new_rows(
     program: Program, given: Table, target: Site | None, new: str | Collection[str] | None, unknown: str
 ) -> Iterator[NewRows]:
     """One reading for each pattern of unseen groups among the rows, which is usually just one."""
+    if unknown not in ("error", "missing"):
+        raise PlateletError(f"unknown= must be 'error' or 'missing', not {unknown!r}.")
     names = default_new(program, target) if new is None else [new] if isinstance(new, str) else list(new)
     known = [*program.plates, *(loop.name for site in program.sites.values() for loop in site.loops)]
     for name in names:
@@ -75,6 +77,13 @@ def new_rows(
         reader = _Reader(program, _with_members(program, {*names, *fresh}))
         found = reader.read(given.take(chosen, len(patterns)) if is_part else given, target, unknown)
         yield replace(found, rows=chosen) if is_part else found
+
+
+def in_given_order(parts: Sequence[tuple[NewRows, np.ndarray]], axis: int = 0) -> np.ndarray:
+    """Join the answers for the readings of `new_rows`."""
+    joined = np.concatenate([values for _, values in parts], axis)
+    places = [rows.rows for rows, _ in parts if rows.rows is not None]
+    return joined.take(np.concatenate(places).argsort(), axis) if places else joined
 
 
 def _given(table: Table, key: str) -> Column | None:
@@ -145,9 +154,7 @@ class _Reader:
         require_same_meaning(program, found)
         if len(self.plates) == 1:  # whichever plate is new holds this reading's rows
             found = replace(found, rows=found.plates.get(self.plates[0].name, found.rows))
-        if (
-            target is not None and target.name in found.sites and not is_partial
-        ):  # a prediction is no echo of the target's own data
+        if target is not None and target.name in found.sites and not is_partial:  # so that its data is not echoed
             found = replace(found, sites=found.sites | {target.name: replace(found.sites[target.name], data=None)})
         keys = {name: {name, *site.fed_by, *(site.columns or ())} for name, site in found.sites.items()}
         given_sites = {name for name in keys if keys[name] & {*columns, *constants}}
@@ -255,15 +262,7 @@ class _Reader:
         attempts = [(sizes, change) for change in (resized, *({name: size} for name, size in resized.items()), {})]
         if groups := set(program.groups.values()) & sizes.keys() - {program.rows and program.rows.name}:
             # A model that fixes its number of groups lends the new ones the old ones' places.
-            attempts.append(
-                (
-                    {
-                        name: max(size, program.plates[name].size) if name in groups else size
-                        for name, size in sizes.items()
-                    },
-                    {},
-                )
-            )
+            attempts.append((sizes | {name: max(sizes[name], program.plates[name].size) for name in groups}, {}))
         failure: PlateletError | None = None
         for plate_sizes, change in attempts:
             values = {

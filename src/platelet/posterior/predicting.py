@@ -13,8 +13,8 @@ from platelet.data import Table
 from platelet.engines.result import Result
 from platelet.errors import PlateletError, UndefinedError, listing
 from platelet.posterior.average import Average
-from platelet.posterior.new_rows import NewRows, new_rows
-from platelet.posterior.prediction import Part, Prediction
+from platelet.posterior.new_rows import NewRows, in_given_order, new_rows
+from platelet.posterior.prediction import Part, Prediction, require_whole
 from platelet.posterior.predictor import Question, rivals_of
 from platelet.program import Program, Site, isolated
 from platelet.program.placement import Device
@@ -35,8 +35,6 @@ def predict(
     device: Device | None = None,
 ) -> Prediction:
     """An undefined answer is an error for a single row, unless it `is_batch`."""
-    if unknown not in ("error", "missing"):
-        raise PlateletError(f"unknown= must be 'error' or 'missing', not {unknown!r}.")
     trained = program.sites.get(program.aliases.get(target, target)) or _in_loops(program, target)
     if trained.kind in ("factor", "param"):
         raise PlateletError(f"{target!r} is a {trained.kind} site, which has no distribution to predict.")
@@ -75,7 +73,7 @@ def _in_loops(program: Program, target: str) -> Site:
 
 def _answer(question: Question, seed: int) -> tuple[Average, Tensor, Tensor]:
     """The average, with the cells where the evidence is impossible and those where equally good fits disagree."""
-    averages = []
+    averages, seed = [], require_whole("seed", seed, 0)
     for belief in (question.belief, *rivals_of(question.belief)):
         with isolated(seed):
             averages.append(replace(question, belief=belief).answer(seed))
@@ -143,7 +141,7 @@ def log_prob(
     device: Device | None = None,
 ) -> np.ndarray:
     """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
-    found, order = [], []
+    found = []
     scored = _plate_to_score(program, table)
     for rows in new_rows(program, table, without, scored, unknown):
         by_step = any(site.is_chain for site in rows.program.sites.values())
@@ -160,6 +158,5 @@ def log_prob(
             raise PlateletError(
                 "The rows depend on one another through a discrete latent, so score them one at a time."
             )
-        found.append(values.numpy())
-        order.append(np.arange(len(values)) if rows.rows is None else rows.rows)
-    return np.concatenate(found)[np.concatenate(order).argsort()]
+        found.append((rows, values.numpy()))
+    return in_given_order(found)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from platelet.errors import PlateletError
 from platelet.posterior.average import Average
+from platelet.posterior.mixture import Mixture
 from platelet.program import Site, isolated
 
 if TYPE_CHECKING:
@@ -73,7 +74,11 @@ class Prediction:
     def _probs(self) -> Tensor:
         if self.states is None:
             raise PlateletError(f"Site {self.site.name!r} has no states. Use .mean, .sd, .interval() or .sample().")
-        return self._gather([part.average.probs for part in self.parts])  # type: ignore[misc]
+        return self._gather([part.average.probs for part in self.parts if part.average.probs is not None])
+
+    @property
+    def _mixtures(self) -> list[Mixture]:
+        return [part.average.mixture for part in self.parts if part.average.mixture is not None]
 
     @cached_property
     def probs(self) -> "pd.DataFrame":
@@ -84,7 +89,8 @@ class Prediction:
     def _values(self) -> Tensor:
         """What each state counts as in a mean: its label if all are numbers, and otherwise its code."""
         labels = self.site.labels
-        return torch.tensor(labels if all(isinstance(label, Real) for label in labels) else range(len(labels))).double()
+        values = labels if all(isinstance(label, Real) for label in labels) else range(len(labels))
+        return torch.tensor([float(value) for value in values], dtype=torch.float64)
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
@@ -92,7 +98,7 @@ class Prediction:
             mean = self._probs @ self._values
             return mean, (self._probs * (self._values - mean[..., None]) ** 2).sum(-1)
         with isolated(self.seed):
-            means, variances = zip(*(part.average.mixture.moments for part in self.parts), strict=True)  # type: ignore[union-attr]
+            means, variances = zip(*(mixture.moments for mixture in self._mixtures), strict=True)
         return self._gather(means), self._gather(variances)
 
     @property
@@ -105,12 +111,12 @@ class Prediction:
 
     def interval(self, p: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds this much probability."""
-        if not 0 < p < 1:
+        if not (isinstance(p, Real) and 0 < p < 1):
             raise PlateletError(f"An interval holds a probability between 0 and 1, such as 0.9, not {p!r}.")
         levels = [(1 - p) / 2, (1 + p) / 2]
         with isolated(self.seed):
             if self.states is None:
-                ends = self._gather([part.average.mixture.quantiles(levels) for part in self.parts], 1)  # type: ignore[union-attr]
+                ends = self._gather([mixture.quantiles(levels) for mixture in self._mixtures], 1)
             else:
                 values, order = self._values.sort()
                 below = self._probs[..., order].cumsum(-1)
@@ -119,9 +125,10 @@ class Prediction:
 
     def sample(self, k: int = 1, seed: int | None = None) -> np.ndarray:
         """`k` draws for each row, first axis first. States come as their labels, and None where undefined."""
-        with isolated(self.seed if seed is None else seed):
+        require_whole("k", k, 1)
+        with isolated(self.seed if seed is None else require_whole("seed", seed, 0)):
             if self.states is None:
-                return self._gather([part.average.mixture.sample(k) for part in self.parts], 1).numpy()  # type: ignore[union-attr]
+                return self._gather([mixture.sample(k) for mixture in self._mixtures], 1).numpy()
             below = self._probs.cumsum(-1)
             codes = (below[..., :-1] <= torch.rand(k, *below.shape[:-1], 1) * below[..., -1:]).sum(-1).numpy()
         labels = label_array(self.states)[codes]
@@ -143,6 +150,12 @@ class Prediction:
     def __repr__(self) -> str:
         kind = "exact" if self.exact else f"an estimate, Monte Carlo error up to {self.error:.2g}"
         return "\n".join([f"Prediction of {self.site.name} ({kind})", repr(self.table()), *self.notes])
+
+
+def require_whole(name: str, value: Any, least: int) -> int:
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise PlateletError(f"{name}= must be a whole number, {least} or more, but it is {value!r}.")
+    return int(value)
 
 
 def label_array(labels: Sequence[Any]) -> np.ndarray:

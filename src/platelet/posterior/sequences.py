@@ -12,8 +12,8 @@ from platelet.density.joint import Joint
 from platelet.engines.result import Result
 from platelet.errors import PlateletError, UndefinedError
 from platelet.posterior.averaging import Averager
-from platelet.posterior.new_rows import new_rows
-from platelet.posterior.prediction import Part, Prediction, label_array
+from platelet.posterior.new_rows import in_given_order, new_rows
+from platelet.posterior.prediction import Part, Prediction, label_array, require_whole
 from platelet.posterior.predictor import Question
 from platelet.program import Program, isolated
 from platelet.program.placement import Device
@@ -27,12 +27,25 @@ def most_probable(program: Program, result: Result, name: str, given: Table | No
     continuous = {key: value for key, value in belief.worlds.items() if not program.sites[key].is_discrete}
     values = {key: torch.tensordot(belief.weights, value, 1)[None] for key, value in continuous.items()}
     values |= {key: value[:1] for key, value in belief.worlds.items() if belief.kind == "point"}
-    if given is not None:
-        rows = next(new_rows(program, given, site, None, "error"))
-        program, site = rows.program, rows.program.site(name)
-        values = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
+    if given is None:
+        return _best_labels(program, site.name, values)
+    found = []
+    for rows in new_rows(program, given, site, None, "error"):
+        kept = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
+        found.append((rows, _best_labels(rows.program, site.name, kept)))
+    if len(found) == 1:
+        return found[0][1]
+    if program.rows is None or program.rows not in site.plates:
+        raise PlateletError(
+            f"Some rows of `given` are in new groups and some are not. Ask about {name!r} for each apart."
+        )
+    return in_given_order(found, site.cell_axis(program.rows))
+
+
+def _best_labels(program: Program, name: str, values: dict[str, torch.Tensor]) -> np.ndarray:
+    site = program.sites[name]
     with isolated():
-        state = values[site.name][0] if site.name in values else _best_states(program, site.name, values)
+        state = values[name][0] if name in values else _best_states(program, name, values)
     return label_array(site.labels)[site.encode(state).numpy()]
 
 
@@ -73,8 +86,7 @@ def forecast(
             "A forecast needs a MarkovChain site. For a pyro.markov loop, pad the data with None and predict the "
             "later sites."
         )
-    if not (isinstance(steps, int) and steps >= 1):
-        raise PlateletError(f"steps= must be a whole number, 1 or more, but it is {steps!r}.")
+    steps, seed = require_whole("steps", steps, 1), require_whole("seed", seed, 0)
     history = program.binding.table if given is None else given
     numbering = {name for site in chains if site.law for name in site.law.argument("sequence").arguments}
     keys = {key for site in program.sites.values() if program.rows in site.plates for key in site.fed_by}

@@ -1,7 +1,7 @@
 """Normal, Gamma and Wishart latents: regression coefficients, precisions, and the rates of counts and waits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 
 from platelet.algebra import row_kernels
-from platelet.algebra.gaussian import completed
+from platelet.algebra.gaussian import completed, moments_about
 from platelet.algebra.regression import Blocks, Items, Moments, residual_sums, with_one
 from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.terms import Table
 from platelet.engines.conjugate.linear import MOST_ENTRIES, is_coefficient, read_design
+from platelet.engines.conjugate.probing import Alike
 from platelet.engines.conjugate.scales import Scales, is_scale
 from platelet.engines.conjugate.system import Child, Packing, Step, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.program import Program, Site, State
+from platelet.program.graph import Node
 from platelet.program.placement import on_device
 
 if TYPE_CHECKING:
@@ -94,9 +96,9 @@ class NormalChild(Child):
         found = []
         for weight, mean, precision in zip(weights, means, precisions, strict=True):
             residual, covariances = completed(values - mean, precision, patterns, pattern)
-            shift = weight @ residual / weight.sum().clamp(min=1e-300)
+            count, centre, scatter = moments_about(mean, residual, weight)
             unseen = torch.tensordot(torch.bincount(pattern, weight, len(patterns)), covariances, 1)
-            found.append((weight.sum(), mean + shift, (residual - shift).T * weight @ (residual - shift) + unseen))
+            found.append((count, centre, scatter + unseen))
         return Moments(*map(torch.stack, zip(*found, strict=True)))
 
 
@@ -142,6 +144,9 @@ class Gaussians(System):
         self.program, self.latents = program, latents
         self.coefficients = Packing([site for site in latents if is_coefficient(site)])
         self.scales = Scales(program, [site for site in latents if is_scale(site)], priors, free_power)
+        self._alike = Alike(
+            latents, {site.name: (self.scales.powers.get(site.name), self.scales.size) for site in latents}
+        )
         read = [self.read(factor) for factor in children]
         self.normal = [child for child in read if isinstance(child, NormalChild)]
         self.rated = [child for child in read if isinstance(child, RateChild)]
@@ -171,16 +176,19 @@ class Gaussians(System):
         if misplaced:
             raise NotApplicableError(f"{min(misplaced)!r} is in the wrong argument of {site.name!r}")
         if law.family in NORMALS:
-            base, cell = self.scales.locate(factor, last, _precision)
-            if self.scales.size > 1 and cell is not None and (cell < 0).any():
-                raise NotApplicableError(f"only some rows of {site.name!r} have a known covariance")
-            return NormalChild(factor, Items(*read_design(factor, self.coefficients), base, cell))
-        base, cell = self.scales.locate(factor, last, lambda state, s: state.arguments(s)[-1][..., None, None])
+            return NormalChild(factor, replace(self._alike.probed(factor, lambda: self._items(factor, last))))
+        base, cell = self._alike.probed(factor, lambda: self.scales.locate(factor, last, _rate))
         assert cell is not None
         concentration = None
         if law.family is not dist.Poisson:
             concentration = factor.grid.evaluate(factor.program.at({}), _concentration).flatten()
         return RateChild(factor, base.flatten(), cell % (self.scales.count + 1), concentration)
+
+    def _items(self, factor: Factor, spread: Node) -> Items:
+        base, cell = self.scales.locate(factor, spread, _precision)
+        if self.scales.size > 1 and cell is not None and (cell < 0).any():
+            raise NotApplicableError(f"only some rows of {factor.site.name!r} have a known covariance")
+        return Items(*read_design(factor, self.coefficients), base, cell)
 
     @cached_property
     def cell_of_block(self) -> Tensor:
@@ -316,6 +324,10 @@ def _precision(state: State, site: Site) -> Tensor:
     if name == "precision_matrix":
         return spread
     return torch.linalg.inv(spread @ spread.mT if name == "scale_tril" else spread)
+
+
+def _rate(state: State, site: Site) -> Tensor:
+    return state.arguments(site)[-1][..., None, None]
 
 
 def _concentration(state: State, site: Site) -> Tensor:

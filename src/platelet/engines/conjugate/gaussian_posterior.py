@@ -148,17 +148,17 @@ class GaussianPosterior(ClosedForm):
         block, slot = system.blocks.block[items.index], system.blocks.slot[items.index]
         cell = torch.full((len(items.design),), -1) if items.cell is None else items.cell
         live = (items.design != 0).any(1)
-        if ((system.cell_of_block[block] != cell[:, None]) & live).any() or len((cell < 0).unique()) > 1:
+        if ((system.cell_of_block[block] != cell[:, None]) & live).any() or cell.min() < 0 <= cell.max():
             raise NotApplicableError("its mean and its noise have different precisions")
         joined = block[..., None] == block[..., None, :]
         unsure = self.covariance[block[..., None], slot[..., None], slot[..., None, :]] * joined
         pulled = items.design @ unsure[0] if len(unsure) == 1 else items.design @ unsure
-        unsure = (pulled[:, :, None, :] * items.design[:, None, :, :]).sum(-1)
+        unsure = pulled.mul_(items.design).sum(-1, keepdim=True) if pulled.shape[1] == 1 else pulled @ items.design.mT
         if (cell < 0).all():
-            return (unsure + torch.linalg.inv(items.base), None, system.scales.count + block.expand(len(cell), -1))
+            return unsure + _inverse(items.base), None, (system.scales.count + block).expand(len(cell), -1)
         freedom, spread = self._student()
         if system.scales.size == 1:
-            return (unsure + torch.linalg.inv(items.base)) * spread[cell], freedom[cell], cell[:, None]
+            return (unsure + _inverse(items.base)) * spread[cell], freedom[cell], cell[:, None]
         if items.index.shape[1]:
             system.multiples(items)
         return (unsure[:, :1, :1] + 1 / items.base) * spread[cell], freedom[cell], cell[:, None]
@@ -166,6 +166,10 @@ class GaussianPosterior(ClosedForm):
 
 def _by_cell(child: NormalChild | RateChild, units: Tensor) -> list[Tensor]:
     return list(units.unflatten(0, (-1, child.factor.grid.n_cells)).transpose(0, 1).flatten(1))
+
+
+def _inverse(precision: Tensor) -> Tensor:
+    return 1 / precision if precision.shape[-1] == 1 else torch.linalg.inv(precision)
 
 
 def _root(covariance: Tensor) -> Tensor:

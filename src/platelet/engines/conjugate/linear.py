@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from platelet.density.factor import Factor
-from platelet.engines.conjugate.system import Packing, nearest
+from platelet.engines.conjugate.probing import nearest, probes
+from platelet.engines.conjugate.system import Packing
 from platelet.errors import NotApplicableError
 from platelet.program import Site, State
 from platelet.program.dependence import obstacle_to_affine
@@ -16,6 +17,7 @@ from platelet.program.graph import for_each
 from platelet.program.supports import base_support
 
 MOST_ENTRIES = 2**27
+_GLANCE = 64  # items, which are enough to rule most designs out
 _PROBE = 2.0**60  # so large that no offset blurs a slope, and a power of two, so that dividing by it is exact
 
 
@@ -47,7 +49,7 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
     for latent in sources:
 
         def slope(direction: Tensor, latent: Site = latent) -> Tensor:
-            return (mean({latent.name: _PROBE * direction.reshape(latent.shape)}) - offset) / _PROBE
+            return (mean({latent.name: _PROBE * direction.reshape(latent.shape)}) - offset).div_(_PROBE)
 
         size = math.prod(latent.shape)
         part = _as_selection(slope, size) if size > width else None
@@ -70,15 +72,14 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
 
 def _as_selection(slope: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor, Tensor] | None:
     """The design if each mean is a multiple of one coefficient, which three probes show however many there are."""
-    multiple = slope(torch.ones(size))
-    probes = 1 + torch.rand(2, size)
-    found = [slope(probe) for probe in probes]
-    index = nearest(probes[0], (found[0] / multiple).nan_to_num(1.0))
-    if all(
-        torch.allclose(values, multiple * probe[index], 1e-12, 0) for probe, values in zip(probes, found, strict=True)
-    ):
-        return index, multiple.diag_embed()
-    return None
+    multiple, (first, second) = slope(torch.ones(size)), probes(size)
+    found = slope(first)
+    for items in (slice(_GLANCE), slice(None)) if len(found) > _GLANCE else (slice(None),):
+        index = nearest(first, (found[items] / multiple[items]).nan_to_num(1.0))
+        if not torch.allclose(found[items], multiple[items] * first[index], 1e-12, 0):
+            return None
+    is_same = torch.allclose(slope(second), multiple * second[index], 1e-12, 0)
+    return (index, multiple.diag_embed()) if is_same else None
 
 
 def _without_zeros(index: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:

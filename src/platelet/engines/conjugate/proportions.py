@@ -16,18 +16,8 @@ from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
 from platelet.density.terms import Table
-from platelet.engines.conjugate.system import (
-    Child,
-    ClosedForm,
-    Predictive,
-    Step,
-    System,
-    Values,
-    agree,
-    family_name,
-    nearest,
-    prior_arguments,
-)
+from platelet.engines.conjugate.probing import Alike, agree, nearest, prior_arguments, probes
+from platelet.engines.conjugate.system import Child, ClosedForm, Predictive, Step, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.program import Program, Site, State
 from platelet.program.dependence import obstacle_to_analytic
@@ -102,6 +92,7 @@ class Proportions(System):
         widths = torch.cat([torch.full((len(part),), part.shape[1]) for part in parts])
         self.prior = Dirichlets(torch.cat([part.flatten() for part in parts]), torch.repeat_interleave(widths))
         self._sizes = [part.numel() for part in parts]
+        self._alike = Alike(latents, self._shapes)
         self.children = [self.read(factor) for factor in children]
 
     @staticmethod
@@ -111,6 +102,7 @@ class Proportions(System):
         whole.latents = [site for system in systems for site in system.latents]
         whole.priors = {name for system in systems for name in system.priors}
         whole._shapes = {name: shape for system in systems for name, shape in system._shapes.items()}
+        whole._alike = Alike(whole.latents, whole._shapes)
         whole._sizes = [size for system in systems for size in system._sizes]
         widths = torch.cat([system.prior.simplex.bincount() for system in systems])
         whole.prior = Dirichlets(torch.cat([s.prior.concentration for s in systems]), torch.repeat_interleave(widths))
@@ -149,19 +141,20 @@ class Proportions(System):
             raise NotApplicableError(f"the total count of {site.name!r} is unknown")
         if obstacle := obstacle_to_analytic(law.nodes[-1], names):
             raise NotApplicableError(f"it reaches {site.name!r} through {obstacle}()")
+        return _Child(factor, *self._alike.probed(factor, lambda: self._probe(factor, law.family in _BINARY)))
 
+    def _probe(self, factor: Factor, is_binary: bool) -> tuple[Tensor, Tensor]:
         def probabilities(state: State, shared: Site) -> Tensor:
             probs = state.distribution(shared).probs
-            return _both_ways(probs) if law.family in _BINARY else probs
+            return _both_ways(probs) if is_binary else probs
 
-        probes = [1 + torch.rand(len(self.prior.simplex)) for _ in range(2)]
-        probes = [probe / self.prior.totals(probe) for probe in probes]
-        first, second = (factor.grid.evaluate(factor.program.at(self.unpack(p)), probabilities, 1) for p in probes)
-        entry = nearest(probes[0], first)
-        is_entry = agree(first, probes[0][entry]) & agree(second, probes[1][entry])
+        tried = [probe / self.prior.totals(probe) for probe in probes(len(self.prior.simplex))]
+        first, second = (factor.grid.evaluate(factor.program.at(self.unpack(p)), probabilities, 1) for p in tried)
+        entry = nearest(tried[0], first)
+        is_entry = agree(first, tried[0][entry]) & agree(second, tried[1][entry])
         if not (is_entry | (first == second)).all():
-            raise NotApplicableError(f"the probabilities of {site.name!r} are not simply its entries")
-        return _Child(factor, torch.where(is_entry, entry, len(probes[0])), torch.where(is_entry, 0.0, first))
+            raise NotApplicableError(f"the probabilities of {factor.site.name!r} are not simply its entries")
+        return torch.where(is_entry, entry, len(tried[0])), torch.where(is_entry, 0.0, first)
 
     def statistics(self, marginals: Mapping[str, Tensor]) -> Tensor:
         counts = torch.zeros(len(self.prior.simplex) + 1)

@@ -11,7 +11,8 @@ from torch.distributions import constraints
 from platelet.algebra.precision import Precisions
 from platelet.algebra.regression import with_one
 from platelet.density.factor import Factor
-from platelet.engines.conjugate.system import Packing, Values, family_name, nearest, prior_arguments
+from platelet.engines.conjugate.probing import nearest, prior_arguments, probes
+from platelet.engines.conjugate.system import Packing, Values, family_name
 from platelet.errors import NotApplicableError
 from platelet.program import Program, Site, State
 from platelet.program.dependence import obstacle_to_analytic
@@ -69,9 +70,11 @@ class Scales:
     def _raised(self, value: Tensor, power: float) -> Tensor:
         return value if power == 1 else torch.linalg.inv(value) if self.size > 1 else value**power
 
-    def random(self) -> Tensor:
-        root = torch.rand(self.count, self.size, self.size) / self.size
-        return root @ root.mT + (1 + torch.rand(self.count, 1, 1)) * torch.eye(self.size)
+    def _probes(self) -> Tensor:
+        """Two sets of precisions."""
+        numbers = probes(self.count, self.size + 1, self.size)
+        root = (numbers[:, :, 1:] - 1) / self.size
+        return root @ root.mT + numbers[:, :, :1, :1] * torch.eye(self.size)
 
     def locate(
         self, factor: Factor, node: Node, precision: Callable[[State, Site], Tensor]
@@ -88,17 +91,21 @@ class Scales:
         if node.sites.isdisjoint(names):
             return base, None
         base = base if self.size == 1 else base[:, :1, :1]
-        probes = self.random(), self.random()
-        found = [at(probe) for probe in probes]
-        cell = nearest(with_one(probes[0])[:, 0, 0], (found[0] / base)[:, 0, 0].nan_to_num(1.0))
-        for probe, values in zip(probes, found, strict=True):
-            expected = base * with_one(probe)[cell]
-            error = (
-                (values - expected).abs().amax((1, 2)) if values.shape == expected.shape else torch.tensor(torch.inf)
-            )
-            if not (error <= 1e-11 * expected.abs().amax((1, 2))).all():
+        tried = self._probes()
+        found = [at(probe) for probe in tried]
+        # Where all items agree, as when the rows share their noise, one stands for them.
+        few = slice(1) if all(values.stride(0) == 0 for values in (base, *found)) else slice(None)
+        cell = nearest(with_one(tried[0])[:, 0, 0], (found[0][few] / base[few])[:, 0, 0].nan_to_num(1.0))
+        for probe, values in zip(tried, found, strict=True):
+            expected = base[few] * with_one(probe)[cell]
+            is_alike = values.shape[1:] == expected.shape[1:]
+            if not (is_alike and (_largest(values[few] - expected) <= 1e-11 * _largest(expected)).all()):
                 raise NotApplicableError(f"the precision or rate of {name!r} is not simply a multiple of it")
-        return base, torch.where(cell == self.count, -1, cell)
+        return base, torch.where(cell == self.count, -1, cell).expand(len(base))
+
+
+def _largest(matrices: Tensor) -> Tensor:
+    return matrices.abs().amax((1, 2))
 
 
 def _prior(program: Program, site: Site) -> tuple[Tensor, Tensor, int]:

@@ -1,4 +1,4 @@
-"""What every conjugate family provides, and the probing by which each finds its place in a program."""
+"""What every conjugate family provides."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,6 @@ from torch.distributions import Distribution
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
 from platelet.density.terms import Table, added_up
-from platelet.errors import NotApplicableError
 from platelet.program import Program, Site
 
 Values = dict[str, Tensor]
@@ -146,27 +145,6 @@ class Packing:
 
     def names(self, marked: Tensor) -> tuple[str, ...]:
         return tuple(name for name, place in self.slices.items() if marked[place].any()) if marked.any() else ()
-
-
-def nearest(entries: Tensor, found: Tensor) -> Tensor:
-    """The index of the entry closest to each value found."""
-    ordered, order = entries.sort()
-    return order[torch.bucketize(found.contiguous(), (ordered[1:] + ordered[:-1]) / 2)]
-
-
-def agree(one: Tensor, other: Tensor) -> Tensor:
-    return (one - other).abs() <= 1e-12 * other.abs() + 1e-15
-
-
-def prior_arguments(program: Program, site: Site) -> dict[str, Tensor]:
-    """A prior's arguments in the site's own batch shape. They must not depend on other latents."""
-    assert site.law is not None
-    if unknown := sorted(name for name in site.sources if program.sites[name].is_latent):
-        raise NotApplicableError(f"the prior of {site.name!r} depends on {unknown[0]!r}")
-    arguments = zip(site.law.names, program.at({}).arguments(site), site.law.event_dims, strict=True)
-    return {
-        name: value.expand((*site.cell_shape, *value.shape[value.dim() - dims :])) for name, value, dims in arguments
-    }
 
 
 def family_name(site: Site) -> str:
