@@ -1,4 +1,5 @@
 import math
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -131,12 +132,21 @@ def test_counting_bits_agrees_with_counting_rows(score, rows):
 
 
 @pytest.mark.parametrize("score", SCORES)
+def test_remembered_sums_serve_a_family_with_any_member_as_its_child(score):
+    scorer = read_problem(discrete_table(14, 200), score).scorer
+    for size in (3, 2, 4, 3):
+        for child, extra, *parents in permutations(range(5), size):
+            expected = scorer.family(child, (*parents, extra))
+            assert scorer.additions(child, parents, [extra]) == pytest.approx([expected], abs=1e-8)
+
+
+@pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize(("make", "size"), [(discrete_table, 4), (discrete_table, 11), (gaussian_table, 5)])
 def test_the_table_of_all_families_agrees_with_each_alone(make, size, score):
     scorer = read_problem(make(size, 60), score).scorer
     table = scorer.table(3, lambda: None)
     for child, parents in ((0, ()), (1, (0, 3)), (size - 1, (0, 1, 2)), (2, (size - 1,))):
-        assert table[child, sum(1 << u for u in parents)] == pytest.approx(scorer.family(child, parents))
+        assert table[sum(1 << u for u in parents), child] == pytest.approx(scorer.family(child, parents))
 
 
 def test_a_family_with_more_combinations_than_memory():

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from platelet.data import Table, read_data
 from platelet.errors import LimitError, PlateletError, did_you_mean
+from platelet.executors import each, require_executor
 from platelet.structure.constraints import Constraints, Deadline, check_count, read_constraints
 from platelet.structure.exact import exact_edge_probabilities
 from platelet.structure.problem import Problem, read_problem
@@ -38,11 +40,13 @@ def edge_probabilities(
     tiers: Iterable[Iterable[str]] = (),
     max_parents: int | None = None,
     types: Mapping[str, str] | None = None,
+    executor: Any = None,
 ) -> "pd.DataFrame":
     """P(parent → child | data), parents by children, where a graph's posterior is proportional to exp(score).
 
     `attrs` holds the `prior` over graphs in words, the `method` ("exact" or "mcmc"), the largest Monte Carlo
-    `error`, and whether the chains `converged`. The other arguments are those of `learn_structure`.
+    `error`, and whether the chains `converged`. An `executor` runs the chains at once.
+    The other arguments are those of `learn_structure`.
     """
     import pandas as pd
 
@@ -51,12 +55,12 @@ def edge_probabilities(
     problem = read_problem(data, score, types)
     variables, size = problem.variables, len(problem.variables.names)
     constraints = read_constraints(variables, required, forbidden, tiers, max_parents)
-    _check("edge_probabilities()", problem, constraints, seed)
+    _check("edge_probabilities()", problem, constraints, seed, executor)
     is_mixed = any(variables.states) and not all(variables.states)
     if method == "auto":
         method = "exact" if size <= (USUALLY_EXACT_MIXED if is_mixed else USUALLY_EXACT) else "mcmc"
     if method == "mcmc":
-        draws = _draw(problem, constraints, seed)
+        draws = _draw(problem, constraints, seed, executor)
         probabilities, error, converged = draws.probabilities, draws.error, draws.converged
     elif size <= MOST_EXACT:
         probabilities, error, converged = exact_edge_probabilities(problem.scorer, constraints), 0.0, True
@@ -69,7 +73,8 @@ def edge_probabilities(
     return table
 
 
-def _check(caller: str, problem: Problem, constraints: Constraints, seed: int) -> None:
+def _check(caller: str, problem: Problem, constraints: Constraints, seed: int, executor: Any) -> None:
+    require_executor(executor)
     check_count("seed", seed)
     problem.variables.refuse_gaps(caller)
     problem.refuse_undefined(constraints.required)
@@ -82,10 +87,10 @@ def _prior(problem: Problem) -> str:
     return prior
 
 
-def _draw(problem: Problem, constraints: Constraints, seed: int, keep: int = 0) -> "Draws":
+def _draw(problem: Problem, constraints: Constraints, seed: int, executor: Any, keep: int = 0) -> "Draws":
     from platelet.structure.chains import draw_graphs
 
-    draws = draw_graphs(problem.scorer, constraints, seed, keep)
+    draws = draw_graphs(problem.scorer, constraints, seed, keep, executor)
     if not draws.converged:
         warnings.warn(
             f"The chains over graphs disagree: an edge's probability has a standard error of {draws.error:.2f}. "
@@ -108,12 +113,14 @@ def predict_over_graphs(
     tiers: Iterable[Iterable[str]] = (),
     max_parents: int | None = None,
     types: Mapping[str, str] | None = None,
+    executor: Any = None,
 ) -> "pd.DataFrame":
     """P(target | given, data) averaged over `graphs` draws of the graph, beside that of the best graph alone.
 
     There is a row for each row of `given`. Under each of "averaged" and "best" there is a column for each of the
     target's states, or its "mean" and "sd". `attrs` holds the `prior`, whether the chains `converged`, and the
-    largest Monte Carlo `error` of an averaged probability or mean. Other arguments are those of `learn_structure`.
+    largest Monte Carlo `error` of an averaged probability or mean. An `executor` runs the chains, and
+    then the fits, at once. The other arguments are those of `learn_structure`.
     """
     import pandas as pd
 
@@ -122,13 +129,14 @@ def predict_over_graphs(
     problem = read_problem(data, score, types)
     node = problem.variables.index(target, "The target")
     constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)
-    _check("predict_over_graphs()", problem, constraints, seed)
+    _check("predict_over_graphs()", problem, constraints, seed, executor)
     evidence = _without(read_data(given), str(target))
     best = Search("auto").run(problem.scorer, constraints, seed, Deadline()).parents
-    alone, _ = _predict(problem, best, node, evidence, seed)
-    draws = _draw(problem, constraints, seed, graphs)
+    predict = partial(_predict, problem, node, evidence, seed)
+    alone, _ = predict(best)
+    draws = _draw(problem, constraints, seed, executor, graphs)
     counts = Counter(map(tuple, draws.graphs))
-    answers, log_given = zip(*(_predict(problem, list(g), node, evidence, seed) for g in counts), strict=True)
+    answers, log_given = zip(*each(executor, predict, map(list, counts)), strict=True)
 
     # The joint of target and given is averaged first, so a graph counts for more if it expected `given`.
     repeats, tables = np.array(list(counts.values()))[:, None, None], np.array(answers)
@@ -154,7 +162,7 @@ def _without(rows: Table, target: str) -> Table:
 
 
 def _predict(
-    problem: Problem, parents: Parents, node: int, given: Table, seed: int
+    problem: Problem, node: int, given: Table, seed: int, parents: Parents
 ) -> tuple["pd.DataFrame", np.ndarray]:
     """One graph's answer for each row, and the log probability that it gives to the row."""
     from platelet.api.fitting import fit

@@ -4,12 +4,13 @@ The sampler chooses from a menu of parent sets. During warm-up, each set that a 
 one parent more, fewer or replaced. The menu is then fixed, and the chains run until they agree.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import permutations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from platelet.executors import each
 from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.orderings import search_orderings
@@ -35,8 +36,8 @@ class Draws(NamedTuple):
         return self.error <= TARGET_ERROR
 
 
-def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int) -> Draws:
-    chains = _Chains(scorer, constraints, np.random.default_rng(seed))
+def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int, executor: Any) -> Draws:
+    chains = _Chains(scorer, constraints, seed, executor)
     with Progress("Sampling graphs") as progress:
         for heat in WARM_UP:
             chains.widen([chains.sets[row] for row in np.unique(chains.run(WARM_UP_DRAWS, heat, progress))])
@@ -52,9 +53,11 @@ def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int) 
 
 
 class _Chains:
-    def __init__(self, scorer: Scorer, constraints: Constraints, random: np.random.Generator) -> None:
-        self._scorer, self._constraints, self._random = scorer, constraints, random
-        self._graphs = [search_orderings(scorer, constraints, random, Deadline()).parents for _ in range(CHAINS)]
+    def __init__(self, scorer: Scorer, constraints: Constraints, seed: int, executor: Any) -> None:
+        self._scorer, self._constraints, self._executor = scorer, constraints, executor
+        self._random = np.random.default_rng(seed)
+        search = partial(search_orderings, scorer, constraints, deadline=Deadline())
+        self._graphs = [found.parents for found in each(executor, search, self._random.spawn(CHAINS))]
         self._offered: dict[tuple[int, tuple[int, ...]], float] = {}
         self._grown: set[tuple[int, tuple[int, ...]]] = set()
         self._near = np.zeros((scorer.size, scorer.size), bool)
@@ -77,17 +80,13 @@ class _Chains:
 
     def run(self, count: int, heat: float, progress: Progress) -> np.ndarray:
         """Chains x draws x nodes: rows of the menu."""
-        size = self._scorer.size
-        draws = np.empty((CHAINS, count + 1, size), np.int32)
-        for chain, graph in enumerate(self._graphs):
-            draws[chain, 0] = [self._rows[family] for family in enumerate(graph)]
-            for start in range(0, count, WARM_UP_DRAWS):  # in pieces, so that an interrupt gets through
-                piece = draws[chain, start : start + WARM_UP_DRAWS + 1]
-                blocks = self._blocks((len(piece) - 1) * size).reshape(len(piece) - 1, size, -1)
-                run_chain(self._menu, blocks, _graphs_on(blocks.shape[2]), piece, heat, self._random)
-                progress.advance()
-        self._graphs = [[self.sets[row][1] for row in last] for last in draws[:, -1]]
-        return draws[:, 1:]
+        starts = [[self._rows[family] for family in enumerate(graph)] for graph in self._graphs]
+        walk, draws = partial(_walk, self._menu, self._near, count, heat), []
+        for chain in each(self._executor, walk, zip(starts, self._random.spawn(CHAINS), strict=True)):
+            draws.append(chain)
+            progress.advance(count)
+        self._graphs = [[self.sets[row][1] for row in chain[-1]] for chain in draws]
+        return np.array(draws)
 
     def edge_shares(self, draws: np.ndarray) -> np.ndarray:
         size, menu = self._scorer.size, self._menu
@@ -95,18 +94,6 @@ class _Chains:
         shares = np.zeros((size + 1, size))
         np.add.at(shares, (menu.parents, np.repeat(np.arange(size), np.diff(menu.first))[:, None]), visits[:, None])
         return shares[:size]
-
-    def _blocks(self, count: int) -> np.ndarray:
-        """Mostly connected blocks. They are chosen by the warm-up's edges, not the present ones, as Gibbs requires."""
-        size, rows = self._scorer.size, np.arange(count)
-        blocks = np.empty((count, min(BLOCK, size)), np.int64)
-        appeal = np.full((count, size), 1 / size)
-        for member in range(blocks.shape[1]):
-            running = appeal.cumsum(axis=1)
-            blocks[:, member] = (running > self._random.random((count, 1)) * running[:, -1:]).argmax(axis=1)
-            appeal += self._near[blocks[:, member]]
-            appeal[rows[:, None], blocks[:, : member + 1]] = 0
-        return blocks
 
     def _grow(self, child: int, parents: tuple[int, ...]) -> None:
         if (child, parents) in self._grown:
@@ -119,6 +106,33 @@ class _Chains:
             for extra, score in zip(extras, self._scorer.additions(child, parents, extras), strict=True):
                 if score > self._offered[child, parents] - HOPELESS:
                     self._offered.setdefault((child, tuple(sorted((*parents, extra)))), score)
+
+
+def _walk(
+    menu: Menu, near: np.ndarray, count: int, heat: float, start: tuple[list[int], np.random.Generator]
+) -> np.ndarray:
+    """One chain's next `count` draws."""
+    size = len(near)
+    draws = np.empty((count + 1, size), np.int32)
+    draws[0], random = start
+    for first in range(0, count, WARM_UP_DRAWS):  # in pieces, so that an interrupt gets through
+        piece = draws[first : first + WARM_UP_DRAWS + 1]
+        blocks = _blocks(near, (len(piece) - 1) * size, random).reshape(len(piece) - 1, size, -1)
+        run_chain(menu, blocks, _graphs_on(blocks.shape[2]), piece, heat, random)
+    return draws[1:]
+
+
+def _blocks(near: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Mostly connected blocks. They are chosen by the warm-up's edges, not the present ones, as Gibbs requires."""
+    size, rows = len(near), np.arange(count)
+    blocks = np.empty((count, min(BLOCK, size)), np.int64)
+    appeal = np.full((count, size), 1 / size)
+    for member in range(blocks.shape[1]):
+        running = appeal.cumsum(axis=1)
+        blocks[:, member] = (running > random.random((count, 1)) * running[:, -1:]).argmax(axis=1)
+        appeal += near[blocks[:, member]]
+        appeal[rows[:, None], blocks[:, : member + 1]] = 0
+    return blocks
 
 
 @cache

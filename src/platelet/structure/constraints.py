@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from numbers import Integral, Real
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from platelet.errors import PlateletError
+from platelet.executors import Item, Outcome, each
 from platelet.structure.scores import Parents
 from platelet.structure.variables import Variables
 
@@ -105,18 +106,26 @@ def check_count(option: str, value: object) -> None:
 
 
 class Deadline:
+    """By the time of day, which a worker on another machine can read too."""
+
     def __init__(self, seconds: float | None = None) -> None:
         if seconds is not None and not (isinstance(seconds, Real) and seconds >= 0):
             raise PlateletError(f"time_limit= takes a number of seconds, but is {seconds!r}.")
-        self._end = math.inf if seconds is None else time.monotonic() + seconds
+        self._end = math.inf if seconds is None else time.time() + seconds
         self.is_set, self.was_hit = seconds is not None, False
 
     def has_passed(self) -> bool:
         """Ask only when there is work left: a yes marks the result as cut short."""
-        self.was_hit = self.was_hit or time.monotonic() >= self._end
+        self.was_hit = self.was_hit or time.time() >= self._end
         return self.was_hit
 
     def check(self) -> None:
         """For work that has nothing to show until it is finished."""
         if self.has_passed():
             raise TimeoutError
+
+    def each(self, executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """`executors.each` of a function that watches this deadline. A worker has a copy, and says if it was hit."""
+        done = list(each(executor, lambda item: (function(item), self.was_hit), items))
+        self.was_hit |= any(was_hit for _, was_hit in done)
+        return [outcome for outcome, _ in done]

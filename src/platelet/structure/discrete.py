@@ -35,9 +35,9 @@ def group_rows(variables: Variables, by: Sequence[int]) -> tuple[np.ndarray, int
 
 
 def subset_products(factors: Sequence[float]) -> np.ndarray:
-    products = np.ones(1)
-    for factor in factors:
-        products = np.concatenate([products, products * factor])
+    products = np.ones(1 << len(factors))
+    for bit, factor in enumerate(factors):
+        np.multiply(products[: 1 << bit], factor, out=products[1 << bit : 2 << bit])
     return products
 
 
@@ -47,12 +47,7 @@ def fits_cube(states: Sequence[int]) -> bool:
 
 class DiscreteScores:
     def __init__(self, variables: Variables, concentration: float, spread: bool, penalty: float) -> None:
-        self._variables, self._concentration, self._spread, self._penalty = (
-            variables,
-            concentration,
-            spread,
-            penalty,
-        )
+        self._variables, self._concentration, self._spread, self._penalty = variables, concentration, spread, penalty
 
     def cell_term(self, counts: np.ndarray, cells: np.ndarray | float, pooled: int = 1) -> np.ndarray:
         """What each count adds, in a table of `cells` cells that each pool `pooled` cells of the family's table."""
@@ -79,13 +74,11 @@ class DiscreteScores:
         # Only a concentration for each cell makes the parents' sum depend on the child.
         pooling = states if self._concentration and not self._spread else [1] * len(states)
         kinds = sorted({1, *pooling})
-        by_kind = self._cube_sums(kinds) if fits_cube(states) else self._walked_sums(kinds, most_parents + 1, check)
-        sums = dict(zip(kinds, by_kind, strict=True))
-        index = np.arange(len(cells))
-        table = np.empty((len(states), len(cells)))
-        for child, count in enumerate(states):
-            penalty = self._penalty * (count - 1) * cells
-            np.subtract(sums[1][index | 1 << child], sums[pooling[child]] + penalty, out=table[child])
+        sums = self._cube_sums(kinds) if fits_cube(states) else self._walked_sums(kinds, most_parents + 1, check)
+        table = sums[0].take(np.arange(len(cells))[:, None] | 1 << np.arange(len(states)))
+        for kind, outer in zip(kinds, sums, strict=True):
+            np.subtract(table, outer[:, None], out=table, where=len(kinds) == 1 or np.equal(pooling, kind))
+        table -= cells[:, None] * [self._penalty * (count - 1) for count in states]
         return table
 
     def _cube_sums(self, kinds: list[int]) -> list[np.ndarray]:
@@ -121,10 +114,7 @@ class DiscreteScores:
         variables = self._variables
         size = len(variables.states)
         _, distinct, repeats = np.unique(group_rows(variables, range(size))[0], return_index=True, return_counts=True)
-        columns, weights = (
-            [codes[distinct].astype(np.intp) for codes in variables.values],
-            repeats / variables.copies,
-        )
+        columns, weights = [codes[distinct].astype(np.intp) for codes in variables.values], repeats / variables.copies
         sums = np.zeros((len(kinds), 1 << size))
 
         def visit(subset: int, groups: np.ndarray, count: int, cells: float) -> None:
@@ -135,11 +125,7 @@ class DiscreteScores:
             if subset.bit_count() < largest:
                 for variable in range(subset.bit_length(), size):
                     states = variables.states[variable]
-                    visit(
-                        subset | 1 << variable,
-                        *refine(groups, count, columns[variable], states),
-                        cells * states,
-                    )
+                    visit(subset | 1 << variable, *refine(groups, count, columns[variable], states), cells * states)
 
         visit(0, np.zeros(len(distinct), np.intp), 1, 1.0)
         return list(sums)

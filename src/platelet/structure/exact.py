@@ -1,6 +1,8 @@
 """Exact answers over all graphs, by dynamic programming over the subsets of the variables."""
 
 import math
+from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
 from operator import mul
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from platelet.errors import LimitError
 from platelet.structure.constraints import Constraints, Deadline
-from platelet.structure.scores import TOLERANCE, Found, Parents, Scorer
+from platelet.structure.scores import FEW_VARIABLES, TOLERANCE, Found, Parents, Scorer
 
 MOST_VARIABLES = 22  # the table of scores then takes 740 MB
 
@@ -25,41 +27,49 @@ def search_exactly(scorer: Scorer, constraints: Constraints, deadline: Deadline)
     return best_graph(table, deadline)
 
 
-def best_graph(best: np.ndarray, deadline: Deadline) -> Found:
+def best_graph(table: np.ndarray, deadline: Deadline) -> Found:
     """The best graph under a table of family scores, laid out as by `Scorer.table`, which is overwritten.
 
     The best graph on a set is the best on all but one sink, plus that sink (Silander and Myllymäki, 2006).
     """
-    size = len(best)
-    _over_subsets(np.maximum, best)
-    nodes = np.arange(size)[:, None]
-    subsets = np.arange(1 << size)
-    lengths = np.bitwise_count(subsets)
-    total, sinks = np.full(1 << size, -np.inf), np.zeros(1 << size, np.int8)
-    total[0] = 0
-    for length in range(1, size + 1):
+    size = table.shape[1]
+    _over_subsets(np.maximum, table)
+    total = np.zeros(1 << size)
+    for layer, rest, places in _kept_layers(size) if size <= FEW_VARIABLES else _layers(size):
         deadline.check()
-        layer = subsets[lengths == length]
-        rest = layer ^ 1 << nodes  # for a node outside the set this is a larger set, whose total is still -inf
-        options = total[rest] + best[nodes, rest]
-        total[layer], sinks[layer] = np.maximum.reduce(options), options.argmax(axis=0)
+        total[layer] = np.maximum.reduce(total.take(rest) + table.take(places))
 
     parents: Parents = [()] * size
     if total[-1] == -np.inf:
         return Found(parents, [-math.inf] * size)
-    scores, left = [0.0] * size, (1 << size) - 1
-    while left:
-        sink = int(sinks[left])
+    scores, left, nodes, best = [0.0] * size, (1 << size) - 1, list(range(size)), table.item
+    while nodes:
+        sink = next(v for v in nodes if total.item(left ^ 1 << v) + best(left ^ 1 << v, v) == total.item(left))
+        nodes.remove(sink)
         left = chosen = left ^ 1 << sink
-        enough = best[sink, left] - TOLERANCE
-        for node in range(size):
-            if left >> node & 1:
-                if best[sink, chosen ^ 1 << node] >= enough:
-                    chosen ^= 1 << node
-                else:
-                    parents[sink] += (node,)
-        scores[sink] = float(best[sink, chosen])
+        enough = best(left, sink) - TOLERANCE
+        for node in nodes:
+            if best(chosen ^ 1 << node, sink) >= enough:
+                chosen ^= 1 << node
+            else:
+                parents[sink] += (node,)
+        scores[sink] = best(chosen, sink)
     return Found(parents, scores)
+
+
+def _layers(size: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The sets of each length in turn; then, members x sets, the set without that member and its place in a table."""
+    lengths = np.bitwise_count(np.arange(1 << size))
+    for length in range(1, size + 1):
+        layer = np.flatnonzero(lengths == length)
+        members = np.nonzero(layer[:, None] & 1 << np.arange(size))[1].reshape(-1, length).T.copy()
+        rest = layer ^ 1 << members
+        yield layer, rest, rest * size + members
+
+
+@cache
+def _kept_layers(size: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    return list(_layers(size))
 
 
 def exact_edge_probabilities(scorer: Scorer, constraints: Constraints) -> np.ndarray:
@@ -77,11 +87,11 @@ def exact_edge_probabilities(scorer: Scorer, constraints: Constraints) -> np.nda
 
     def layers(subset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each way to add sinks: the larger set, the sinks' log weight and its sign. Then the possible sinks."""
-        outside = np.flatnonzero((picks[subset] == 0) & (within[:, subset] > -np.inf))
+        outside = np.flatnonzero((picks[subset] == 0) & (within[subset] > -np.inf))
         larger, weights = np.array([subset]), np.zeros(1)
         for node in outside:
             larger = np.concatenate([larger, larger | 1 << node])
-            weights = np.concatenate([weights, weights + within[node, subset]])
+            weights = np.concatenate([weights, weights + within[subset, node]])
         return larger[1:], weights[1:], signs[1 : len(larger)], outside
 
     # The weight of the graphs on a set is exp(scale) * share while its terms are being added up.
@@ -108,7 +118,7 @@ def exact_edge_probabilities(scorer: Scorer, constraints: Constraints) -> np.nda
             # The probability that `subset` is exactly the non-descendants of each node outside it.
             as_sink = np.einsum("t,tv->v", terms, picks[1 : len(terms) + 1, : len(outside)])
             inside = np.flatnonzero(picks[subset])[:, None]
-            has_parent = -np.expm1(within[outside, subset ^ 1 << inside] - within[outside, subset])
+            has_parent = -np.expm1(within[subset ^ 1 << inside, outside] - within[subset, outside])
             probabilities[inside, outside] += as_sink * has_parent
     return probabilities.clip(0, 1)
 
@@ -127,17 +137,21 @@ def _useful_parents(scorer: Scorer, constraints: Constraints) -> int:
 
 def _legal_scores(scorer: Scorer, constraints: Constraints, most_parents: int, deadline: Deadline) -> np.ndarray:
     table = scorer.table(most_parents, deadline.check)
-    subsets = np.arange(table.shape[1], dtype=np.int32)
+    subsets = np.arange(len(table), dtype=np.int32)
     if most_parents < scorer.size - 1:
-        table[:, np.bitwise_count(subsets) > most_parents] = -np.inf
-    banned = ~constraints.permitted @ (1 << np.arange(scorer.size))
-    required = np.array([sum(1 << parent for parent in parents) for parents in constraints.required])
-    table[subsets & (banned | required).astype(np.int32)[:, None] != required[:, None]] = -np.inf
+        table[np.bitwise_count(subsets) > most_parents] = -np.inf
+    fixed, required = ~constraints.permitted @ (1 << np.arange(scorer.size, dtype=np.int32)), 0
+    if any(constraints.required):
+        required = np.array([sum(1 << parent for parent in parents) for parents in constraints.required], np.int32)
+        fixed |= required
+    table[subsets[:, None] & fixed != required] = -np.inf
     return table
 
 
 def _over_subsets(combine: np.ufunc, table: np.ndarray) -> None:
-    """Replace each set's entry with the combination of all its subsets' entries."""
-    for node in range(len(table)):
-        halves = table.reshape(-1, 2, 1 << node)
-        combine(halves[:, 1], halves[:, 0], out=halves[:, 1])
+    """Replace each set's entries with the combination of all its subsets' entries."""
+    size = table.shape[1]
+    for node in range(size):
+        halves = table.reshape(-1, 2, size << node)
+        larger = halves[:, 1]
+        combine(larger, halves[:, 0], out=larger)

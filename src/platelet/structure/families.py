@@ -13,7 +13,7 @@ import numpy as np
 
 from platelet.structure.bitsets import Bitsets, score_additions
 from platelet.structure.constraints import MOST_PARENTS
-from platelet.structure.kernels import helper
+from platelet.structure.kernels import helper, inlined
 from platelet.structure.scores import TOLERANCE, Scorer
 
 CAPACITY = 2048  # sets of parents kept for a variable
@@ -61,11 +61,7 @@ class Lists(NamedTuple):
 
 def _score_in_python(key: int, size: int, count: int) -> None:
     scorer, lists = SCORERS[key]
-    child, parents, extras = (
-        int(lists.family[size]),
-        lists.family[:size].tolist(),
-        lists.extras[:count].tolist(),
-    )
+    child, parents, extras = int(lists.family[size]), lists.family[:size].tolist(), lists.extras[:count].tolist()
     if extras == [scorer.size]:
         lists.scores[0] = scorer.family(child, parents)
     else:
@@ -87,7 +83,7 @@ def score(lists: Lists, child: int, parents: int, count: int, floor: float) -> N
             lists.family[size] = variable.candidates[slot]
             size += 1
     lists.family[size] = child
-    if size >= lists.most_parents and lists.extras[0] != len(lists.variables):
+    if size + (lists.extras[0] != len(lists.variables)) > lists.most_parents:
         for k in range(count):
             lists.scores[k] = -np.inf
     elif lists.scorer:
@@ -98,11 +94,10 @@ def score(lists: Lists, child: int, parents: int, count: int, floor: float) -> N
 
 
 @helper
-def is_new(lists: Lists, child: int, parents: int) -> bool:
+def _is_new(lists: Lists, child: int, parents: int) -> bool:
     fingerprint = parents * MIX
-    fingerprint = (fingerprint ^ fingerprint >> 32) * MIX + (
-        child + 1 + (lists.variables[child].era << 20)
-    ) * 0x2545F4914F6CDD1D
+    owner = child + 1 + (lists.variables[child].era << 20)
+    fingerprint = (fingerprint ^ fingerprint >> 32) * MIX + owner * 0x2545F4914F6CDD1D
     place = fingerprint >> 32 & len(lists.seen) - 1
     new = lists.seen[place] != fingerprint
     lists.seen[place] = fingerprint
@@ -145,11 +140,11 @@ def forget(lists: Lists, child: int, parents: int) -> None:
     variable.era += 1
 
 
-@helper
+@inlined
 def _grow(lists: Lists, child: int, parents: int, additions: int, floor: float) -> None:
     variable, count = lists.variables[child], np.int64(0)
     for slot in range(variable.count):
-        if additions >> slot & 1 and is_new(lists, child, parents | 1 << slot):
+        if additions >> slot & 1 and _is_new(lists, child, parents | 1 << slot):
             lists.extras[count] = variable.candidates[slot]
             count += 1
     lists.work[0] += 100
@@ -161,21 +156,23 @@ def _grow(lists: Lists, child: int, parents: int, additions: int, floor: float) 
 
 
 @helper
-def _shrink(lists: Lists, child: int, parents: int) -> None:
-    variable = lists.variables[child]
-    for slot in range(variable.count):
-        if (parents & ~variable.required) >> slot & 1 and is_new(lists, child, parents ^ 1 << slot):
-            lists.extras[0] = len(lists.variables)
-            score(lists, child, parents ^ 1 << slot, np.int64(1), -np.inf)
-            record(lists, child, parents ^ 1 << slot, lists.scores[0])
+def consider(lists: Lists, child: int, parents: int) -> None:
+    """Score and record one set of parents, if it is new."""
+    if _is_new(lists, child, parents):
+        lists.extras[0] = len(lists.variables)
+        score(lists, child, parents, np.int64(1), -np.inf)
+        record(lists, child, parents, lists.scores[0])
 
 
-@helper
+@inlined
 def _improve(lists: Lists, child: int, place: int, allowed: int) -> None:
     family = lists.families[child, place]
     if not family.shrunk:
         family.shrunk = True
-        _shrink(lists, child, family.parents)
+        parents, variable = family.parents, lists.variables[child]
+        for slot in range(variable.count):
+            if (parents & ~variable.required) >> slot & 1:
+                consider(lists, child, parents ^ 1 << slot)
     else:
         additions = allowed & ~family.tried
         family.tried |= additions
@@ -187,7 +184,7 @@ def best(lists: Lists, child: int, allowed: int) -> int:
     """The place in the child's list of its best parents among `allowed`."""
     families = lists.families
     while True:
-        place = int(np.int64(0))
+        place = 0
         while families[child, place].parents & ~allowed:
             place += 1
         lists.work[0] += 40 + place

@@ -44,7 +44,7 @@ class GaussianScores:
         size = len(self._scales)
         index = np.arange(1 << size)
         lengths = np.bitwise_count(index)
-        log_dets, table = np.zeros(len(index)), np.zeros((size, len(index)))
+        log_dets, table = np.zeros(len(index)), np.zeros((len(index), size))
         for count in range(min(most_parents + 1, size)):
             larger = index[lengths == count + 1]
             for start in range(0, len(larger), BATCH):
@@ -56,7 +56,7 @@ class GaussianScores:
             for child in range(size):
                 residuals = log_dets[subsets | 1 << child] - log_dets[subsets]
                 scores = self._regression(rows, count, log_dets[None, subsets], residuals[None])
-                table[child, subsets] = scores - self._cost(child, count, 1.0)
+                table[subsets, child] = scores - self._cost(child, count, 1.0)
         return table
 
     def _cost(self, child: int, slopes: int, combinations: float) -> float:

@@ -69,7 +69,4 @@ def _arrows(graph: nx.DiGraph, equivalence: bool) -> set[tuple[str, str]]:
     """An undirected edge is an arrow each way."""
     if equivalence and not nx.get_edge_attributes(graph, "undirected"):
         graph = equivalence_class(graph)
-    return {
-        *graph.edges,
-        *((child, parent) for parent, child, line in graph.edges(data="undirected") if line),
-    }
+    return {*graph.edges, *((child, parent) for parent, child, line in graph.edges(data="undirected") if line)}

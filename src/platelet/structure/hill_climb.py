@@ -1,7 +1,9 @@
 """The textbook search: add, remove or reverse the one edge that raises the score most, and repeat."""
 
+import math
 from collections import deque
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,12 @@ class Step(NamedTuple):
     why: str  # "climb" if the score rose, "tabu" if no allowed move raised it, or "restart" for a random move
 
 
+class _Peak(NamedTuple):
+    parents: Parents
+    steps: list[Step]  # from the graph of the required edges
+    score: float
+
+
 def climb_hill(
     scorer: Scorer,
     constraints: Constraints,
@@ -26,40 +34,48 @@ def climb_hill(
     deadline: Deadline,
     tabu: int = 0,
     restarts: int = 0,
+    executor: Any = None,
 ) -> tuple[Parents, list[Step]]:
     """The best graph met, and the steps to it from the graph of the required edges.
 
-    A pair of nodes that one of the last `tabu` steps touched is left alone, unless that would give a new best graph.
-    A climb ends after `tabu` steps without one. A restart makes random moves from the best graph and climbs again.
+    A restart makes random moves from the best graph and climbs again. Restarts go in waves of about √restarts, which
+    can run at once, and each wave builds on those before it.
     """
-    climber = _Climber(scorer, constraints, constraints.required, [])
-    best, best_steps, best_score = climber.parents(), list[Step](), climber.score
-    for restart in range(restarts + 1):
-        if restart:
-            climber = _Climber(scorer, constraints, best, list(best_steps))
-            for _ in range(max(3, scorer.size // 2)):
-                climber.move_at_random(random)
-        recent: deque[tuple[int, int]] = deque(maxlen=tabu)
-        record, fruitless = climber.score, 0
-        while True:
-            if climber.score > best_score + TOLERANCE:
-                best, best_steps, best_score = climber.parents(), list(climber.steps), climber.score
-            if deadline.has_passed():
-                return best, best_steps
-            gains = climber.gains()
-            to_record = record - climber.score + TOLERANCE
-            for one, other in recent:
-                for pair in (gains[:, one, other], gains[:, other, one]):
-                    pair[pair <= to_record] = -np.inf
-            gain = gains.max()
-            fruitless = 0 if gain > to_record else fruitless + 1
-            if gain == -np.inf or fruitless > tabu:
-                break
-            move, child, parent = np.argwhere(gains >= gain - TOLERANCE / 2)[0].tolist()
-            climber.move(move, child, parent, "climb" if gain > TOLERANCE else "tabu")
-            recent.append((child, parent))
-            record = max(record, climber.score)
-    return best, best_steps
+
+    def restart(start: _Peak, own: np.random.Generator) -> _Peak:
+        climber = _Climber(scorer, constraints, start.parents, list(start.steps))
+        for _ in range(max(3, scorer.size // 2)):
+            climber.move_at_random(own)
+        return _climb(climber, tabu, deadline)
+
+    best = _climb(_Climber(scorer, constraints, constraints.required, []), tabu, deadline)
+    wave = math.ceil(math.sqrt(restarts))
+    while restarts and not deadline.has_passed():
+        for peak in deadline.each(executor, partial(restart, best), random.spawn(min(wave, restarts))):
+            best = peak if peak.score > best.score + TOLERANCE else best
+            restarts -= 1
+    return best.parents, best.steps
+
+
+def _climb(climber: "_Climber", tabu: int, deadline: Deadline) -> _Peak:
+    """Until `tabu` steps give no new best graph. Only such a step may touch a pair that one of the last `tabu` did."""
+    recent: deque[tuple[int, int]] = deque(maxlen=tabu)
+    best, fruitless = climber.peak(), 0
+    while not deadline.has_passed():
+        gains = climber.gains()
+        to_record = best.score - climber.score + TOLERANCE
+        for one, other in recent:
+            for pair in (gains[:, one, other], gains[:, other, one]):
+                pair[pair <= to_record] = -np.inf
+        gain = gains.max()
+        fruitless = 0 if gain > to_record else fruitless + 1
+        if gain == -np.inf or fruitless > tabu:
+            break
+        move, child, parent = np.argwhere(gains >= gain - TOLERANCE / 2)[0].tolist()
+        climber.move(move, child, parent, "climb" if gain > TOLERANCE else "tabu")
+        recent.append((child, parent))
+        best = best if fruitless else climber.peak()
+    return best
 
 
 class _Climber:
@@ -71,8 +87,8 @@ class _Climber:
         self._toggles = np.empty(self._edges.shape)  # the gain from adding an absent edge or removing a present one
         self._stale = set(range(scorer.size))
 
-    def parents(self) -> Parents:
-        return list(self._parents)
+    def peak(self) -> _Peak:
+        return _Peak(list(self._parents), list(self.steps), self.score)
 
     def gains(self) -> np.ndarray:
         """Moves x children x parents; -inf for a move that is not legal."""

@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
     complete: Callable[[int, np.random.Generator], list[np.ndarray]]  # copies of the columns, with gaps drawn
 
 
-def fit_graph(problem: Problem, parents: Parents, seed: int) -> Fitted:
+def fit_graph(problem: Problem, parents: Parents, seed: int, executor: Any = None) -> Fitted:
     if problem.score.concentration:
         raise PlateletError(
             f"A Bayesian score has no closed form with missing values in {listing(problem.variables.incomplete)}. "
@@ -53,7 +53,7 @@ def fit_graph(problem: Problem, parents: Parents, seed: int) -> Fitted:
     from platelet.api.fitting import fit
 
     model = problem.model(problem.graph(parents))
-    posterior = fit(model, problem.table, estimate="ml", seed=seed, progress=False)
+    posterior = fit(model, problem.table, estimate="ml", seed=seed, progress=False, executor=executor)
     assert posterior.log_likelihood is not None
     score = posterior.log_likelihood - penalty * posterior.n_parameters
     return Fitted(parents, score, partial(_complete, variables, posterior))
@@ -65,7 +65,7 @@ def run_structural_em(
     """The best graph, and whether the rounds ended by themselves."""
     random, variables = np.random.default_rng(seed), problem.variables
     copies = int(np.clip(COMPLETED_ROWS // variables.rows, FEWEST_COPIES, MOST_COPIES))
-    latest = fit_graph(problem, _first_graph(problem, constraints), seed)
+    latest = fit_graph(problem, _first_graph(problem, constraints), seed, search.executor)
     # The first graph need not be a tree, so it cannot be the answer to a search for one.
     best = None if search.name in ("chow_liu", "tan") else latest
     tried, idle = {tuple(latest.parents): latest}, 0
@@ -77,7 +77,7 @@ def run_structural_em(
             completed = Scorer(replace(variables, values=values, incomplete=(), copies=copies), problem.score)
             parents = search.run(completed, constraints, int(random.integers(1 << 62)), deadline).parents
             if tuple(parents) not in tried:
-                tried[tuple(parents)] = fit_graph(problem, parents, seed)
+                tried[tuple(parents)] = fit_graph(problem, parents, seed, search.executor)
             latest = tried[tuple(parents)]
             idle += 1
             if best is None or latest.score > best.score + NO_GAIN:

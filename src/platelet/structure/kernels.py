@@ -22,6 +22,11 @@ def helper(function: Callable[..., Any], allocates: bool = False) -> Any:
     return _njit(_nrt=allocates, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper with one caller. LLVM goes through all that a function calls again for each function that it makes."""
+    return _njit(inline="always")(function)
+
+
 def kernel(function: Callable[..., Any], allocates: bool = False) -> Any:
     """A function that Python calls."""
     return cached_kernel(function, _nrt=allocates, error_model="numpy", no_cfunc_wrapper=True)

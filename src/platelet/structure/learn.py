@@ -30,19 +30,21 @@ def learn_structure(
     restarts: int | None = None,
     target: str | None = None,
     alpha: float | None = None,
+    executor: Any = None,
 ) -> Structure:
     """The best graph found, with a node for each column. Missing cells and `hidden` nodes are summed out.
 
     `score` is "bic" (or "mdl"), "aic", "loglik", "bdeu" (or "bge"), "k2", "dirichlet" or "map"; give a score's
-    number as in `("bdeu", 10)`. `search` is "auto", "exact", "orderings", "hill_climb" (with `tabu` and `restarts`),
-    "chow_liu", "tan" (with `target`) or "pc" (with `alpha`).
+    number as in `("bdeu", 10)`. `search` is "auto", "exact", "orderings", "hill_climb" (with `tabu`), "chow_liu",
+    "tan" (with `target`) or "pc" (with `alpha`). "auto", "orderings" and "hill_climb" take further `restarts`,
+    which an `executor` runs at once, with the same result.
 
     `required` and `forbidden` hold (parent, child) pairs, and no edge points back to an earlier one of the `tiers`.
     After `time_limit` seconds the best graph so far is returned. `types` makes a column "categorical" or
     "gaussian", or leaves it out with "ignore".
     """
     deadline = Deadline(time_limit)
-    method = Search(search, tabu, restarts, target, alpha)
+    method = Search(search, tabu, restarts, target, alpha, executor)
     check_count("seed", seed)
     problem = read_problem(data, score, types, hidden)
     constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.structure.constraints import MOST_PARENTS
-from platelet.structure.families import CAPACITY, Lists, best, forget, record, score
-from platelet.structure.kernels import helper, kernel
+from platelet.structure.families import CAPACITY, Lists, best, consider, forget, record, score
+from platelet.structure.kernels import helper, inlined, kernel
 from platelet.structure.scores import TOLERANCE
 
 FIRST_CANDIDATES = 16  # a variable starts with this many: its best single parents
@@ -18,6 +18,8 @@ SWAP_CANDIDATES = 2  # or at what to put in the place of one
 SOME_ROOM, MORE_ROOM = 24, 48  # a list takes doubtful candidates only while it is shorter than these
 MOST_LOSSES = 2  # a variable is slid no further once it has lost score at more neighbours than this
 LONGEST_KICK = 6  # variables
+KICKS_PER_THROW = 4
+WEAK_EDGE = 12  # the most that an edge may add to the score, and still be cut by a tuck
 NO_LIMIT = 1 << 62
 
 # `allowed` and `parents` are sets of the variable's candidates: those before it, and the best of those.
@@ -31,6 +33,7 @@ class Walk(NamedTuple):
     kept: np.ndarray  # the nodes before a kick
     queue: np.ndarray  # a ring of the variables that may have a better place
     queued: np.ndarray
+    tucked: np.ndarray  # all false between kicks
     status: np.ndarray  # one record
 
 
@@ -87,7 +90,7 @@ def _shift(lists: Lists, walk: Walk, moved: int, target: int) -> None:
     _refresh(lists, walk, moved)
 
 
-@helper
+@inlined
 def _best_place(lists: Lists, walk: Walk, moved: int) -> tuple[int, float]:
     """Slide a variable each way, in thought. Returns one of its best places, at random, and the gain there."""
     _refresh(lists, walk, moved)
@@ -190,7 +193,26 @@ def _scan(lists: Lists, walk: Walk, child: int, parents: int, floor: float, keep
             _wake(walk, child)
 
 
-@helper
+@inlined
+def _turn(lists: Lists, walk: Walk, child: int, parents: int, parent: int) -> None:
+    """Let a parent try the child's role, given the rest of the family, which may help only all together."""
+    variable, turned = lists.variables[child], lists.variables[parent].required
+    for slot in range(variable.count):
+        if parents >> slot & 1:
+            other = variable.candidates[slot]
+            # A triangle is the mark that an edge the wrong way round leaves, so there even a hub makes room.
+            is_triangle = lists.bit[other, parent] & walk.nodes[other].parents
+            room = MOST_PARENTS if is_triangle else MORE_ROOM
+            _admit(lists, walk, parent, other, room)
+            _admit(lists, walk, parent, child, room)
+            turned |= lists.bit[parent, other] | lists.bit[parent, child]
+    if lists.variables[parent].known:
+        consider(lists, parent, turned)
+        consider(lists, parent, turned | walk.nodes[parent].parents)
+        _wake(walk, parent)
+
+
+@inlined
 def _widen(lists: Lists, walk: Walk, child: int) -> None:
     """Look among all the variables for candidates that would improve the child's present parents."""
     variable, node = lists.variables[child], walk.nodes[child]
@@ -208,14 +230,7 @@ def _widen(lists: Lists, walk: Walk, child: int) -> None:
         forget(lists, child, parents)
     if scanned:
         return
-    _scan(
-        lists,
-        walk,
-        child,
-        parents,
-        floor,
-        FIRST_CANDIDATES if parents == variable.required else MORE_CANDIDATES,
-    )
+    _scan(lists, walk, child, parents, floor, FIRST_CANDIDATES if parents == variable.required else MORE_CANDIDATES)
     for slot in range(variable.count):
         if (parents & ~variable.required) >> slot & 1:
             if parents ^ 1 << slot != variable.required:
@@ -226,19 +241,10 @@ def _widen(lists: Lists, walk: Walk, child: int) -> None:
                 if not spare.tested:
                     spare.tested = True
                     _scan(lists, walk, child, spare.parents, spare.score, np.int64(0))
-            parent = variable.candidates[slot]
-            for second in range(variable.count):
-                if parents >> second & 1:
-                    # A parent that turns into the child needs the other parents, and the child. A triangle is
-                    # the mark that an edge the wrong way round leaves, so there even a hub makes room.
-                    other = variable.candidates[second]
-                    _admit(lists, walk, parent, other, np.int64(MORE_ROOM))
-                    if lists.bit[other, parent] & walk.nodes[other].parents:
-                        _admit(lists, walk, parent, other, np.int64(MOST_PARENTS))
-                        _admit(lists, walk, parent, child, np.int64(MOST_PARENTS))
+            _turn(lists, walk, child, parents, variable.candidates[slot])
 
 
-@helper
+@inlined
 def _neighbour(lists: Lists, walk: Walk, node: int) -> int:
     """A random parent or child, as they were before the kick."""
     chosen, count = node, np.int64(0)
@@ -252,18 +258,51 @@ def _neighbour(lists: Lists, walk: Walk, node: int) -> int:
     return chosen
 
 
-@helper
-def _kick(lists: Lists, walk: Walk, centre: int) -> None:
-    """Throw a variable and a star or path of its neighbours to one end, descend, and undo it all if that is worse."""
-    status, size = walk.status[0], len(walk.order)
-    for node in range(size):
-        walk.kept[node] = walk.nodes[node]
-    before, dice = status.gain, _random(walk, np.int64(16 * LONGEST_KICK))
+@inlined
+def _tuck(lists: Lists, walk: Walk, centre: int, wanted: int) -> None:
+    """Bring these candidates before the centre, with their ancestors, so that the rest of the graph stays as it is.
+
+    A weak edge is not followed: a chance one far away would make the centre give up a child that it needs.
+    """
+    nodes, order, tucked, start = walk.nodes, walk.order, walk.tucked, walk.nodes[centre].place
+    weak = _random(walk, np.int64(WEAK_EDGE))
+    for place in range(len(order) - 1, start, -1):
+        member = order[place]
+        tucked[member] |= lists.bit[centre, member] & wanted != 0
+        node, variable = nodes[member], lists.variables[member]
+        for slot in range(variable.count if tucked[member] else 0):
+            parent = variable.candidates[slot]
+            if node.parents >> slot & 1 and nodes[parent].place > start:
+                tucked[parent] |= variable.required >> slot & 1 != 0 or (
+                    node.score - lists.families[member, best(lists, member, node.allowed ^ 1 << slot)].score > weak
+                )
+    for place in range(start + 1, len(order)):
+        if tucked[order[place]]:
+            tucked[order[place]] = False
+            _shift(lists, walk, order[place], nodes[centre].place)
+
+
+@inlined
+def _throw(lists: Lists, walk: Walk, centre: int) -> None:
+    """Move a variable and a star or path of its neighbours to one end, or anywhere."""
+    size, moved, dice = len(walk.order), centre, _random(walk, np.int64(16 * LONGEST_KICK))
     to_the_back, along_a_path, scattered = dice & 1, dice & 2, dice & 12 == 0
-    moved = centre
     for _ in range(1 + dice // 16):
         _shift(lists, walk, moved, _random(walk, size) if scattered else to_the_back * (size - 1))
         moved = _neighbour(lists, walk, moved if along_a_path else centre)
+
+
+@inlined
+def _kick(lists: Lists, walk: Walk, centre: int) -> None:
+    """Give a variable better parents than the ordering allows, or throw it; descend; undo it all if that is worse."""
+    status, size = walk.status[0], len(walk.order)
+    for node in range(size):
+        walk.kept[node] = walk.nodes[node]
+    before, better = status.gain, best(lists, centre, walk.nodes[centre].allowed)
+    if better and _random(walk, np.int64(KICKS_PER_THROW)):
+        _tuck(lists, walk, centre, lists.families[centre, _random(walk, better)].parents)
+    else:
+        _throw(lists, walk, centre)
     _descend(lists, walk, centre, np.int64(NO_LIMIT))  # held at first, or it would only jump back
     _wake(walk, centre)
     _descend(lists, walk, np.int64(-1), np.int64(NO_LIMIT))

@@ -6,6 +6,7 @@ so each is merged into the best graph so far, region by region. Everything stops
 so a seed always gives the same graph.
 """
 
+from copy import copy
 from graphlib import CycleError
 
 import networkx as nx
@@ -29,9 +30,10 @@ STRIDE = 10**8  # work between looks at the clock; a unit is about the time to c
 def search_orderings(
     scorer: Scorer, constraints: Constraints, random: np.random.Generator, deadline: Deadline
 ) -> Found:
-    search = _Search(scorer, constraints, random, deadline)
+    """With a scorer that remembers nothing, since what it remembered would change the work counted."""
+    search = _Search(copy(scorer), constraints, random, deadline)
     try:
-        families.SCORERS[id(search)] = scorer, search.lists
+        families.SCORERS[id(search)] = search.scorer, search.lists
         with Progress("Searching orderings") as search.progress:
             return search.run()
     finally:
@@ -73,6 +75,7 @@ class _Search:
             kept=np.zeros(size, moves.NODE),
             queue=np.zeros(size, np.int64),
             queued=np.zeros(size, bool),
+            tucked=np.zeros(size, bool),
             status=np.zeros(1, moves.STATUS),
         )
         self.walk.status["random"] = random.integers(1 << 62)
@@ -83,7 +86,7 @@ class _Search:
         patience = 1 if trusts_agreement else IDLE_SWEEPS
         best, idle = self.climb(None, patience), 0
         while idle < IDLE_RESTARTS and self.lists.work[0] < self.budget * 0.7 and not self.deadline.has_passed():
-            merged = _merge(best, other := self.climb(None, 1))
+            merged = merge(best, other := self.climb(None, 1))
             idle += 1
             if merged.total > best.total + TOLERANCE:
                 best, idle = max(merged, self.climb(merged, patience), key=lambda found: found.total), 0
@@ -110,8 +113,8 @@ class _Search:
 
     def found(self) -> Found:
         nodes, parents = self.walk.nodes, list[tuple[int, ...]]([()] * self.size)
-        for child, parent in np.argwhere(self.lists.bit & nodes["parents"][:, None]).tolist():
-            parents[child] += (parent,)
+        for edge in np.flatnonzero(self.lists.bit & nodes["parents"][:, None] != 0).tolist():
+            parents[edge // self.size] += (edge % self.size,)
         for child in np.flatnonzero(self.lists.variables["known"] == 0).tolist():  # time ran out before its turn
             nodes["score"][child] = self.scorer.family(child, parents[child])
         return Found(parents, nodes["score"].tolist())
@@ -121,11 +124,7 @@ class _Search:
         lists, required = self.lists, self.required[child]
         variable, candidates = lists.variables[child], list(dict.fromkeys(required + parents))
         variable["era"] += 1
-        variable["known"], variable["count"], variable["required"] = (
-            0,
-            len(candidates),
-            (1 << len(required)) - 1,
-        )
+        variable["known"], variable["count"], variable["required"] = 0, len(candidates), (1 << len(required)) - 1
         variable["candidates"][: len(candidates)] = candidates
         lists.bit[child] = 0
         lists.bit[child, candidates] = 1 << np.arange(len(candidates))
@@ -186,7 +185,7 @@ def _has_few_peaks(scorer: Scorer) -> bool:
     return scorer.counts_bits and scorer.score.penalty is None
 
 
-def _merge(best: Found, other: Found) -> Found:
+def merge(best: Found, other: Found) -> Found:
     """Take from `other` each connected region in which it differs and scores better, unless that makes a cycle."""
     differing = {node for node, own in enumerate(best.parents) if own != other.parents[node]}
     links = nx.Graph()

@@ -54,8 +54,9 @@ class Structure:
 
         graph = self.cpdag.copy()
         nx.set_node_attributes(graph, {node: node not in self._problem.hidden for node in graph}, "observed")
-        for parent, child, attributes in graph.edges(data=True) if confidence is not None else ():
-            assert confidence is not None
+        if confidence is None:
+            return draw_graph(graph)
+        for parent, child, attributes in graph.edges(data=True):
             if not {parent, child} <= {*confidence.index} & {*confidence.columns}:
                 raise PlateletError(
                     f"confidence= has no entry for {parent!r} → {child!r}. Pass edge_probabilities() of the same data."

@@ -26,12 +26,7 @@ class Menu(NamedTuple):
 
 @partial(kernel, allocates=True)
 def run_chain(
-    menu: Menu,
-    blocks: np.ndarray,
-    patterns: np.ndarray,
-    draws: np.ndarray,
-    heat: float,
-    random: np.random.Generator,
+    menu: Menu, blocks: np.ndarray, patterns: np.ndarray, draws: np.ndarray, heat: float, random: np.random.Generator
 ) -> None:
     """Start from the menu rows `draws[0]` and fill the other draws, each after its share of `blocks`.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,7 @@ Parents = list[tuple[int, ...]]  # a graph: each variable's parents, in rising o
 TOLERANCE = 1e-6  # scores closer than this are equal but for rounding
 FEW_VARIABLES = 12  # up to here, counting row by row takes less time than loading Numba
 MOST_BITSET_STATES = 256  # beyond this, one column's bitsets cost more than counting row by row
-_SETTINGS = {
-    "bdeu": 1.0,
-    "bge": 1.0,
-    "dirichlet": 2.0,
-    "map": 0.5,
-}  # the default of each score that takes a number
+_SETTINGS = {"bdeu": 1.0, "bge": 1.0, "dirichlet": 2.0, "map": 0.5}  # the default of each score that takes a number
 _NAMES = ["loglik", "aic", "bic", "mdl", "k2", *_SETTINGS]
 
 
@@ -78,6 +73,10 @@ class Scorer:
         self.counts_bits = all(0 < states <= MOST_BITSET_STATES for states in variables.states)
         self._known: dict[tuple[int, tuple[int, ...]], float] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy remembers nothing."""
+        return Scorer, (self.variables, self.score)
+
     @cached_property
     def bitsets(self) -> "Bitsets":
         from platelet.structure.bitsets import pack
@@ -118,7 +117,7 @@ class Scorer:
         return scores
 
     def table(self, most_parents: int, check: Callable[[], None]) -> np.ndarray:
-        """Every family's score: variables x sets of parents, where bit u of a set's index stands for variable u.
+        """Every family's score: sets of parents x children, where bit u of a set's index stands for variable u.
 
         A set that holds the child, or more than `most_parents`, gets any value. `check` is called often, and may raise.
         """
@@ -126,12 +125,12 @@ class Scorer:
             return self.discrete.table(most_parents, check)
         if not any(self.variables.states):
             return self.gaussian.table(most_parents, check)
-        table = np.full((self.size, 1 << self.size), -np.inf)
+        table = np.full((1 << self.size, self.size), -np.inf)
         for index in np.flatnonzero(np.bitwise_count(np.arange(1 << self.size)) <= most_parents):
             check()
             parents = tuple(u for u in range(self.size) if index >> u & 1)
             for child in set(range(self.size)).difference(parents):
-                table[child, index] = self._score(child, parents)
+                table[index, child] = self._score(child, parents)
         return table
 
     def _split(self, parents: Sequence[int]) -> tuple[tuple[int, ...], list[int]]:

@@ -1,12 +1,14 @@
 """The searches by name, and the choice among them."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from platelet.errors import PlateletError, did_you_mean
+from platelet.errors import PlateletError, did_you_mean, listing
+from platelet.executors import require_executor
 from platelet.structure.constraints import Constraints, Deadline, check_count
 from platelet.structure.discrete import fits_cube
 from platelet.structure.exact import refuse_size, search_exactly
@@ -15,7 +17,7 @@ from platelet.structure.scores import FEW_VARIABLES, Found, Parents, Scorer
 from platelet.structure.trees import grow_tree
 
 NAMES = ("auto", "exact", "orderings", "hill_climb", "chow_liu", "tan", "pc")
-_OWNERS = {"tabu": "hill_climb", "restarts": "hill_climb", "target": "tan", "alpha": "pc"}
+_OWNERS = {"tabu": ["hill_climb"], "restarts": ["auto", "orderings", "hill_climb"], "target": ["tan"], "alpha": ["pc"]}
 
 
 class Outcome(NamedTuple):
@@ -32,13 +34,15 @@ class Search:
     restarts: int | None = None
     target: str | None = None
     alpha: float | None = None
+    executor: Any = None
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:
             raise PlateletError(f"There is no search {self.name!r}.{did_you_mean(self.name, NAMES)}")
-        for option, owner in _OWNERS.items():
-            if getattr(self, option) is not None and self.name != owner:
-                raise PlateletError(f"{option}= belongs to search={owner!r}, but the search is {self.name!r}.")
+        for option, owners in _OWNERS.items():
+            if getattr(self, option) is not None and self.name not in owners:
+                raise PlateletError(f"{option}= belongs to search={listing(owners)}, but the search is {self.name!r}.")
+        require_executor(self.executor)
         check_count("tabu", self.tabu or 0)
         check_count("restarts", self.restarts or 0)
         if self.name == "tan" and self.target is None:
@@ -59,9 +63,9 @@ class Search:
 
             parents = run_pc(variables, constraints, deadline, self.alpha or 0.01)
             return Outcome(parents, scorer.graph(parents), name)
-        random = np.random.default_rng(seed)
+        random, restarts, executor = np.random.default_rng(seed), self.restarts or 0, self.executor
         if name == "hill_climb":
-            parents, steps = climb_hill(scorer, constraints, random, deadline, self.tabu or 0, self.restarts or 0)
+            parents, steps = climb_hill(scorer, constraints, random, deadline, self.tabu or 0, restarts, executor)
             return Outcome(parents, scorer.graph(parents), name, steps)
         if name == "exact":
             refuse_size(scorer.size)
@@ -71,9 +75,11 @@ class Search:
                 return _summed(search_exactly(scorer, constraints, deadline), name)
             except TimeoutError:
                 return Outcome(fallback, scorer.graph(fallback), "hill_climb")
-        from platelet.structure.orderings import search_orderings
+        from platelet.structure.orderings import merge, search_orderings
 
-        return _summed(search_orderings(scorer, constraints, random, deadline), "orderings")
+        search = partial(search_orderings, scorer, constraints, deadline=deadline)
+        found = deadline.each(executor, search, [random, *random.spawn(restarts)]) if restarts else [search(random)]
+        return _summed(reduce(merge, found), "orderings")
 
 
 def _summed(found: Found, search: str) -> Outcome:

@@ -34,9 +34,9 @@ def rearrange(found: Found, lists: Lists, random: np.random.Generator, limit: fl
             is_below[list(frontier)] = True
         is_below[window] = False
         offers = [_offers(lists, node, window, is_below) for node in window]
-        table = np.full((len(window), 1 << len(window)), -np.inf)
-        for row, (families, inside) in zip(table, offers, strict=True):
-            np.maximum.at(row, inside, families["score"])
+        table = np.full((1 << len(window), len(window)), -np.inf)
+        for column, (families, inside) in zip(table.T, offers, strict=True):
+            np.maximum.at(column, inside, families["score"])
         local = best_graph(table, Deadline())
         if local.total > sum(scores[node] for node in window) + TOLERANCE:
             for node, (families, inside), chosen in zip(window, offers, local.parents, strict=True):
