@@ -18,6 +18,7 @@ import numpy as np
 
 from platelet.data import Column, Table, read_data
 from platelet.data.cells import Pooled
+from platelet.data.partitions import Partitions, is_partitioned
 from platelet.errors import DataError
 
 Arguments = ParamSpec("Arguments")
@@ -66,7 +67,7 @@ def with_recipe(builder: Callable[Arguments, Answer]) -> Callable[Arguments, Ans
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()  # so that a later change of default does not change a saved model
         arguments = {name: list(v) if isinstance(v, Iterator) else v for name, v in given.arguments.items()}
-        table = None if arguments.get("data") is None else read_data(arguments.pop("data"))
+        table = None if arguments.get("data") is None else _read(arguments.pop("data"))
         answers: list[Any] = []
         model = _with_notebook(answers, builder, **arguments, **({} if table is None else {"data": table}))
         frozen = {name: _frozen(value) for name, value in arguments.items()}
@@ -75,6 +76,14 @@ def with_recipe(builder: Callable[Arguments, Answer]) -> Callable[Arguments, Ans
         return model
 
     return build
+
+
+def _read(data: Any) -> Table:
+    if not is_partitioned(data):
+        return read_data(data)
+    from platelet.data.survey import survey
+
+    return survey(Partitions.of(data)).columns
 
 
 def remembered(reader: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:

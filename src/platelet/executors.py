@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from platelet.errors import PlateletError
@@ -23,17 +24,17 @@ def each(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Ite
     require_executor(executor)
     if hasattr(executor, "get_executor"):  # a Dask client
         executor = executor.get_executor(pure=False)
-    shared = _packed(function)
-    futures = [executor.submit(_run, shared, _packed(item)) for item in items]
+    shared = packed(partial(_on_unpacked, function))
+    futures = [executor.submit(run_packed, shared, packed(item)) for item in items]
     try:
         for future in futures:
-            yield pickle.loads(future.result())
+            yield unpacked(future.result())
     finally:
         for future in futures:
             future.cancel()
 
 
-def _packed(value: Any) -> bytes:
+def packed(value: Any) -> bytes:
     import cloudpickle  # models are closures, or live in a notebook, where plain pickle cannot follow
 
     try:
@@ -44,5 +45,13 @@ def _packed(value: Any) -> bytes:
         ) from error
 
 
-def _run(function: bytes, item: bytes) -> bytes:
-    return _packed(pickle.loads(function)(pickle.loads(item)))
+def unpacked(value: bytes) -> Any:
+    return pickle.loads(value)
+
+
+def run_packed(function: bytes, *arguments: Any) -> bytes:
+    return packed(unpacked(function)(*arguments))
+
+
+def _on_unpacked(function: Callable[[Item], Outcome], item: bytes) -> Outcome:
+    return function(unpacked(item))

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from platelet.data import read_data
+from platelet.data.partitions import is_partitioned
 from platelet.engines.planner import choose
 from platelet.engines.problem import Options, Problem
 from platelet.errors import PlateletError
@@ -29,14 +30,22 @@ def fit(
     init: Any = None,
     **options: Any,
 ) -> Posterior:
-    """Learn a model's latents from data: a DataFrame, a mapping or a file's path.
+    """Learn a model's latents from data: a DataFrame, a mapping, a file's path, a Dask DataFrame or a Parquet folder.
 
     `estimate` is "bayes", "map" or "ml". `method` is "auto", or one of "exact", "em", "optimize", "svi" and "mcmc".
     `weights` are row frequencies, or the name of their column. `init` maps sites to starting values. The options
-    are `chains`, `draws`, `warmup`, `max_iter`, `tol`, `restarts`, `guide`, `batch_size` and `progress`.
+    are `chains`, `draws`, `warmup`, `max_iter`, `tol`, `restarts`, `guide`, `batch_size`, `progress`, `executor` and
+    `device`.
     """
     settings = Options.of(estimate=estimate, seed=seed, init=init, **options)
-    return fit_program(read_program(model, data, weights=weights), settings, method)
+    if not is_partitioned(data):
+        return fit_program(read_program(model, data, weights=weights), settings, method)
+    from platelet.partitioned import Partitioned, choose_partitioned
+
+    with isolated(settings.seed):
+        chosen, plan, _ = choose_partitioned(Partitioned.read(model, data, weights, settings), method)
+        program, result, memory = plan.run()
+    return Posterior(program, settings, chosen, plan.reason, result, memory)
 
 
 def fit_program(program: Program, options: Options, method: str = "auto") -> Posterior:
@@ -91,8 +100,16 @@ def explain(
     model: Model, data: Any = None, *, method: str = "auto", weights: Any = None, **options: Any
 ) -> Explanation:
     """Each site's role and plates, and the engine that `fit` would use with the same arguments."""
-    settings, program = Options.of(**options), read_program(model, data, weights=weights)
+    settings = Options.of(**options)
     with isolated(settings.seed):
+        if is_partitioned(data):
+            from platelet.partitioned import Partitioned, choose_partitioned
+
+            problem = Partitioned.read(model, data, weights, settings)
+            chosen, plan, rejected = choose_partitioned(problem, method)
+            reason = f"{plan.reason}. The shapes and gaps above are those of a sample"
+            return Explanation(problem.sample.program, settings.estimate, chosen, reason, rejected)
+        program = read_program(model, data, weights=weights)
         choice = choose(Problem(program, settings), method)
     return Explanation(program, settings.estimate, choice.method, choice.plan.reason, choice.rejected)
 

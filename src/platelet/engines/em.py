@@ -1,9 +1,9 @@
 """Expectation-maximisation: closed-form M-steps for conjugate systems, and quasi-Newton steps for the rest."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,21 @@ from platelet.algebra.compiling import repeated
 from platelet.density.target import Target
 from platelet.engines.acceleration import Anderson
 from platelet.engines.conjugate import Conjugacy
-from platelet.engines.conjugate.system import Values
+from platelet.engines.conjugate.system import System, Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.optimize import unbounded
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.starts import Seeder, has_hidden_states, maximised
 from platelet.errors import UndefinedError, listing
+from platelet.program.isolation import each_isolated
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import maximize
 
 MAX_ITER = 5000
 TOL = 1e-9  # on the objective still to be gained
 RESTARTS = 20
-_SCOUT_ITER, _SCOUT_TOL = 200, 0.01  # every restart runs this far, and the best goes on
+_SCOUT_ITER, _SCOUT_TOL = 200, 0.01
 _PLAIN_STEPS = 10  # come before any acceleration; with tol=0, every step is plain
 _TYPICAL_STEPS = 20
 
@@ -38,14 +39,14 @@ def prepare(problem: Problem) -> Plan:
     hidden, others = first.joint.variables, [site.name for site in first.conjugacy.completed.others]
     steps = f"the M-step of {listing(others, 4)} follows the gradient" if others else "every M-step has a closed form"
     reason = f"the E-step sums out {listing(hidden, 4)}, and {steps}" if hidden else f"nothing is hidden, and {steps}"
-    return Plan(reason, lambda: best_mode(problem, lambda rest: _Search(rest).mode()))
+    return Plan(reason, lambda: best_mode(problem, lambda rest: Search(rest).mode()))
 
 
 @dataclass
 class _Run:
     values: Values
-    history: list[float] = field(default_factory=list)  # the objective at the start and after each step
-    statistics: list[Any] = field(default_factory=list)
+    history: list[float]  # the objective at the start and after each step
+    statistics: list[Any]
     plain_steps: int = 0  # since the last accelerated one
     anderson: Anderson | None = None
 
@@ -65,36 +66,78 @@ def is_within(history: Sequence[float], tol: float) -> bool:
     return last <= 4e-16 * abs(history[-1]) or (last < earlier and last / (1 - last / earlier) < tol)
 
 
-@dataclass
-class _Search:
+@dataclass(frozen=True)
+class Search:
     problem: Problem
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Search, (self.problem,)
+
+    @cached_property
+    def systems(self) -> list[System]:
+        return self._conjugacy.systems
+
+    @cached_property
+    def expect(self) -> Callable[[Values], tuple[float, list[Any]]]:
+        """The E-step."""
+        return Expectation(self.problem.joint, self.systems)
+
+    @cached_property
+    def limits(self) -> tuple[int, float]:
+        options = self.problem.options
+        return MAX_ITER if options.max_iter is None else options.max_iter, TOL if options.tol is None else options.tol
+
     def mode(self) -> Mode:
+        """Every restart runs a little way, and the best goes on."""
         problem, options = self.problem, self.problem.options
-        max_iter = MAX_ITER if options.max_iter is None else options.max_iter
-        tol = TOL if options.tol is None else options.tol
         is_free = has_hidden_states(problem.joint) and not options.init and problem.joint.valued
         restarts = options.restarts or (self._affordable_restarts() if is_free else 1)
-        collapses: list[UndefinedError] = []
-        with (
-            Progress("EM", None, options.progress) as self._progress,
-            repeated(restarts * min(max_iter, _TYPICAL_STEPS)),
-        ):
-            runs: list[_Run] = []
-            seeded = Seeder(problem)
-            for _ in range(restarts):
-                try:
-                    run = self._climb(_Run(seeded()), 0, tol)
-                    if not any(math.isclose(run.history[0], other.history[0], rel_tol=1e-13) for other in runs):
-                        runs.append(self._climb(run, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL)))
-                except UndefinedError as collapse:
-                    collapses.append(collapse)
+        steps = restarts * min(self.limits[0], _TYPICAL_STEPS)
+        with Progress("EM", None, options.progress) as progress, repeated(steps):
+            runs, collapses = self._starts(restarts)
+            if len(runs) > 1:
+                executor = options.executor
+                scout = partial(self._scout, steps, None if executor else progress)
+                scouted = each_isolated(executor, scout, runs)
+                collapses += [run for run in scouted if isinstance(run, UndefinedError)]
+                runs = [run for run in scouted if isinstance(run, _Run)]
             for run in sorted(runs, key=lambda run: -np.nan_to_num(run.history[-1], nan=-math.inf)):
                 try:
-                    return self._finish(self._climb(run, max_iter, tol), tol, restarts, len(collapses))
+                    return self._finish(self._climb(run, *self.limits, progress), restarts, len(collapses))
                 except UndefinedError as collapse:
                     collapses.append(collapse)
         raise collapses[0]
+
+    def mode_from(self, values: Values) -> Mode:
+        with Progress("EM", None, self.problem.options.progress) as progress:
+            return self._finish(self._climb(self._run_from(values), *self.limits, progress), 1, 0)
+
+    def _run_from(self, values: Values) -> _Run:
+        objective, statistics = self.expect(values)
+        return _Run(values, [objective], statistics)
+
+    def _starts(self, count: int) -> tuple[list[_Run], list[UndefinedError]]:
+        """The distinct ones, and the errors of those that collapsed."""
+        seeded, collapses = Seeder(self.problem), []
+        runs: list[_Run] = []
+        for _ in range(count):
+            try:
+                run = self._run_from(seeded())
+            except UndefinedError as collapse:
+                collapses.append(collapse)
+                continue
+            if not any(math.isclose(run.history[0], other.history[0], rel_tol=1e-13) for other in runs):
+                runs.append(run)
+        return runs, collapses
+
+    def _scout(self, steps: int, progress: Progress | None, run: _Run) -> _Run | UndefinedError:
+        max_iter, tol = self.limits
+        try:
+            with repeated(steps):
+                run = self._climb(run, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL), progress)
+        except UndefinedError as collapse:
+            return collapse
+        return replace(run, anderson=None)  # it holds the systems, which stay with the worker
 
     def _affordable_restarts(self) -> int:
         """Fewer on large data, where each costs more and the seeding is more reliable."""
@@ -105,35 +148,30 @@ class _Search:
     def _conjugacy(self) -> Conjugacy:
         return self.problem.conjugacy.completed
 
-    @cached_property
-    def _expect(self) -> Expectation:
-        return Expectation(self.problem.joint, self._conjugacy.systems)
-
-    def _climb(self, run: _Run, max_iter: int, tol: float) -> _Run:
-        if not run.history:
-            run.move(run.values, *self._expect(run.values))
+    def _climb(self, run: _Run, max_iter: int, tol: float, progress: Progress | None) -> _Run:
         while len(run.history) <= max_iter and not run.is_within(tol) and math.isfinite(run.history[-1]):
-            values = maximised(self.problem, run.statistics, run.values)[0]
+            values = maximised(self.problem.program, self.systems, run.statistics, run.values)[0]
             if self._conjugacy.others:
                 values = self._gradient_step(values)
             if self._conjugacy.others or not self._leap(run, values, tol):
-                run.move(values, *self._expect(values))
+                run.move(values, *self.expect(values))
                 run.plain_steps += 1
-            self._progress.advance()
+            if progress:
+                progress.advance()
         return run
 
     def _leap(self, run: _Run, plain: Values, tol: float) -> bool:
         """Go beyond the plain step, if a guess at where the steps lead turns out better than where the run stands."""
-        if self.problem.options.tol == 0 or len(run.history) < _PLAIN_STEPS - 1 or not self._conjugacy.systems:
+        if self.problem.options.tol == 0 or len(run.history) < _PLAIN_STEPS - 1 or not self.systems:
             return False
-        run.anderson = run.anderson or Anderson(self._conjugacy.systems, run.statistics, run.values)
+        run.anderson = run.anderson or Anderson(self.systems, run.statistics, run.values)
         run.anderson.note(run.values, plain)
         if run.history[-1] - run.history[-2] < tol and run.plain_steps < 2:  # it takes plain steps to test convergence
             return False
         try:
             if (guess := run.anderson.guess()) is None:
                 return False
-            objective, statistics = self._expect(guess)
+            objective, statistics = self.expect(guess)
         except torch.linalg.LinAlgError:
             objective = -math.inf
         if not run.history[-1] <= objective < math.inf:
@@ -166,13 +204,13 @@ class _Search:
         moved = coordinates.values(whole)
         return values | {name: moved[name] for name in names}
 
-    def _finish(self, run: _Run, tol: float, restarts: int, collapsed: int) -> Mode:
-        problem, steps, notes = self.problem, len(run.history) - 1, []
+    def _finish(self, run: _Run, restarts: int, collapsed: int) -> Mode:
+        problem, tol, steps, notes = self.problem, self.limits[1], len(run.history) - 1, []
         if not math.isfinite(run.history[-1]):
             if not any(site.data and not site.holds_data for site in problem.joint.sites):
                 raise problem.joint.impossible(problem.program.at(run.values))
             return Mode(run.values, lambda: -math.inf)  # a hypothesis that the data rules out
-        after, rivals = maximised(problem, run.statistics, run.values, with_rivals=True)
+        after, rivals = maximised(problem.program, self.systems, run.statistics, run.values, with_rivals=True)
         rivals = [{name: run.values[name] + (rival[name] - after[name]) for name in rival} for rival in rivals]
         if not run.is_within(tol):
             notes.append(f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter.")

@@ -19,6 +19,7 @@ from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
 from platelet.executors import require_executor
 from platelet.program import Program, Site
+from platelet.program.placement import find_device
 from platelet.program.supports import base_support, has_moving_bounds
 
 ESTIMATES = ("ml", "map", "bayes")
@@ -59,7 +60,7 @@ class Options:
         if options.tol is not None and not (isinstance(options.tol, Real) and options.tol >= 0):
             raise PlateletError(f"tol= must be a number, zero or more, but it is {options.tol!r}.")
         require_executor(options.executor)
-        return options
+        return replace(options, device=find_device(options.device))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes to a worker or to a file, where the executor cannot follow."""

@@ -11,10 +11,10 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates, make_family
 from platelet.density.joint import Joint
 from platelet.density.target import Target
-from platelet.engines.conjugate.system import Values
+from platelet.engines.conjugate.system import System, Values
 from platelet.engines.guesses import Guesser
 from platelet.engines.problem import Problem
-from platelet.program import Site
+from platelet.program import Program, Site
 from platelet.solvers.quasi_newton import maximize
 
 _ATTEMPTS = 100
@@ -24,20 +24,21 @@ def closed_step(
     problem: Problem, marginals: Mapping[str, Tensor], current: Values, with_rivals: bool = False
 ) -> tuple[Values, list[Values]]:
     """`maximised`, from the posterior over each factor's scope."""
-    statistics = [system.statistics(marginals) for system in problem.conjugacy.completed.systems]
-    return maximised(problem, statistics, current, with_rivals)
+    systems = problem.conjugacy.completed.systems
+    statistics = [system.statistics(marginals) for system in systems]
+    return maximised(problem.program, systems, statistics, current, with_rivals)
 
 
 def maximised(
-    problem: Problem, statistics: Sequence[Any], current: Values, with_rivals: bool = False
+    program: Program, systems: Sequence[System], statistics: Sequence[Any], current: Values, with_rivals: bool = False
 ) -> tuple[Values, list[Values]]:
     """The M-step of every conjugate system, and other values that do as well where the data leaves some open."""
     values, rivals = dict(current), []
-    for system, own in zip(problem.conjugacy.completed.systems, statistics, strict=True):
+    for system, own in zip(systems, statistics, strict=True):
         step = system.maximise(own, current, current)
         values |= step.values
         if with_rivals and step.undetermined:
-            coordinates = Coordinates(problem.program, [s for s in system.latents if s.name in step.undetermined])
+            coordinates = Coordinates(program, [s for s in system.latents if s.name in step.undetermined])
             spare = coordinates.values(torch.randn(coordinates.size).numpy(), current)
             rivals.append(system.maximise(own, current, current | spare).values)
     return values, [reduce(dict.__or__, rivals, values)] if rivals else []

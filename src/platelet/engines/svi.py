@@ -28,7 +28,7 @@ _MOST_NUMBERS = 100_000_000  # held in the draws, unless draws= asks for more
 _GOOD_PARETO_K, _WORST_PARETO_K = 0.5, 0.7
 
 
-def prepare(problem: Problem) -> Plan:
+def check_guide(problem: Problem) -> None:
     problem.require_bayes()
     guide = problem.options.guide
     if not (guide is None or callable(guide) or (isinstance(guide, str) and guide in GUIDES)):
@@ -36,6 +36,11 @@ def prepare(problem: Problem) -> Plan:
             f"guide= is a function, a Pyro AutoGuide or a name, and there is no guide {guide!r}."
             f"{did_you_mean(guide, GUIDES)}"
         )
+
+
+def prepare(problem: Problem) -> Plan:
+    check_guide(problem)
+    guide = problem.options.guide
     if not problem.joint.valued:
         return Plan("no continuous latent affects the data, so the best guide is exact", lambda: discrete_only(problem))
     if problem.is_point:
@@ -47,10 +52,10 @@ def prepare(problem: Problem) -> Plan:
 
         return _in_pyro(problem, AutoMultivariateNormal if guide == "fullrank" else AutoNormal)
     target = posterior_target(problem)
-    minibatch, batching = _minibatch(problem, target)
+    minibatch, batching = minibatch_of(problem, target)
     return Plan(
         f"a Gaussian guide{_estimated(problem)} fitted on {describe(target)}{batching}",
-        lambda: _fit_gaussian(problem, target, minibatch),
+        lambda: fit_guide(problem, target, minibatch),
     )
 
 
@@ -58,7 +63,7 @@ def _estimated(problem: Problem) -> str:
     return f" and {listing((site.name for site in problem.maximised), 4)} are" if problem.maximised else " is"
 
 
-def _minibatch(problem: Problem, target: Target) -> tuple[Minibatch | None, str]:
+def minibatch_of(problem: Problem, target: Target) -> tuple[Minibatch | None, str]:
     """With a clause that says which rows a step uses."""
     count, coordinates = problem.options.batch_size, problem.coordinates
     if count is None:
@@ -88,24 +93,27 @@ def _draws(problem: Problem) -> int:
     return problem.options.draws or int(np.clip(_MOST_NUMBERS // (problem.options.chains * size), 10, DRAWS))
 
 
-def _fit_gaussian(problem: Problem, target: Target, minibatch: Minibatch | None) -> Result:
+def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rough: Target | None = None) -> Result:
+    """`rough` is a cheap stand-in for the target, to start from."""
     options, coordinates = problem.options, problem.coordinates
     limits = {name: value for name in ("max_iter", "tol", "guide") if (value := getattr(options, name)) is not None}
     is_parameter = np.zeros(target.size, dtype=bool)
     for site in problem.maximised:
         is_parameter[coordinates.slices[site.name]] = True
-    start, estimate = good_starts(problem, target, 1)[0], np.empty(0)
+    start, estimate = good_starts(problem, rough or target, 1)[0], np.empty(0)
     with Progress("Fitting the guide", None, options.progress) as progress:
-        fit_guide: FitGuide = partial(fit_gaussian, seed=options.seed, progress=progress, minibatch=minibatch, **limits)
+        fitted: FitGuide = partial(
+            fit_gaussian, seed=options.seed, progress=progress, minibatch=minibatch, rough=rough, **limits
+        )
         if problem.maximised:
-            estimate, found = fit_with_parameters(target, start, is_parameter, fit_guide, options.seed)
+            estimate, found = fit_with_parameters(target, start, is_parameter, fitted, options.seed)
         else:
-            found = fit_guide(target, start)
+            found = fitted(target, start)
         if not (problem.maximised or minibatch) and found.pareto_k > _GOOD_PARETO_K and coordinates.hierarchical():
             # A funnel is far from Gaussian in one form and may be close in the other; the ELBO says which.
             standard = coordinates.with_non_centred()
             other = standard.target(problem.joint.log_density, jacobian=True)
-            rival = fit_guide(other, standard.vectors(coordinates.worlds(found.mean[None]))[0])
+            rival = fitted(other, standard.vectors(coordinates.worlds(found.mean[None]))[0])
             if rival.converged and rival.elbo > found.elbo:
                 coordinates, target, found = standard, other, rival
     vectors = np.empty((options.chains * _draws(problem), target.size))

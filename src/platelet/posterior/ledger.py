@@ -1,6 +1,7 @@
 """The likelihood of rows that are no longer held, and the exact fit that follows from it."""
 
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,11 +44,16 @@ class Ledger:
         tallies = [[tally.scaled(factor) for tally in case] for case in self.tallies]
         return replace(self, tallies=tallies, table=factor * self.table if factor else torch.zeros_like(self.table))
 
+    def __add__(self, other: "Ledger") -> "Ledger":
+        """For the rows of both."""
+        tallies = [list(map(operator.add, *cases)) for cases in zip(self.tallies, other.tallies, strict=True)]
+        return replace(self, tallies=tallies, table=self.table + other.table)
+
     def plus(self, program: Program, rows: Collection[str]) -> "Ledger":
         """With the evidence at these sites too."""
         tallies, table = [], []
         for (_, case), old in zip(self._cases(program), self.tallies, strict=True):
-            joint = _likelihood(case, rows, self.summed)
+            joint = likelihood_of(case, rows, self.summed)
             systems = [tally.system(joint, rows) for tally in old]
             new = [tally.plus(system) for tally, system in zip(old, systems, strict=True)]
             at = {name: v for tally, s in zip(new, systems, strict=True) for name, v in tally.reference(s).items()}
@@ -144,18 +150,25 @@ class Ledger:
 
 def exact_ledger(program: Program, rows: Collection[str], options: Options, belief: Belief) -> Ledger:
     """Of an exact fit. Raises NotApplicableError if its rows have continuous latents of their own."""
-    problem, sites = Problem(program, options), program.sites
-    if own := [name for name in belief.worlds if name in rows]:
+    return empty_ledger(Problem(program, options), rows, belief.worlds, belief.forms).plus(program, rows)
+
+
+def empty_ledger(
+    problem: Problem, rows: Collection[str], learned: Collection[str], forms: Sequence[Sequence[ClosedForm]] = ()
+) -> Ledger:
+    """For an exact fit that holds the values of the `learned` sites and, under Bayes, these closed forms."""
+    program, sites = problem.program, problem.program.sites
+    if own := [name for name in learned if name in rows]:
         raise NotApplicableError(f"each row has its own {own[0]!r}")
-    is_discrete = all(sites[name].is_discrete for name in belief.worlds)
-    pinned = [] if is_discrete else [site for name, site in sites.items() if name in belief.worlds and site.is_discrete]
-    if belief.kind == "closed":
-        systems = [[form.system for form in forms] for forms in belief.forms]
+    is_discrete = all(sites[name].is_discrete for name in learned)
+    pinned = [] if is_discrete else [site for name, site in sites.items() if name in learned and site.is_discrete]
+    if forms:
+        systems = [[form.system for form in case] for case in forms]
     else:
         systems = [rest.conjugacy.systems for _, rest in problem.hypotheses(pinned)]
     tallies = [[empty_tally(system, problem.dropped_priors) for system in case] for case in systems]
     names = tuple(site.name for site in pinned)
-    return Ledger(names, _summed(program, rows, names), tallies, torch.zeros(())).plus(program, rows)
+    return Ledger(names, _summed(program, rows, names), tallies, torch.zeros(()))
 
 
 def point_ledger(program: Program, rows: Collection[str], belief: Belief) -> Ledger:
@@ -163,7 +176,7 @@ def point_ledger(program: Program, rows: Collection[str], belief: Belief) -> Led
     summed, values = _summed(program, rows, belief.worlds), {name: value[0] for name, value in belief.worlds.items()}
     if not summed:
         return Ledger((), (), [[]], torch.zeros(1, 1))
-    return Ledger((), summed, [[]], _by_state(_likelihood(program, rows, summed, values), summed, values)[None])
+    return Ledger((), summed, [[]], _by_state(likelihood_of(program, rows, summed, values), summed, values)[None])
 
 
 def discrete_parents(program: Program, rows: Collection[str]) -> list[Site]:
@@ -183,7 +196,7 @@ def _summed(program: Program, rows: Collection[str], known: Collection[str]) -> 
     return names
 
 
-def _likelihood(program: Program, rows: Collection[str], summed: Sequence[str], given: Collection[str] = ()) -> Joint:
+def likelihood_of(program: Program, rows: Collection[str], summed: Sequence[str], given: Collection[str] = ()) -> Joint:
     """The density of the rows alone. A factor over the summed latents makes each one variable, whatever its plates."""
     program = Ledger((), tuple(summed), [], torch.zeros(())).attached(program)
     return Joint(

@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyro.distributions as dist
@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from platelet.data import Table, read_data
+from platelet.data.partitions import is_partitioned
 from platelet.density.coordinates import Coordinates
 from platelet.engines.problem import Options
 from platelet.engines.result import Result
@@ -51,6 +52,10 @@ class Posterior:
     memory: "Memory | None" = None  # in place of the rows, if it holds none; `program` is then read on blanks
     particles: "Particles | None" = None  # behind draws that were reweighted
 
+    def __post_init__(self) -> None:
+        if self.options.executor is not None:  # it may be shut down long before the posterior is done with
+            object.__setattr__(self, "options", replace(self.options, executor=None))
+
     @property
     def estimate(self) -> str:
         return self.options.estimate
@@ -79,7 +84,7 @@ class Posterior:
 
     @property
     def has_rows(self) -> bool:
-        """False after an exact update, and after loading a fit that was saved without its rows."""
+        """False after a fit by partition, an exact update, or loading a fit that was saved without its rows."""
         return self.memory is None
 
     def holds(self, site: str) -> bool:
@@ -89,8 +94,8 @@ class Posterior:
     def require_rows(self, task: str) -> None:
         if not self.has_rows:
             raise NotApplicableError(
-                f"{task} needs the training rows, which this fit does not hold: it was saved without them, or updated "
-                "exactly. Fit all the rows at once, and save with rows=True."
+                f"{task} needs the training rows, which this fit does not hold: it was fitted by partition, saved "
+                "without them, or updated exactly. Fit all the rows at once in memory, and save with rows=True."
             )
 
     def without_rows(self) -> "Posterior":
@@ -237,15 +242,33 @@ class Posterior:
     ) -> Prediction:
         """P(target | given, training data), for new members of the plates in `new`: by default the target's innermost.
 
-        `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them.
+        `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them. If `given` is in
+        partitions, the prediction's probabilities and moments are Dask collections.
         """
-        return predicting.predict(
-            self.program, self.result, target, self._answerable(target, given, new), new, unknown, seed
-        )
+        predict = partial(self._predict, target, new, unknown, seed)
+        if is_partitioned(given):
+            from platelet.posterior.lazy import LazyPrediction, Rows
+
+            return cast(Prediction, LazyPrediction(Rows.of(self, given), partial(predict, is_batch=True)))
+        return predict(given)
+
+    def _predict(
+        self, target: str, new: Any, unknown: str, seed: int, given: Any, is_batch: bool = False
+    ) -> Prediction:
+        table, device = self._answerable(target, given, new), self.options.device
+        return predicting.predict(self.program, self.result, target, table, new, unknown, seed, is_batch, device=device)
 
     def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
-        """The predictive log density of each new row, with its missing cells summed out."""
-        return predicting.log_prob(self.program, self.result, self._answerable(None, rows), unknown, seed)
+        """The predictive log density of each new row, with its missing cells summed out.
+
+        For rows in partitions it is a Dask Series.
+        """
+        if is_partitioned(rows):
+            from platelet.posterior.lazy import Rows
+
+            return Rows.of(self, rows).numbers(partial(self.log_prob, unknown=unknown, seed=seed), "log_prob")
+        table = self._answerable(None, rows)
+        return predicting.log_prob(self.program, self.result, table, unknown, seed, device=self.options.device)
 
     def most_probable(self, site: str, given: Any = None) -> np.ndarray:
         """The jointly most probable states of a discrete site (Viterbi for a chain), in training rows or `given`."""
@@ -258,7 +281,7 @@ class Posterior:
         if given is None:
             self.require_rows("A forecast with no given=")
         history = None if given is None else read_data(given)
-        return sequences.forecast(self.program, self.result, target, steps, history, seed)
+        return sequences.forecast(self.program, self.result, target, steps, history, seed, device=self.options.device)
 
     def replicate(self, seed: int = 0) -> "pd.DataFrame | dict[str, np.ndarray]":
         """The training rows drawn again from one draw of the posterior, for predictive checks."""

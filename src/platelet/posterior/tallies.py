@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from platelet.algebra.precision import Precisions
 from platelet.algebra.regression import Blocks, Items, Moments, residual_sums
@@ -21,7 +22,7 @@ from platelet.engines.conjugate.gaussian import Gaussians, Statistics
 from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior
 from platelet.engines.conjugate.linear import is_coefficient
 from platelet.engines.conjugate.proportions import Proportions
-from platelet.engines.conjugate.recognition import check_child
+from platelet.engines.conjugate.recognition import can_complete, check_child
 from platelet.engines.conjugate.system import Values
 from platelet.errors import NotApplicableError
 
@@ -37,13 +38,18 @@ class Counts:
     def scaled(self, factor: float) -> "Counts":
         return replace(self, counts=factor * self.counts)
 
-    def system(self, joint: Joint, sites: Collection[str]) -> Proportions:
-        """The system whose children are among these sites."""
-        latents = [joint.program.sites[name] for name in self.latents]
-        return Proportions(joint.program, latents, _children(joint, self.latents, sites), set(self.priors))
+    def __add__(self, other: "Counts") -> "Counts":
+        return replace(self, counts=self.counts + other.counts)
 
-    def plus(self, system: Proportions) -> "Counts":
-        return replace(self, counts=self.counts + system.statistics({}))
+    def system(self, joint: Joint, sites: Collection[str], is_expected: bool = False) -> Proportions:
+        """The system whose children are among these sites. If its statistics are expected ones, cells may be hidden."""
+        latents = [joint.program.sites[name] for name in self.latents]
+        children = _children(joint, self.latents, sites, is_expected)
+        return Proportions(joint.program, latents, children, set(() if is_expected else self.priors))
+
+    def plus(self, system: Proportions, statistics: Tensor | None = None) -> "Counts":
+        """With the system's rows too, or with these statistics of them."""
+        return replace(self, counts=self.counts + (system.statistics({}) if statistics is None else statistics))
 
     def joined(self, system: Proportions) -> tuple[Proportions, Tensor]:
         """The system with these rows among its children, and its statistics."""
@@ -77,14 +83,28 @@ class Squares:
     def scaled(self, factor: float) -> "Squares":
         return replace(self, curvature=factor * self.curvature, shape=factor * self.shape, rate=factor * self.rate)
 
-    def system(self, joint: Joint, sites: Collection[str]) -> Gaussians:
+    def __add__(self, other: "Squares") -> "Squares":
+        """The blocks of both, side by side. `plus` makes one of those that share coefficients."""
+        parts = [part for part in (self, other) if len(part.index)] or [self]
+        width = max(part.index.shape[1] for part in parts)
+        columns = zip(*(part._widened(width) for part in parts), strict=True)
+        index, best, curvature, cell = map(torch.cat, columns)
+        shape, rate = self.shape + other.shape, self.rate + other.rate
+        return replace(self, index=index, best=best, curvature=curvature, cell=cell, shape=shape, rate=rate)
+
+    def _widened(self, width: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        more = width - self.index.shape[1]
+        index = torch.cat([self.index, self.index[:, :1].expand(-1, more)], 1)
+        return index, pad(self.best, (0, more)), pad(self.curvature, (0, more, 0, more)), self.cell
+
+    def system(self, joint: Joint, sites: Collection[str], is_expected: bool = False) -> Gaussians:
         latents = [joint.program.sites[name] for name in self.latents]
-        children = _children(joint, self.latents, sites)
+        children = _children(joint, self.latents, sites, is_expected)
         return Gaussians(joint.program, latents, children, set(self.priors), self.power)
 
-    def joined(self, system: Gaussians) -> tuple[Gaussians, Statistics]:
+    def joined(self, system: Gaussians, own: Statistics | None = None) -> tuple[Gaussians, Statistics]:
         """Each block becomes one observation of its coefficients, with the curvature as its precision."""
-        own, scales = system.statistics({}), system.scales
+        own, scales = own or system.statistics({}), system.scales
         if not len(self.index):
             return system, Statistics(own.normal, own.shape + self.shape, own.rate + self.rate)
         design = (self.curvature.diagonal(dim1=1, dim2=2) > 0).double().diag_embed()
@@ -98,8 +118,8 @@ class Squares:
         wider.blocks = Blocks(system.coefficients.size, [child.items for child in wider.normal])
         return wider, Statistics([*own.normal, term], own.shape + (self.shape - surplus), own.rate + self.rate)
 
-    def plus(self, system: Gaussians) -> "Squares":
-        system, statistics = self.joined(system)
+    def plus(self, system: Gaussians, statistics: Statistics | None = None) -> "Squares":
+        system, statistics = self.joined(system, statistics)
         system.require_joint()
         scales, blocks, start = system.scales, system.blocks, torch.zeros(system.coefficients.size)
         identity = torch.eye(scales.size).expand(scales.count, -1, -1)
@@ -151,18 +171,18 @@ def empty_tally(system: System, dropped: Collection[str]) -> Tally:
     return Squares(latents, priors, power, *blocks, torch.zeros_like(scales.shape), torch.zeros_like(scales.rate))
 
 
-def _children(joint: Joint, latents: Collection[str], sites: Collection[str]) -> list[Factor]:
+def _children(joint: Joint, latents: Collection[str], sites: Collection[str], is_expected: bool) -> list[Factor]:
     program, children = joint.program, []
     for name, factor in joint.factors.items():
         is_own = name in latents
         if name not in sites or name in joint.omit or not (is_own or not factor.site.sources.isdisjoint(latents)):
             continue
-        if factor.scope:
+        if factor.scope and not is_expected:
             raise NotApplicableError(f"{factor.scope[0]!r} is not always observed, which leaves no closed form")
         for other in sorted({name, *factor.site.sources} - set(latents)):
             if any(site.name == other for site in joint.valued):
                 raise NotApplicableError(f"{name!r} ties {other!r} to {min(latents)!r}, which were learned apart")
-        check_child(factor, is_prior=is_own)
+        check_child(factor, is_prior=is_own, whole_vectors=not (is_expected and can_complete(factor)))
         children += [factor] if not is_own or is_coefficient(program.sites[name]) else []
     return children
 

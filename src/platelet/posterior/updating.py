@@ -3,26 +3,30 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.data import Column, Table, read_data
+from platelet.data import Table
+from platelet.data.partitions import Partitions, is_partitioned
 from platelet.engines.planner import choose
 from platelet.engines.problem import Problem
-from platelet.errors import DataError, NotApplicableError, did_you_mean, listing
+from platelet.errors import NotApplicableError
 from platelet.posterior.appending import appended
-from platelet.posterior.ledger import EARLIER_ROWS
-from platelet.posterior.memory import Memory
-from platelet.posterior.new_rows import new_rows
-from platelet.posterior.outline import row_layouts
+from platelet.posterior.further_rows import n_rows_in, read_batch, weighted_rows
+from platelet.posterior.parts import Reader, require_column_name, with_partitions
 from platelet.posterior.posterior import Posterior
 from platelet.posterior.reweighting import log_likelihoods, particles_of, reweighted
-from platelet.posterior.signature import difference, signature_of
 from platelet.program import Program, isolated
 
 
 def update(posterior: Posterior, rows: Any, weights: Any = None) -> Posterior:
+    if is_partitioned(rows):
+        try:
+            return add_exactly(posterior, Partitions.of(rows), require_column_name(weights))
+        except NotApplicableError as why:
+            raise NotApplicableError(
+                f"Rows in partitions can be added only to a closed form, but {str(why).rstrip('.')}. Fit all again."
+            ) from None
     table, frequencies = weighted_rows(posterior.program, rows, weights)
     if not n_rows_in(posterior.program, table):
         return posterior
@@ -39,30 +43,9 @@ def update(posterior: Posterior, rows: Any, weights: Any = None) -> Posterior:
         return refit(posterior, whole or appended(posterior.program, table, frequencies), str(why))
 
 
-def weighted_rows(program: Program, rows: Any, weights: Any) -> tuple[Table, Tensor | None]:
-    """The rows, less any column of weights, and the weights."""
-    table = read_data(rows)
-    if weights is None:
-        return table, None
-    column = table.find(weights) if isinstance(weights, str) else Column.of("weights", weights)
-    if column is None:
-        raise DataError(f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}")
-    table = replace(table, columns={name: other for name, other in table.columns.items() if other is not column})
-    values, count = np.atleast_1d(column.numbers()).astype(np.float64), n_rows_in(program, table)
-    if values.shape != (count,) or not (values >= 0).all():
-        raise DataError(f"There must be one weight, zero or more, for each of the {count} new rows.")
-    return table, torch.from_numpy(values)
-
-
-def n_rows_in(program: Program, table: Table) -> int:
-    """Values with no axis of rows are one row."""
-    for key, (shape, axes) in row_layouts(program).items():
-        if (column := table.find(key)) is not None and len(column.shape) >= len(shape):
-            return column.shape[min(axes.values(), default=0)]
-    return 0 if table.n_rows == 0 or not (table.columns or table.constants) else 1
-
-
-def add_exactly(posterior: Posterior, table: Table | None, weights: Tensor | None, discount: float = 1.0) -> Posterior:
+def add_exactly(
+    posterior: Posterior, table: Table | Partitions | None, weights: Any, discount: float = 1.0
+) -> Posterior:
     """Weigh the earlier rows by `discount`, and add any new ones. The result holds statistics in place of rows."""
     if posterior.method != "exact":
         raise NotApplicableError("the fit has no closed form")
@@ -74,30 +57,16 @@ def add_exactly(posterior: Posterior, table: Table | None, weights: Tensor | Non
     if memory.outline.obstacle:
         raise NotApplicableError(memory.outline.obstacle)
     with isolated(options.seed):
-        if table is not None:
+        if isinstance(table, Partitions):
+            reader = Reader(program, memory, weights, options.device, 4 * len(table.frame.columns))
+            ledger, count = with_partitions(ledger, table, reader)
+            n_rows += count
+        elif table is not None:
             batch = read_batch(program, memory, table, weights)
             ledger, n_rows = ledger.plus(batch, rows), n_rows + batch.n_rows
         program = ledger.attached(program)
         result = ledger.solve(program, rows, options)
     return replace(posterior, program=program, result=result, memory=replace(memory, ledger=ledger, n_rows=n_rows))
-
-
-def read_batch(program: Program, memory: Memory, table: Table, weights: Tensor | None) -> Program:
-    """The model read on the new rows alone."""
-    outline = memory.outline
-    if outline.obstacle:
-        raise NotApplicableError(outline.obstacle)
-    rows, *others = new_rows(program, table, None, outline.repeats, "error")
-    if groups := [label for part in (rows, *others) for labels in part.members.values() for label in labels]:
-        raise NotApplicableError(f"the new rows bring new groups ({listing(groups, 4)})")
-    batch = rows.program
-    for name in batch.binding.absent:
-        if name in batch.arguments:
-            raise DataError(f"The new rows lack {name!r}, which the model needs for each row. Add it.")
-    shared = program.sites.keys() - {*outline.withheld, EARLIER_ROWS}
-    if change := difference(signature_of(program, shared), signature_of(batch, shared)):
-        raise NotApplicableError(f"the new rows change the model ({change})")
-    return replace(batch, rows=batch.plates[outline.repeats[0]], weights=weights)
 
 
 def _reweigh(posterior: Posterior, table: Table, weights: Tensor | None, whole: Program | None) -> Posterior:

@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -20,7 +21,7 @@ from platelet.executors import Item, Outcome, each
 # The handler stack and the default dtype are shared by all threads, so they take turns.
 _LOCK = ContextVar("lock", default=threading.RLock())  # noqa: B039  it is meant to be shared
 _LENT: dict[str, Any] = {}  # for the threads that work for the one that holds the lock
-_FIRST_PROCESS = os.getpid()
+_IMPORT = uuid4().hex  # a forked process keeps it, and any other has its own
 _VALIDATORS = (pyro.distributions, pyro.infer, pyro.poutine)
 
 
@@ -74,6 +75,8 @@ def isolated(seed: int = 0) -> Iterator[None]:
 
 def each_isolated(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """`executors.each` from inside `isolated`. The function seeds whatever random numbers it draws."""
+    if executor is None:
+        return list(map(function, items))
     with lending() as borrow:
         return list(each(executor, borrow(function), items))
 
@@ -84,19 +87,21 @@ def lending() -> Iterator[Callable[[Callable[..., Outcome]], Callable[..., Outco
     loan = uuid4().hex
     _LENT[loan] = threading.RLock()
     try:
-        yield lambda function: partial(_borrowing, loan, os.getpid(), function)
+        yield lambda function: partial(_borrowing, (_IMPORT, os.getpid()), loan, function)
     finally:
-        with _LENT.pop(loan):  # after a failure, a task may still be running
-            pass
+        with _LENT[loan]:  # after a failure, a task may still be running
+            del _LENT[loan]
 
 
-def _borrowing(loan: str, lender: int, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    is_forked = os.getpid() != _FIRST_PROCESS
-    if is_forked:
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them forever
-    token = _LOCK.set(_LENT.get(loan, _LOCK.get()) if os.getpid() == lender else _LOCK.get())
-    try:
+def _borrowing(lender: tuple[str, int], loan: str, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    with ExitStack() as undo:
+        if lender == (_IMPORT, os.getpid()):
+            lock = _LENT.get(loan) or threading.RLock()
+            undo.enter_context(lock)
+            if loan not in _LENT:
+                raise CancelledError
+            undo.callback(_LOCK.reset, _LOCK.set(lock))
+        elif lender[0] == _IMPORT:
+            torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them forever
         with isolated():
             return function(*arguments)
-    finally:
-        _LOCK.reset(token)

@@ -1,0 +1,141 @@
+"""A table that is too large to hold at once: a Dask DataFrame, or a folder of Parquet files."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from platelet.data.cells import is_instance
+from platelet.errors import DataError, PlateletError
+from platelet.executors import packed, run_packed, unpacked
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Total = TypeVar("Total")
+
+PARTITION_CELLS = 2**24  # of a folder, whose row groups are joined up to this size
+_FAN_IN = 8
+
+
+def is_partitioned(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return os.path.isdir(os.path.expanduser(source))  # noqa: PTH111, PTH112  Path raises on text that is no path
+    return isinstance(source, Partitions) or is_instance(source, "dask.dataframe", "DataFrame")
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """Work on them runs on the executor, or else on Dask's current scheduler."""
+
+    frame: Any  # a Dask DataFrame
+    executor: Any = None
+
+    @staticmethod
+    def of(source: Any, executor: Any = None) -> "Partitions":
+        if isinstance(source, Partitions):
+            return source
+        return Partitions(_read_folder(source) if isinstance(source, str | os.PathLike) else source, executor)
+
+    def with_only(self, columns: Sequence[Any]) -> "Partitions":
+        """The other columns are then never read."""
+        return replace(self, frame=self.frame[list(columns)]) if columns else self
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return self.frame.to_delayed()
+
+    def total(self, function: Callable[["pd.DataFrame", int], Total], merge: Callable[[Total, Total], Total]) -> Total:
+        """Apply a function to each partition and its number, and merge the outcomes in order.
+
+        The tasks keep no state, so Dask can repeat any that a lost worker took with it.
+        """
+        import dask
+
+        task = partial(dask.delayed, traverse=False, pure=False)
+        mapper, merger = task(packed(partial(_in_partition, function))), task(packed(partial(_merged, merge)))
+        totals = [task(run_packed)(mapper, part, number) for number, part in enumerate(self._parts)]
+        while len(totals) > 1:
+            totals = [task(run_packed)(merger, *totals[i : i + _FAN_IN]) for i in range(0, len(totals), _FAN_IN)]
+        return unpacked(totals[0].compute(scheduler=self.executor))
+
+    def first_rows(self, count: int) -> "pd.DataFrame":
+        """From the first partition that has any."""
+        for number in range(self.frame.npartitions):
+            if len(rows := self.frame.partitions[number].head(count, compute=False).compute()):
+                return rows
+        raise DataError("There are no rows in any partition.")
+
+
+def _in_partition(function: Callable[["pd.DataFrame", int], Total], rows: "pd.DataFrame", number: int) -> Total:
+    try:
+        return function(rows, number)
+    except DataError as error:
+        raise DataError(f"In partition {number}: {error}") from None
+
+
+def _merged(merge: Callable[[Total, Total], Total], *totals: bytes) -> Total:
+    return reduce(merge, map(unpacked, totals))
+
+
+def open_folder(path: str | os.PathLike[str]) -> Any:
+    """The Parquet files in a folder and below it, as a PyArrow dataset. A subfolder `key=value` is a column."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    opened = partial(ds.dataset, Path(path).expanduser(), format="parquet", partitioning="hive")
+    try:
+        dataset = opened()
+        if not dataset.files:
+            raise DataError(f"The folder {os.fspath(path)!r} holds no Parquet files.")
+        # One file's column may be whole numbers, or empty, where another's has fractions.
+        schemas = [dataset.schema, *(fragment.physical_schema for fragment in dataset.get_fragments())]
+        return opened(schema=pa.unify_schemas(schemas, promote_options="permissive"))
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(
+            f"Cannot read the folder {os.fspath(path)!r} as one Parquet table: {error} Keep other files out of it, or "
+            "start their names with an underscore."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Row groups that follow one another."""
+
+    groups: list[Any]
+    rows: range  # numbered through the whole folder
+
+
+def _read_folder(path: str | os.PathLike[str]) -> Any:
+    dataset = open_folder(path)
+    try:
+        import dask.dataframe as dd
+    except ImportError:
+        raise PlateletError("A folder is read by partition, which needs Dask: install platelet[dask].") from None
+    names = [name for name in dataset.schema.names if not (name.startswith("__") and name.endswith("__"))]  # no index
+    pieces = [_Piece([], range(0))]
+    for group in (group for file in dataset.get_fragments() for group in file.split_by_row_group()):
+        last, count = pieces[-1], group.row_groups[0].num_rows
+        if last.rows and (len(last.rows) + count) * len(names) > PARTITION_CELLS:
+            pieces.append(last := _Piece([], range(last.rows.stop, last.rows.stop)))
+        pieces[-1] = _Piece([*last.groups, group], range(last.rows.start, last.rows.stop + count))
+    # Dask knows a task by its arguments, so files that were written again must show in them.
+    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, dataset.files)]
+    read = partial(_read_piece, schema=dataset.schema, names=names, stamps=hash(tuple(stamps)))
+    return dd.from_map(read, pieces, meta=read(_Piece([], range(0))), enforce_metadata=False)
+
+
+def _read_piece(
+    piece: _Piece, columns: list[str] | None = None, *, schema: Any, names: list[str], stamps: int
+) -> "pd.DataFrame":
+    import pyarrow as pa
+
+    wanted = names if columns is None else columns
+    tables = [group.to_table(schema, columns=wanted) for group in piece.groups]
+    table = pa.concat_tables(tables or [schema.empty_table().select(wanted)])
+    if not schema.pandas_metadata:  # only pandas stores the order of its categories
+        types = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
+        table = table.cast(pa.schema(zip(wanted, types, strict=True)))
+    return table.to_pandas(ignore_metadata=True, split_blocks=True).set_axis(piece.rows)

@@ -1,0 +1,25 @@
+"""Choose among the engines that work by passes over the partitions."""
+
+from platelet.engines.planner import first_that_applies
+from platelet.errors import NotApplicableError
+from platelet.partitioned import gradients, statistics
+from platelet.partitioned.problem import Partitioned, Plan
+
+_ENGINES = {
+    "exact": statistics.prepare_exact,
+    "em": statistics.prepare_em,
+    "optimize": gradients.prepare_optimize,
+    "svi": gradients.prepare_svi,
+}
+
+
+def choose_partitioned(problem: Partitioned, method: str) -> tuple[str, Plan, dict[str, str]]:
+    """The method, its plan, and why those that were preferred do not apply."""
+    problem.sample.initial  # noqa: B018  a fault in init= is no engine's to explain away
+
+    def prepare(name: str) -> Plan:
+        if name not in _ENGINES:
+            raise NotApplicableError("it needs the rows in memory, since it goes over them all thousands of times")
+        return _ENGINES[name](problem)
+
+    return first_that_applies(problem.sample, method, prepare, sampler="svi")

@@ -1,0 +1,141 @@
+"""A model on a table in partitions: read once on a sample, and proved to take its rows one at a time."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from platelet.data.partitions import Partitions
+from platelet.data.survey import Sample, Survey, survey
+from platelet.density.joint import Joint
+from platelet.engines.conjugate.system import Values
+from platelet.engines.modes import Mode, point_result
+from platelet.engines.problem import Options, Problem
+from platelet.engines.result import Result
+from platelet.errors import DataError, NotApplicableError, UndefinedError
+from platelet.posterior.ledger import discrete_parents
+from platelet.posterior.memory import Memory, without_rows
+from platelet.posterior.outline import outline_of
+from platelet.posterior.parts import Reader, require_column_name, used_columns
+from platelet.program import Program, read_program
+from platelet.program.binding import Model
+
+Fitted = tuple[Program, Result, Memory]
+
+_EXTREMES = {"max", "min", "amax", "amin", "long", "double", "to"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    reason: str
+    run: Callable[[], Fitted]
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    sample: Problem  # its rows are weighted to stand for them all
+    partitions: Partitions
+    reader: Reader
+    survey: Survey
+
+    @staticmethod
+    def read(model: Model, source: Any, weights: Any, options: Options) -> "Partitioned":
+        partitions, weights = Partitions.of(source, options.executor), require_column_name(weights)
+        if not (found := survey(partitions)).n_rows:
+            raise DataError("There are no rows in any partition.")
+        sample = found.sample + found.rare_rows
+        program = read_program(model, sample.rows, weights=weights)
+        _require_no_summaries(program)
+        problem = Problem(program, options)
+        outline, blank = outline_of(program, [site.name for site in (*problem.joint.valued, *problem.maximised)])
+        if outline.obstacle or program.n_rows != len(sample.rows):
+            raise _refusal(outline.obstacle or "no plate has one member for each row")
+        problem = Problem(standing_for(program, sample), options)
+        reader = Reader(
+            blank,
+            Memory(outline, None, found.n_rows, is_closed=False),
+            weights,
+            options.device,
+            _cells_by_row(problem.joint),
+        )
+        return Partitioned(problem, used_columns(partitions, program, weights), reader, found)
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        """The sites that have a value in each row."""
+        return self.reader.memory.outline.withheld
+
+    @property
+    def passes(self) -> str:
+        return f"{self.survey.n_rows:,} rows in {self.partitions.frame.npartitions:,} partitions"
+
+    def require_summable(self) -> None:
+        """That the log likelihood of the continuous parameters is a sum over the rows."""
+        if own := [site.name for site in (*self.sample.joint.valued, *self.sample.maximised) if site.name in self.rows]:
+            raise NotApplicableError(f"each row has its own {own[0]!r}, which needs the rows in memory")
+        if shared := discrete_parents(self.sample.program, self.rows):
+            raise NotApplicableError(f"the rows share the discrete latent {shared[0].name!r}")
+
+    @cached_property
+    def prior(self) -> Joint:
+        """The part of the objective that the rows have no say in."""
+        names, omit = [site.name for site in self.sample.joint.valued], [*self.rows, *self.sample.dropped_priors]
+        return Joint(self.sample.program, include=names, omit=omit)
+
+    def start(self, find: Callable[[Problem], Result]) -> tuple[list[Values], bool]:
+        """The sample's estimate with any that are as good, and whether it has one. If not, its MAP estimate."""
+        sample = replace(self.sample, options=replace(self.sample.options, max_iter=None, tol=None))
+        if sample.options.estimate == "ml":
+            with contextlib.suppress(UndefinedError):
+                if (found := find(sample)).converged:
+                    return _points(found), True
+            return _points(find(replace(sample, options=replace(sample.options, estimate="map"))))[:1], False
+        return _points(found := find(sample)), found.converged
+
+    def at_mode(self, mode: Mode, log_likelihood: float) -> Fitted:
+        result = point_result(self.sample, [mode.values, *mode.rivals], mode, exact=False)
+        log_evidence = result.log_evidence and (lambda: log_likelihood)
+        return self.fitted(replace(result, log_likelihood=lambda: log_likelihood, log_evidence=log_evidence))
+
+    def fitted(self, result: Result) -> Fitted:
+        program, result, memory = without_rows(self.sample.program, self.sample.options, result)
+        return program, result, replace(memory, n_rows=self.survey.n_rows)
+
+
+def standing_for(program: Program, sample: Sample) -> Program:
+    """A program that was read on a sample's rows, weighted to stand for them all."""
+    return replace(program, weights=torch.from_numpy(program.frequencies * sample.weights))
+
+
+def _points(result: Result) -> list[Values]:
+    worlds = result.belief.worlds
+    return [{name: values[place] for name, values in worlds.items()} for place in range(len(result.belief.weights))]
+
+
+def _cells_by_row(joint: Joint) -> int:
+    factors = joint.factors.values()
+    cells = sum(math.prod((*f.site.shape, *(variable.size for variable in f.variables))) for f in factors)
+    cells += joint.summed.cost + 4 * sum(argument.numel() for argument in joint.program.arguments.values())
+    return cells // joint.program.n_rows + 1
+
+
+def _require_no_summaries(program: Program) -> None:
+    """A column's least and greatest values are among the rare rows. Any other summary would be the sample's."""
+    for key in program.summaries:
+        steps = set(key.split()[:-1]) - _EXTREMES
+        columns = [program.binding.arrays.get(name) for name in steps]
+        if len(columns) != 1 or columns[0] is None or len(columns[0].shape) != 1:
+            raise NotApplicableError(
+                f"The model sums up its data ({key.rpartition(' ')[0]}), which cannot be done by partition. Compute "
+                "that number first, as in frame['x'].mean().compute(), and let the model use it as a constant."
+            )
+
+
+def _refusal(why: str) -> NotApplicableError:
+    return NotApplicableError(
+        f"This model cannot be fitted by partition, since {why}. Pass the rows in memory, as by .compute()."
+    )

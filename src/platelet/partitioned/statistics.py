@@ -1,0 +1,105 @@
+"""Closed forms and EM, from the sum of each partition's sufficient statistics."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from platelet.engines import em, exact
+from platelet.engines.conjugate import System
+from platelet.engines.conjugate.proportions import Proportions
+from platelet.engines.conjugate.system import Values
+from platelet.engines.expectation import Expectation
+from platelet.errors import NotApplicableError, listing
+from platelet.partitioned.problem import Fitted, Partitioned, Plan
+from platelet.posterior.ledger import empty_ledger, likelihood_of
+from platelet.posterior.memory import Memory
+from platelet.posterior.parts import sum_over, with_partitions
+from platelet.posterior.tallies import Tally, empty_tally
+from platelet.program import Program
+from platelet.program.placement import device_of, fetched
+
+
+def prepare_exact(problem: Partitioned) -> Plan:
+    sample, reader = problem.sample, problem.reader
+    plan = exact.prepare(sample)
+    if sample.options.estimate == "bayes" and not sample.is_point:
+        belief = plan.run().belief
+        ledger = empty_ledger(sample, problem.rows, belief.worlds, belief.forms)
+    else:
+        ledger = empty_ledger(sample, problem.rows, [site.name for site in sample.maximised])
+    ledger.plus(sample.program, problem.rows)  # refuses statistics that would grow with the rows
+
+    def run() -> Fitted:
+        whole, n_rows = with_partitions(ledger, problem.partitions, reader)
+        program = whole.attached(reader.program)
+        return (
+            program,
+            whole.solve(program, problem.rows, sample.options),
+            Memory(reader.memory.outline, whole, n_rows, True),
+        )
+
+    return Plan(f"{plan.reason}; one pass sums up {problem.passes}", run)
+
+
+def prepare_em(problem: Partitioned) -> Plan:
+    sample = problem.sample
+    plan = em.prepare(sample)
+    problem.require_summable()
+    conjugacy = sample.conjugacy.completed
+    if conjugacy.others:
+        raise NotApplicableError(f"the M-step of {listing((s.name for s in conjugacy.others), 4)} has no closed form")
+    tallies = [empty_tally(system, sample.dropped_priors) for system in conjugacy.systems]
+    origin = sample.coordinates.values(sample.coordinates.vector(sample.initial))
+    _expected(tallies, problem.rows, origin, sample.program)  # refuses statistics that would grow with the rows
+
+    def run() -> Fitted:
+        if (sample.options.init or {}).keys() >= origin.keys():
+            start = origin
+        else:
+            start = _softened(problem, conjugacy.systems, problem.start(lambda part: em.prepare(part).run())[0][0])
+        mode = _Search(sample, problem, tallies).mode_from(start)
+        return problem.at_mode(mode, mode.objective() - problem.prior.log_density_at(mode.values))
+
+    return Plan(f"{plan.reason}; it starts from a sample's fit, and each step is a pass over {problem.passes}", run)
+
+
+def _softened(problem: Partitioned, systems: Sequence[System], values: Values) -> Values:
+    """What the sample never shows may be in other rows, and EM cannot raise a probability from zero."""
+    for system in systems:
+        if isinstance(system, Proportions):
+            values = values | system.from_roots((system.pack(values) + 1 / problem.survey.n_rows).sqrt())
+    return values
+
+
+def _expected(tallies: Sequence[Tally], rows: Collection[str], values: Values, program: Program) -> tuple[Any, ...]:
+    """The E-step on some rows: their log likelihood, and then each tally."""
+    joint = likelihood_of(program, rows, ())
+    systems: list[Any] = [tally.system(joint, rows, is_expected=True) for tally in tallies]
+    log_likelihood, statistics = Expectation(joint, systems)(values)
+    statistics = fetched(statistics) if device_of(program) else statistics
+    return log_likelihood, *(t.plus(s, own) for t, s, own in zip(tallies, systems, statistics, strict=True))
+
+
+@dataclass(frozen=True)
+class _Search(em.Search):
+    """The local EM, with a pass for its E-step."""
+
+    whole: Partitioned
+    tallies: Sequence[Any]
+    systems: list[System] = field(default_factory=list)  # they learn from a pass which coefficients the rows tie
+
+    @cached_property
+    def expect(self) -> Callable[[Values], tuple[float, list[Any]]]:
+        whole, prior = self.whole, self.whole.prior
+        bare = [tally.system(prior, prior.factors) for tally in self.tallies]
+        none = [tally.system(prior, ()) for tally in self.tallies]
+
+        def expect(values: Values) -> tuple[float, list[Any]]:
+            log_prior, step = prior.log_density_at(values), partial(_expected, self.tallies, whole.rows, values)
+            log_likelihood, *found = sum_over(whole.partitions, whole.reader, step).total or ()
+            joined = [tally.plus(empty).joined(system) for tally, empty, system in zip(found, none, bare, strict=True)]
+            self.systems[:] = [system for system, _ in joined]
+            return log_likelihood + log_prior, [statistics for _, statistics in joined]
+
+        return expect
