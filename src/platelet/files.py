@@ -51,8 +51,8 @@ def decoded(content: bytes) -> str | None:
     """None if the bytes are not text."""
     import chardet
 
-    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1, no_match_encoding=None)
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
     try:
-        return found["encoding"] and content.decode(found["encoding"])
-    except UnicodeError:  # it is cut short within a character
+        return content.decode(found["encoding"] or "utf-8")
+    except UnicodeError:
         return None

@@ -9,7 +9,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,6 +60,10 @@ def _separator(text: str) -> str:
     name, *cells = sample.strip().split("\n")
     if "," not in name and cells and all(c in MISSING or read_number(c.strip(), ",") is not None for c in cells):
         return ";" if "," in sample else ","  # a single column, so any comma in it is a decimal mark
+    if not re.search(r"[;\t|]", sample):
+        return ","
+    import clevercsv
+
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     return (dialect and dialect.delimiter) or ","
 
