@@ -150,6 +150,8 @@ def test_the_gallery_is_legible_and_shown(gallery):
             labels = [frame.label for frame in layout.frames] + [e.label for e in layout.edges if e.label]
             covered = Obstacles([label.box for label in labels])
             assert not any(covered.within(0, sample(curve)) for curve in lines), name
+            plate_labels = Obstacles([frame.label.box for frame in layout.frames])
+            assert not any(plate_labels.within(6, sample(edge.shaft.form)) for edge in layout.edges), name
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -174,3 +174,12 @@ def test_saving_and_notebooks(tmp_path):
 def test_a_plot_that_does_not_apply_says_why(options, message):
     with pytest.raises(PlateletError, match=re.escape(message)):
         fit(coin(), FLIPS).plot(**options)
+
+
+def test_the_names_of_many_states_do_not_run_together():
+    plot = Plot.of(2)
+    beliefs.bars(plot.axes[0], range(100), {"bayes": np.full(100, 0.01)})
+    plot.draw_without_rendering()
+    labels = plot.axes[0].get_xticklabels()
+    assert [int(label.get_text()) for label in labels] == plot.axes[0].get_xticks().tolist()
+    assert np.diff([label.get_window_extent().x1 for label in labels]).min() > labels[0].get_fontsize() * plot.dpi / 72

@@ -100,7 +100,8 @@ def _parents(outline: Outline, family: Family) -> dict[str, dict[str, Any]]:
             lags[parent] |= back
 
     edges = {}
-    order = {name: place for place, name in enumerate(outline.families)}
+    inputs = (outline.inputs[name].name for name in outline.program.arguments if name in outline.inputs)
+    order = {name: place for place, name in enumerate([*outline.families, *inputs])}
     for parent in sorted(lags, key=lambda name: order.get(name, len(order))):
         edge: dict[str, Any] = {"lags": tuple(sorted(lags[parent])), "whole": tuple(sorted(whole[parent]))}
         if chain and any(edge["lags"]):

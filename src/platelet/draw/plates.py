@@ -24,6 +24,7 @@ PAD = 11.0  # between a plate's border and what it holds
 GAP = 11.0  # between a plate's border and what it does not
 BAND = 22.0  # the margin that holds the label
 INSET = 5.0  # between the label and the border
+LABEL_CLEARANCE = 12.0  # between the label and an edge that passes it
 X, Y = 0, 1
 POINT = Box(0j, 0, 0)
 
@@ -376,7 +377,7 @@ class _Problem:
             for level in (y[node] - 0.7 * thing.before(Y), y[node] + 0.7 * thing.after(Y)):
                 across.wish(side * (across[node] - edge_at(tail, head, level)) >= reach + 5, 6)
         for number, (frame, plate) in enumerate(zip(self.frames, self.plates, strict=True)):
-            level, room = self._label_level(number, y), frame.label.box.width + INSET + 5
+            level, room = self._label_level(number, y), frame.label.box.width + INSET + LABEL_CLEARANCE
             side, border = (1, plate.low) if self.label_on_left[number] else (-1, plate.high)
             for inner, outer in self._crossings(frame, downward=not self.label_on_top[number]):
                 for edge in (level - 6, level + 6):

@@ -105,8 +105,9 @@ def title(axes: Axes, text: object) -> None:
 
 
 def name_ticks(axes: Axes, labels: list[Any]) -> None:
-    """Names along the bottom, slanted if they would touch."""
-    texts = [literal(label, 20) for label in labels]
-    room = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi * 14
+    """Names along the bottom: slanted if they would touch, and then thinned if they still would."""
+    room = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi * 14  # in letters
+    places = range(0, len(labels), math.ceil(3 * len(labels) / room))
+    texts = [literal(labels[place], 20) for place in places]
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(texts)), texts, **(slant if (max(map(len, texts)) + 1) * len(texts) > room else {}))
+    axes.set_xticks(places, texts, **(slant if (max(map(len, texts)) + 1) * len(texts) > room else {}))
