@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tracemalloc
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -184,3 +185,11 @@ def test_saving_keeps_links_and_permissions_and_is_repeatable(posterior, path):
     for target in (path.parent, path.parent / "absent" / "saved.fit"):
         with pytest.raises(PlateletError, match="Cannot write"):
             posterior.save(target)
+
+
+def test_a_fit_does_not_keep_its_executor_or_device(tmp_path):
+    with ThreadPoolExecutor(1) as executor:
+        posterior = fit(models.coin(), {"flip": [0, 1]}, executor=executor, device="cpu")
+    with zipfile.ZipFile(posterior.save(tmp_path / "saved.fit")) as saved:
+        assert not {"executor", "device"} & json.loads(saved.read("fit.json"))["fit"]["snapshot"]["options"].keys()
+    assert pickle.loads(pickle.dumps(posterior)).options.executor is None

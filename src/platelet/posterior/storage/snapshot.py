@@ -57,6 +57,7 @@ class Snapshot:
 def snapshot_of(posterior: Posterior) -> Snapshot:
     result, belief, memory = posterior.result, posterior.result.belief, posterior.memory
     options = {field.name: getattr(posterior.options, field.name) for field in dataclasses.fields(Options)}
+    del options["executor"], options["device"]  # they belong to this machine, and not to the fit
     log_evidence = None
     with contextlib.suppress(PlateletError):  # an estimate of the evidence may fail where the fit is sound
         log_evidence = posterior.log_evidence if result.log_evidence else None
