@@ -171,3 +171,48 @@ def test_bad_input_gets_one_message(shell, own, network, line, message):
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     assert message in shell.error(line)
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_the_target_is_by_default_the_one_that_the_model_was_built_for(shell):
+    shell.text("fit naive_bayes penguins.csv --target sex -o p.platelet")
+    assert shell.json("predict p.platelet penguins.csv")["target"] == "sex"
+
+
+def test_a_site_of_many_states_leaves_room_for_the_others(shell):
+    Path("m.py").write_text(
+        "import pyro, torch, pyro.distributions as dist\n"
+        "def m(n):\n"
+        "    k = pyro.sample('k', dist.Categorical(torch.ones(150)))\n"
+        "    last = pyro.sample('last', dist.Bernoulli(0.5))\n"
+        "    with pyro.plate('rows', n):\n"
+        "        pyro.sample('y', dist.Normal(k.double(), 0.1))\n"
+    )
+    Path("y.csv").write_text("y\n120.1\n119.9\n")
+    text = shell.text("fit m.py:m y.csv")
+    assert "P(k = 120)" in text and "P(last = 1)" in text and "Not shown: 149 states" in text
+    assert len(shell.json("fit m.py:m y.csv")["summary"]) == 152
+
+
+def test_the_device_is_an_option_of_the_fit(shell):
+    assert shell.json("fit coin flips.csv --device cpu")["summary"]["theta"]["mean"] == pytest.approx(11 / 24)
+    assert "abacus" in shell.error("fit coin flips.csv --device abacus")
+
+
+def test_a_folder_is_fitted_and_predicted_by_partition(shell, monkeypatch):
+    pytest.importorskip("dask.dataframe")
+    monkeypatch.setattr("platelet.data.partitions.PARTITION_CELLS", 1)
+    rows = pd.read_csv("penguins.csv")[["species", "island", "body_mass_g"]].assign(count=2)
+    rows.to_csv("rows.csv", index=False)
+    Path("rows").mkdir()
+    rows[:200].to_parquet("rows/0.parquet")
+    rows[200:].to_parquet("rows/1.parquet")
+    fit = "fit naive_bayes {} --target species --weights count -o {}.platelet"
+    assert "2 partitions" in shell.json(fit.format("rows", "parts"))["reason"]
+    shell.text(fit.format("rows.csv", "whole"))
+    shell.text("predict parts.platelet rows -o parts.parquet")
+    shell.text("predict whole.platelet rows.csv -o whole.csv")
+    parts, whole = pd.read_parquet("parts.parquet"), pd.read_csv("whole.csv")
+    pd.testing.assert_frame_equal(parts.astype({"species": str}), whole, check_dtype=False)
+    assert "-o" in shell.error("predict parts.platelet rows")
+    assert "data's folder" in shell.error("predict parts.platelet rows -o rows/2.parquet")
+    assert shell.json("compare naive_bayes rows --target species --no-diagram")["test_rows"] == 86

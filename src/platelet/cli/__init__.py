@@ -1,11 +1,13 @@
 """The command line. Nothing heavy is imported until a command runs, so `--help` is instant."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from platelet.cli.output import Output, in_flags, printable
@@ -18,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = parse(sys.argv[1:] if argv is None else argv)
-    command = getattr(import_module(f"platelet.cli.{arguments.home}"), f"run_{arguments.command}")
+    with _sparing_the_collector() if argv is None else contextlib.nullcontext():
+        command = getattr(import_module(f"platelet.cli.{arguments.home}"), f"run_{arguments.command}")
     try:
         output = Output(arguments)
         # What a user's model prints must not end up inside the JSON.
@@ -35,3 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+@contextlib.contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """For imports, whose objects live as long as the process. Scanning them took a third of a short command."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -15,7 +15,7 @@ from platelet.report.wording import SCORES, counted, describe_trial
 
 def run_compare(arguments: argparse.Namespace, output: Output) -> None:
     job, given = read_job(arguments), read_case(arguments.given)
-    trial = run_trial(job.build, job.table, arguments.target, _test(arguments.test), given, **fit_options(arguments))
+    trial = run_trial(job.build, job.data, arguments.target, _test(arguments.test), given, **fit_options(arguments))
     comparison = trial.comparison
     is_split = trial.n_training < trial.n_rows and features_of(trial.model)
     typed = "\nColumn types, missing cells and priors come from the training rows alone." if is_split else ""
@@ -53,7 +53,7 @@ def run_report(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
     page = report(
         job.model,
-        job.table,
+        job.data,
         arguments.target,
         test=_test(arguments.test),
         rebuild=job.build,

@@ -11,7 +11,7 @@ def run_draw(arguments: argparse.Namespace, output: Output) -> None:
     job = read_job(arguments)
     drawn = diagram(
         job.model,
-        job.table,
+        job.data,
         unroll=arguments.unroll,
         observed=arguments.observed,
         distributions=arguments.distributions,

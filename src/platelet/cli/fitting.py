@@ -5,13 +5,13 @@ import argparse
 from platelet.api.fitting import explain, fit
 from platelet.cli.models import fit_options, read_job, show_columns
 from platelet.cli.output import Output
-from platelet.report.tables import features_of, significant
+from platelet.report.tables import features_of, significant, without_unlikely_states
 from platelet.report.wording import NAMES, counted, fit_measure, status
 
 
 def run_fit(arguments: argparse.Namespace, output: Output) -> None:
-    job = read_job(arguments)
-    posterior = fit(job.model, job.table, **fit_options(arguments))
+    job = read_job(arguments, by_partition=True)
+    posterior = fit(job.model, job.data, **fit_options(arguments))
     rows, summary = posterior.n_rows, posterior.summary().rename_axis("site")
     output.say(f"{job.name} on {counted(rows, 'row')} of {arguments.data}", model=job.name, rows=rows)
     show_columns(output, features_of(job.model))
@@ -26,7 +26,10 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
         summary=summary.to_dict("index"),
     )
     if len(summary):
-        output.table(summary, significant, most=100)
+        shown, left_out = without_unlikely_states(summary)
+        is_point = posterior.estimate != "bayes" and list(shown) == ["mean"]
+        output.table(shown.set_axis([NAMES[posterior.estimate]], axis=1) if is_point else shown, significant, most=100)
+        output.say(left_out)
     output.say(
         f"{counted(posterior.n_parameters, 'free parameter')}. {fit_measure(posterior)}",
         n_parameters=posterior.n_parameters,
@@ -44,8 +47,8 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def run_explain(arguments: argparse.Namespace, output: Output) -> None:
-    job = read_job(arguments)
-    plan = explain(job.model, job.table, **fit_options(arguments))
+    job = read_job(arguments, by_partition=True)
+    plan = explain(job.model, job.data, **fit_options(arguments))
     output.say(model=job.name, sites=plan.sites.to_dict("index"))
     show_columns(output, features_of(job.model))
     shapes = [" x ".join(map(str, shape)) for shape in plan.sites["shape"]]

@@ -19,12 +19,14 @@ from platelet.cli.output import Output
 from platelet.cli.parser import FIT_OPTIONS
 from platelet.cli.values import edges, literal, pairs, paths
 from platelet.data import Table, read_data
+from platelet.data.partitions import Partitions, is_partitioned
 from platelet.errors import ModelError, PlateletError, did_you_mean, listing
 from platelet.networks import read_network
 from platelet.networks.formats import FORMATS
 from platelet.report.tables import column_table
 
 Model = Callable[..., Any]
+Data = Table | str | None  # text is the path of a folder that is left unread
 
 _FLAGS = {"types": "--type", "data": "DATA"}
 _KINDS: dict[Any, tuple[Any, str]] = {
@@ -40,31 +42,36 @@ class Job:
     """A model and its data. `build` makes the model from any rows, since a built-in scales its priors to them."""
 
     name: str
-    table: Table | None
-    build: Callable[[Table | None], Model]
+    data: Data
+    build: Callable[[Data], Model]
 
     @cached_property
     def model(self) -> Model:
-        return self.build(self.table)
+        return self.build(self.data)
 
 
-def read_job(arguments: argparse.Namespace) -> Job:
-    text, given = arguments.model, _model_arguments(arguments)
+def read_job(arguments: argparse.Namespace, by_partition: bool = False) -> Job:
+    """`by_partition` leaves a folder of Parquet files unread."""
+    text, data, given = arguments.model, arguments.data, _model_arguments(arguments)
     is_own = ".py:" in text or text.endswith(".py")
     builder = None if is_own or is_network_file(text) else _builder(text)
-    table = None if arguments.data is None else read_data(arguments.data)
+    if data is not None and not (by_partition and is_partitioned(data)):
+        data = read_data(data)
     if builder is not None:
-        return _built_in(builder, table, given, arguments)
+        return _built_in(builder, data, given, arguments)
     if not is_own:
         _refuse_strangers(given, [], "A network file", arguments.flags)
         network = read_network(text)
-        return Job(Path(text).name.split(".")[0] or "network", table, lambda _: network)
+        return Job(Path(text).name.split(".")[0] or "network", data, lambda _: network)
     from platelet.program import Binding
 
     function = read_function(text)
     _refuse_strangers(given, list(Binding(function, Table()).parameters), repr(text), arguments.flags)
-    table = replace(table or Table(), constants=given) if given else table
-    return Job(text.rpartition(":")[2], table, lambda _: function)
+    if given and isinstance(data, str):
+        raise ModelError(f"With a folder as DATA, give the function a default in place of {flag(next(iter(given)))}.")
+    return Job(
+        text.rpartition(":")[2], replace(data or Table(), constants=given) if given else data, lambda _: function
+    )
 
 
 def is_network_file(text: str) -> bool:
@@ -103,24 +110,23 @@ def _builder(text: str) -> Callable[..., Model]:
     return getattr(models, name)
 
 
-def _built_in(
-    builder: Callable[..., Model], table: Table | None, given: dict[str, Any], arguments: argparse.Namespace
-) -> Job:
+def _built_in(builder: Callable[..., Model], data: Data, given: dict[str, Any], arguments: argparse.Namespace) -> Job:
     name, parameters, target = builder.__name__, inspect.signature(builder).parameters, arguments.target
+    table = data if isinstance(data, Table) else None
     _refuse_strangers(given, [key for key in parameters if key != "data"], name, arguments.flags)
     if target is not None and "target" in parameters:
         column = table and table.find(target)
         given["target"] = column.name if column else target
-    supplied = {*given, *(["data"] if table is not None else [])}
+    supplied = {*given, *(["data"] if data is not None else [])}
     needed = [key for key, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     if lacking := [flag(key) for key in needed if key not in supplied]:
         columns = f" The columns are {listing(table.columns)}." if table and "--target" in lacking else ""
         raise ModelError(f"{name} needs {' and '.join(lacking)}.{columns}")
     given = {key: _as_annotated(key, parameters[key].annotation, value) for key, value in given.items()}
     if "data" not in parameters:
-        return Job(name, table, lambda _: builder(**given))
+        return Job(name, data, lambda _: builder(**given))
     weights = getattr(arguments, "weights", None)
-    return Job(name, table, lambda rows: builder(data=_weighted(rows, weights), **given))
+    return Job(name, data, lambda rows: builder(data=_weighted(rows, weights), **given))
 
 
 def _as_annotated(name: str, annotation: Any, value: Any) -> Any:
@@ -183,12 +189,14 @@ def _hidden(texts: list[str]) -> Any:
     return hidden
 
 
-def _weighted(table: Table | None, weights: str | None) -> Table | None:
+def _weighted(data: Data, weights: str | None) -> Data:
     """The columns that a builder should model, with the weights that its priors should be scaled by."""
-    if table is None or weights is None:
-        return table
+    if data is None or weights is None:
+        return data
+    from platelet.data.survey import survey
     from platelet.models.columns import WeightedTable, find_column
 
+    table = survey(Partitions.of(data)).columns if isinstance(data, str) else data
     column = find_column(table, weights)
     others = {name: other for name, other in table.columns.items() if other is not column}
     return WeightedTable(others, table.constants, table.is_frame, table.index, column.numbers())

@@ -9,13 +9,15 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from platelet.errors import PlateletError
 from platelet.files import write_file
+from platelet.report.wording import are_numbers, label_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SEAL = re.compile(rb"(.*)<!-- platelet ([0-9a-f]{16}) -->\n", re.DOTALL)
 _KEYWORDS = (
-    "estimate|method|seed|weights|chains|draws|warmup|restarts|max_iter|tol|batch_size|given|test|new|unknown|"
+    "estimate|method|seed|weights|chains|draws|warmup|restarts|max_iter|tol|batch_size|device|given|test|new|unknown|"
     "samples|score|search|max_parents|time_limit|target|hidden|prior|components"
 )
 _LARGEST_SEALED = 2**26
@@ -61,16 +63,10 @@ class Output:
     def table(self, frame: "pd.DataFrame", number: Callable[[float], str], most: int | None = None) -> None:
         """A table for people: numbers to the right, text to the left, and no more than `most` rows."""
         shown = frame.iloc[:most]
-        columns = [(str(frame.index.name or ""), [_label(label) for label in shown.index], False)]
+        columns = [_aligned(frame.index.name or "", shown.index.tolist(), str, to_right=False)]
         for name, cells in shown.items():
-            texts = [number(cell) if isinstance(cell, float) else _label(cell) for cell in cells]
-            columns.append((_label(name), texts, all(isinstance(cell, int | float) for cell in cells)))
-        padded = []
-        for name, texts, is_numeric in columns:
-            texts = [printable(text).replace("\n", r"\n") for text in (name, *texts)]
-            width = max(map(len, texts))
-            padded.append([text.rjust(width) if is_numeric else text.ljust(width) for text in texts])
-        lines = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+            columns.append(_aligned(name, cells.tolist(), number, are_numbers(cells)))
+        lines = ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
         if len(shown) < len(frame):
             lines.append(f"  ... and {len(frame) - len(shown):,} more rows; --json prints them all")
         self._blocks.append("\n".join(lines))
@@ -101,7 +97,21 @@ class Output:
         return printable("\n\n".join(filter(None, [*self._blocks, notes, "\n".join(self._written)])))
 
     def json(self) -> str:
-        return json.dumps(_plain(self._facts | {"notes": self._notes}), indent=2, allow_nan=False)
+        indent = 2 if sys.stdout.isatty() else None  # indenting makes the encoder several times slower
+        return json.dumps(_plain(self._facts | {"notes": self._notes}), indent=indent, allow_nan=False)
+
+
+class Records(NamedTuple):
+    """A fact that is a frame, as a list with an object for each row."""
+
+    frame: "pd.DataFrame"
+
+
+def _aligned(name: Any, cells: list[Any], number: Callable[[float], str], to_right: bool) -> list[str]:
+    texts = [label_text(name), *(number(cell) if isinstance(cell, float) else label_text(cell) for cell in cells)]
+    if not "".join(texts).isprintable():
+        texts = [printable(text).replace("\n", r"\n") for text in texts]
+    return list(map(str.rjust if to_right else str.ljust, texts, itertools.repeat(max(map(len, texts)))))
 
 
 def _wrapped(text: str) -> str:
@@ -110,21 +120,20 @@ def _wrapped(text: str) -> str:
     return "\n".join(textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in lines)
 
 
-def _label(label: Any) -> str:
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity: an undefined number is null, and an infinite one is "inf" or "-inf"."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Records):
+        names, columns = list(map(label_text, value.frame)), (_plain(c.tolist()) for _, c in value.frame.items())
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     if hasattr(value, "items") and hasattr(value, "keys"):  # mappings, frames and series
-        return {_label(key): _plain(item) for key, item in value.items()}
+        return {label_text(key): _plain(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
+        return _plain(value.tolist())
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _digest(content: bytes) -> bytes:
@@ -150,6 +159,10 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         from platelet.draw.plots.canvas import format_of
 
         format_of(given["plot"])
+    if arguments.command in ("predict", "query") and arguments.output:
+        from platelet.data.writing import check_table_name
+
+        check_table_name(arguments.output)
     inputs = [given[name] for name in ("data", "test", "fit", "network", "model") if given.get(name)]
     inputs += given.get("extras", {}).values()
     # An input may be written book.xlsx#Sheet or model.py:function.
@@ -162,4 +175,6 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
             raise PlateletError(f"Cannot write {name!r}: {why}.")
         if any(path.resolve() == o.resolve() or (path.exists() and o.exists() and path.samefile(o)) for o in taken):
             raise PlateletError(f"Cannot write {name!r}: this command also uses that file. Choose another name.")
+        if given.get("data") and Path(given["data"]).resolve() in path.resolve().parents:
+            raise PlateletError(f"Cannot write {name!r}: it would become part of the data's folder. Put it elsewhere.")
         taken.append(path)

@@ -15,7 +15,9 @@ FIT_OPTIONS = {
     "max_iter": (int, "the most steps to take"),
     "tol": (float, "the tolerance of the convergence test"),
     "batch_size": (int, "rows in each step of SVI"),
+    "device": (str, "where large tensors are worked on, such as cuda (default: cpu)"),
 }
+_DATA = "a table, such as a CSV file or a folder of Parquet files"
 _EXAMPLES = """examples:
   platelet compare naive_bayes penguins.csv --target species
   platelet fit gaussian_mixture penguins.csv --components 3 -o clusters.platelet
@@ -80,7 +82,7 @@ def _command(commands: Any, name: str, home: str, summary: str) -> _Parser:
 def _model(parser: _Parser, needs_data: bool) -> None:
     parser.set_defaults(extras={})
     parser.add_argument("model", metavar="MODEL", help="a built-in's name, file.py:function, or a network file")
-    parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help="a table, such as a CSV file")
+    parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help=_DATA)
     parser.add_argument("--target", metavar="SITE", help="what is to be predicted")
     group = parser.add_argument_group("the model", "Any other argument of the model is passed as --NAME VALUE.")
     own: dict[str, Any] = {"action": _ModelArgument}
@@ -103,7 +105,8 @@ def _engine(parser: _Parser, estimate: bool) -> None:
     group.add_argument("--method", default="auto", help="exact, em, optimize, svi, mcmc, ... (default: auto)")
     group.add_argument("--weights", metavar="COLUMN", help="the column that says how often each row occurs")
     for name, (kind, summary) in FIT_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=summary)
+        metavar = "NAME" if kind is str else "N"
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=summary)
 
 
 def _given(parser: _Parser, summary: str) -> None:
@@ -150,7 +153,7 @@ def _predict(commands: Any) -> None:
     parser.add_argument(
         "--unknown", choices=["error", "missing"], default="error", help="what an unseen label is (default: error)"
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the predictions as CSV")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the predictions: .csv, .tsv or .parquet")
 
 
 def _explain(commands: Any) -> None:
@@ -184,12 +187,12 @@ def _query(commands: Any) -> None:
         "--samples", type=int, metavar="N", help="estimate by sampling, where an exact answer is too big"
     )
     parser.add_argument("--diagram", metavar="FILE", help="draw the graph with posterior bars")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the answer as CSV")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the answer: .csv, .tsv or .parquet")
 
 
 def _learn(commands: Any) -> None:
     parser = _command(commands, "learn", "networks", "learn a network's graph from data")
-    parser.add_argument("data", metavar="DATA", help="a table, such as a CSV file")
+    parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("-o", "--output", metavar="FILE", help="write the network: .bif, .xmlbif, .net or .xdsl")
     parser.add_argument("--diagram", metavar="FILE", help="draw the graph")
     parser.add_argument("--confidence", action="store_true", help="add each edge's posterior probability")

@@ -27,7 +27,7 @@ from platelet.program.binding import Model
 from platelet.report import findings
 from platelet.report.tables import column_table, features_of, fixed, side_by_side, significant
 from platelet.report.trial import Trial, find_target, run_trial
-from platelet.report.wording import NAMES, SCORES, counted, describe_trial, fit_measure, status
+from platelet.report.wording import NAMES, SCORES, are_numbers, counted, describe_trial, fit_measure, label_text, status
 
 MOST_ROWS = 300  # of a table
 
@@ -118,12 +118,9 @@ def _table(frame: pd.DataFrame | None, number: Callable[[float], str]) -> dict[s
     shown = frame.iloc[:MOST_ROWS]
     return {
         "corner": frame.index.name or "",
-        "columns": [(name, all(isinstance(c, int | float) for c in cells)) for name, cells in shown.items()],
+        "columns": [(name, are_numbers(cells)) for name, cells in shown.items()],
         "rows": [
-            (
-                ", ".join(map(str, label)) if isinstance(label, tuple) else label,
-                [number(cell) if isinstance(cell, float) else cell for cell in cells],
-            )
+            (label_text(label), [number(cell) if isinstance(cell, float) else cell for cell in cells])
             for label, *cells in shown.itertuples(name=None)
         ],
         "more": len(frame) - len(shown),

@@ -11,6 +11,8 @@ from platelet.report.wording import NAMES, counted
 if TYPE_CHECKING:
     from platelet.api.comparison import Comparison
 
+UNLIKELY = 0.001
+
 
 def fixed(number: float) -> str:
     """Four decimals, without passing a small number off as zero."""
@@ -32,11 +34,7 @@ def features_of(model: Any) -> Mapping[str, Any]:
 def column_table(features: Mapping[str, Any]) -> pd.DataFrame | None:
     """How a builder typed each column."""
     rows = {
-        name: {
-            "type": feature.kind,
-            "missing": feature.n_missing,
-            "because": _reason(feature),
-        }
+        name: {"type": feature.kind, "missing": feature.n_missing, "because": _reason(feature)}
         for name, feature in features.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column") if rows else None
@@ -46,6 +44,15 @@ def _reason(feature: Any) -> str:
     """A declared column shows how many labels it has too, where a stray one would otherwise go unseen."""
     labels = f", with {counted(len(feature.states), 'label')}" if feature.states else ""
     return feature.reason.replace("set by types=", f"declared{labels}")
+
+
+def without_unlikely_states(summary: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """A summary that a site of many states does not swamp, and a sentence on what it leaves out."""
+    is_state = summary.index.astype(str).str.fullmatch(r"P\(.* = .*\)")
+    is_unlikely = is_state & (summary["mean"] < UNLIKELY).to_numpy()
+    if is_unlikely.sum() <= 10:
+        return summary, ""
+    return summary[~is_unlikely], f"Not shown: {is_unlikely.sum():,} states, each with probability below {UNLIKELY}."
 
 
 def side_by_side(comparison: "Comparison") -> pd.DataFrame:

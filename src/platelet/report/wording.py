@@ -1,8 +1,10 @@
 """Results in plain words."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from platelet.posterior import Posterior
     from platelet.report.trial import Trial
 
@@ -20,6 +22,15 @@ SCORES = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def label_text(label: Any) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def are_numbers(cells: "pd.Series") -> bool:
+    """Whether a table's column is set to the right."""
+    return cells.dtype.kind in "biuf" or all(isinstance(cell, int | float) for cell in cells)
 
 
 def status(posterior: "Posterior") -> str:
