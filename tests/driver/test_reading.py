@@ -110,6 +110,55 @@ def test_a_summary_that_is_taken_twice_keeps_its_training_value():
     assert posterior.predict("outcome", {"x": [10.0, 20.0]}).mean == approx(expected)
 
 
+@pytest.mark.parametrize("cast, total", [(torch.Tensor.long, 5), (torch.Tensor.bool, 2)])
+def test_a_cast_that_rounds_the_observations_counts(cast, total):
+    model = regression(lambda x: x, lambda y: cast(y).double())
+    assert fit(model, {"x": np.ones(4), "y": [2.7, 3.9, 0.0, None]}).mean("slope") == approx(total / 4)
+
+
+def coin_of(convert, states=None):
+    def model(y):
+        share = pyro.sample("share", dist.Beta(1.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("flip", dist.Bernoulli(share), obs=convert(y), infer={"states": states})
+
+    return model
+
+
+@pytest.mark.parametrize("repeats", [1, LONG])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda y: (y > 1).double(),
+        lambda y: torch.where(y > 1, 1.0, 0.0),
+        lambda y: (y.long() - 1).clamp(max=1).flip(0),
+        lambda y: ~(y <= 1)[:, None][:, 0],
+    ],
+)
+def test_a_gap_stays_a_gap_on_its_way_to_obs(convert, repeats):
+    data = {"y": [1.0, 2.0, 3.0, None] * repeats}
+    assert fit(coin_of(convert), data, estimate="ml").mean("share") == approx(2 / 3)
+
+
+def test_a_gap_among_labels_stays_a_gap():
+    model = coin_of(lambda y: 1 - y, ["no", "yes"])
+    assert fit(model, {"y": ["no", "no", "yes", None]}, estimate="ml").mean("share") == approx(2 / 3)
+
+
+def test_a_gap_that_would_become_a_value_is_refused():
+    with pytest.raises(PlateletError, match="missing cell of 'y' passes through argmax"):
+        fit(coin_of(lambda y: y.argmax(-1)), {"y": [[0.0, 1.0], [None, None]]})
+
+
+def test_data_that_differs_by_branch_is_refused():
+    def model():
+        is_swapped = pyro.sample("is_swapped", dist.Bernoulli(0.5))
+        pyro.sample("y", dist.Normal(0.0, 1.0), obs=torch.tensor(3.0 if is_swapped else 0.0))
+
+    with pytest.raises(PlateletError, match="other data in one branch"):
+        fit(model)
+
+
 def test_a_program_and_its_states_are_freed_without_the_collector():
     gc.disable()
     try:

@@ -22,8 +22,8 @@ def draw_data(program: Program, belief: Belief, seed: int) -> "pd.DataFrame | di
     """Every data site drawn again. So are the discrete locals; other latents come from the belief."""
     sites = list(program.sites.values())
     observed = [site for site in sites if site.holds_data and site.kind == "sample"]
-    redrawn = [s for s in sites if s in observed or (s.is_latent and s.is_discrete and s.role == "local")]
-    kept = [site.name for site in sites if site.is_latent and site not in redrawn]
+    redrawn = [site for site in sites if _is_redrawn(site)]
+    kept = [site.name for site in sites if site.is_latent and not _is_redrawn(site)]
     with isolated(seed):
         if belief.kind == "draws":
             pick = torch.randint(len(belief.weights), (1,))
@@ -31,6 +31,10 @@ def draw_data(program: Program, belief: Belief, seed: int) -> "pd.DataFrame | di
         worlds = Sampler(program, belief, 1, seed + 1).worlds(kept)
         worlds = _draw(program, redrawn, worlds)
     return _as_data(program, observed, worlds)
+
+
+def _is_redrawn(site: Site) -> bool:
+    return site.kind == "sample" and (site.holds_data or (site.is_discrete and site.role == "local"))
 
 
 def _draw(program: Program, sites: list[Site], worlds: Worlds) -> Worlds:
@@ -60,22 +64,29 @@ def _draw(program: Program, sites: list[Site], worlds: Worlds) -> Worlds:
 def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np.ndarray]":
     """The sites of the rows, with the parameters that made them in a frame's `attrs`. Given data stays as it is."""
     sites = list(program.sites.values())
-    factors = [site for site in sites if site.kind == "factor"]
-    coupled = {name for factor in factors for name in program.sources(factor)}
-    # A factor in the rows shapes the rows, given the parameters. Any other would reshape a prior too.
-    of_rows = [site for site in sites if site.name in coupled and site.is_latent and program.rows in site.plates]
-    is_by_row = all(program.rows in factor.plates for factor in factors)
-    later = [s for s in sites if s.is_latent and s.kind == "sample" and (not is_by_row or program.rows in s.plates)]
-    later = later if of_rows or not is_by_row else []
+    later = _shaped_by_factors(program)
+    earlier = {site.name for site in sites if site.is_latent} - {site.name for site in later}
     with isolated(seed):
-        worlds = draw_missing(program, [site for site in sites if site not in later and site.is_latent], {}, 1)
+        worlds = draw_missing(program, [site for site in sites if site.name in earlier], {}, 1)
         worlds = _draw(program, later, worlds)
     samples = [site for site in sites if site.kind == "sample"]
     in_rows = [site for site in samples if program.rows in site.plates]
     data = _as_data(program, in_rows or samples, worlds)
     if not isinstance(data, dict):
-        data.attrs["parameters"] = {s.name: _array(program, s, worlds).tolist() for s in samples if s not in in_rows}
+        parameters = [site for site in samples if program.rows not in site.plates]
+        data.attrs["parameters"] = {site.name: _array(program, site, worlds).tolist() for site in parameters}
     return data
+
+
+def _shaped_by_factors(program: Program) -> list[Site]:
+    """Factors in the rows shape the rows, given the parameters. Any other factor would reshape a prior too."""
+    factors = [site for site in program.sites.values() if site.kind == "factor"]
+    latents = [site for site in program.sites.values() if site.is_latent and site.kind == "sample"]
+    if any(program.rows not in factor.plates for factor in factors):
+        return latents
+    coupled = {name for factor in factors for name in program.sources(factor)}
+    of_rows = [site for site in latents if program.rows in site.plates]
+    return of_rows if any(site.name in coupled for site in of_rows) else []
 
 
 def _array(program: Program, site: Site, worlds: Worlds) -> np.ndarray:

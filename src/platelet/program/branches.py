@@ -5,7 +5,6 @@ there if it is evidence, and otherwise just keeps its prior.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -40,6 +39,11 @@ def _merge(deciders: Sequence[Site], versions: dict[Choice, Site | None]) -> Sit
             f"Site {first.name!r} changes its shape, plates or states from one branch of the model to another. "
             "Give the two versions different names."
         )
+    if len({(site.data, site.expression is None) for site in present.values()}) > 1:
+        raise ModelError(
+            f"Site {first.name!r} is given other data in one branch of the model than in another. Give the two "
+            "versions different names, or choose the data with torch.where."
+        )
 
     def choose(part: Callable[[Site], Node | None], default: Any = None, absent: Any = None) -> Node | None:
         options = {choice: part(site) for choice, site in present.items()}
@@ -60,8 +64,7 @@ def _merge(deciders: Sequence[Site], versions: dict[Choice, Site | None]) -> Sit
             )
         forms = [_merge_laws(deciders, {c: law for c, law in laws.items() if law.form == form.form}) for form in forms]
         law = forms[0] if len(forms) == 1 else _switching_law(deciders, laws, forms)
-    return replace(
-        first,
+    return first.but(
         law=law,
         expression=choose(lambda site: site.expression),
         mask=choose(lambda site: site.mask, True, False if first.is_evidence else None),

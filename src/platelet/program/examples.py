@@ -7,7 +7,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.program.graph import unbroadcast
 from platelet.program.site import Site
 from platelet.program.supports import has_moving_bounds, onto
 
@@ -33,16 +32,20 @@ def arbitrary(site: Site, base: Any, long: int | None) -> Tensor:
     return value if value.shape == site.shape else value.expand(site.shape)
 
 
-def unlike_before(sites: dict[str, Site]) -> dict[str, Tensor]:
+def unlike_before(sites: dict[str, Site], long: int | None) -> dict[str, Tensor]:
     """Other values for the latents that a new run might give the same again: discrete ones, and those with data."""
     values = {}
     for name, site in sites.items():
         if site.kind == "sample" and site.is_latent:
-            before = site.example if site.data is None else site.observed_values()
+            before = site.example if site.data is None or site.shape[:1] == (long,) else site.observed_values()
             if site.n_states:
-                values[name] = site.decode((unbroadcast(site.encode(before)) + 1) % site.n_states)
+                values[name] = site.decode((site.encode(_one_row(before, long)) + 1) % site.n_states)
             elif site.is_discrete and site.shape == site.cell_shape:
-                values[name] = unbroadcast(before) + 1
+                values[name] = _one_row(before, long) + 1
             elif site.data is not None:
                 values[name] = site.example
     return values
+
+
+def _one_row(value: Tensor, long: int | None) -> Tensor:
+    return value[tuple(slice(1 if size == long else None) for size in value.shape)]

@@ -11,6 +11,7 @@ from platelet.data import Column
 from platelet.errors import DataError, did_you_mean, listing
 from platelet.program import operations
 from platelet.program.binding import Binding
+from platelet.program.gaps import with_gaps
 from platelet.program.graph import Node
 from platelet.program.observations import from_cells, observe, read_cells, states_for
 from platelet.program.recorder import Recorder
@@ -40,7 +41,7 @@ class Intake:
             key = key[:2]
         if key not in self._read:
             self._read[key] = self._read[key[:2]] = self._observe(site, columns, node)
-        if node is not None and (argument := _unchanged_argument(node)):
+        if node is not None and (argument := self._unchanged_argument(node)):
             self.aliases.setdefault(argument, site.name)
         scalars = {name for name, value in self.binding.constants.items() if value is observed and name != "n"}
         known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments | scalars
@@ -49,6 +50,21 @@ class Intake:
     def _node(self, observed: Any) -> Node:
         is_tensor = isinstance(observed, Tensor)
         return self.recorder.node(observed if is_tensor else self.recorder.made(torch.as_tensor(observed)))
+
+    def _unchanged_argument(self, node: Node) -> str:
+        """The argument that a node is a copy of, if any. A cast that would round its values makes no copy."""
+        dtypes = set()
+        while node.op in operations.COPIES:
+            dtypes.add(node.dtype)
+            node = node.inputs[0]
+        if node.op != "argument":
+            return ""
+        narrowed = [dtype for dtype in dtypes - {node.dtype} if not dtype.is_floating_point]
+        if narrowed and node.name in self.binding.arrays and not self.binding.arrays[node.name].is_text:
+            values = torch.from_numpy(self.binding.dense(node.name)).nan_to_num(0.0)
+            if not all((values.to(dtype) == values).all() for dtype in narrowed):
+                return ""
+        return node.name
 
     def _keys(self, site: Site) -> frozenset[str]:
         return frozenset([site.name] if self._whole_column(site) else site.columns or ())
@@ -76,14 +92,15 @@ class Intake:
         is_split = bool(columns) and self._whole_column(site) is None
         if not columns:
             assert node is not None
-            if (argument := _unchanged_argument(node)) in binding.arrays:
+            if (argument := self._unchanged_argument(node)) in binding.arrays:
                 columns = [binding.arrays[argument]]
             elif node.arguments & set(binding.absent) or (node.arguments and binding.n_rows == 0):
                 return site
             elif texts := [name for name in node.arguments if binding.arrays[name].is_text]:
                 site = site.but(states=states_for(site, binding.arrays[texts[0]]))
                 codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
-                cells = self.recorder.replay.given({}, codes)(node).long().numpy()
+                gappy = {name: cells.double().where(cells >= 0, torch.nan) for name, cells in codes.items()}
+                cells = with_gaps(node, self.recorder.replay, gappy).nan_to_num(-1.0).long().numpy()
                 return site.but(data=from_cells(site, cells, lambda at: f"position {at} of obs="))
             else:
                 columns = [Column.of(site.name, self._computed(site, node).detach().numpy())]
@@ -99,19 +116,13 @@ class Intake:
         replay, binding = self.recorder.replay, self.binding
         gappy = [name for name in sorted(node.arguments) if binding.gaps(name) is not None]
         raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
-        values = replay.given({}, raw)(node)
+        values = with_gaps(node, replay, raw)
         if node.arguments and values.isnan().any():
             whole = {name: cells.nan_to_num(float(cells.nan_to_num(0.0).max())) for name, cells in raw.items()}
-            if (undefined := replay.given({}, whole)(node).isnan().flatten()).any():
+            if (undefined := with_gaps(node, replay, whole).isnan().flatten()).any():
                 raise DataError(
                     f"What the model computes from {listing(sorted(node.arguments))} for site {site.name!r} is NaN "
                     f"at position {int(undefined.int().argmax())}, as the logarithm of a negative number would be. "
                     "Correct the value, or make it missing."
                 )
         return values
-
-
-def _unchanged_argument(node: Node) -> str:
-    while node.op in operations.COPIES:
-        node = node.inputs[0]
-    return node.name if node.op == "argument" else ""

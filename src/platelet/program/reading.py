@@ -156,7 +156,7 @@ class Reading:
         choice, run = next(iter(runs.items()))
         if self.binding.is_proven and not any(run.recorder.strangers for run in runs.values()):
             return True
-        if _same_record(run.sites, self.run(unlike_before(run.sites) | _chosen(deciders, choice)).sites):
+        if _same_record(run.sites, self.run(unlike_before(run.sites, self.long) | _chosen(deciders, choice)).sites):
             return True
         self._check_unseen_reads(runs.values())
         if not _same_record(run.sites, self.run(run.values).sites):

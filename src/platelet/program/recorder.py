@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 from platelet.program import operations
 from platelet.program.axes import carried_axes, index_terms
 from platelet.program.graph import Node, Replay, ancestors, constant, find, flatten, swap
-from platelet.program.interner import Interner, hashable  # noqa: F401
+from platelet.program.interner import Interner
 from platelet.program.sketching import is_by_row, sketch
 from platelet.program.spelling import NARROW, respell, widen
 from platelet.torch_hooks import version_of

@@ -51,8 +51,8 @@ class Leaves:
     def argument(self, name: str, rows: int | None = None) -> Tensor:
         value = torch.from_numpy(self._binding.dense(name, rows))
         if name in self._filled and (gaps := self._binding.gaps(name)) is not None:
-            known = self._binding.dense(name)[~gaps]
-            value[torch.tensor(gaps if rows is None else gaps[:rows])] = known.flat[0].item() if known.size else 0
+            known = 0 if gaps.flat[place := gaps.argmin()] else self._binding.array(name).flat[place].item()
+            value[torch.tensor(gaps if rows is None else gaps[:rows])] = known
         return value
 
 
