@@ -132,7 +132,7 @@ def test_the_first_case_takes_every_turn():
 
 def test_each_process_unpacks_what_is_held_once(executor, tmp_path):
     def arrive():
-        with open(tmp_path / "arrivals", "a") as log:
+        with (tmp_path / "arrivals").open("a") as log:
             print(os.getpid(), file=log)
         return 10
 

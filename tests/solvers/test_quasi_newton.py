@@ -4,7 +4,8 @@ import torch
 from scipy import optimize
 
 from platelet.density.target import eager_target
-from platelet.solvers.quasi_newton import curvature, maximize
+from platelet.solvers.differences import confirm, curvature, probe
+from platelet.solvers.quasi_newton import maximize
 from tests.solvers import densities
 
 
@@ -125,3 +126,23 @@ def test_curvature_matches_autograd_in_any_units(unit):
     point = np.array([0.7 * unit, -0.3])
     expected = -torch.autograd.functional.hessian(log_density, torch.tensor(point)).numpy()
     assert curvature(from_torch(log_density, 2), point) == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def quadratic(values):
+    """With these curvatures along random axes; also the list of the points that it is asked about."""
+    axes = np.linalg.qr(np.random.default_rng(1).normal(size=(len(values),) * 2)).Q
+    matrix, asked = axes * values @ axes.T, []
+    return densities.target(len(values), lambda x: asked.append(x) or (-x @ matrix @ x / 2, -matrix @ x)), asked
+
+
+@pytest.mark.parametrize("odd", [0.0, -0.5, 1e-3, 100.0])
+def test_one_odd_direction_among_many_spoils_a_confirmation(odd):
+    target, _ = quadratic([odd, *np.linspace(0.5, 2, 199)])
+    assert confirm(target, probe(target, np.zeros(200)), np.ones(200)) is None
+
+
+def test_a_round_peak_costs_fewer_gradients_than_it_has_coordinates():
+    target, asked = quadratic(np.linspace(0.5, 2, 200))
+    found = maximize(target, np.ones(200))
+    assert found.converged and np.abs(found.point).max() < 1e-6 and len(asked) < 60
+    assert 0.01 < found.peak.least_curvature < 0.5

@@ -15,7 +15,8 @@ from platelet.errors import listing
 from platelet.program import Site
 from platelet.program.graph import ancestors
 from platelet.program.supports import base_support
-from platelet.solvers.quasi_newton import Optimum, curvature, maximize
+from platelet.solvers.differences import curvature
+from platelet.solvers.quasi_newton import Optimum, maximize
 
 Climb = Callable[[Target, np.ndarray], Optimum]
 
@@ -23,6 +24,7 @@ LARGEST_CHECKED = 300  # coordinates, since each check takes an evaluation or tw
 _LEVEL, _FALL = 1e-6, 1e-3  # changes in log density that are none, and that are real
 _SCAN = np.arange(2.0, 42.0, 2.0)
 _FAR = 14.0  # the logarithm of a concentration whose log gamma is still sound
+_FLAT = 1e-7  # a curvature that is none, where each coordinate's own is one
 _ROUNDS = 50
 _BESIDE_ZERO = 1e-150
 
@@ -183,17 +185,21 @@ class Survey:
     def _flat_directions(self, best: Optimum) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates' scales and, in those units, a basis of the directions with no curvature."""
         size = self.target.size
-        if not 0 < size <= LARGEST_CHECKED or not np.isfinite(matrix := curvature(self.target, best.point)).all():
+        is_in_doubt = 0 < size <= LARGEST_CHECKED and not (best.peak and best.peak.least_curvature > 10 * _FLAT)
+        if not is_in_doubt or not np.isfinite(matrix := curvature(self.target, best.point)).all():
             return np.ones(size), np.zeros((size, 0))
         diagonal = np.abs(np.diag(matrix))
         unit = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
         values, vectors = np.linalg.eigh(matrix * np.outer(unit, unit))
-        return unit, vectors[:, np.abs(values) < 1e-7]
+        return unit, vectors[:, np.abs(values) < _FLAT]
 
     def _receding(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray]) -> list[int]:
         """The unconstrained coordinates of a direction in which going on costs nothing, while going back does."""
         (unit, basis), point = flat, np.where(self.is_real, best.point, 0.0)
-        alone = [_moved(0 * point, index, point[index]) for index in self._largest(best, self.is_real)]
+        loose = self.is_real & (
+            np.abs(point) < (best.peak.own_widths if best.peak else np.inf)
+        )  # the others plainly curve
+        alone = [_moved(0 * point, index, point[index]) for index in self._largest(best, loose)]
         found: list[int] = []
         for direction in (point, unit * (basis @ (basis.T @ (point / unit))) * self.is_real, *alone):
             goes_on = all(self._value(best.point + far * direction) > best.value - _LEVEL for far in (1, 4))

@@ -47,10 +47,8 @@ class Kernel:
         self._engine.finalize_object()
 
     def new_state(self, random: np.random.Generator) -> Any:
-        state, bits = (
-            self._state.from_buffer(private(ctypes.sizeof(self._state) // 8).data),
-            random.bit_generator.ctypes,
-        )
+        state = self._state.from_buffer(private(ctypes.sizeof(self._state) // 8).data)
+        bits = random.bit_generator.ctypes
         state.uniform, state.generator = ctypes.cast(bits.next_double, ctypes.c_void_p), bits.state_address
         state.random = random  # which owns that address
         return state

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from platelet.density.target import Target
-from platelet.solvers.differences import Probe, curvature, equilibrate, probe, whitening
+from platelet.solvers.differences import MISFIT, Peak, Probe, confirm, equilibrate, probe, whitening
+from platelet.solvers.factors import spread
 from platelet.solvers.secant import InverseHessian
 
-__all__ = ["Optimum", "climb", "curvature", "maximize"]
-
 LARGEST_DENSE = 400  # above this size the curvature is never measured whole
+SMALLEST_SPARED = 6  # below this size, measuring it whole costs no more than confirming a guess at it
 FAR = 1e50
 SATURATED = 30.0  # beyond this, transforms onto intervals and simplices clamp their results
 OVERFLOWED = 800.0  # beyond this, exp is zero or infinite
@@ -31,6 +31,7 @@ class Optimum:
     iterations: int
     reason: str  # why the search ended, as a clause
     runaway: tuple[int, ...] = ()  # the coordinates along which the value rises without bound
+    peak: Peak | None = None  # the curvature here, if it was confirmed
 
     @property
     def unbounded(self) -> bool:
@@ -48,7 +49,7 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         return Optimum(here.point, here.value, True, 0, "there is nothing to optimise")
     steepest = np.abs(here.gradient).max() or 1.0
     inverse = InverseHessian(np.full(target.size, steepest**-0.5))  # the first step has length one
-    iterations, converged, stalls = 0, False, 0
+    iterations, converged, stalls, peak = 0, False, 0, None
     reason = f"it reached the limit of {max_iter} iterations"
     dense = target.size <= LARGEST_DENSE
     while iterations < max_iter:
@@ -61,25 +62,33 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         if any(crawling or abs(here.point[index]) > BEYOND_ANY_UNIT for index in _runaway(target, here)):
             break
         stalls = stalls + 1 if here.value - before.value <= max(tol, here.noise) else 0
+        if taken < steps and target.size >= SMALLEST_SPARED:
+            here, guess = _polish(target, here, inverse), inverse.base
+            most_left = MISFIT * np.square(spread(guess.T, here.gradient)).sum() / 2
+            if most_left <= tol and (peak := confirm(target, here, guess)):
+                converged = True
+                break
         if dense:
-            factor, upward = whitening(target, here, inverse.factor)
+            factor, upward = whitening(target, here, inverse.base)
             inverse = InverseHessian(factor)
             if upward is not None and taken < steps and (higher := _leave_saddle(target, here, upward, tol)):
                 here, stalls = higher, 0
                 continue
         else:
-            inverse = InverseHessian(equilibrate(target, here, inverse.diagonal**0.5))
+            inverse = InverseHessian(equilibrate(target, here, inverse.base))
         left = here.gradient @ inverse.times(here.gradient) / 2
         # Without the whole curvature, only a fresh start that gains nothing shows that nothing is left.
         if (left <= tol and (dense or stalls)) or (stalls >= 3 and left <= np.sqrt(tol)):
-            here, converged, reason = _polish(target, here, inverse), True, "nothing was left to gain"
+            here, converged = _polish(target, here, inverse), True
+            peak = confirm(target, here, inverse.base) if dense and target.size >= SMALLEST_SPARED else None
             break
         if stalls >= 3:
             reason = "no step improves the objective, though its gradient is not zero (an edge or a kink)"
             break
     if runaway := _runaway(target, here):
         return Optimum(here.point, here.value, False, iterations, "the objective is unbounded", runaway)
-    return Optimum(here.point, here.value, converged, iterations, reason)
+    reason = "nothing was left to gain" if converged else reason
+    return Optimum(here.point, here.value, converged, iterations, reason, peak=peak)
 
 
 def climb(target: Target, here: Probe, inverse: InverseHessian, steps: int, tol: float) -> tuple[Probe, int]:
@@ -133,7 +142,8 @@ def _polish(target: Target, here: Probe, inverse: InverseHessian) -> Probe:
         closer = there.gradient @ next_step < here.gradient @ step / 2
         if not (there.usable and closer and there.value >= here.value - 1e3 * here.noise):
             break
-        here, step = there, next_step
+        inverse.remember(step, here.gradient - there.gradient)
+        here, step = there, inverse.times(there.gradient)
     return here
 
 

@@ -19,6 +19,11 @@ class InverseHessian:
         self.diagonal = factor**2 if factor.ndim == 1 else np.ones(len(factor))
         self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
 
+    @property
+    def base(self) -> np.ndarray:
+        """The factor that the steps correct."""
+        return np.sqrt(self.diagonal) if self.factor is None else self.factor
+
     def remember(self, step: np.ndarray, drop: np.ndarray) -> None:
         """`drop` is the gradient before the step minus the gradient after it."""
         overlap = step @ drop

@@ -108,9 +108,7 @@ class _Function:
                 self.lines.append(f"br label %{label}\n{label}:")
                 self.branch(test, label)
                 self.block(body, then=f"br label %{label}\n{label}.no:")
-            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), [*start, stop]), body, []) if (
-                len(start) < 2
-            ):
+            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), [*start, stop]), body, []):
                 self.assign(counter, self.value(*start or [ast.Constant(0)]))
                 count = ast.AugAssign(counter, ast.Add(), ast.Constant(1))
                 self.statement(ast.While(ast.Compare(counter, [ast.Lt()], [stop]), [*body, count], []))

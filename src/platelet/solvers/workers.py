@@ -18,7 +18,7 @@ _RECEIVED: dict[str, Any] = {}
 
 
 class Workers(Generic[Held]):
-    """With no executor the tasks run here. Those that use no PyTorch need not be isolated, so threads run them at once."""
+    """With no executor the tasks run here. Those that use PyTorch are isolated, so threads take turns at them."""
 
     def __init__(self, executor: Any, held: Held, uses_torch: bool = True) -> None:
         self.executor, self.held, self._uses_torch = executor, held, uses_torch

@@ -16,6 +16,7 @@ from platelet.density.compiler.schedule import Loop, Run, schedule
 _PADDING = 16  # the most lanes that a loop uses
 _WIDEST = 32  # and that a routine uses
 _SCATTER_BLOCK = 1024
+_CACHED_BLOCKS = 512  # that are filled together
 
 
 def aligned_zeros(length: int) -> np.ndarray:
@@ -107,9 +108,21 @@ class Tape:
         return start
 
     def _table(self, entries: np.ndarray) -> int:
-        table = aligned_zeros(entries.nbytes // 8 + _WIDEST).view(entries.dtype)
-        table[: entries.size].reshape(entries.shape)[...] = entries
-        self.tables.append(table)
+        self.tables.append(aligned_zeros(entries.nbytes // 8 + _WIDEST).view(entries.dtype))
+        self.tables[-1][: entries.size] = entries.ravel()
+        return ~(len(self.tables) - 1)
+
+    def _in_blocks(self, columns: Sequence[Node], rows: int, lanes: int) -> int:
+        """A table of constant columns in the order that a loop reads them, which makes a single stream from memory."""
+        whole = rows // lanes
+        self.tables.append(aligned_zeros((whole + 1) * lanes * len(columns)))
+        blocks = self.tables[-1].reshape(whole + 1, len(columns), lanes)
+        for start in range(0, whole, _CACHED_BLOCKS):
+            stop = min(start + _CACHED_BLOCKS, whole)
+            for place, column in enumerate(columns):
+                blocks[start:stop, place] = column.data[start * lanes : stop * lanes].reshape(-1, lanes)
+        for place, column in enumerate(columns):
+            blocks[whole, place] = column.data[np.minimum(np.arange(lanes) + whole * lanes, rows - 1)]
         return ~(len(self.tables) - 1)
 
     def _place(self, node: Node) -> int:
@@ -162,7 +175,7 @@ class Tape:
         lanes = self._lanes
         if rows >= 256 and len(nodes) <= 100 and sum(node.op in REDUCTIONS for node in nodes) <= 8:
             lanes *= 2  # two registers at once hide the latency of exp and log
-        table = self._table(_in_blocks(columns, rows, lanes)) if columns else 0
+        table = self._in_blocks(columns, rows, lanes) if columns else 0
         streams = rows * len(columns) > 100_000
         operands = [rows, table, *map(self._place, [*others, *results])]
         self._call(self.vectors, loop_kernel, (pattern, kinds, lanes, streams), operands)
@@ -197,14 +210,6 @@ class Tape:
                 self._routine("add_run", out + int(places[0]), source, len(places))
             else:
                 self._routine("scatter", out, source, self._table(_interleaved(places)), len(places))
-
-
-def _in_blocks(columns: Sequence[Node], rows: int, lanes: int) -> np.ndarray:
-    """Constant columns in the order that a loop reads them, which makes a single stream from memory."""
-    padded = np.empty((len(columns), math.ceil(rows / lanes) * lanes))
-    for line, column in zip(padded, columns, strict=True):
-        line[:rows], line[rows:] = column.data, column.data[-1]
-    return padded.reshape(len(columns), -1, lanes).swapaxes(0, 1)
 
 
 def _interleaved(places: np.ndarray) -> np.ndarray:
