@@ -158,6 +158,25 @@ def test_new_groups_and_forecasts_equal_the_cpus(device):
     close(there.forecast("y", 3).mean, here.forecast("y", 3).mean)
 
 
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_the_rest_of_a_vector_equals_the_cpus(device, covariance):
+    frame = pd.DataFrame(BLOBS, columns=["a", "b"])
+    model = models.gaussian_mixture(frame, 2, covariance)
+    here, there = (fit(model, frame, device=where, **EM).predict("x", frame[["a"]]) for where in (None, device))
+    close(there.interval(), here.interval())
+
+
+@pytest.mark.parametrize("options", [{}, EM, GUIDE | {"batch_size": 100, "max_iter": 1}], ids=["exact", "em", "svi"])
+def test_fits_by_partition_equal_the_cpus(device, traffic, options):
+    frame = pd.DataFrame(BLOBS, columns=["x", "y"])
+    parts = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=2)
+    model = models.gaussian_mixture(frame, 2) if options is EM else models.linear_regression(frame, "y")
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):  # traffic is counted on this thread
+        fits = [fit(model, parts, **options)]
+        assert traffic(100, lambda: fits.append(fit(model, parts, device=device, **options)))["device"] > ROWS
+    close(fits[1].summary()["mean"], fits[0].summary()["mean"])
+
+
 @pytest.mark.parametrize(
     ("name", "steps"),
     [

@@ -25,6 +25,21 @@ def regression_on_present(covariance: Tensor, missing: Tensor, residual: Tensor)
     return (covariance @ torch.cholesky_solve((residual * ~missing)[..., None], factor))[..., 0]
 
 
+def conditioned(
+    residual: Tensor, root: Tensor, missing: Tensor, freedom: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Given the entries that are present: the shift in the mean, the Cholesky factor, and a Student t's freedom.
+
+    The factor leaves the present entries independent and standard.
+    """
+    shift, precision = regression_on_present(root @ root.mT, missing, residual), torch.cholesky_inverse(root)
+    root = torch.linalg.cholesky(torch.cholesky_inverse(_factor_of_present(precision, missing)))
+    if freedom is None:
+        return shift, root, None
+    distance, more = (shift[..., None] * precision * shift[..., None, :]).sum((-2, -1)), freedom + (~missing).sum(-1)
+    return shift, root * ((freedom + distance) / more).sqrt()[..., None, None], more
+
+
 def completed(residual: Tensor, precision: Tensor, patterns: Tensor, pattern: Tensor) -> tuple[Tensor, Tensor]:
     """Residuals (rows, width) with the missing entries at their expectations, and those entries' covariances.
 

@@ -29,8 +29,8 @@ class Joint:
 
     `given` are discrete latents whose values are supplied, like the continuous ones'. The densities of the sites in
     `omit` do not count. `by_row` keeps every table by row, for results that are wanted by row. The unknown cells
-    of the sites in `drawn` came from their own distributions, so only their observed cells count. The `probe` gets
-    a blank table over its parents, whose posterior can then be read.
+    of the sites in `drawn` came from their own distributions, so only their observed cells count. The posterior of
+    the `probe`'s parents can be read off its table, which is blank but for any cells that are observed.
     """
 
     def __init__(
@@ -83,7 +83,8 @@ class Joint:
                     self.factors |= {part.site.name: part for part in parts}
                 if own or not is_counted:
                     self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
-        self.blank = {*self.omit, *self.chains, *([probe] if probe else [])}  # factors whose tables say nothing
+        unseen = [probe] if probe and program.sites[probe].data is None else []
+        self.blank = {*self.omit, *self.chains, *unseen}  # factors whose tables say nothing
         evidences = {name: self.factors[name].evidence() for name in self.variables}
         self._evidence = {name: table for name, table in evidences.items() if table is not None}
         self._axes = {

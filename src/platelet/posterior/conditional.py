@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -11,6 +12,7 @@ from torch.distributions import Distribution
 
 from platelet.algebra.compiling import keep_freed_memory
 from platelet.algebra.contraction import Contraction, Eliminated
+from platelet.algebra.gaussian import conditioned
 from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.forward import batched
@@ -24,6 +26,7 @@ from platelet.posterior.average import Average, Slice, average_of
 from platelet.program import Plate, Program, Site, State
 from platelet.program.graph import for_each, unbroadcast
 from platelet.program.placement import on_device
+from platelet.torch_hooks import scale_factor
 
 Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
 Predictives = Mapping[str, Predictive]  # by site
@@ -131,6 +134,8 @@ class Conditional:
             return Slice(log_weights, probs.expand(size, *site.cell_shape, -1))
         shares = marginal.expand(size, -1, *site.cell_shape)
         components = exact[site.name].distribution if site.name in exact else self._components(factor, worlds, size)
+        if site.data is not None and site.shape != site.cell_shape:
+            components = _given_the_rest(components, site)
         return Slice(log_weights, None, components.expand((size * shares.shape[1], *site.cell_shape)), shares)
 
     def _components(self, factor: Factor, worlds: Worlds, size: int) -> Distribution:
@@ -187,9 +192,21 @@ class Conditional:
                 tables[name] = predictive.table
             elif predictive.state_probs is not None:
                 tables[name] = terms.of_states(factor, predictive.state_probs.log())
-            elif name != self.joint.probe:
+            elif name not in self.joint.blank:
                 tables[name] = terms.of_distribution(factor, predictive.distribution)
         return self.joint.quick_tables(self.program.at({}), tables)
+
+
+def _given_the_rest(vectors: Any, site: Site) -> Distribution:
+    """Normal or Student t vectors, given the site's observed entries."""
+    assert site.missing is not None
+    first = site.missing.flatten(0, -2)[0]
+    missing = first if (site.missing == first).all() else site.missing  # one pattern needs one factorisation
+    freedom, residual = getattr(vectors, "df", None), site.observed_values() - vectors.loc
+    shift, root, freedom = conditioned(residual, scale_factor(vectors), missing, freedom)
+    if freedom is None:
+        return dist.MultivariateNormal(vectors.loc + shift, scale_tril=root)
+    return dist.MultivariateStudentT(freedom, vectors.loc + shift, root)
 
 
 def indicators(codes: Tensor, site: Site) -> Tensor:

@@ -109,6 +109,33 @@ class Mixture:
         return value
 
 
+@dataclass(frozen=True, eq=False)
+class PartlyKnown(Mixture):
+    """A mixture that counts only in the `missing` entries. The others are certain to have their `values`."""
+
+    values: Tensor
+    missing: Tensor
+
+    @cached_property
+    def _whole(self) -> Mixture:
+        return Mixture(self.parts, self.weights)
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.moments[0]
+
+    @cached_property
+    def moments(self) -> tuple[Tensor, Tensor]:
+        mean, variance = self._whole.moments
+        return torch.where(self.missing, mean, self.values), torch.where(self.missing, variance, 0.0)
+
+    def sample(self, count: int) -> Tensor:
+        return torch.where(self.missing, self._whole.sample(count), self.values)
+
+    def quantiles(self, levels: Sequence[float]) -> Tensor:
+        return torch.where(self.missing, self._whole.quantiles(levels), self.values)
+
+
 class _Student(dist.StudentT):
     """PyTorch's has no distribution function."""
 

@@ -79,11 +79,11 @@ def new_rows(
         yield replace(found, rows=chosen) if is_part else found
 
 
-def in_given_order(parts: Sequence[tuple[NewRows, np.ndarray]], axis: int = 0) -> np.ndarray:
+def in_given_order(parts: Sequence[tuple[NewRows, np.ndarray]]) -> np.ndarray:
     """Join the answers for the readings of `new_rows`."""
-    joined = np.concatenate([values for _, values in parts], axis)
+    joined = np.concatenate([values for _, values in parts])
     places = [rows.rows for rows, _ in parts if rows.rows is not None]
-    return joined.take(np.concatenate(places).argsort(), axis) if places else joined
+    return joined[np.concatenate(places).argsort()] if places else joined
 
 
 def _given(table: Table, key: str) -> Column | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pyro.distributions as dist
 from torch import Tensor
 
 from platelet.density.joint import Joint
@@ -12,6 +13,7 @@ from platelet.errors import DataError, PlateletError
 from platelet.posterior.average import Average
 from platelet.posterior.averaging import Averager
 from platelet.posterior.conditional import Conditional, to_cells
+from platelet.posterior.mixture import PartlyKnown
 from platelet.posterior.new_rows import NewRows
 from platelet.program import Plate, Program, Site
 
@@ -78,12 +80,10 @@ class Question:
         needed = [site for site in needed if site.name in self.fresh]
         self._require_covariates(needed)
         parents = frozenset().union(*(program.sources(site) for site in needed))
-        is_odd = target is not None and target.law is not None and (not target.law.is_plain or bool(target.data))
-        unsummable = [
-            site.name
-            for site in needed
-            if site.is_latent and site.n_states is None and (site.name in parents or (site is target and is_odd))
-        ]
+        unsummable = [s.name for s in needed if s.is_latent and s.n_states is None and s.name in parents]
+        if target is not None and target.name in self.fresh and target.is_latent and target.n_states is None:
+            if (unsummable and target.data) or not _has_components(target):
+                unsummable.append(target.name)
         drawn = [
             site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
         ]
@@ -99,7 +99,12 @@ class Question:
 
     def answer(self, seed: int) -> Average:
         weigh = _Weigher(self.conditional, self.training.groups)
-        return Averager(self.training, self.belief, self.conditional, seed, weigh, self.required).run()
+        average = Averager(self.training, self.belief, self.conditional, seed, weigh, self.required).run()
+        target, mixture = self.target, average.mixture
+        if target is None or target.missing is None or mixture is None or self.conditional.is_supplied:
+            return average
+        known = PartlyKnown(mixture.parts, mixture.weights, target.observed_values(), target.missing)
+        return replace(average, mixture=known)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +151,14 @@ class _Weigher:
         shape[plate.dim] = home.size
         pooled = likelihood.new_zeros(shape).index_add_(plate.dim, group, likelihood)
         return pooled.transpose(plate.dim, home.dim) if home in target.plates else pooled.index_select(plate.dim, group)
+
+
+def _has_components(site: Site) -> bool:
+    """Whether its distribution, given its parents and its own observed entries, can be written down."""
+    law = site.law
+    if law is None or not law.is_plain:
+        return law is None
+    return site.data is None or not law.event_dim or law.family is dist.MultivariateNormal
 
 
 def _runs_along(site: Site, plate: Plate) -> bool:

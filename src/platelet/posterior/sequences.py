@@ -12,7 +12,7 @@ from platelet.density.joint import Joint
 from platelet.engines.result import Result
 from platelet.errors import PlateletError, UndefinedError
 from platelet.posterior.averaging import Averager
-from platelet.posterior.new_rows import in_given_order, new_rows
+from platelet.posterior.new_rows import new_rows
 from platelet.posterior.prediction import Part, Prediction, label_array, require_whole
 from platelet.posterior.predictor import Question
 from platelet.program import Program, isolated
@@ -27,25 +27,14 @@ def most_probable(program: Program, result: Result, name: str, given: Table | No
     continuous = {key: value for key, value in belief.worlds.items() if not program.sites[key].is_discrete}
     values = {key: torch.tensordot(belief.weights, value, 1)[None] for key, value in continuous.items()}
     values |= {key: value[:1] for key, value in belief.worlds.items() if belief.kind == "point"}
-    if given is None:
-        return _best_labels(program, site.name, values)
-    found = []
-    for rows in new_rows(program, given, site, None, "error"):
-        kept = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
-        found.append((rows, _best_labels(rows.program, site.name, kept)))
-    if len(found) == 1:
-        return found[0][1]
-    if program.rows is None or program.rows not in site.plates:
-        raise PlateletError(
-            f"Some rows of `given` are in new groups and some are not. Ask about {name!r} for each apart."
-        )
-    return in_given_order(found, site.cell_axis(program.rows))
-
-
-def _best_labels(program: Program, name: str, values: dict[str, torch.Tensor]) -> np.ndarray:
-    site = program.sites[name]
+    if given is not None:
+        rows, *others = new_rows(program, given, site, None, "error")
+        if others:
+            raise PlateletError("Some rows of `given` are in new groups, whose latents are unknown. Use .predict().")
+        program, site = rows.program, rows.program.site(name)
+        values = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
     with isolated():
-        state = values[name][0] if name in values else _best_states(program, name, values)
+        state = values[site.name][0] if site.name in values else _best_states(program, site.name, values)
     return label_array(site.labels)[site.encode(state).numpy()]
 
 

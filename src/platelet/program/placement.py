@@ -133,13 +133,13 @@ def on_device(method: Method) -> Method:
 
 def fetched(item: Item) -> Item:
     """The same on the CPU."""
-    return _Mover(CPU, {}).move(item)
+    return _Mover(CPU, WeakIdKeyDictionary()).move(item)
 
 
 class _Mover:
     """Copies objects down to their tensors. What they have cached is left to be worked out again."""
 
-    def __init__(self, place: torch.device, twins: Any, remembers: bool = False) -> None:
+    def __init__(self, place: torch.device, twins: WeakIdKeyDictionary, remembers: bool = False) -> None:
         self._place, self._twins, self._remembers = place, twins, remembers
         self._made: dict[int, Any] = {}
 

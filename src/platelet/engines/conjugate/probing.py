@@ -11,8 +11,8 @@ from platelet.density.factor import Factor
 from platelet.density.grid import Found, once
 from platelet.errors import NotApplicableError
 from platelet.program import Program, Site
-from platelet.program.graph import Node, ancestors, swap
-from platelet.program.recorder import hashable
+from platelet.program.graph import Node, swap
+from platelet.program.interner import hashable
 
 
 def probes(*shape: int) -> Tensor:
@@ -55,7 +55,12 @@ class Alike:
 
     def _steps(self, roots: Sequence[Node]) -> Hashable:
         """The computation, with the latents known by their places instead of their names."""
-        numbers = {node: number for number, node in enumerate(ancestors(roots))}
+        numbers: dict[Node, int] = {}
+        pending = list(roots)
+        while pending:  # in an order that depends on the computation alone, and not on when its steps were taken
+            if (node := pending.pop()) not in numbers:
+                numbers[node] = len(numbers)
+                pending += node.inputs
 
         def step(node: Node) -> Any:
             if node.constant is not None:

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
-from platelet.density.terms import Table, added_up
+from platelet.density.terms import Table
 from platelet.program import Program, Site
 
 Values = dict[str, Tensor]
@@ -117,10 +117,6 @@ class System(ABC):
     def terms(self, values: Values) -> dict[str, Table]:
         """The children's tables for `Joint.quick_tables`, where the system can make them faster than a replay."""
         return {}
-
-    def tables(self, values: Values) -> dict[str, Tensor]:
-        """The same, each worked out in full."""
-        return {name: added_up({name: table})[name] for name, table in self.terms(values).items()}
 
 
 class Packing:
