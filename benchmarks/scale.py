@@ -94,11 +94,9 @@ def run(name, shrink):
         assert posterior.converged and posterior.n_rows == count // shrink
         predicting = target and timed(lambda: posterior.predict(target, folder).probs.mean().compute())[1]
         workers = max(client.run(peak_gigabytes).values())
-    print(
-        f"| {name} | {count // shrink:,} | {reading:.1f} s | {fitting:.1f} s | {f'{predicting:.1f} s' if target else ''} "
-        f"| {workers:.2f} GB | {peak_gigabytes():.2f} GB | {check} |",
-        flush=True,
-    )
+    times = [f"{seconds:.1f} s" if seconds else "" for seconds in (reading, fitting, predicting)]
+    peaks = [f"{size:.2f} GB" for size in (workers, peak_gigabytes())]
+    print("| " + " | ".join([name, f"{count // shrink:,}", *times, *peaks, check]) + " |", flush=True)
 
 
 def main():

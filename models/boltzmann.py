@@ -19,8 +19,7 @@ from platelet.algebra.contraction import Contraction
 from platelet.algebra.elimination import plan_elimination
 from platelet.data import read_data
 from platelet.errors import LimitError, ModelError, listing
-from platelet.models.columns import positive
-from platelet.models.conjunction import binary_states
+from platelet.models.columns import binary_states, positive
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -92,3 +92,10 @@ def count_of(name: str, value: Any) -> int:
     if not (isinstance(value, Integral) and int(value) >= 1):
         raise PlateletError(f"{name}= must be a whole number, 1 or more, but it is {value!r}.")
     return int(value)
+
+
+@remembered
+def binary_states(table: Table, name: str) -> tuple[Any, ...] | None:
+    """A column's two labels, off and then on."""
+    column = find_column(table, name)
+    return column_types(Table({column.name: column}), {column.name: "bernoulli"}, ["bernoulli"])[column.name].states

@@ -14,10 +14,9 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.data import Table, column_types, read_data
+from platelet.data import read_data
 from platelet.errors import LimitError
-from platelet.models.columns import find_column
-from platelet.models.recipes import remembered
+from platelet.models.columns import binary_states, find_column
 
 MOST_COLUMNS = 11
 
@@ -50,10 +49,3 @@ def conjunction(data: Any, target: str) -> Callable[[int], None]:
             pyro.sample(target, dist.Bernoulli(holds.double()), infer={"states": states[target]})
 
     return model
-
-
-@remembered
-def binary_states(table: Table, name: str) -> tuple[Any, ...] | None:
-    """A column's two labels, off and then on."""
-    column = find_column(table, name)
-    return column_types(Table({column.name: column}), {column.name: "bernoulli"}, ["bernoulli"])[column.name].states

@@ -57,14 +57,14 @@ class _Facts:
 
     distinct: pd.Series | None  # each cell at its first row; None if they are too many
     n_missing: int = 0
-    count: int = 0  # of its numbers
+    count: float = 0  # of its numbers
     mean: float = 0.0
     squares: float = 0.0  # about the mean
 
     def __add__(self, other: "_Facts") -> "_Facts":
         is_listed = self.distinct is not None and other.distinct is not None
         count, apart = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
+        share = other.count / (count or 1)
         return _Facts(
             _distinct(_stacked(self.distinct, other.distinct)) if is_listed else None,
             self.n_missing + other.n_missing,
@@ -155,26 +155,28 @@ class Survey:
         return Sample.weightless(_stacked(*rows))
 
 
-def survey(partitions: Partitions) -> Survey:
+def survey(partitions: Partitions, weights: str | None = None) -> Survey:
+    """`weights` names a column of frequencies, which count in the other columns' moments."""
     from dask.base import tokenize
 
-    token = tokenize(partitions.frame)
+    token = tokenize(partitions.frame, weights)
     if (found := _last_survey.get(token)) is None:
-        found = partitions.total(partial(_survey_of, sample_size(partitions)), Survey.__add__)
+        found = partitions.total(partial(_survey_of, sample_size(partitions), weights), Survey.__add__)
         _last_survey.clear()
         _last_survey[token] = found
     return found
 
 
-def _survey_of(count: int, rows: pd.DataFrame, number: int) -> Survey:
-    return Survey(len(rows), Sample.of(rows, count, number), *_read_columns(rows))
+def _survey_of(count: int, weights: str | None, rows: pd.DataFrame, number: int) -> Survey:
+    return Survey(len(rows), Sample.of(rows, count, number), *_read_columns(rows, weights))
 
 
-def _read_columns(rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[Any, _Facts]]:
+def _read_columns(rows: pd.DataFrame, weights: str | None = None) -> tuple[pd.DataFrame, dict[Any, _Facts]]:
     """The witnesses among these rows, and the facts about each column."""
     places: set[Any] = set()
-    facts = {}
-    for name, column in zip(rows, from_pandas(rows).columns.values(), strict=True):
+    table, facts = from_pandas(rows), {}
+    frequencies = found.numbers() if weights and (found := table.find(weights)) else None
+    for name, column in zip(rows, table.columns.values(), strict=True):
         facts[name] = _Facts(None)
         # A column that cannot be read is a fault only if the model uses it, and then the fit says so.
         with contextlib.suppress(DataError):
@@ -183,8 +185,9 @@ def _read_columns(rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[Any, _Facts]]:
             gaps = column.missing()
             places |= {0} if gaps is None else {gaps.argmax(), gaps.argmin()}
             facts[name] = _Facts(_labels_in(rows[name]), 0 if gaps is None else int(gaps.sum()))
-            if not column.is_text and (moments := column.moments()):
+            if not column.is_text and (moments := column.moments(frequencies)):
                 numbers, count = column.numbers(), len(rows) - facts[name].n_missing
+                count = count if frequencies is None else frequencies[~np.isnan(numbers)].sum()
                 ends = (np.argmin, np.argmax) if gaps is None else (np.nanargmin, np.nanargmax)
                 places |= {end(numbers) for end in ends}
                 facts[name] = replace(facts[name], count=count, mean=moments[0], squares=moments[1] * count)

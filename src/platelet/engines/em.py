@@ -20,9 +20,9 @@ from platelet.engines.optimize import unbounded
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.starts import Seeder, has_hidden_states, maximised
 from platelet.errors import UndefinedError, listing
-from platelet.program.isolation import each_isolated
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import maximize
+from platelet.solvers.workers import Workers
 
 MAX_ITER = 5000
 TOL = 1e-9  # on the objective still to be gained
@@ -97,8 +97,8 @@ class Search:
             runs, collapses = self._starts(restarts)
             if len(runs) > 1:
                 executor = options.executor
-                scout = partial(self._scout, steps, None if executor else progress)
-                scouted = each_isolated(executor, scout, runs)
+                scout = partial(Search._scout, steps=steps, progress=None if executor else progress)
+                scouted = list(Workers(executor, self).each(scout, runs))
                 collapses += [run for run in scouted if isinstance(run, UndefinedError)]
                 runs = [run for run in scouted if isinstance(run, _Run)]
             for run in sorted(runs, key=lambda run: -np.nan_to_num(run.history[-1], nan=-math.inf)):
@@ -130,7 +130,7 @@ class Search:
                 runs.append(run)
         return runs, collapses
 
-    def _scout(self, steps: int, progress: Progress | None, run: _Run) -> _Run | UndefinedError:
+    def _scout(self, run: _Run, steps: int, progress: Progress | None) -> _Run | UndefinedError:
         max_iter, tol = self.limits
         try:
             with repeated(steps):

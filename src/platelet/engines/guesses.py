@@ -11,6 +11,7 @@ from platelet.density.variables import Variable
 from platelet.program import Site
 
 _CLUSTERED_ROWS = 2000
+_TRIALS = 20
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Guesser:
         """
         guesses, random = dict(self._as_seen), np.random.default_rng(int(torch.randint(2**62, ())))
         for pool in self._pools:
-            soft = torch.from_numpy(_cluster(pool, len(self._pools) == 1, random))
+            soft = torch.from_numpy(_cluster(pool, len(self._pools) == 1, self._is_first, random))
             for variable, part in zip(pool.variables, soft.split(list(map(_members, pool.variables)), 1), strict=True):
                 batch = [1] * self._depth
                 for plate in variable.plates:
@@ -116,29 +117,48 @@ def _standardised(features: Tensor) -> np.ndarray:
     return (centred / centred.square().nanmean(0).sqrt()).nan_to_num(0.0, 0.0, 0.0).numpy()
 
 
-def _cluster(pool: _Pool, is_alone: bool, random: np.random.Generator) -> np.ndarray:
-    """k-means++ seeds, refined a little if the features are continuous: (states, members)."""
+def _cluster(pool: _Pool, is_alone: bool, is_first: bool, random: np.random.Generator) -> np.ndarray:
+    """By k-means, blurred: (states, members)."""
     features, count, is_continuous = pool.features, pool.variables[0].size, pool.is_continuous
-    noise = random.standard_exponential((count, len(features)))
-    noise /= noise.sum(0)
+
+    def noise() -> np.ndarray:
+        draws = random.standard_exponential((count, len(features)))
+        return draws / draws.sum(0)
+
     if not features.shape[1] or len(features) < count or count > 1000:
-        return noise
+        return noise()
     sample = features[random.choice(len(features), min(len(features), _CLUSTERED_ROWS), replace=False)]
-    seeds, distance = sample[:1], np.square(sample - sample[0]).sum(1)
-    for _ in range(count - 1):
-        chance = (distance + 1e-12) / (distance + 1e-12).sum()
-        candidates = sample[random.choice(len(sample), 3 if is_continuous else 1, p=chance)]
-        distances = np.minimum(distance, np.square(sample - candidates[:, None]).sum(-1))
-        best = distances.sum(1).argmin()
-        seeds, distance = np.vstack([seeds, candidates[best]]), distances[best]
-
-    def members(rows: np.ndarray) -> np.ndarray:
-        nearest = (np.square(seeds).sum(1) - 2 * rows @ seeds.T).argmin(1)
-        return (nearest == np.arange(count)[:, None]).astype(float)
-
-    for _ in range(4 if is_continuous else 0):
-        seeds = ((hard := members(sample)) @ sample + 1e-6 * seeds) / (hard.sum(1, keepdims=True) + 1e-6)
-    blur, hard = 0.02 if is_continuous else 0.5, members(features)
+    # Large data affords few restarts, and beside one of them a search for the tightest clusters costs nothing.
+    trials = _TRIALS if is_first and is_continuous and len(features) > 5 * _CLUSTERED_ROWS else 1
+    centres = min(
+        (_centres(sample, count, is_continuous, random) for _ in range(trials)),
+        key=lambda centres: _distances(sample, centres).min(1).sum(),
+    )
+    blur, hard = 0.02 if is_continuous else 0.5, _nearest(features, centres)
     # Without noise, equal clusterings give equal starts, which need only one run. Noise is there to break symmetries.
     is_distinct = is_continuous and is_alone and hard.any(1).all()
-    return (1 - blur) * hard + blur * (1 / count if is_distinct else noise)
+    return (1 - blur) * hard + blur * (1 / count if is_distinct else noise())
+
+
+def _centres(rows: np.ndarray, count: int, is_continuous: bool, random: np.random.Generator) -> np.ndarray:
+    """k-means++ seeds, refined a little if the features are continuous."""
+    centres = rows[[random.integers(len(rows))]]
+    distance = np.square(rows - centres).sum(1)
+    for _ in range(count - 1):
+        chance = (distance + 1e-12) / (distance + 1e-12).sum()
+        candidates = rows[random.choice(len(rows), 3 if is_continuous else 1, p=chance)]
+        distances = np.minimum(distance, np.square(rows - candidates[:, None]).sum(-1))
+        best = distances.sum(1).argmin()
+        centres, distance = np.vstack([centres, candidates[best]]), distances[best]
+    for _ in range(4 if is_continuous else 0):
+        centres = ((hard := _nearest(rows, centres)) @ rows + 1e-6 * centres) / (hard.sum(1, keepdims=True) + 1e-6)
+    return centres
+
+
+def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared, less each row's own square: (rows, centres)."""
+    return np.square(centres).sum(1) - 2 * rows @ centres.T
+
+
+def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (_distances(rows, centres).argmin(1) == np.arange(len(centres))[:, None]).astype(float)

@@ -45,7 +45,7 @@ class Partitioned:
     @staticmethod
     def read(model: Model, source: Any, weights: Any, options: Options) -> "Partitioned":
         partitions, weights = Partitions.of(source, options.executor), require_column_name(weights)
-        if not (found := survey(partitions)).n_rows:
+        if not (found := survey(partitions, weights)).n_rows:
             raise DataError("There are no rows in any partition.")
         sample = found.sample + found.rare_rows
         program = read_program(model, sample.rows, weights=weights)
@@ -86,9 +86,9 @@ class Partitioned:
         names, omit = [site.name for site in self.sample.joint.valued], [*self.rows, *self.sample.dropped_priors]
         return Joint(self.sample.program, include=names, omit=omit)
 
-    def start(self, find: Callable[[Problem], Result]) -> tuple[list[Values], bool]:
+    def start(self, find: Callable[[Problem], Result], tol: float | None = None) -> tuple[list[Values], bool]:
         """The sample's estimate with any that are as good, and whether it has one. If not, its MAP estimate."""
-        sample = replace(self.sample, options=replace(self.sample.options, max_iter=None, tol=None))
+        sample = replace(self.sample, options=replace(self.sample.options, max_iter=None, tol=tol))
         if sample.options.estimate == "ml":
             with contextlib.suppress(UndefinedError):
                 if (found := find(sample)).converged:

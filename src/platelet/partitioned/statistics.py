@@ -57,7 +57,10 @@ def prepare_em(problem: Partitioned) -> Plan:
         if (sample.options.init or {}).keys() >= origin.keys():
             start = origin
         else:
-            start = _softened(problem, conjugacy.systems, problem.start(lambda part: em.prepare(part).run())[0][0])
+            # A gain of 0.01 in the sample's own log likelihood is far less than its error.
+            tol = 0.01 * float(sample.program.frequencies.mean())
+            (found, *_), _ = problem.start(lambda part: em.prepare(part).run(), tol)
+            start = _softened(problem, conjugacy.systems, found)
         mode = _Search(sample, problem, tallies).mode_from(start)
         return problem.at_mode(mode, mode.objective() - problem.prior.log_density_at(mode.values))
 

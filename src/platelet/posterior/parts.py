@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Total = TypeVar("Total")
 
-WORKING_CELLS = 2**24  # that the tables of one part may hold, which bounds a worker's memory
+WORKING_CELLS = 2**25  # that the tables of one part may hold, which bounds a worker's memory
 
 
 @dataclass(frozen=True, eq=False)

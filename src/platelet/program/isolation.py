@@ -22,6 +22,7 @@ from platelet.executors import Item, Outcome, each
 _LOCK = ContextVar("lock", default=threading.RLock())  # noqa: B039  it is meant to be shared
 _LENT: dict[str, Any] = {}  # for the threads that work for the one that holds the lock
 _IMPORT = uuid4().hex  # a forked process keeps it, and any other has its own
+_NEGATIVE = torch.tensor(-1.0)
 _VALIDATORS = (pyro.distributions, pyro.infer, pyro.poutine)
 
 
@@ -30,6 +31,15 @@ def _broadcast_shapes(*shapes: Any) -> torch.Size:
         return torch.Size(np.broadcast_shapes(*shapes))
     except ValueError as error:
         raise RuntimeError(str(error)) from None
+
+
+def _validates() -> bool:
+    """PyTorch has a setter for this default, but no public getter."""
+    try:
+        torch.distributions.Exponential(_NEGATIVE)
+    except ValueError:
+        return True
+    return False
 
 
 @contextmanager
@@ -57,8 +67,7 @@ def isolated(seed: int = 0) -> Iterator[None]:
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)
 
-        base = torch.distributions.Distribution
-        undo.callback(base.set_default_validate_args, base._validate_args)
+        undo.callback(torch.distributions.Distribution.set_default_validate_args, _validates())
         for module in _VALIDATORS:
             undo.callback(module.enable_validation, module.is_validation_enabled())
             module.enable_validation(False)

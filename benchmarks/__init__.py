@@ -1,0 +1,1 @@
+"""Timed comparisons with peers. docs/benchmarks.md has the figures."""
