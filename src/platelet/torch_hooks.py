@@ -1,4 +1,4 @@
-"""Every private part of PyTorch that Platelet uses. Each is tried before it is trusted, and has a slower stand-in."""
+"""Every private part of PyTorch that Platelet uses. Each is checked, and has a slower stand-in."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -43,8 +43,8 @@ def version_of(tensor: Tensor) -> object:
 
 def scale_factor(distribution: Any) -> Tensor:
     """A multivariate distribution's `scale_tril`, if possible without a copy for each member of its batch."""
-    factor = getattr(distribution, "_unbroadcasted_scale_tril", None) if _keeps_factors() else None
-    return distribution.scale_tril if factor is None else factor
+    factor, size = getattr(distribution, "_unbroadcasted_scale_tril", None), distribution.event_shape[-1]
+    return factor if isinstance(factor, Tensor) and factor.shape[-2:] == (size, size) else distribution.scale_tril
 
 
 def _interceptor(handler: Handler) -> AbstractContextManager[Any]:
@@ -97,12 +97,4 @@ def _counts_writes() -> bool:
         return is_steady and tensor._version != before
 
 
-@_trial
-def _keeps_factors() -> bool:
-    factor = torch.tensor([[2.0, 0.0], [1.0, 3.0]])
-    normal = torch.distributions.MultivariateNormal(torch.zeros(3, 2), scale_tril=factor, validate_args=False)
-    return torch.equal(normal._unbroadcasted_scale_tril, factor)
-
-
-# Later they would first run while a model is being recorded, and be taken for a part of it.
-_counts_writes(), _keeps_factors()
+_counts_writes()  # now, since later it could be taken for a part of the model that is being recorded
