@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Regression: a line, and how sure it is
+# # 9. Regression: a line, and how sure it is
 #
 # Linear regression is inference over a few weights. Its priors are conjugate, so the posterior is exact. With eight
 # rows, maximum likelihood gives one line and trusts it everywhere. Bayes averages over all the lines that fit, so
@@ -44,4 +44,4 @@ for estimate in ("ml", "map"):
 right.plot(hours, hours > 5, "ko")
 right.set(xlabel="hours of study", ylabel="P(pass)", title="Logistic regression")
 right.legend()
-plt.show()
+plt.savefig("regression.png")

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Hierarchy: groups that learn from one another
+# # 10. Hierarchy: groups that learn from one another
 #
 # Twelve schools report the scores of between 1 and 30 pupils. A school's own average is noisy when it has few. A
 # hierarchical model says that the schools' levels come from one population, and learns that population too.
@@ -43,7 +43,7 @@ axes.plot(truth, "k_", markersize=14, label="truth")
 axes.set_xticks(range(12), [f"{name}\n{size}" for name, size in zip(names, sizes, strict=True)])
 axes.set(xlabel="school, and its number of pupils", ylabel="score")
 axes.legend()
-plt.show()
+plt.savefig("hierarchy.png")
 
 # %% [markdown]
 # ## A school that was never seen

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Probabilistic PCA: few causes behind many columns
+# # 11. Probabilistic PCA: few causes behind many columns
 #
 # Six measurements of each part depend on two hidden scores, plus noise. The scores are locals, one pair to a row.
 # Integrating them out leaves a Gaussian, whose maximum likelihood directions are the principal components.
@@ -37,4 +37,4 @@ for mean, sd, count in zip(new.mean, new.sd, kept.sum(1), strict=True):
     axes.errorbar(*mean, xerr=sd[0], yerr=sd[1], fmt="o", label=f"first row, from {count} of 6 columns")
 axes.set(xlabel="first score", ylabel="second score", title="The colours are batches that the model never saw")
 axes.legend()
-plt.show()
+plt.savefig("pca.png")

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Choosing a model: the evidence picks the degree
+# # 12. Choosing a model: the evidence picks the degree
 #
 # Fifteen points lie near a cubic. A polynomial of higher degree always passes closer to them, so the maximum
 # likelihood only rises with the degree. The *evidence* is the likelihood averaged over the prior instead. A flexible
@@ -43,4 +43,4 @@ right.plot(grid["x"], overfitted.mean, label=f"ML, degree {favourite}")
 right.plot(x, points["y"], "ko")
 right.set(xlabel="x", ylabel="y", ylim=(-5, 5))
 right.legend()
-plt.show()
+plt.savefig("choosing_models.png")

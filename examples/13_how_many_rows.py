@@ -1,5 +1,5 @@
 # %% [markdown]
-# # How many rows are enough?
+# # 13. How many rows are enough?
 #
 # A concept is a rule that sorts rows into yes and no. Here it is a conjunction of Boolean columns, and the labels
 # have no noise. With a uniform prior, the posterior is uniform over the conjunctions that agree with every row so
@@ -61,7 +61,7 @@ plt.axhline(delta, color="grey", linestyle=":", label="δ")
 plt.xlabel("rows, m")
 plt.ylabel("chance that a bad hypothesis is left")
 plt.legend()
-plt.show()
+plt.savefig("how_many_rows.png")
 
 # %% [markdown]
 # The bound holds, and is loose: it counts every hypothesis as barely bad, and their survivals as never overlapping.

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Risk, penalties and decisions
+# # 14. Risk, penalties and decisions
 #
 # Risk is mean loss. On the training rows it flatters a flexible model, and cross-validation does not.
 # A penalty on the coefficients trades one against the other. The penalty is minus the log of a prior, so minimising
@@ -54,7 +54,7 @@ samples = ({"flip": rng.choice(["heads", "tails"], 5, p=[0.7, 0.3])} for _ in ra
 parts = theory.bias_variance(coin(), samples, "flip", truth={"heads": 0.7, "tails": 0.3})
 print(parts.round(4))
 parts[["squared_bias", "variance"]].plot.bar(ax=right, stacked=True, rot=0, ylabel="squared error")
-plt.show()
+plt.savefig("risk.png")
 
 # %% [markdown]
 # ## MAP is the shortest description

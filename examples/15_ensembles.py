@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Ensembles, and learning from unlabelled rows
+# # 15. Ensembles, and learning from unlabelled rows
 #
 # Voters who err independently are far better together than alone. Ensembles try to make such voters from one
 # data set; a bootstrap sample, for one, holds about 63% of the rows.
@@ -75,7 +75,7 @@ fits = {
 errors = pd.Series({name: 1 - fitted.score(*test) for name, fitted in fits.items()})
 print(errors.round(3))
 errors.plot.barh(ax=right, xlabel="held-out error rate", title="194 unlabelled rows")
-plt.show()
+plt.savefig("ensembles.png")
 
 # %% [markdown]
 # Both gain here because the model is true: the classes are the clusters. Where they are not, unlabelled rows pull

@@ -10,9 +10,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 
-from platelet import fit, models
-from platelet.api.active import information_gain
-from platelet.api.streams import Stream
+from platelet import Stream, fit, information_gain, models
 
 flips = ["heads", "tails", "heads", "heads", "tails", "heads"]
 in_pieces = fit(models.coin(), {"flip": flips[:2]}).update({"flip": flips[2:]})

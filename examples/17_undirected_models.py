@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Undirected models
+# # 17. Undirected models
 #
 # Four neighbours around a square each tend to agree with the two beside them. Nobody is the cause, and no Bayes net
 # on these four has just these independences. An energy-based model scores each joint state instead:
@@ -55,7 +55,7 @@ right.plot(places + 0.15, fit(model, data, estimate="map").mean("weight"), "^", 
 right.axhline(1.5, color="grey", linestyle=":", label="truth")
 right.set(xticks=places, xticklabels=[f"{i}–{j}" for i, j in edges], ylabel="weight")
 right.legend()
-plt.show()
+plt.savefig("undirected_models.png")
 
 print(bayes.predict("a", {"b": [0, 0, 1], "d": [0, 1, 1]}).probs)
 

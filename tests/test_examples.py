@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -14,14 +15,16 @@ def test_runs(lesson, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     runpy.run_path(str(lesson), run_name="__main__")
-    assert capsys.readouterr().out or any(tmp_path.iterdir())
+    plt.close("all")
+    assert capsys.readouterr().out
+    assert any(tmp_path.iterdir())
 
 
 @each_lesson
 def test_opens_as_a_notebook(lesson):
     cells = pytest.importorskip("jupytext").read(lesson).cells
     assert cells[0].cell_type == "markdown"
-    assert cells[0].source.startswith("# ")
+    assert cells[0].source.startswith(f"# {int(lesson.name[:2])}. ")
     assert sum(cell.cell_type == "code" for cell in cells) > 1
 
 
