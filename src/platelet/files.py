@@ -4,11 +4,11 @@ import contextlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from platelet.errors import PlateletError
+from platelet.errors import PlateletError, listing
 
 # Given every code page, chardet reads the £, µ and ñ of a Western table as Polish or Chinese.
 _ENCODINGS = (
@@ -45,6 +45,12 @@ def write_file(path: str | os.PathLike[str], content: bytes | str) -> Path:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
     return Path(path).expanduser()
+
+
+def known_suffix(path: str | os.PathLike[str], known: Collection[str]) -> str:
+    if (suffix := Path(path).suffix.lower()) not in known:
+        raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {listing(known)}.")
+    return suffix
 
 
 def decoded(content: bytes) -> str | None:

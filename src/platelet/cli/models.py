@@ -196,7 +196,7 @@ def _weighted(data: Data, weights: str | None) -> Data:
     from platelet.data.survey import survey
     from platelet.models.columns import WeightedTable, find_column
 
-    table = survey(Partitions.of(data)).columns if isinstance(data, str) else data
+    table = survey(Partitions.of(data), weights).columns if isinstance(data, str) else data
     column = find_column(table, weights)
     others = {name: other for name, other in table.columns.items() if other is not column}
     return WeightedTable(others, table.constants, table.is_frame, table.index, column.numbers())

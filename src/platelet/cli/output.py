@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from platelet.errors import PlateletError
-from platelet.files import write_file
+from platelet.files import known_suffix, write_file
 from platelet.report.wording import are_numbers, label_text
 
 if TYPE_CHECKING:
@@ -159,6 +159,10 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         from platelet.draw.plots.canvas import format_of
 
         format_of(given["plot"])
+    if given.get("diagram"):
+        from platelet.draw.picture import FORMATS
+
+        known_suffix(given["diagram"], FORMATS)
     if arguments.command in ("predict", "query") and arguments.output:
         from platelet.data.writing import check_table_name
 

@@ -32,6 +32,8 @@ Label = tuple[Run, ...]
 
 def plain(text: object) -> Label:
     """Upright text on one line. Control characters, which no format can print, become spaces."""
+    if str(text).isprintable():
+        return (Run(str(text)),)
     unprintable = ("Cc", "Cs", "Cn", "Zl", "Zp")
     return (Run("".join(" " if unicodedata.category(c) in unprintable else c for c in str(text))),)
 

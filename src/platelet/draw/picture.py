@@ -12,8 +12,7 @@ from platelet.draw import labels, writers
 from platelet.draw.dot import to_dot
 from platelet.draw.layout import Layout, lay_out
 from platelet.draw.marks import Mark, Text
-from platelet.errors import PlateletError, listing
-from platelet.files import write_file
+from platelet.files import known_suffix, write_file
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -68,10 +67,7 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the format that the suffix names: .svg, .png, .pdf, .dot, or .tex for TikZ."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in FORMATS:
-            raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {listing(FORMATS)}.")
-        return write_file(path, getattr(self, FORMATS[suffix]))
+        return write_file(path, getattr(self, FORMATS[known_suffix(path, FORMATS)]))
 
     def _repr_svg_(self) -> str:
         return self.svg

@@ -14,8 +14,7 @@ from matplotlib.text import Text
 
 from platelet.draw.labels import plain
 from platelet.draw.writers import WIDE_FONTS
-from platelet.errors import PlateletError, listing
-from platelet.files import write_file
+from platelet.files import known_suffix, write_file
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, RED, GREEN, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#8A8A8A", "#222222"
@@ -93,11 +92,7 @@ class Plot(Figure):
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    format = Path(path).suffix.lower()[1:]
-    if format not in _UNDATED:
-        known = listing(f".{name}" for name in _UNDATED)
-        raise PlateletError(f"Cannot tell a format from {str(path)!r}. End it in one of: {known}.")
-    return format
+    return known_suffix(path, [f".{name}" for name in _UNDATED])[1:]
 
 
 def title(axes: Axes, text: object) -> None:
