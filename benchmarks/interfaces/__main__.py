@@ -5,10 +5,12 @@ command on a large input runs once, after the tiny one. A ratio above 1 is a los
 the same job or, where there is none, the part of the job that it names. Accuracy is compared in the other suites.
 """
 
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
+import platelet.models
 from benchmarks.interfaces import commands, estimators, files, functions
 from benchmarks.interfaces.first_runs import print_first_runs
 from benchmarks.interfaces.inputs import Inputs
@@ -51,6 +53,8 @@ def print_gaps(sizes: list[Inputs]) -> None:
 
 
 if __name__ == "__main__":
+    for package in (platelet, platelet.models):  # as pip does, so that no process compiles the source again
+        compileall.compile_dir(package.__path__[0], quiet=2)
     with tempfile.TemporaryDirectory() as folder:
         sizes = [Inputs("tiny", 200, 6, Path(folder)), Inputs("large", 1_000_000, 40, Path(folder))]
         print_gaps(sizes)

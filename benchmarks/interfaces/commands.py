@@ -92,5 +92,5 @@ def _(inputs: Inputs) -> Race:
 
 @JOBS.add("network: learn structure")
 def _(inputs: Inputs) -> Race:
-    path = inputs.file("survey.csv")
-    return Race(inputs.fewer, platelet("learn", path), {"pyAgrum": python("-c", LEARN, path)})
+    path = inputs.file("poll.csv")
+    return Race(len(inputs.poll), platelet("learn", path), {"pyAgrum": python("-c", LEARN, path)})

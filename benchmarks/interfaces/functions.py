@@ -195,5 +195,5 @@ def _(inputs: Inputs) -> Race:
 
 @JOBS.add("network: learn structure")
 def _(inputs: Inputs) -> Race:
-    rows = inputs.survey[:20_000]
+    rows = inputs.poll
     return Race(len(rows), lambda: learn_structure(rows), {"pyAgrum": lambda: peers.hill_climb(rows)})

@@ -17,6 +17,7 @@ LABELS = {
 }
 MEASURES = ["age", "spend", "tenure", "distance"]
 PLANS = ["basic", "family", "premium"]
+SLOW_ROWS = 20_000  # for workbooks and structure searches
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class Inputs:
     def survey(self) -> pd.DataFrame:
         return self.network.sample(self.fewer)
 
+    @cached_property
+    def poll(self) -> pd.DataFrame:
+        return self.survey[:SLOW_ROWS]
+
     def path(self, name: str) -> str:
         return str(self.folder / f"{self.size}-{name}")
 
@@ -94,7 +99,7 @@ class Inputs:
                 "csv": lambda: content.to_csv(path, index=False),
                 "parquet": lambda: content.to_parquet(path),
                 "jsonl": lambda: content[: self.fewer].to_json(path, orient="records", lines=True),
-                "xlsx": lambda: content[: self.fewer].to_excel(path, index=False),
+                "xlsx": lambda: content[:SLOW_ROWS].to_excel(path, index=False),
             }
             writers[suffix]()
         return path

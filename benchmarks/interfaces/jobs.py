@@ -45,4 +45,4 @@ def shortest(work: Work, runs: int = 2) -> float:
 
 
 def shown(duration: float) -> str:
-    return f"{duration:.2f} s" if duration >= 0.1 else f"{duration * 1000:.2g} ms".replace("1e+02", "100")
+    return f"{duration:.2f} s" if duration >= 0.1 else f"{duration * 1000:#.3g} ms"
