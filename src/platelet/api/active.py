@@ -9,7 +9,7 @@ from torch import Tensor
 from platelet.data import read_data
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError
 from platelet.posterior import Posterior
-from platelet.posterior.conditional import Slice
+from platelet.posterior.average import Slice
 from platelet.posterior.new_rows import new_rows
 from platelet.posterior.predictor import Question
 from platelet.posterior.sampler import Sampler

@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from platelet.api.fitting import fit_program
 from platelet.data import read_data
 from platelet.engines.problem import Options
 from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
+from platelet.executors import each
 from platelet.posterior import Posterior, Prediction
-from platelet.posterior.averaging import Average
+from platelet.posterior.average import Average
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.mixture import Mixture
 from platelet.posterior.pointwise import UNRELIABLE_SHAPE, leave_one_out
@@ -54,6 +56,13 @@ class Ranking(pd.DataFrame):
         return "\n".join([self.to_string(float_format="{:.3f}".format), *self.notes])
 
 
+class _Assessment(NamedTuple):
+    posterior: Posterior
+    scores: dict[str, Any]
+    left_out: np.ndarray | None  # each row's log density under a fit to the others
+    notes: list[str]
+
+
 def rank_models(
     models: Mapping[str, Model],
     data: Any,
@@ -62,12 +71,14 @@ def rank_models(
     loo: bool = True,
     bic: bool = True,
     method: str = "auto",
+    executor: Any = None,
     **options: Any,
 ) -> Ranking:
     """Fit each model, and score it by its evidence, by leave-one-out prediction and by BIC. Higher is better in all.
 
     `probability` is each model's posterior probability when all are equally likely beforehand. `stacking` is the
-    mixture of their predictions that does best on left-out rows. The other options are those of `fit`.
+    mixture of their predictions that does best on left-out rows. An `executor` assesses the models at once. The
+    other options are those of `fit`.
     """
     if not isinstance(models, Mapping) or not models:
         raise PlateletError("rank_models needs a dictionary of models by name, as in {'line': line, 'curve': curve}.")
@@ -76,36 +87,41 @@ def rank_models(
     table, settings = read_data(data), Options.of(**options)
     programs = {name: read_program(model, table, weights=weights) for name, model in models.items()}
     _require_same_data(programs)
-    fits, scores, left_out, notes = {}, {}, {}, []
+    assess, found = partial(_assess, replace(settings, progress=False), method, loo, bic), {}
     with Progress("Ranking models", len(programs), settings.progress) as progress:
-        for name, program in programs.items():
-            fits[name] = posterior = fit_program(program, replace(settings, progress=False), method)
-            evidence = evidence_of(posterior)
-            said = [*posterior.notes, *evidence.notes]
-            scores[name] = {
-                "log_evidence": evidence.value,
-                "evidence_kind": evidence.kind,
-                "evidence_error": evidence.error,
-                "n_parameters": posterior.n_parameters,
-                "converged": posterior.converged,
-            }
-            if loo and (found := _left_out(posterior, said)):
-                left_out[name], scores[name]["pareto_k"] = found
-            if bic:
-                scores[name] |= _information(posterior, said)
-            notes += [f"{name}: {note}" for note in said]
+        for name, assessment in zip(programs, each(executor, assess, programs.values()), strict=True):
+            found[name] = assessment
             progress.advance()
-    frame = pd.DataFrame(list(scores.values()), pd.Index(list(scores), name="model", tupleize_cols=False))
-    frame = frame.reindex(columns=COLUMNS)
+    index = pd.Index(list(found), name="model", tupleize_cols=False)
+    frame = pd.DataFrame([one.scores for one in found.values()], index).reindex(columns=COLUMNS)
     if frame["evidence_kind"].isin(["exact", "estimate"]).all():
         frame["probability"] = np.exp(frame["log_evidence"] - np.logaddexp.reduce(frame["log_evidence"].to_numpy()))
-    if left_out:
+    if left_out := {name: one.left_out for name, one in found.items() if one.left_out is not None}:
         _add_left_out(frame, left_out, programs[next(iter(left_out))].frequencies)
     key = next((key for key in ("log_evidence", "loo", "bic") if frame[key].notna().all()), "log_evidence")
     skipped = [*(() if loo else COLUMNS[4:9]), *(() if bic else COLUMNS[9:11])]
     ranking = Ranking(frame.sort_values(key, ascending=False, kind="stable").drop(columns=skipped))
-    ranking.fits, ranking.notes = fits, tuple(notes)
+    ranking.fits = {name: one.posterior for name, one in found.items()}
+    ranking.notes = tuple(f"{name}: {note}" for name, one in found.items() for note in one.notes)
     return ranking
+
+
+def _assess(options: Options, method: str, loo: bool, bic: bool, program: Program) -> _Assessment:
+    posterior = fit_program(program, options, method)
+    evidence, left_out = evidence_of(posterior), None
+    notes = [*posterior.notes, *evidence.notes]
+    scores = {
+        "log_evidence": evidence.value,
+        "evidence_kind": evidence.kind,
+        "evidence_error": evidence.error,
+        "n_parameters": posterior.n_parameters,
+        "converged": posterior.converged,
+    }
+    if loo and (found := _left_out(posterior, notes)):
+        left_out, scores["pareto_k"] = found
+    if bic:
+        scores |= _information(posterior, notes)
+    return _Assessment(posterior, scores, left_out, notes)
 
 
 def _modelled(program: Program) -> tuple[set[str], np.ndarray | None]:
@@ -155,9 +171,9 @@ def _left_out(posterior: Posterior, notes: list[str]) -> tuple[np.ndarray, float
 
 
 def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
-    program = posterior.program
+    program, options = posterior.program, posterior.options
     try:
-        best = fit_program(program, Options(estimate="ml", seed=posterior.options.seed, progress=False))
+        best = fit_program(program, Options(estimate="ml", seed=options.seed, progress=False, device=options.device))
     except (UndefinedError, NotApplicableError, LimitError) as why:
         notes.append(f"There is no BIC. {why}")
         return {}

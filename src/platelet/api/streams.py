@@ -15,9 +15,10 @@ from platelet.engines.problem import Options
 from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError
 from platelet.posterior import Posterior
 from platelet.posterior.appending import appended, last_rows
+from platelet.posterior.further_rows import n_rows_in, read_batch
 from platelet.posterior.reweighting import log_likelihoods
 from platelet.posterior.sampler import Sampler
-from platelet.posterior.updating import add_exactly, n_rows_in, read_batch
+from platelet.posterior.updating import add_exactly
 from platelet.program import Program, isolated, read_program
 from platelet.program.binding import Model
 

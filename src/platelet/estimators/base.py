@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -26,7 +27,27 @@ Options = Mapping[str, Any] | None
 Types = str | Mapping[str, str] | None
 
 
-class Estimator(BaseEstimator):
+class SharesExecutor(BaseEstimator):
+    """An executor, as a parameter or among the `options`, cannot be copied: clones share it, and pickles omit it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _with_executor(super().__getstate__(), {})
+
+    def __sklearn_clone__(self) -> Self:
+        twin = BaseEstimator.__sklearn_clone__(copy(self))
+        vars(twin).update(_with_executor(vars(twin), vars(self)))
+        return twin
+
+
+def _with_executor(state: Mapping[str, Any], source: Mapping[str, Any]) -> dict[str, Any]:
+    """These attributes, with the executor that `source` has."""
+    changed = {"executor": source.get("executor")} if "executor" in state else {}
+    if isinstance(options := state.get("options"), Mapping):
+        changed["options"] = _with_executor(options, source.get("options", {}))
+    return {**state, **changed}
+
+
+class Estimator(SharesExecutor):
     """Subclasses store their parameters in `__init__`, as scikit-learn asks, and may override `build`."""
 
     model: Model

@@ -3,27 +3,29 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.base import MetaEstimatorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from platelet.estimators.base import most_probable
+from platelet.estimators.base import SharesExecutor, most_probable
 from platelet.estimators.folds import fit_folds
 
 
-class Committee(MetaEstimatorMixin, BaseEstimator):
+class Committee(MetaEstimatorMixin, SharesExecutor):
     """The average of `cv` copies of a classifier or a regressor, each fitted with one fold of the rows left out."""
 
-    def __init__(self, estimator: Any, cv: Any = 5, random_state: Any = 0) -> None:
-        self.estimator, self.cv, self.random_state = estimator, cv, random_state
+    def __init__(self, estimator: Any, cv: Any = 5, random_state: Any = 0, executor: Any = None) -> None:
+        self.estimator, self.cv, self.random_state, self.executor = estimator, cv, random_state, executor
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         validate_data(self, X, y, skip_check_array=True)
-        self.estimators_ = [
-            fit for fit, _ in fit_folds(self.estimator, X, y, sample_weight, self.cv, self.random_state)
-        ]
+        self.estimators_ = list(
+            fit_folds(
+                self.estimator, X, y, sample_weight, self.cv, self.random_state, self.executor, lambda fit, _: fit
+            )
+        )
         if is_classifier(self):
             self.classes_ = np.unique(np.concatenate([member.classes_ for member in self.estimators_]))
         return self

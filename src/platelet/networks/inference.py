@@ -142,13 +142,8 @@ class Inference:
         seen = dict(zip(evidence.nodes, (evidence.codes >= 0).sum(0).tolist(), strict=True))
         observed = {node for node in seen if seen[node] == len(evidence.codes) and node not in keep}
         partial = {node for node in seen if seen[node]} - observed
-        return self._prepare(
-            tuple(sorted(observed)),
-            tuple(sorted(partial)),
-            tuple(sorted(evidence.likelihoods)),
-            keep,
-            marginals,
-        )
+        soft = tuple(sorted(evidence.likelihoods))
+        return self._prepare(tuple(sorted(observed)), tuple(sorted(partial)), soft, keep, marginals)
 
     def _prepare(
         self,

@@ -22,7 +22,7 @@ IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain
 IDLE_RESTARTS = 8  # and the search after this many climbs
 SMALL = 32  # variables; on more, two climbs that agree have been seen to stop below the generating graph
 SMALLEST_BUDGET = 10**8
-WINDOW_SHARE = 0.5  # of the work of a sweep of kicks
+WINDOW_SHARE = 0.3  # of the work of a sweep of kicks
 CALL_WORK = 60_000  # the cost in Python of one call of the kernel
 STRIDE = 10**8  # work between looks at the clock; a unit is about the time to count one block of bits
 
@@ -177,7 +177,7 @@ def _budget(scorer: Scorer) -> int:
     if not _has_few_peaks(scorer):
         return max(2 * budget, SMALLEST_BUDGET)
     # A small, quick search may take twice as long, which it does only if its climbs disagree.
-    return max(budget, min(2 * budget, SMALLEST_BUDGET)) if size <= SMALL else budget
+    return max(budget, min(2 * budget, SMALLEST_BUDGET)) if size <= SMALL else budget * 4 // 5
 
 
 def _has_few_peaks(scorer: Scorer) -> bool:

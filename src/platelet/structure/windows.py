@@ -14,7 +14,7 @@ from platelet.structure.families import Lists
 from platelet.structure.scores import TOLERANCE, Found
 
 WIDTH = 12  # variables in a window
-WINDOW_WORK = 3_000_000
+WINDOW_WORK = 1_500_000
 
 
 def rearrange(found: Found, lists: Lists, random: np.random.Generator, limit: float, deadline: Deadline) -> Found:

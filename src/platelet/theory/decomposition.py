@@ -9,29 +9,38 @@ import pandas as pd
 from platelet.api.comparison import compare
 from platelet.engines.problem import ESTIMATES
 from platelet.errors import DataError, listing
+from platelet.executors import each
 from platelet.posterior import Prediction
 from platelet.program.binding import Model
 
 
 def bias_variance(
-    model: Model, datasets: Iterable[Any], target: str, truth: Any, *, given: Any = None, **options: Any
+    model: Model,
+    datasets: Iterable[Any],
+    target: str,
+    truth: Any,
+    *,
+    given: Any = None,
+    executor: Any = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Fit each training set by ML, MAP and Bayes, and split each estimate's squared error from the truth in two.
 
     `truth` is the target's true mean in each row of `given` or, if it has states, their true probabilities, by state.
     Errors are summed over states and averaged over rows. `undefined` counts the training sets that gave no
-    prediction; an estimate that has any is NaN, since the sets that are left are no fair sample.
+    prediction; an estimate that has any is NaN, since the sets that are left are no fair sample. An `executor` fits
+    the training sets at once.
     """
-    found: dict[str, list[np.ndarray]] = {estimate: [] for estimate in ESTIMATES}
-    for data in datasets:
+
+    def misses(data: Any) -> list[np.ndarray]:
         predictions = compare(model, data, target, given=given, **options).predictions
         aim = _aligned(truth, predictions["bayes"])
-        for estimate, misses in found.items():
-            misses.append(_centre(predictions[estimate]) - aim if estimate in predictions else aim * np.nan)
-    if len(found["bayes"]) < 2:
+        return [_centre(predictions[name]) - aim if name in predictions else aim * np.nan for name in ESTIMATES]
+
+    found = np.array(list(each(executor, misses, datasets)))
+    if len(found) < 2:
         raise DataError("A variance needs two training sets or more. Draw them with simulate(), or by resampling rows.")
-    parts = {estimate: _split(np.stack(misses)) for estimate, misses in found.items()}
-    return pd.DataFrame.from_dict(parts, orient="index").rename_axis("estimate")
+    return pd.DataFrame(map(_split, found.swapaxes(0, 1)), pd.Index(ESTIMATES, name="estimate"))
 
 
 def _centre(prediction: Prediction) -> np.ndarray:

@@ -39,15 +39,29 @@ def empirical_risk(estimator: Any, X: Any, y: Any = None, *, loss: str | Loss = 
 
 
 def cross_validated_risk(
-    estimator: Any, X: Any, y: Any = None, *, loss: str | Loss = "log", cv: Any = 5, weights: Any = None, seed: int = 0
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    loss: str | Loss = "log",
+    cv: Any = 5,
+    weights: Any = None,
+    seed: int = 0,
+    executor: Any = None,
 ) -> Risk:
-    """Each row's loss under a fit to the other folds. `cv` is a number of shuffled folds, or a splitter."""
-    score, length = _find(loss), np.shape(X)[0]
-    totals, counts = np.zeros(length), np.zeros(length)
-    for fitted, test in fit_folds(estimator, X, y, weights, cv, seed):
-        if (test := _labelled(test, y)).size:
-            totals[test] += _by_row(score, fitted, X, y, test)
-            counts[test] += 1
+    """Each row's loss under a fit to the other folds. `cv` is a number of shuffled folds, or a splitter.
+
+    An `executor` fits and scores the folds at once.
+    """
+    score, (totals, counts) = _find(loss), np.zeros((2, np.shape(X)[0]))
+
+    def scored(fitted: Any, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = _labelled(test, y)
+        return rows, _by_row(score, fitted, X, y, rows) if rows.size else np.zeros(0)
+
+    for rows, losses in fit_folds(estimator, X, y, weights, cv, seed, executor, scored):
+        totals[rows] += losses
+        counts[rows] += 1
     return _summarise(totals / np.where(counts > 0, counts, np.nan), np.flatnonzero(counts), weights)
 
 

@@ -68,12 +68,8 @@ def _noisy_max(draft: Draft, node: str, element: Element, shape: tuple[int, ...]
     """
     *sizes, size = shape
     causes = as_table(node, text_of(element, "parameters").split(), (sum(sizes) + 1, size))
-    causes = checked_table(
-        node,
-        ["<parameters>"],
-        {"<parameters>": range(1, len(causes) + 1)} | {node: draft.states[node]},
-        causes,
-    )
+    states = {"<parameters>": range(1, len(causes) + 1)} | {node: draft.states[node]}
+    causes = checked_table(node, ["<parameters>"], states, causes)
     at_or_after = causes[:, ::-1].cumsum(-1)
     at_or_after /= at_or_after[:, -1:]
     strengths = element.findtext("strengths", "").split()

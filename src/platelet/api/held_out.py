@@ -1,0 +1,109 @@
+"""Hold rows out of training, and score a fit's predictions for them."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from platelet.data import Column, Table
+from platelet.errors import DataError, PlateletError
+from platelet.posterior import Posterior, Prediction, predicting
+from platelet.posterior.new_rows import new_rows
+from platelet.program import Program, Site
+from platelet.program.observations import read_cells
+
+
+def _length(table: Table) -> int:
+    return max((column.length or 0 for column in table.columns.values()), default=0)
+
+
+def with_column(table: Table, name: str, values: Any) -> Table:
+    return replace(table, columns=table.columns | {name: Column.of(name, values)})
+
+
+def hold_out(program: Program, table: Table, fraction: float, weights: str | None, seed: int) -> tuple[Table, Table]:
+    """The training rows, and a random fraction to test on. `weights` names a column of frequencies."""
+    length, column = _length(table), table.find(weights) if weights else None
+    training, held_out = split_rows(table, fraction, seed)
+    if any(site.is_chain or any(loop.is_chain for loop in site.loops) for site in program.sites.values()):
+        # A chain gives up its end, since rows taken at random would leave false neighbours in both parts.
+        return table.take(slice(len(training)), length), table.take(slice(len(training), None), length)
+    if column is None or (column.numbers() % 1).any() or column.numbers().min() < 0 or column.numbers().sum() < 2:
+        return table.take(training, length), table.take(held_out, length)
+    # A row with a count stands for that many cases. To hold it out whole would hide every case of its kind.
+    counts = column.numbers().astype(np.int64)
+    held = np.random.default_rng(seed).binomial(counts, fraction)
+    kept, tested = (with_column(table, column.name, n).take(np.flatnonzero(n), length) for n in (counts - held, held))
+    return kept, tested
+
+
+def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the training rows and of a random held-out fraction."""
+    length = _length(table)
+    if not 0 < fraction < 1 or length < 2:
+        raise PlateletError(
+            f"Holding out needs a fraction between 0 and 1 and two rows or more, not {fraction} of {length}."
+        )
+    order, count = np.random.default_rng(seed).permutation(length), min(max(round(fraction * length), 1), length - 1)
+    return np.sort(order[count:]), np.sort(order[:count])
+
+
+def true_values(program: Program, site: Site, rows: Table) -> np.ndarray:
+    """The target in these rows: codes with -1 for gaps, or numbers."""
+    if site.fed_by - {site.name, *(site.columns or ()), *program.aliases}:  # it is computed, as by obs=y.log()
+        parts = list(new_rows(program, rows, None, site.plates[0].name if site.plates else None, "missing"))
+        found = np.concatenate([_observed(part.program.sites[site.name]) for part in parts])
+        return found if len(parts) == 1 else found[np.concatenate([part.rows for part in parts]).argsort()]
+    keys = site.columns if site.columns and rows.find(site.name) is None else sorted(site.fed_by)[:1] or [site.name]
+    columns = [column for key in keys if (column := rows.find(key) or rows.find(site.name)) is not None]
+    if len(columns) < len(keys):
+        raise DataError(f"The held-out rows have no column for the target {site.name!r}.")
+    cells = [_cells(site, column) for column in columns]
+    return cells[0] if len(cells) == 1 else np.stack(cells, -1)
+
+
+def _observed(site: Site) -> np.ndarray:
+    gap = -1 if site.n_states else np.nan
+    if site.data is None:
+        return np.full(site.shape, gap)
+    return np.where(False if site.missing is None else site.missing.numpy(), gap, site.data.values.numpy())
+
+
+def _cells(site: Site, column: Column) -> np.ndarray:
+    cells = read_cells(site, column, "error")
+    return np.nan_to_num(cells, nan=-1).astype(int) if site.n_states else cells
+
+
+def mean_scores(
+    posterior: Posterior, prediction: Prediction, rows: Table, truth: np.ndarray, weights: np.ndarray | None
+) -> dict[str, float]:
+    """Means over the held-out rows whose target is present and whose prediction is defined."""
+    present = ~np.isnan(truth) & ((truth >= 0) | (not prediction.states))
+    scores: dict[str, np.ndarray] = {}
+    with np.errstate(all="ignore"):
+        if prediction.states:
+            probs = prediction.probs.to_numpy().reshape(*truth.shape, -1)
+            is_true = truth[..., None] == np.arange(probs.shape[-1])
+            defined = ~np.isnan(probs[..., 0])
+            is_best = probs == probs.max(-1, keepdims=True)
+            scores["log_loss"] = -np.log((probs * is_true).sum(-1))
+            scores["accuracy"] = (is_best * is_true).sum(-1) / is_best.sum(-1)
+            scores["brier"] = ((probs - is_true) ** 2).sum(-1)
+        else:
+            mean, (low, high) = prediction.mean.reshape(truth.shape), prediction.interval(0.9)
+            defined = ~np.isnan(mean)
+            program, options = posterior.program, posterior.options
+            log_prob = partial(
+                predicting.log_prob, program, posterior.result, rows, "missing", options.seed, device=options.device
+            )
+            loss = log_prob(without=program.site(prediction.site.name)) - log_prob()
+            scores["log_loss"] = np.broadcast_to(loss.reshape(-1, *[1] * (truth.ndim - 1)), truth.shape)
+            scores["rmse"] = (mean - truth) ** 2
+            scores["coverage_90"] = (low.reshape(truth.shape) <= truth) & (truth <= high.reshape(truth.shape))
+        frequency = (np.ones(len(truth)) if weights is None else weights).reshape(-1, *[1] * (truth.ndim - 1))
+        counted = (present & defined) * frequency
+        means = {name: float(np.where(counted > 0, v * counted, 0).sum() / counted.sum()) for name, v in scores.items()}
+    means |= {"rmse": math.sqrt(means["rmse"])} if "rmse" in means else {}
+    return means | {"rows": round(counted.sum()), "undefined": round(((present & ~defined) * frequency).sum())}
