@@ -46,6 +46,11 @@ class _Centring:
         assert isinstance(distribution, _LOCATION_SCALE)
         return _Centring(torch.where(cells, distribution.loc, 0.0), torch.where(cells, distribution.scale, 1.0))
 
+    def pulled(self, precision: Tensor, moment: Tensor) -> "_Centring":
+        """This normal prior's posterior, under the likelihood exp(moment x - precision x² / 2)."""
+        kept = 1 / (1 + precision * self.stretch**2)
+        return _Centring(kept * (self.shift + moment * self.stretch**2), kept.sqrt() * self.stretch)
+
     def centred(self, standard: Tensor) -> Tensor:
         if self.is_matrix:
             return self.shift + (self.stretch * standard[..., None, :]).sum(-1)
@@ -65,7 +70,8 @@ class Coordinates:
     """Of a partly observed site, only the missing cells are coordinates.
 
     `non_centred` has a mask over the cells of some sites, which are measured from their prior's location in units of
-    its scale. `held` are the values of latents that get no coordinates.
+    its scale. `held` are the values of latents that get no coordinates. A non-centred site that has `pulls`, a
+    precision and a moment for each cell, is measured from its posterior under that Gaussian likelihood instead.
     """
 
     def __init__(
@@ -74,8 +80,9 @@ class Coordinates:
         sites: Sequence[Site],
         non_centred: Mapping[str, Tensor] | None = None,
         held: Mapping[str, Tensor] | None = None,
+        pulls: Mapping[str, tuple[Tensor, Tensor]] | None = None,
     ) -> None:
-        self.program, self.sites = program, list(sites)
+        self.program, self.sites, self.pulls = program, list(sites), dict(pulls or {})
         self.non_centred, self.held = dict(non_centred or {}), dict(held or {})
         self.slices: dict[str, slice] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -112,7 +119,8 @@ class Coordinates:
         return onto(state.distribution(site).support if moves else site.support)
 
     def _centring(self, site: Site, state: State) -> _Centring:
-        return _Centring.of(state.distribution(site), self.non_centred[site.name])
+        centring = _Centring.of(state.distribution(site), self.non_centred[site.name])
+        return centring.pulled(*self.pulls[site.name]) if site.name in self.pulls else centring
 
     def hierarchical(self) -> list[Site]:
         """The sites that can be non-centred: their location or scale depends on other coordinates alone."""

@@ -143,10 +143,12 @@ class Joint:
 
     @on_device
     def expected_log_density(self, state: State, marginals: Mapping[str, Tensor]) -> Tensor:
-        """The log density with the discrete sites averaged over, instead of summed out."""
+        """The log density of the factors in `marginals`, with the discrete sites averaged over, not summed out."""
         total = torch.zeros(())
-        for (name, factor), table in zip(self.factors.items(), self.tables(state), strict=False):
-            expected = weighted(marginals[name], table.clamp(min=-1e6)) if factor.scope else table
+        for name, marginal in marginals.items():
+            factor = self.factors[name]
+            table = factor.blank() if name in self.blank else factor.table(state)
+            expected = weighted(marginal, table.clamp(min=-1e6)) if factor.scope else table
             for axis in sorted(self.axes(factor.plates), key=lambda axis: axis.dim):
                 expected = axis.total(expected)
             total = total + expected.sum()
