@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -78,7 +78,10 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=CASES)
+SLOW = ("opaque nuts", "nuts from modes", "optimize with quadrature", "optimize with conjugate locals")
+
+
+@pytest.fixture(scope="module", params=[pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in CASES])
 def case(request):
     model, data, options = CASES[request.param]
     return model, data, options | {"seed": 3}, fit(model, data, seed=3, **options)
@@ -147,6 +150,16 @@ def test_each_process_unpacks_what_is_held_once(executor, tmp_path):
         processes |= {process for _, process in answers}
     (tmp_path / "arrivals").touch()
     assert sorted(map(int, (tmp_path / "arrivals").read_text().split())) == sorted(processes - {os.getpid()})
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+def test_a_worker_that_joins_late_is_sent_what_it_lacks():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as late, ThreadPoolExecutor(1) as first:
+        late.submit(int).result()  # it forks now, so it inherits nothing
+        workers = Workers(first, 10)
+        assert workers.each(pow, [1]) == [10]
+        workers.executor = late
+        assert workers.each(pow, [2, 3]) == [100, 1000]
 
 
 def test_a_workers_error_is_the_local_one(executor):

@@ -43,6 +43,43 @@ def test_centred_eight_schools_reaches_the_neck_of_its_funnel(seed):
     assert np.mean(posterior.draws("tau") < 0.5) == pytest.approx(np.average(grid < 0.5, weights=weights), abs=0.035)
 
 
+def assert_matches_grid(posterior, draws, values, log_weights):
+    weights = np.exp(log_weights - log_weights.max())
+    values = np.broadcast_to(values, weights.shape)
+    mean = np.average(values, weights=weights)
+    sd = np.average((values - mean) ** 2, weights=weights) ** 0.5
+    assert posterior.converged, posterior.notes
+    assert draws.mean() == pytest.approx(mean, abs=4 * sd / posterior.diagnostics["ess_bulk"] ** 0.5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_horseshoe_converges(seed):
+    y, noise = np.array([3.0, -2, 0.3, 0.1, -0.05, 0.0, 0.15, -0.1]), 0.1
+
+    def model(y):
+        tau = pyro.sample("tau", dist.HalfCauchy(1.0))
+        with pyro.plate("rows", len(y)):
+            beta = pyro.sample("beta", dist.Normal(0.0, tau * pyro.sample("local", dist.HalfCauchy(1.0))))
+            pyro.sample("obs", dist.Normal(beta, noise), obs=y)
+
+    logs = np.linspace(-15, 15, 400)  # of tau, and of each local scale, whose priors there are both 1 / cosh
+    sds = np.hypot(np.exp(logs[:, None] + logs), noise)
+    rows = (stats.norm.pdf(y[:, None, None], scale=sds) / np.cosh(logs)).sum(-1)
+    posterior = fit(model, {"y": y}, seed=seed)
+    assert_matches_grid(posterior, np.log(posterior.draws("tau")), logs, np.log(rows / np.cosh(logs) ** (1 / 8)).sum(0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hierarchy_of_three_groups_converges(seed):
+    """Its scale may be far below the groups' errors or far above, so neither plain form is free of a funnel."""
+    data, logs = {"sigma": np.full(3, 0.3), "y": np.array([0.0, 0.5, -0.6])}, np.linspace(-12, 8, 800)
+    covariances = [np.diag(0.09 + np.full(3, np.exp(2 * log))) + 25 for log in logs]
+    log_weights = [stats.multivariate_normal.logpdf(data["y"], cov=cov) for cov in covariances]
+    log_weights += stats.halfcauchy.logpdf(np.exp(logs), scale=5) + logs
+    posterior = fit(centred_schools, data, seed=seed)
+    assert_matches_grid(posterior, np.log(posterior.draws("tau")), logs, log_weights)
+
+
 def test_svi_non_centres_a_funnel():
     """Centred, the best Gaussian keeps tau near 4; the posterior has a fifth of its mass below 1."""
     assert np.mean(fit(centred_schools, load("schools"), method="svi").draws("tau") < 1) > 0.05

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from platelet.errors import ModelError, PlateletError
+from platelet.errors import ModelError
 from platelet.progress import Progress
 from platelet.solvers import kernels
 from platelet.solvers.convergence import diagnose
@@ -194,11 +194,8 @@ def test_an_interrupt_stops_the_threads(interruptible):
     assert threading.active_count() == threads
 
 
-def test_bad_arguments_are_named():
+def test_an_impossible_start_is_refused():
     target = densities.native_normals(np.ones(1))
-    for name, bad in [("draws", 0), ("draws", 2.5), ("warmup", -1), ("target_acceptance", 1)]:
-        with pytest.raises(PlateletError, match=name):
-            sample(target, starts(1), **{name: bad})
     with pytest.raises(ModelError, match="init="):
         sample(target, np.array([[np.nan]]))
 

@@ -196,9 +196,8 @@ class Survey:
     def _receding(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray]) -> list[int]:
         """The unconstrained coordinates of a direction in which going on costs nothing, while going back does."""
         (unit, basis), point = flat, np.where(self.is_real, best.point, 0.0)
-        loose = self.is_real & (
-            np.abs(point) < (best.peak.own_widths if best.peak else np.inf)
-        )  # the others plainly curve
+        widths = best.peak.own_widths if best.peak else np.inf
+        loose = self.is_real & (np.abs(point) < widths)  # the others plainly curve
         alone = [_moved(0 * point, index, point[index]) for index in self._largest(best, loose)]
         found: list[int] = []
         for direction in (point, unit * (basis @ (basis.T @ (point / unit))) * self.is_real, *alone):

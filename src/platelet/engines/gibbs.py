@@ -19,7 +19,7 @@ from platelet.engines.sweeps import Sweeper, sweeper_for, table_cells
 from platelet.errors import LimitError, NotApplicableError, listing
 from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
-from platelet.solvers.nuts.trust import AMPLE_ESS, LARGEST_R_HAT, SMALLEST_ESS
+from platelet.solvers.nuts.trust import LARGEST_R_HAT, SMALLEST_ESS, extension, shortfall
 
 WARMUP = 150
 FEWEST_DRAWS = 400  # a chain, at first, where sweeps are dear
@@ -30,7 +30,6 @@ BUDGET = 120.0  # seconds by `Sweeper.cost`, which counts work, so that a seed a
 _START_UP = 1.0  # seconds, to scout for modes and load the loops
 _TASK = 0.5  # seconds of one chain's sweeps, after which progress shows and Ctrl-C is heard
 _FAINTEST = 0.05  # a Dirichlet concentration below this gives NUTS a cliff on one side and a plain on the other
-_NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 
 
 def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
@@ -89,11 +88,6 @@ class _Verdict:
     ess_tail: float
 
     @property
-    def shortfall(self) -> float:
-        """How many times as long the chains should be."""
-        return max(AMPLE_ESS / self.ess_bulk, SMALLEST_ESS / self.ess_tail, (self.r_hat - 1) / (LARGEST_R_HAT - 1))
-
-    @property
     def notes(self) -> tuple[str, ...]:
         advice = "Ask for more draws, or try method='nuts'"
         if math.isnan(self.r_hat):
@@ -117,7 +111,7 @@ class _Run:
     def result(self) -> Result:
         options, cost = self.problem.options, self.sweeper.cost(self.problem.options.chains)
         found = starting_values(self.problem, self.sweeper.conditionals, options.chains)
-        starts = [values for height, values in found if height > found[0][0] - _NEGLIGIBLE]
+        starts = [values for height, values in found if height > found[0][0] - mcmc.NEGLIGIBLE]
         warmup = WARMUP if options.warmup is None else options.warmup
         first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, mcmc.DRAWS))
         self._last = np.stack([self.sweeper.pack(starts[chain % len(starts)]) for chain in range(options.chains)])
@@ -128,12 +122,10 @@ class _Run:
             draws, sweeps, thinning = self._take(first, 1), first, 1
             most = max(min(MOST_DRAWS, MOST_NUMBERS // draws[0].size), first)
             verdict = self._judge(draws)
-            while options.draws is None and verdict.shortfall > 1:
-                if sweeps * (verdict.shortfall - 1) * cost > self.rival:
+            while options.draws is None and (short := shortfall(verdict.r_hat, verdict.ess_bulk, verdict.ess_tail)) > 1:
+                if sweeps * (short - 1) * cost > self.rival:
                     return self._by_nuts(verdict, sweeps)
-                room = min(MOST_SWEEPS, BUDGET / cost) - sweeps
-                more = int(min(sweeps * np.clip(1.25 * verdict.shortfall - 1, 0.5, 3), room))
-                if more < sweeps / 4:
+                if not (more := extension(sweeps, short, min(MOST_SWEEPS, BUDGET / cost) - sweeps)):
                     break
                 draws = draws[len(draws) // 10 :]  # a chain that mixes slowly also forgets its start slowly
                 while len(draws) + more // thinning > most:
@@ -163,9 +155,8 @@ class _Run:
 
     def _judge(self, draws: list[np.ndarray]) -> _Verdict:
         worlds = self._relabeller.aligned(self.sweeper.unpack(torch.from_numpy(np.stack(draws, 1)).flatten(0, 1)))
-        values = torch.cat([value.reshape(len(value), -1) for value in worlds.values()], 1)
-        values = values[:, (values != values[0]).any(0)].reshape(self.problem.options.chains, len(draws), -1)
-        found = diagnose(values.numpy())
+        values = mcmc.varying_numbers(worlds, self.problem.options.chains)
+        found = diagnose(values)
         if not values.shape[-1]:  # every table has one state
             return _Verdict(worlds, 1.0, math.inf, math.inf)
         # The tails of an entry that is nearly always 0 or 1 to working precision have no size.

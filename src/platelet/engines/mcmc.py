@@ -11,6 +11,7 @@ import torch
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Worlds
 from platelet.density.target import Target
+from platelet.engines.funnels import non_centrings
 from platelet.engines.optimize import describe, local_optima
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.propriety import improper_notes
@@ -23,8 +24,7 @@ from platelet.solvers.nuts import Attempt, sample_until_trusted
 
 DRAWS = 1000
 _SCOUTS = 6
-_NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
-_PINNED_SPREAD = 0.55  # of its prior's; the data holds a narrower cell in place, and it is better left centred
+NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 
 
 def prepare(problem: Problem) -> Plan:
@@ -83,6 +83,12 @@ def draws_belief(worlds: Worlds, chains: int, draws: int) -> Belief:
     return Belief("draws", worlds, torch.full((chains * draws,), 1 / (chains * draws)), chains=chains)
 
 
+def varying_numbers(worlds: Worlds, chains: int) -> np.ndarray:
+    """The entries that are not the same in every draw, as (chains, draws, entries)."""
+    values = torch.cat([value.reshape(len(value), -1) for value in worlds.values()], 1)
+    return values[:, (values != values[0]).any(0)].unflatten(0, (chains, -1)).numpy()
+
+
 def discrete_only(problem: Problem) -> Result:
     state, options = problem.program.at({}), problem.options
     log_evidence = float(problem.joint.log_density(state))
@@ -98,7 +104,7 @@ def good_starts(problem: Problem, target: Target, count: int) -> np.ndarray:
     if has_hidden_states(problem.joint) and not problem.options.init:
         optima = local_optima(problem, target, problem.options.restarts or _SCOUTS, max_iter=100, tol=0.01)
         if bounded := [optimum for optimum in optima if not optimum.unbounded]:
-            best = [optimum.point for optimum in bounded if optimum.value > bounded[0].value - _NEGLIGIBLE]
+            best = [optimum.point for optimum in bounded if optimum.value > bounded[0].value - NEGLIGIBLE]
             return np.array([best[chain % len(best)] for chain in range(count)])
     return np.array([finite_start(problem, target, rng, spread=2.0) for _ in range(count)])
 
@@ -111,11 +117,10 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         return relabeller.aligned(view.worlds(positions.reshape(-1, view.size)))
 
     def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
-        values = torch.cat([value.reshape(len(value), -1) for value in worlds_at(view, positions).values()], 1)
-        return values[:, (values != values[0]).any(0)].reshape(*positions.shape[:2], -1).numpy()
+        return varying_numbers(worlds_at(view, positions), len(positions))
 
     def rivals(positions: np.ndarray) -> Iterator[Attempt]:
-        for view in _non_centrings(coordinates, positions):
+        for view in non_centrings(coordinates, target, positions):
             rival = view.target(problem.joint.log_density, jacobian=True)
             tried[rival] = view
             yield Attempt(rival, view.vectors(coordinates.worlds(positions[:, -1])), partial(aligned, view))
@@ -147,20 +152,3 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         "step_size": np.broadcast_to(chains.step_sizes[:, None], chains.diverging.shape),
     }
     return Result(belief, False, not notes, diagnostics, notes, sample_stats=sample_stats)
-
-
-def _non_centrings(coordinates: Coordinates, positions: np.ndarray) -> Iterator[Coordinates]:
-    """First with only the cells that the data says little about, and then with all."""
-    whole = coordinates.with_non_centred()
-    if not whole.non_centred:
-        return
-    vectors = positions.reshape(-1, coordinates.size)
-    vectors = vectors[:: max(len(vectors) // 200, 1)]
-    spreads = torch.from_numpy(np.subtract(*np.quantile(vectors, [0.75, 0.25], axis=0)) / 1.35)
-    loose = {}
-    for name, scales in whole.prior_scales(coordinates.worlds(vectors)).items():
-        shares = spreads[whole.slices[name]] / scales.median(0).values.flatten()
-        loose[name] = shares.reshape(*whole.non_centred[name].shape, -1).amax(-1) > _PINNED_SPREAD
-    if any(cells.any() for cells in loose.values()) and not all(cells.all() for cells in loose.values()):
-        yield coordinates.with_non_centred({name: cells for name, cells in loose.items() if cells.any()})
-    yield whole

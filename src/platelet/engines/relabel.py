@@ -45,6 +45,16 @@ class _Action:
 Symmetry = dict[str, _Action]
 
 
+def renamed(symmetry: Symmetry, worlds: Worlds, orders: Tensor) -> Worlds:
+    return worlds | {name: action.apply(name, worlds, orders) for name, action in symmetry.items()}
+
+
+def features_of(symmetry: Symmetry, worlds: Worlds) -> Tensor | None:
+    """What all the latents say about each state: (draws, states, features)."""
+    parts = [part for name, action in symmetry.items() if (part := action.by_state(name, worlds)) is not None]
+    return torch.cat(parts, 2) if parts else None
+
+
 class Relabeller:
     def __init__(self, joint: Joint) -> None:
         self.joint = joint
@@ -52,17 +62,13 @@ class Relabeller:
         groups: dict[tuple[object, int], list[str]] = {}  # the turns of a loop share their states
         for name, variable in joint.variables.items():
             if variable.site.data is None and variable.size == variable.site.n_states and variable.size > 1:
-                groups.setdefault((tuple(loop.name for loop in variable.site.loops) or name, variable.size), []).append(
-                    name
-                )
+                loops = tuple(loop.name for loop in variable.site.loops)
+                groups.setdefault((loops or name, variable.size), []).append(name)
         found = [(size, self._symmetry(names, size)) for (_, size), names in groups.items()]
         self.symmetries = [(size, symmetry) for size, symmetry in found if symmetry]
 
-    def _renamed(self, symmetry: Symmetry, worlds: Worlds, order: Tensor) -> Worlds:
-        return worlds | {name: action.apply(name, worlds, order) for name, action in symmetry.items()}
-
     def _state(self, symmetry: Symmetry, order: Tensor) -> State:
-        worlds = self._renamed(symmetry, self._probe, order[None])
+        worlds = renamed(symmetry, self._probe, order[None])
         return self.joint.program.at({name: value[0] for name, value in worlds.items()})
 
     def _symmetry(self, hidden: list[str], size: int) -> Symmetry | None:
@@ -93,9 +99,8 @@ class Relabeller:
 
     def aligned(self, worlds: Worlds) -> Worlds:
         for _, symmetry in self.symmetries:
-            parts = [action.by_state(name, worlds) for name, action in symmetry.items()]
-            if parts := [part for part in parts if part is not None]:
-                worlds = self._renamed(symmetry, worlds, _best_orders(torch.cat(parts, 2)))
+            if (features := features_of(symmetry, worlds)) is not None:
+                worlds = renamed(symmetry, worlds, _best_orders(features))
         return worlds
 
 

@@ -1,8 +1,8 @@
 """The log evidence of a fit: the engine's own where it has one, and otherwise by bridge sampling from its draws."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,9 +11,8 @@ from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Worlds
-from platelet.density.target import Target
 from platelet.engines.problem import Problem
-from platelet.engines.relabel import Relabeller, Symmetry
+from platelet.engines.relabel import Relabeller, Symmetry, features_of, renamed
 from platelet.program import isolated
 from platelet.solvers.bridge import Evidence, bridge_evidence
 
@@ -61,20 +60,19 @@ def _bridged(problem: Problem, posterior: "Posterior") -> Evidence:
         target = view.target(problem.joint.log_density, jacobian=True)
         positions = view.vectors(worlds).reshape(belief.chains, -1, view.size)
         log_density = np.array([[target.value_and_gradient(point)[0] for point in chain] for chain in positions])
-        if regions:
-            target = _confined(target, lambda point, view=view: all(r.holds(view.values(point)) for r in regions))  # type: ignore[misc]
-        found.append(bridge_evidence(target, positions, log_density, seed=posterior.options.seed))
+        are_inside = partial(_are_inside, regions, view) if regions else None
+        found.append(
+            bridge_evidence(target, positions, log_density, seed=posterior.options.seed, are_inside=are_inside)
+        )
         if found[-1].error < _SMALL_ERROR:
             break
     best = min(found, key=lambda evidence: evidence.error)
     return replace(best, log_evidence=best.log_evidence + sum(math.lgamma(r.size + 1) for r in regions))
 
 
-def _confined(target: Target, is_inside: Callable[[np.ndarray], bool]) -> Target:
-    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        return target.value_and_gradient(point) if is_inside(point) else (-math.inf, np.zeros(target.size))
-
-    return Target(target.size, value_and_gradient)
+def _are_inside(regions: list["_Sorter"], view: Coordinates, points: np.ndarray) -> np.ndarray:
+    worlds = view.worlds(points)
+    return np.all([region.holds(worlds) for region in regions], axis=0)
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class _Sorter:
 
     @staticmethod
     def of(size: int, symmetry: Symmetry, worlds: Worlds) -> "_Sorter | None":
-        if (features := _features(symmetry, worlds)) is None:
+        if (features := features_of(symmetry, worlds)) is None:
             return None
         centre = features.median(0).values
         spread = (features - centre).abs().median(0).values.mean(0)
@@ -100,19 +98,14 @@ class _Sorter:
     def _orders(self, worlds: Worlds) -> Tensor:
         from scipy.optimize import linear_sum_assignment
 
-        features = _features(self.symmetry, worlds)
+        features = features_of(self.symmetry, worlds)
         assert features is not None
         matches = (self.reference @ features.mT).nan_to_num().numpy()
         return torch.from_numpy(np.array([linear_sum_assignment(match, maximize=True)[1] for match in matches]))
 
     def sort(self, worlds: Worlds) -> Worlds:
         orders = self._orders(worlds)
-        return worlds | {name: action.apply(name, worlds, orders) for name, action in self.symmetry.items()}
+        return renamed(self.symmetry, worlds, orders)
 
-    def holds(self, values: Worlds) -> bool:
-        return torch.equal(self._orders({name: v[None] for name, v in values.items()})[0], torch.arange(self.size))
-
-
-def _features(symmetry: Symmetry, worlds: Worlds) -> Tensor | None:
-    parts = [part for name, action in symmetry.items() if (part := action.by_state(name, worlds)) is not None]
-    return torch.cat(parts, 2) if parts else None
+    def holds(self, worlds: Worlds) -> np.ndarray:
+        return (self._orders(worlds) == torch.arange(self.size)).all(1).numpy()

@@ -9,7 +9,7 @@ import numpy as np
 
 from platelet.errors import NotApplicableError, PlateletError
 from platelet.posterior.pointwise import log_likelihoods
-from platelet.posterior.summary import members_of
+from platelet.posterior.summary import members_of, reported_sites
 from platelet.program import Program, Site, isolated
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def to_arviz(
     program = posterior.program
     dimensions = _Dimensions(program)
     names = [sites] if isinstance(sites, str) else sites
-    names = [site.name for site in _default_sites(program) if posterior.holds(site.name)] if names is None else names
+    if names is None:
+        names = [site.name for site in reported_sites(program, most_rows=200) if posterior.holds(site.name)]
     chosen, has_rows = [program.site(name) for name in names], posterior.has_rows and not program.is_empty
     observed = [site for site in program.sites.values() if site.holds_data and site.kind == "sample" and has_rows]
     groups: dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]] = {
@@ -65,17 +66,6 @@ def _has_old_arviz() -> bool:
         return metadata.version("arviz").startswith("0.")
     except metadata.PackageNotFoundError:
         return False
-
-
-def _default_sites(program: Program) -> list[Site]:
-    many = program.n_rows > 200
-    return [
-        site
-        for site in program.sites.values()
-        if (site.kind == "deterministic" or (site.is_latent and not site.holds_data))
-        and not (program.rows in site.plates and (many or program.is_empty))
-        and not (site.kind == "deterministic" and many and program.n_rows in site.shape)
-    ]
 
 
 def _observations(program: Program, site: Site) -> np.ndarray:

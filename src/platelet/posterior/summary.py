@@ -26,16 +26,24 @@ def members_of(program: Program, site: Site) -> list[Sequence[Any]]:
     return members
 
 
-def default_sites(program: Program) -> list[Site]:
-    """The latents and deterministic sites, less those that have a value for each of many rows."""
-    few = program.n_rows <= 30 and not program.is_empty
+def reported_sites(program: Program, most_rows: int) -> list[Site]:
+    """The latents and deterministic sites, less those that have a value for each of more rows than this."""
+    many = program.n_rows > most_rows or program.is_empty
     return [
         site
         for site in program.sites.values()
         if (site.kind == "deterministic" or (site.is_latent and not site.holds_data))
-        and not (site.loops and site.role == "local")
-        and not (program.rows in site.plates and (site.is_discrete or not few))
-        and not (site.kind == "deterministic" and not few and program.n_rows in site.shape)
+        and not (many and program.rows in site.plates)
+        and not (many and site.kind == "deterministic" and program.n_rows in site.shape)
+    ]
+
+
+def default_sites(program: Program) -> list[Site]:
+    """Those that a table has room for."""
+    return [
+        site
+        for site in reported_sites(program, most_rows=30)
+        if not (site.loops and site.role == "local") and not (program.rows in site.plates and site.is_discrete)
     ]
 
 

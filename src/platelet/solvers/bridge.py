@@ -1,12 +1,12 @@
 """A density's log integral, by bridge sampling between its draws and a Gaussian (Meng and Wong 1996)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from platelet.density.target import Target
 from platelet.errors import PlateletError
-from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
 from platelet.solvers.factors import log_normaliser, spread, triangular
 
@@ -29,12 +29,12 @@ def bridge_evidence(
     log_density: np.ndarray,
     *,
     seed: int = 0,
-    progress: Progress | None = None,
+    are_inside: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Evidence:
     """`positions` is (chains, draws, size), with `log_density` at each. Modes that no chain saw are left out.
 
     The Gaussian is fitted to the first half of each chain and bridged to the second, since using the same
-    draws for both biases the result.
+    draws for both biases the result. `are_inside` confines the integral to a region that holds all the draws.
     """
     chains, draws, size = positions.shape
     if draws < FEWEST_DRAWS:
@@ -54,12 +54,10 @@ def bridge_evidence(
     at_draws = log_density[:, half:].ravel() + np.square(whitened).sum(axis=1) / 2 + constant
 
     noise = np.random.default_rng(seed).standard_normal(bridged.shape)
-    at_proposals = np.square(noise).sum(axis=1) / 2 + constant
-    for index, point in enumerate(mean + spread(factor, noise)):
-        value, _ = target.value_and_gradient(point)
-        at_proposals[index] += value if np.isfinite(value) else -np.inf
-        if progress:
-            progress.advance()
+    proposals, values = mean + spread(factor, noise), np.full(len(noise), -np.inf)
+    inside = are_inside(proposals) if are_inside else np.ones(len(noise), bool)
+    values[inside] = [target.value_and_gradient(point)[0] for point in proposals[inside]]
+    at_proposals = np.where(np.isfinite(values), values, -np.inf) + np.square(noise).sum(axis=1) / 2 + constant
     return _solve(at_draws.reshape(chains, -1), at_proposals)
 
 

@@ -14,12 +14,12 @@ from platelet.solvers.factors import spread
 from platelet.solvers.secant import InverseHessian
 
 LARGEST_DENSE = 400  # above this size the curvature is never measured whole
-SMALLEST_SPARED = 6  # below this size, measuring it whole costs no more than confirming a guess at it
 FAR = 1e50
 SATURATED = 30.0  # beyond this, transforms onto intervals and simplices clamp their results
 OVERFLOWED = 800.0  # beyond this, exp is zero or infinite
 BEYOND_ANY_UNIT = 200.0  # no real scale has so large a logarithm
 POLISHED = 1e-9  # in standard deviations
+MOST_POLISHES, MOST_MISSES = 15, 3
 MOST_TRIALS = 80
 
 
@@ -62,10 +62,10 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         if any(crawling or abs(here.point[index]) > BEYOND_ANY_UNIT for index in _runaway(target, here)):
             break
         stalls = stalls + 1 if here.value - before.value <= max(tol, here.noise) else 0
-        if taken < steps and target.size >= SMALLEST_SPARED:
+        if taken < steps:  # it seems to have arrived, which is cheaper to confirm than to measure
             here, guess = _polish(target, here, inverse), inverse.base
             most_left = MISFIT * np.square(spread(guess.T, here.gradient)).sum() / 2
-            if most_left <= tol and (peak := confirm(target, here, guess)):
+            if most_left <= tol / 100 and (peak := confirm(target, here, guess)):
                 converged = True
                 break
         if dense:
@@ -80,7 +80,7 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         # Without the whole curvature, only a fresh start that gains nothing shows that nothing is left.
         if (left <= tol and (dense or stalls)) or (stalls >= 3 and left <= np.sqrt(tol)):
             here, converged = _polish(target, here, inverse), True
-            peak = confirm(target, here, inverse.base) if dense and target.size >= SMALLEST_SPARED else None
+            peak = confirm(target, here, inverse.base) if dense else None
             break
         if stalls >= 3:
             reason = "no step improves the objective, though its gradient is not zero (an edge or a kink)"
@@ -132,18 +132,18 @@ def _search_line(target: Target, start: Probe, direction: np.ndarray) -> Probe:
 
 
 def _polish(target: Target, here: Probe, inverse: InverseHessian) -> Probe:
-    """A gain of `tol` is still sqrt(2 tol) standard deviations; Newton steps square that away."""
-    step = inverse.times(here.gradient)
-    for _ in range(10):
-        if here.gradient @ step < POLISHED**2:
+    """A gain of `tol` is still sqrt(2 tol) standard deviations. Full steps, judged by the gradient, close that."""
+    misses = 0
+    for _ in range(MOST_POLISHES):
+        step = inverse.times(here.gradient)
+        if here.gradient @ step < POLISHED**2 or misses == MOST_MISSES:
             break
         there = probe(target, here.point + step)
-        next_step = inverse.times(there.gradient)
-        closer = there.gradient @ next_step < here.gradient @ step / 2
-        if not (there.usable and closer and there.value >= here.value - 1e3 * here.noise):
+        if not (there.usable and there.value >= here.value - 1e3 * here.noise):
             break
+        left = there.gradient @ inverse.times(there.gradient) / (here.gradient @ step)
         inverse.remember(step, here.gradient - there.gradient)
-        here, step = there, inverse.times(there.gradient)
+        here, misses = there if left < 1 else here, misses + (left > 0.5)
     return here
 
 

@@ -1,6 +1,6 @@
 """Climb a noisy objective with Adam-like steps, in stages of falling rates, until it has stopped rising.
 
-torch.optim is not used: importing it loads torch._dynamo, and it has no test of convergence.
+torch.optim is not used: importing it takes over a second, and it has no test of convergence.
 """
 
 from collections.abc import Callable

@@ -18,7 +18,7 @@ Integers = Annotated[np.ndarray, "of int64"]
 
 INT, FLOAT, BOOL, POINTER = "i64", "double", "i1", "ptr"
 INT_POINTER = "ptr addrspace(0)"  # to LLVM the same type, but the spelling tells us what its elements are
-TYPES = {int: INT, float: FLOAT, bool: BOOL, None: "void", Integers: INT_POINTER}  # anything else is a pointer
+TYPES: dict[object, str] = {int: INT, float: FLOAT, bool: BOOL, None: "void", Integers: INT_POINTER}  # else a pointer
 FLAGS = "reassoc contract"  # sums may be vectorised; NaN and infinity keep their meaning
 ATTRIBUTES = "nounwind noinline"  # vectorising each loop only once halves the compilation time
 INTRINSICS = {"exp": "exp", "log": "log", "sqrt": "sqrt", "min": "minnum", "max": "maxnum"}

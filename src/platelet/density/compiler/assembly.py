@@ -162,6 +162,11 @@ class Function:
         text = "0x" + struct.pack(">d", number).hex() if element == "double" else str(number)
         return Value(self, text if lanes == 1 else f"<{', '.join([f'{element} {text}'] * lanes)}>", element, lanes)
 
+    def variable(self, name: str) -> Value:
+        """The address of a global pointer, which is set once the module is loaded."""
+        self.module.declarations[name] = f"@{name} = global ptr null"
+        return Value(self, f"@{name}", "ptr")
+
     def lane_numbers(self, lanes: int) -> Value:
         return Value(self, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", "i64", lanes)
 

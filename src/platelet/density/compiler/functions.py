@@ -10,10 +10,7 @@ from collections.abc import Callable, Sequence
 from platelet.density.compiler.assembly import Function, Term, Value
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 21 trailing zero bits
-_ROUNDER, _ROUNDER_BITS = (
-    1.5 * 2.0**52,
-    0x4338 << 48,
-)  # adding this leaves the nearest integer in the low bits
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2.0**52, 0x4338 << 48  # adding this leaves the nearest integer in the low bits
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 _ASYMPTOTIC = 10  # from here on, the series for the gamma functions reach full precision

@@ -2,13 +2,14 @@
 
 import ctypes
 import threading
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from platelet.density.compiler.graph import Node, Unsupported
-from platelet.density.compiler.tape import Listing, Tape, aligned, aligned_zeros
+from platelet.density.compiler.tape import TAPE, Listing, Tape, aligned, aligned_zeros
 from platelet.density.target import Native
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -45,13 +46,9 @@ class MachineCode(Native):
         tape[tape < 0] = -np.array([table.ctypes.data for table in self._tables], np.int64)[~tape[tape < 0]]
         for (module, name), places in listing.calls.items():
             tape[places] = self._engines[module].get_function_address(name)
-
-        def new_workspace() -> np.ndarray:
-            workspace = aligned_zeros(listing.workspace_size)
-            workspace.view(np.int64)[-1] = tape.ctypes.data
-            return workspace
-
-        super().__init__(self._engines[vectors].get_function_address(listing.player), new_workspace)
+        engine = self._engines[vectors]
+        ctypes.c_void_p.from_address(engine.get_global_value_address(TAPE)).value = tape.ctypes.data
+        super().__init__(engine.get_function_address(listing.player), partial(aligned_zeros, listing.workspace_size))
         self._function, self._local = _SIGNATURE(self.address), threading.local()
 
     @staticmethod

@@ -24,31 +24,12 @@ from platelet.torch_hooks import intercept_operations, signature
 _IGNORED = frozenset(
     [f"{name}_like" for name in ("zeros", "ones", "full", "empty")]
     + [f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")]
-    + [
-        "_unsafe_view",
-        "unsafe_split",
-        "is_same_size",
-        "squeeze_",
-        "unsqueeze_",
-        "transpose_",
-        "t_",
-        "detach_",
-    ]
+    + ["_unsafe_view", "unsafe_split", "is_same_size", "squeeze_", "unsqueeze_", "transpose_", "t_", "detach_"]
 )
 # These hand a tensor's numbers to Python without any ATen operation.
 _EXPORTS = frozenset(
-    {
-        "tolist",
-        "numpy",
-        "__array__",
-        "__dlpack__",
-        "__reduce_ex__",
-        "__deepcopy__",
-        "apply_",
-        "__float__",
-        "__int__",
-        "__index__",
-    }
+    ["tolist", "numpy", "apply_"]
+    + [f"__{name}__" for name in ("array", "dlpack", "reduce_ex", "deepcopy", "float", "int", "index")]
 )
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _READS_A_NUMBER = "it turns a value that depends on the parameters into a Python number or branches on it"

@@ -13,6 +13,7 @@ from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop
 from platelet.density.compiler.routines import BODIES
 from platelet.density.compiler.schedule import Loop, Run, schedule
 
+TAPE = "tape"
 _PADDING = 16  # the most lanes that a loop uses
 _WIDEST = 32  # and that a routine uses
 _SCATTER_BLOCK = 1024
@@ -41,7 +42,7 @@ class Listing:
 
     scalars: Module
     vectors: Module
-    player: str  # the function that callers see; it finds the tape's address in the workspace's last slot
+    player: str  # the function that callers see; it finds the tape's address in the variable `TAPE`
     entries: np.ndarray  # ~k stands for the address of table k, negated
     calls: dict[tuple[Module, str], list[int]]  # where each kernel's address belongs
     tables: list[np.ndarray]
@@ -84,7 +85,7 @@ class Tape:
             self._routine("copy", result, self._place(gradient), graph.size)
         else:
             result = self._place(gradient)
-        self.workspace_size += _WIDEST + 1
+        self.workspace_size += _WIDEST
         player = self._player(self._slots[graph.input], self._place(value), result, graph.size)
         entries = np.array(self._entries, dtype=np.int64)
         self.listing = Listing(
@@ -95,7 +96,7 @@ class Tape:
         code = Function(self.vectors)
         point, gradient, workspace = (code.parameter("ptr") for _ in range(3))
         (workspace + point_slot).copy_from(point, code.literal(size, "i64"))
-        cursor = [(workspace + (self.workspace_size - 1)).load(element="ptr")]
+        cursor = [code.variable(TAPE).load(element="ptr")]
         with code.loop(0, code.literal(sum(map(len, self._calls.values())), "i64"), carried=cursor):
             kernel = cursor[0].load(element="ptr")
             cursor[0] = code.assign(f"call {kernel}({workspace}, {cursor[0] + 1})", "ptr")

@@ -1,13 +1,11 @@
 """Run chains of NUTS, and go on from where they stopped."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from platelet.density.target import Target
-from platelet.errors import PlateletError
 from platelet.progress import Progress
 from platelet.solvers.nuts import trajectory
 from platelet.solvers.nuts.chain import Ensemble, Stage
@@ -71,7 +69,6 @@ class Chains:
 
     def extend(self, draws: int, progress: Progress | None = None) -> "Chains":
         """These draws followed by more, with no further warm-up."""
-        _check_count("draws", draws, least=1)
         more = self._ensemble.draw(Stage(draws), progress or _silent())
         return replace(
             self,
@@ -114,11 +111,6 @@ def sample(
 def _warm_up_and_draw(
     ensemble: Ensemble, draws: int, warmup: int | None, target_acceptance: float, progress: Progress
 ) -> Chains:
-    _check_count("draws", draws, least=1)
-    if warmup is not None:
-        _check_count("warmup", warmup, least=0)
-    if not 0 < target_acceptance < 1:
-        raise PlateletError(f"target_acceptance must lie between 0 and 1, but is {target_acceptance!r}.")
     discarded = [window.records for window in warm_up(ensemble, warmup, target_acceptance, progress)]
     kept = ensemble.draw(Stage(draws), progress)
     return Chains(
@@ -128,11 +120,6 @@ def _warm_up_and_draw(
         _records=kept.records,
         _ensemble=ensemble,
     )
-
-
-def _check_count(name: str, count: int, least: int) -> None:
-    if not isinstance(count, Integral) or count < least:
-        raise PlateletError(f"{name} must be a whole number of at least {least}, but is {count!r}.")
 
 
 def _silent() -> Progress:

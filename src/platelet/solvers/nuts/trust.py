@@ -131,16 +131,22 @@ def _further_draws(verdict: Verdict, affordable: float) -> int:
     found = verdict.diagnostics
     if {"divergences", "modes"} & verdict.problems.keys() or not np.isfinite(found.r_hat).all():
         return 0
-    shortfall = max(
-        AMPLE_ESS / found.ess_bulk.min(),
-        SMALLEST_ESS / found.ess_tail.min(),
-        (found.r_hat.max() - 1) / (LARGEST_R_HAT - 1),
-    )
-    if shortfall <= 1:
+    short = shortfall(found.r_hat.max(), found.ess_bulk.min(), found.ess_tail.min())
+    if short <= 1:
         return 0
     room = min(affordable, min(MOST_DRAWS, MOST_NUMBERS // (count * size)) - draws)
-    more = min(draws * np.clip(1.25 * shortfall - 1, 0.5, 3), room)
-    return int(more) // 100 * 100 if more >= draws / 4 else 0
+    return extension(draws, short, room) // 100 * 100
+
+
+def shortfall(r_hat: float, ess_bulk: float, ess_tail: float) -> float:
+    """How many times as long the chains should be."""
+    return max(AMPLE_ESS / ess_bulk, SMALLEST_ESS / ess_tail, (r_hat - 1) / (LARGEST_R_HAT - 1))
+
+
+def extension(length: int, shortfall: float, room: float) -> int:
+    """How much to lengthen chains that fall short; zero if there is too little room to matter."""
+    more = min(length * np.clip(1.25 * shortfall - 1, 0.5, 3), room)
+    return int(more) if more >= length / 4 else 0
 
 
 def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
