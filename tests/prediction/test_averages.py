@@ -100,6 +100,35 @@ def test_a_long_chain_gives_each_row_its_density_given_those_before():
     np.testing.assert_allclose(posterior.log_prob(rows), np.log(expected), 1e-10)
 
 
+def test_the_compiled_best_path_equals_the_trees(monkeypatch):
+    rows = pd.DataFrame({"y": RANDOM.normal(np.arange(15_000) // 9 % 3), "run": np.arange(15_000) % 2})
+    posterior = fit(models.hmm(rows[:300], 3, "gaussian", "run"), rows[:300], estimate="map", restarts=1, max_iter=5)
+    compiled = posterior.most_probable("state", rows)
+    monkeypatch.setattr("platelet.algebra.chain.best_quickly", lambda *_: None)
+    np.testing.assert_array_equal(compiled, posterior.most_probable("state", rows))
+
+
+@pytest.mark.parametrize(
+    ("mean", "design"),
+    [
+        (lambda x, w: 1 + x @ w, lambda x: x),
+        (lambda x, w: 1 - x @ w, lambda x: -x),
+        (lambda x, w: torch.add(torch.ones(()), x @ w, alpha=3), lambda x: 3 * x),
+        (lambda x, w: 1 + x @ w + x.square() @ w, lambda x: x + x**2),
+        (lambda x, w: 1 + x @ w.flip(0), lambda x: x[:, ::-1]),
+    ],
+)
+def test_a_design_is_read_off_a_product_only_when_that_is_all(mean, design):
+    def model(x, y):
+        w = pyro.sample("w", dist.Normal(torch.zeros(2), 1.0).to_event(1))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("y", dist.Normal(mean(x, w), 1.0), obs=y)
+
+    x, y = BLOBS[["a", "b"]].to_numpy(), BLOBS["c"].to_numpy()
+    posterior = fit(model, {"x": x, "y": y}, estimate="ml", method="exact")
+    np.testing.assert_allclose(posterior.mean("w"), np.linalg.lstsq(design(x), y - 1)[0])
+
+
 def test_most_probable_drops_no_rows_of_new_groups():
     def model(group, y=None):
         with pyro.plate("groups", 2):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from platelet.algebra.chain_kernel import forward_backward
-from platelet.algebra.chain_sampler import draw_quickly
+from platelet.algebra.chain_sampler import best_quickly, draw_quickly
 from platelet.algebra.logspace import increments, log_sum
 
 _MOST_AT_ONCE = 2**23
@@ -66,7 +66,12 @@ class Trellis:
             levels.append(torch.cat([*joined, level[..., even:]], -1))
         return levels
 
-    def log_total(self) -> Tensor:
+    def log_total(self, is_plain: bool = False) -> Tensor:
+        """`is_plain` says that nothing batches or differentiates the tables."""
+        if is_plain and not self.is_max:
+            return self.smoothed[0]
+        if is_plain and self._best is not None:
+            return self._best[1]
         return self._reduce(self._levels[-1][0, :, :, 0])
 
     @property
@@ -74,10 +79,7 @@ class Trellis:
         return self.steps.starts, self.initial, self.transition, self.steps.by_step(self.emission)
 
     def log_totals_by_row(self, is_plain: bool = False) -> Tensor:
-        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total.
-
-        `is_plain` says that nothing batches or differentiates the tables.
-        """
+        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total."""
         if is_plain and (passes := forward_backward(*self._by_step)) is not None:
             return self.steps.by_row(passes.log_totals_by_step())
         ends = self._levels[-1][0]  # the forward message at the end of each segment
@@ -101,11 +103,20 @@ class Trellis:
             first, moves, states = torch.autograd.grad(total.sum(), leaves)
         return total.detach(), first, moves, states
 
+    @property
+    def _first_member(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.steps.starts, self.initial[:, 0], self.transition[..., 0], self.steps.by_step(self.emission[:, 0])
+
+    @cached_property
+    def _best(self) -> tuple[Tensor, Tensor] | None:
+        return best_quickly(*self._first_member) if self.emission.shape[1] == 1 else None
+
     def choose(self, pick: Callable[[Tensor], Tensor], count: int) -> Tensor:
         """A path for each of `count` batch members, (count, rows). `pick` chooses from weights on the first axis."""
-        if count == 1 and not self.is_max:  # among sums the choice is at random, and one path needs no tree
-            tables = self.initial[:, 0], self.transition[..., 0], self.steps.by_step(self.emission[:, 0])
-            if (path := draw_quickly(self.steps.starts, *tables)) is not None:
+        if count == 1:  # one path needs no tree; among sums the choice is at random
+            if self.is_max and self._best is not None:
+                return self.steps.by_row(self._best[0][None])
+            if not self.is_max and (path := draw_quickly(*self._first_member)) is not None:
                 return self.steps.by_row(path[None])
         member = torch.arange(count)[:, None] % self.emission.shape[1]
 

@@ -1,4 +1,4 @@
-"""Draw one path of a Markov chain by filtering forwards and sampling backwards, in one compiled loop."""
+"""One path of a Markov chain, drawn at random or the most probable, by compiled loops forwards and backwards."""
 
 import numpy as np
 import torch
@@ -45,3 +45,32 @@ def _draw_path(
         for state in range(size - 1):
             passed += weights[step, state]
             path[step] += passed <= uniforms[step] * total
+
+
+def best_quickly(starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The most probable path and its log probability, from the same tables; None if the loop would not pay."""
+    if not pays(len(initial) ** 3 * len(starts)) or (initial.sum() + transition.sum() + emission.sum()).isnan():
+        return None
+    path = torch.empty(len(starts), dtype=torch.long)
+    arrays = starts, initial, transition, emission, path
+    return path, torch.tensor([compiled(_viterbi)(*(array.contiguous().numpy() for array in arrays))])
+
+
+def _viterbi(
+    starts: np.ndarray, initial: np.ndarray, transition: np.ndarray, emission: np.ndarray, path: np.ndarray
+) -> float:
+    size, length = emission.shape
+    now, ahead, came_from = np.zeros(size), np.empty(size), np.zeros((length, size), np.int32)
+    for step in range(length):
+        for to in range(size):
+            best = -np.inf
+            for origin in range(size):
+                score = now[origin] + (initial[to] if starts[step] else transition[origin, to])
+                if score > best:
+                    best, came_from[step, to] = score, origin
+            ahead[to] = best + emission[to, step]
+        now, ahead = ahead, now
+    path[-1] = now.argmax()
+    for step in range(length - 1, 0, -1):
+        path[step - 1] = came_from[step, path[step]]
+    return now[path[-1]]

@@ -162,7 +162,7 @@ class Contraction:
             if self.homes[name] <= self.keep_axes:
                 total = trellis.log_totals_by_row(is_plain=remember)
             else:
-                total = trellis.smoothed[0] if remember and not trellis.is_max else trellis.log_total()
+                total = trellis.log_total(is_plain=remember)
             log_total = log_total + total.reshape(*batch, -1)
         return Eliminated(self, log_total, conditionals, trellises)
 

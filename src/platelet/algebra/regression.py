@@ -4,9 +4,9 @@ An item is a set of observations that share a distribution: N(offset + design @ 
 A normal prior is one more item. Coefficients that no chain of items joins are solved apart, in blocks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -25,7 +25,16 @@ class Items:
             return self.offset + self.design @ coefficients[self.index[0]]
         return self.offset + (self.design * coefficients[self.index][:, None, :]).sum(-1)
 
+    def spread(self, covariance: Tensor) -> Tensor:
+        """The covariance of each item's mean, given that of its coefficients: (items or 1, q, q)."""
+        if len(covariance) > 1 or self.design.shape[1] > 1:
+            return self.design @ covariance @ self.design.mT
+        parts = self.design[:, 0].split(max(_CACHED_CELLS // max(covariance.shape[-1], 1), 256))
+        return torch.cat([(covariance[0] @ rows.T).mul_(rows.T).sum(0) for rows in parts])[:, None, None]
+
     def precision(self, unknown: Tensor) -> Tensor:
+        if self.cell is not None and self.cell.stride(0) == self.base.stride(0) == 0:  # all items have the same
+            return (self.base[:1] * with_one(unknown)[self.cell[:1]]).expand(len(self.base), -1, -1)
         return self.base if self.cell is None else self.base * with_one(unknown)[self.cell]
 
 
@@ -39,6 +48,10 @@ class Moments:
     count: Tensor  # (items,)
     mean: Tensor  # (items, d)
     scatter: Tensor | None  # (items, d, d) about the mean; None if each item is one observation
+
+
+_Pull = tuple[Items, Tensor, Tensor]  # with the items' observed means, and the precision of those
+_CACHED_CELLS = 2**17
 
 
 class Blocks:
@@ -70,24 +83,34 @@ class Blocks:
         self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor, coefficients: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The curvature (blocks, width, width) and gradient (blocks, width) of the log density at the coefficients."""
-        curvature, gradient = self.padding.flatten().clone(), torch.zeros(self.count * self.width)
-        for items, moments in terms:
-            if not items.index.shape[1]:
-                continue
-            residual = moments.mean - items.mean(coefficients)
-            weight = items.precision(unknown) * moments.count[:, None, None]
-            pulled = weight * items.design if weight.shape[-1] == 1 else weight @ items.design
+        pulls = list(_pulls(terms, unknown))
+        return self._curvature(pulls), self._gradient(pulls, coefficients)
+
+    def _curvature(self, pulls: Sequence[_Pull]) -> Tensor:
+        curvature = self.padding.flatten().clone()
+        for items, _, weight in pulls:
             if len(items.index) == 1:
-                pulled, design = pulled.flatten(0, 1), items.design.flatten(0, 1)
-                outer, slope = pulled.T @ design, residual.flatten() @ pulled
+                step = max(_CACHED_CELLS // items.design[0].numel(), 256)
+                parts = zip(weight.split(step), items.design.split(step), strict=True)
+                outer = reduce(
+                    torch.add, (_times(own, rows).flatten(0, 1).T @ rows.flatten(0, 1) for own, rows in parts)
+                )
             else:
-                outer = (pulled[..., None] * items.design[:, :, None, :]).sum(1)
-                slope = (pulled * residual[..., None]).sum(1)
-            position = self.position[items.index]
-            pairs = position[:, :, None] * self.width + self.slot[items.index][:, None, :]
+                outer = (_times(weight, items.design)[..., None] * items.design[:, :, None, :]).sum(1)
+            pairs = self.position[items.index][:, :, None] * self.width + self.slot[items.index][:, None, :]
             curvature.index_add_(0, pairs.flatten(), outer.flatten())
-            gradient.index_add_(0, position.flatten(), slope.flatten())
-        return curvature.reshape(self.count, self.width, self.width), gradient.reshape(self.count, self.width)
+        return curvature.reshape(self.count, self.width, self.width)
+
+    def _gradient(self, pulls: Sequence[_Pull], coefficients: Tensor) -> Tensor:
+        gradient = torch.zeros(self.count * self.width)
+        for items, observed, weight in pulls:
+            pulled = _times(weight, (observed - items.mean(coefficients))[..., None])
+            if len(items.index) == 1:
+                slope = pulled.flatten() @ items.design.flatten(0, 1)
+            else:
+                slope = (pulled * items.design).sum(1)
+            gradient.index_add_(0, self.position[items.index].flatten(), slope.flatten())
+        return gradient.reshape(self.count, self.width)
 
     def solve(
         self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor, start: Tensor, passes: int = 1
@@ -96,14 +119,24 @@ class Blocks:
 
         Those stay as near to `start` as they can. Further passes remove rounding error.
         """
-        coefficients, covariance, loose = start, self.padding, torch.zeros(len(start), dtype=torch.bool)
-        for turn in range(passes if len(start) else 0):
-            curvature, gradient = self.normal_equations(terms, unknown, coefficients)
-            if turn == 0:
-                covariance, free = _invert(curvature)
-                loose = free.flatten()[self.position]
-            coefficients = coefficients + (covariance @ gradient[..., None]).flatten()[self.position]
-        return coefficients, covariance, loose
+        if not len(start):
+            return start, self.padding, torch.zeros(0, dtype=torch.bool)
+        coefficients, pulls = start, list(_pulls(terms, unknown))
+        covariance, loose = _invert(self._curvature(pulls))
+        for _ in range(passes):
+            step = covariance @ self._gradient(pulls, coefficients)[..., None]
+            coefficients = coefficients + step.flatten()[self.position]
+        return coefficients, covariance, loose.flatten()[self.position]
+
+
+def _pulls(terms: Sequence[tuple[Items, Moments]], unknown: Tensor) -> Iterator[_Pull]:
+    for items, moments in terms:
+        if items.index.shape[1]:
+            yield items, moments.mean, items.precision(unknown) * moments.count[:, None, None]
+
+
+def _times(weight: Tensor, matrices: Tensor) -> Tensor:
+    return weight * matrices if weight.shape[-1] == 1 else weight @ matrices
 
 
 _FLAT = 1e-14  # a curvature this small beside the diagonal's is rounding error

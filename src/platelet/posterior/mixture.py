@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from platelet.algebra.logspace import weighted_sum
+from platelet.program.graph import unbroadcast
 from platelet.program.law import constructor_arguments
 
 _QUANTILE_DRAWS = 20_000
@@ -46,7 +47,7 @@ class Mixture:
     def moments(self) -> tuple[Tensor, Tensor]:
         try:
             mean = self._average(map(_mean, self.parts))
-            return mean, self._average((_mean(part) - mean).square_().add_(part.variance) for part in self.parts)
+            return mean, self._average((_mean(part) - mean).square_().add_(_variance(part)) for part in self.parts)
         except NotImplementedError:
             draws = self.sample(self._affordable_draws)
             return draws.mean(0), draws.var(0)
@@ -151,8 +152,17 @@ class _Student(dist.StudentT):
         return self.loc + self.scale * torch.as_tensor(stdtrit(freedoms.numpy(), float(value)))[places]
 
 
-def _mean(part: Distribution) -> Tensor:
-    return part.mean.expand(part.batch_shape + part.event_shape)
+def _is_light(part: Any) -> bool:
+    """Whether it is a Student t with a variance everywhere. PyTorch's own moments sort the cases out slowly."""
+    return isinstance(part, dist.StudentT) and bool(unbroadcast(part.df).min() > 2)
+
+
+def _mean(part: Any) -> Tensor:
+    return (part.loc if _is_light(part) else part.mean).expand(part.batch_shape + part.event_shape)
+
+
+def _variance(part: Any) -> Tensor:
+    return part.scale.square().div_(1 - 2 / unbroadcast(part.df)) if _is_light(part) else part.variance
 
 
 def _margin(part: Any) -> Any:

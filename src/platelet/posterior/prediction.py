@@ -103,7 +103,10 @@ class Prediction:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._moments[0].numpy().copy()
+        if self.states is not None:
+            return (self._probs @ self._values).numpy()
+        with isolated(self.seed):
+            return self._gather([mixture.mean for mixture in self._mixtures]).numpy().copy()
 
     @property
     def sd(self) -> np.ndarray:

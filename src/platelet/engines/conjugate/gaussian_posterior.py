@@ -16,6 +16,7 @@ from platelet.density.joint import Worlds
 from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, RateChild, Statistics
 from platelet.engines.conjugate.system import ClosedForm, Predictive, Values
 from platelet.errors import NotApplicableError
+from platelet.program.graph import unbroadcast
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,22 +147,21 @@ class GaussianPosterior(ClosedForm):
         """Each item's covariance or shape matrix, its degrees of freedom, and the units that it uses."""
         system, items = self.system, child.items
         block, slot = system.blocks.block[items.index], system.blocks.slot[items.index]
-        cell = torch.full((len(items.design),), -1) if items.cell is None else items.cell
-        live = (items.design != 0).any(1)
-        if ((system.cell_of_block[block] != cell[:, None]) & live).any() or cell.min() < 0 <= cell.max():
+        count = len(items.design)
+        cell = torch.full((1,), -1) if items.cell is None else items.cell
+        cell, base = unbroadcast(cell), items.base[: 1 if items.base.stride(0) == 0 else None]  # often one for all rows
+        is_foreign = system.cell_of_block[block] != cell[:, None]
+        if (is_foreign.any() and (is_foreign & (items.design != 0).any(1)).any()) or cell.min() < 0 <= cell.max():
             raise NotApplicableError("its mean and its noise have different precisions")
         joined = block[..., None] == block[..., None, :]
-        unsure = self.covariance[block[..., None], slot[..., None], slot[..., None, :]] * joined
-        pulled = items.design @ unsure[0] if len(unsure) == 1 else items.design @ unsure
-        unsure = pulled.mul_(items.design).sum(-1, keepdim=True) if pulled.shape[1] == 1 else pulled @ items.design.mT
+        unsure = items.spread(self.covariance[block[..., None], slot[..., None], slot[..., None, :]] * joined)
         if (cell < 0).all():
-            return unsure + _inverse(items.base), None, (system.scales.count + block).expand(len(cell), -1)
+            return unsure + _inverse(base), None, (system.scales.count + block).expand(count, -1)
         freedom, spread = self._student()
-        if system.scales.size == 1:
-            return (unsure + _inverse(items.base)) * spread[cell], freedom[cell], cell[:, None]
-        if items.index.shape[1]:
+        if system.scales.size > 1 and items.index.shape[1]:
             system.multiples(items)
-        return (unsure[:, :1, :1] + 1 / items.base) * spread[cell], freedom[cell], cell[:, None]
+        multiple = unsure + _inverse(base) if system.scales.size == 1 else unsure[:, :1, :1] + 1 / base
+        return multiple * spread[cell], freedom[cell].expand(count), cell.expand(count)[:, None]
 
 
 def _by_cell(child: NormalChild | RateChild, units: Tensor) -> list[Tensor]:

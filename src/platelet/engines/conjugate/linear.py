@@ -13,7 +13,7 @@ from platelet.engines.conjugate.system import Packing
 from platelet.errors import NotApplicableError
 from platelet.program import Site, State
 from platelet.program.dependence import obstacle_to_affine
-from platelet.program.graph import for_each
+from platelet.program.graph import Node, for_each
 from platelet.program.supports import base_support
 
 MOST_ENTRIES = 2**27
@@ -52,7 +52,7 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
             return (mean({latent.name: _PROBE * direction.reshape(latent.shape)}) - offset).div_(_PROBE)
 
         size = math.prod(latent.shape)
-        part = _as_selection(slope, size) if size > width else None
+        part = _as_product(factor, node, latent) or (_as_selection(slope, size) if size > width else None)
         if part is None:
             if size * offset.numel() > MOST_ENTRIES:
                 raise NotApplicableError(f"the design matrix of {site.name!r} would be too large")
@@ -67,7 +67,30 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
         return torch.zeros(1, 0, dtype=torch.long), torch.zeros(*offset.shape, 0), offset
     count = max(len(index) for index, _ in parts)
     index = torch.cat([index.expand(count, -1) for index, _ in parts], 1)
-    return *_without_zeros(index, torch.cat([design for _, design in parts], 2)), offset
+    design = torch.cat([design for _, design in parts], 2) if len(parts) > 1 else parts[0][1].contiguous()
+    return *_without_zeros(index, design), offset
+
+
+def _as_product(factor: Factor, node: Node, latent: Site) -> tuple[Tensor, Tensor] | None:
+    """The design if the latent adds `matrix @ latent` to each row's mean, which needs no probe and no copy."""
+    while node.op in ("add", "expand", "deterministic") and not node.kwargs:
+        node, *others = (source for source in node.inputs if latent.name in source.sites)
+        if others:
+            return None
+    if (
+        node.op != "matmul"
+        or node.kwargs
+        or factor.parents
+        or factor.grid.is_shared
+        or factor.site.shape != factor.site.cell_shape
+    ):
+        return None
+    (matrix, vector), program = node.inputs, factor.program
+    if vector.op != "site" or any(program.sites[name].is_latent for name in matrix.sites):
+        return None
+    if len(latent.shape) != 1 or len(matrix.shape) != 2 or matrix.shape != factor.site.shape + latent.shape:
+        return None
+    return torch.arange(latent.shape[0])[None], program.fixed(matrix).double()[:, None]
 
 
 def _as_selection(slope: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor, Tensor] | None:
@@ -84,6 +107,8 @@ def _as_selection(slope: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor,
 
 def _without_zeros(index: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:
     """Drop the coefficients that an item does not use, so that they do not join its block."""
+    if len(index) == 1 and (design[:_GLANCE] != 0).any(1).all(1).any():  # one item joins them all anyway
+        return index, design
     used = (design != 0).any(1)
     if used.all() or (len(index) == 1 and used.all(1).any()):
         return index, design
