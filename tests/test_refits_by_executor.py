@@ -18,6 +18,7 @@ from platelet.models import coin
 from platelet.structure import chains, edge_probabilities, learn_structure, predict_over_graphs
 from platelet.structure.hill_climb import _Climber
 from platelet.structure.orderings import _Search
+from platelet.structure.searches import Search
 from platelet.theory import bias_variance, cross_validated_risk
 from tests.structure.samples import discrete_table, gaussian_table, mixed_table
 
@@ -77,7 +78,7 @@ def test_chains_over_graphs(executor, elsewhere):
     table = discrete_table(5, 100)
     local = edge_probabilities(table, method="mcmc", seed=2)
     elsewhere(chains, "run_chain")
-    elsewhere(_Search, "run")
+    elsewhere(Search, "run")
     spread = edge_probabilities(table, method="mcmc", seed=2, executor=executor)
     pd.testing.assert_frame_equal(spread, local, check_exact=True)
 
@@ -139,7 +140,8 @@ def test_an_estimator_passes_its_executor_and_device_to_fit():
         assert pool.tasks
         fitted = estimator.fit(rows)
     np.testing.assert_allclose(scores, cross_val_score(GaussianMixture(options=options), rows, cv=2), 1e-12)
-    assert str(fitted.posterior_.options.device) == "cpu"
+    with pytest.raises(PlateletError, match="device"):
+        GaussianMixture(options={"device": "abacus"}).fit(rows)
     copy = pickle.loads(pickle.dumps(fitted))
     assert copy.options == options | {"executor": None}
     assert fitted.options["executor"] is pool

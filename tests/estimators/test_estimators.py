@@ -245,3 +245,8 @@ def test_hmm_finds_regimes():
 def test_bad_parameters(estimator, message):
     with pytest.raises(PlateletError, match=message):
         estimator.fit(X, Y)
+
+
+def test_an_option_that_the_estimator_sets_itself_is_refused():
+    with pytest.raises(PlateletError, match="cannot hold 'seed'. Use .*random_state="):
+        NaiveBayes(options={"seed": 1}).fit([[0], [1]], [0, 1])

@@ -34,6 +34,13 @@ def test_the_default_search_reaches_the_generating_graph(shared, name, rows):
     assert learn_structure(table).score >= score_structure(network, table) - 1e-6
 
 
+def test_orderings_outscore_a_tabu_search_that_is_handed_the_true_order(shared):
+    """bnlearn's `tabu` breaks ties by column order, and scores -95,048.01 on this sample in the file's order."""
+    table = read_network(shared("data/networks/andes.bif")).sample(1000)
+    table = table.loc[:, table.nunique() > 1]
+    assert np.median([learn_structure(table, seed=seed).score for seed in range(3)]) > -95_048.01
+
+
 @pytest.mark.parametrize("score", ["bic", "bdeu"])
 @pytest.mark.parametrize(("make", "size"), [(discrete_table, 12), (gaussian_table, 12), (mixed_table, 8)])
 @pytest.mark.parametrize("seed", range(2))

@@ -95,6 +95,8 @@ class Estimator(SharesExecutor):
     def _fit(self, table: Table, sample_weight: Any = None) -> Self:
         if self.unknown not in ("warn", "error", "missing"):
             raise PlateletError(f"unknown= must be 'warn', 'error' or 'missing', not {self.unknown!r}.")
+        if taken := sorted({"estimate", "seed", "weights"}.intersection(self.options or {})):
+            raise PlateletError(f"options= cannot hold {taken[0]!r}. Use estimate=, random_state= or sample_weight=.")
         weights = None if sample_weight is None else _frequencies(sample_weight, table)
         if weights is not None and not weights.all():
             table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]

@@ -13,9 +13,9 @@ import numpy as np
 from platelet.executors import each
 from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline
-from platelet.structure.orderings import search_orderings
 from platelet.structure.sampler import Menu, run_chain
 from platelet.structure.scores import Parents, Scorer
+from platelet.structure.searches import Search
 
 CHAINS = 4
 BLOCK = 4  # nodes redrawn together
@@ -56,8 +56,9 @@ class _Chains:
     def __init__(self, scorer: Scorer, constraints: Constraints, seed: int, executor: Any) -> None:
         self._scorer, self._constraints, self._executor = scorer, constraints, executor
         self._random = np.random.default_rng(seed)
-        search = partial(search_orderings, scorer, constraints, deadline=Deadline())
-        self._graphs = [found.parents for found in each(executor, search, self._random.spawn(CHAINS))]
+        search = partial(Search("auto").run, scorer, constraints, deadline=Deadline())
+        seeds = self._random.integers(1 << 62, size=CHAINS).tolist()
+        self._graphs = [found.parents for found in each(executor, search, seeds)]
         self._offered: dict[tuple[int, tuple[int, ...]], float] = {}
         self._grown: set[tuple[int, tuple[int, ...]]] = set()
         self._near = np.zeros((scorer.size, scorer.size), bool)

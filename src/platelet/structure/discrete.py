@@ -35,10 +35,10 @@ def group_rows(variables: Variables, by: Sequence[int]) -> tuple[np.ndarray, int
 
 
 def subset_products(factors: Sequence[float]) -> np.ndarray:
-    products = np.ones(1 << len(factors))
-    for bit, factor in enumerate(factors):
-        np.multiply(products[: 1 << bit], factor, out=products[1 << bit : 2 << bit])
-    return products
+    products = [1.0]
+    for factor in factors:
+        products += [product * factor for product in products]
+    return np.array(products)
 
 
 def fits_cube(states: Sequence[int]) -> bool:
@@ -76,19 +76,19 @@ class DiscreteScores:
         kinds = sorted({1, *pooling})
         sums = self._cube_sums(kinds) if fits_cube(states) else self._walked_sums(kinds, most_parents + 1, check)
         table = sums[0].take(np.arange(len(cells))[:, None] | 1 << np.arange(len(states)))
-        for kind, outer in zip(kinds, sums, strict=True):
-            np.subtract(table, outer[:, None], out=table, where=len(kinds) == 1 or np.equal(pooling, kind))
-        table -= cells[:, None] * [self._penalty * (count - 1) for count in states]
+        table -= sums[0][:, None] if len(kinds) == 1 else np.array(sums)[np.searchsorted(kinds, pooling)].T
+        table -= np.multiply.outer(cells, [self._penalty * (count - 1) for count in states])
         return table
 
     def _cube_sums(self, kinds: list[int]) -> list[np.ndarray]:
         """The sum of terms for every subset of the variables, from the joint table with its margins appended."""
         variables = self._variables
-        cell = np.zeros(len(variables.values[0]), np.min_scalar_type(math.prod(variables.states)))
-        for codes, states in zip(variables.values[::-1], variables.states[::-1], strict=True):
+        size = math.prod(variables.states)
+        cell = variables.values[-1].astype(np.min_scalar_type(-size - 1))  # signed, as the codes are
+        for codes, states in zip(variables.values[-2::-1], variables.states[-2::-1], strict=True):
             cell *= states
-            np.add(cell, codes, out=cell, casting="unsafe")
-        cube = np.bincount(cell, minlength=math.prod(variables.states)) / variables.copies
+            cell += codes
+        cube = np.bincount(cell, minlength=size) / variables.copies
         # Each pass takes the last axis, puts a margin before its states, and makes it the first axis.
         for states in variables.states:
             by_state = cube.reshape(-1, states).T
@@ -104,7 +104,7 @@ class DiscreteScores:
             terms: np.ndarray = self.cell_term(cube, cells, pooled).reshape(1, -1)
             for states in variables.states[::-1]:
                 terms = terms.reshape(len(terms), states + 1, -1)
-                terms[:, 1] = np.add.reduce(terms[:, 1:], axis=1)
+                terms[:, 1] += terms[:, 2] if states == 2 else np.add.reduce(terms[:, 2:], axis=1)
                 terms = terms[:, :2].reshape(2 * len(terms), -1)
             sums.append(terms.ravel())
         return sums

@@ -1,7 +1,8 @@
 """Maximum likelihood for a network whose continuous columns have gaps, by EM.
 
 Given its discrete cells, a row's continuous cells are jointly Gaussian, so their gaps integrate out in closed form.
-A row with discrete gaps becomes one variant for each way to fill them.
+A row with discrete gaps becomes one variant for each way to fill them. `fit` reaches the same maximum, but by
+gradients, which take many times as long, and it cannot draw a row's gaps jointly as structural EM needs.
 """
 
 import math

@@ -1,7 +1,6 @@
 """Network files. The suffix names the format, and a further `.gz` compresses it."""
 
 import gzip
-import io
 import os
 import zlib
 from importlib import import_module
@@ -9,12 +8,10 @@ from pathlib import Path
 from types import ModuleType
 
 from platelet.errors import DataError, LimitError, PlateletError, listing
-from platelet.files import write_file
+from platelet.files import decoded, write_file
 from platelet.networks.definition import Definition, define
 
 MOST_FILE_BYTES = 2**27  # after decompression
-
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 FORMATS = {
     ".bif": "bif",
@@ -60,8 +57,6 @@ def _format_of(path: str | os.PathLike[str]) -> ModuleType:
 
 
 def _read_text(path: Path) -> str:
-    import chardet
-
     try:
         with gzip.open(path) if _is_gzipped(path) else path.open("rb") as file:
             content = file.read(MOST_FILE_BYTES + 1)
@@ -69,8 +64,6 @@ def _read_text(path: Path) -> str:
         raise DataError(f"{getattr(error, 'strerror', None) or error}.") from None
     if len(content) > MOST_FILE_BYTES:
         raise LimitError(f"It holds more than {MOST_FILE_BYTES:,} bytes, the limit for a network file.")
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8").read()
-    except UnicodeError:
-        raise DataError("It is not text in a known encoding. Save it as UTF-8.") from None
+    if (text := decoded(content)) is None:
+        raise DataError("It is not text in a known encoding. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
