@@ -11,10 +11,11 @@ from torch import Tensor
 from platelet.density.joint import Joint
 from platelet.engines.planner import choose
 from platelet.engines.problem import Problem
-from platelet.errors import NotApplicableError
+from platelet.errors import LimitError, NotApplicableError
 from platelet.posterior.adaptive import Adapter
 from platelet.posterior.conditional import Conditional
 from platelet.program import isolated
+from platelet.solvers.pareto import fit_pareto
 
 if TYPE_CHECKING:
     from platelet.posterior.posterior import Posterior
@@ -23,10 +24,16 @@ UNRELIABLE_SHAPE = 0.7  # of the importance ratios' Pareto tail
 _REFITTED_SHAPE = 0.4
 _MOST_REFITS = 200
 _INNER_DRAWS = 64
+_USUAL_CELLS, _MOST_CELLS = 2**25, 2**27  # draws times rows
+_FEWEST_DRAWS = 400
+_ROWS_AT_ONCE = 128
 
 
-def log_likelihoods(posterior: "Posterior") -> np.ndarray:
-    """(chains, draws, rows). A row's own latents are integrated out, since leaving the row out leaves them unknown."""
+def log_likelihoods(posterior: "Posterior", every: int = 1) -> np.ndarray:
+    """(chains, draws, rows), with the draws thinned to one in `every`.
+
+    A row's own latents are integrated out, since leaving the row out leaves them unknown.
+    """
     posterior.require_rows("The log likelihood of each row")
     program = posterior.program
     if program.rows is None or program.is_empty:
@@ -39,8 +46,9 @@ def log_likelihoods(posterior: "Posterior") -> np.ndarray:
         conditional = Conditional(program, None, known, drawn)
         if rows not in conditional.units:
             raise NotApplicableError("the rows depend on one another")
-        draws = {site.name: posterior.draws(site.name) for site in joint.valued if site.name in known}
+        draws = {site.name: posterior.draws(site.name)[:, ::every] for site in joint.valued if site.name in known}
         chains, length = posterior.shape_of_draws
+        length = math.ceil(length / every)
         worlds, count = {name: torch.from_numpy(v).flatten(0, 1) for name, v in draws.items()}, chains * length
 
         def by_row(cells: Tensor) -> Tensor:
@@ -64,18 +72,26 @@ class LeftOut:
     shapes: np.ndarray  # Pareto k; minus infinity where the density is exact
 
 
-def _importance_weights(values: np.ndarray) -> tuple[np.ndarray, float]:
-    """Normalised log weights that take a row's log-likelihoods out of the draws, and their Pareto k."""
-    from arviz_stats.base import array_stats
-
-    tail = np.sort(values)[: int(min(len(values) / 5, 3 * len(values) ** 0.5))]
-    if len(tail) >= 5 and tail[0] < tail[-1]:
+def _smoothed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From log-likelihoods as rows x draws, each row's log density without itself, and its Pareto k."""
+    draws = values.shape[1]
+    count = int(min(draws / 5, 3 * draws**0.5))
+    values = np.sort(values)
+    ratios, shapes = np.exp(values[:, :1] - values), np.full(len(values), np.inf)  # falling from 1
+    products = np.full(len(values), float(draws))  # of the ratios and the likelihoods, over the least likelihood
+    if count >= 5:
+        tail, cutoff = ratios[:, count - 1 :: -1], ratios[:, count, None]
+        shapes, scales = fit_pareto(tail - cutoff)
         with np.errstate(all="ignore"):
-            smoothed, shape = array_stats.psislw(values.copy())
-        if not np.isnan(smoothed).any():
-            return smoothed, float(shape)
-    # A few values that recur have no tail to smooth.
-    return -values - np.logaddexp.reduce(-values), 0.0 if len(tail) >= 5 else np.inf
+            quantiles = np.expm1(-shapes[:, None] * np.log1p(-np.arange(0.5, count) / count))
+            smooth = np.minimum(cutoff + (scales / shapes)[:, None] * quantiles, 1)
+        # A few values that recur have no tail to smooth.
+        has_tail = np.isfinite(shapes + smooth.sum(1)) & (tail[:, 0] < 1)
+        shapes = np.where(has_tail, shapes, np.where(cutoff[:, 0] > 0, 0.0, np.inf))
+        has_tail &= cutoff[:, 0] > 0
+        products[has_tail] += (smooth[has_tail] / tail[has_tail]).sum(1) - count
+        tail[has_tail] = smooth[has_tail]
+    return values[:, 0] + np.log(products / ratios.sum(1)), shapes
 
 
 def leave_one_out(posterior: "Posterior") -> LeftOut:
@@ -83,13 +99,17 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
 
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
     """
-    program, pointwise = posterior.program, log_likelihoods(posterior)
+    program = posterior.program
+    if program.n_rows * _FEWEST_DRAWS > _MOST_CELLS:
+        raise LimitError(f"it would take too much memory for {program.n_rows:,} rows. Score held-out rows instead")
+    # Where rows are many, each moves the posterior little, and fewer draws do as well.
+    every = math.ceil(math.prod(posterior.shape_of_draws) / max(_USUAL_CELLS // max(program.n_rows, 1), _FEWEST_DRAWS))
+    pointwise = log_likelihoods(posterior, every).reshape(-1, program.n_rows)
     weights = torch.from_numpy(program.frequencies)
     densities, shapes = np.zeros(program.n_rows), np.full(program.n_rows, -np.inf)
-    for row in weights.nonzero().flatten().tolist():
-        values = pointwise[..., row].ravel()
-        log_weights, shapes[row] = _importance_weights(values)
-        densities[row] = np.logaddexp.reduce(log_weights + values)
+    counted = np.flatnonzero(program.frequencies)
+    for rows in np.split(counted, range(_ROWS_AT_ONCE, len(counted), _ROWS_AT_ONCE)):
+        densities[rows], shapes[rows] = _smoothed(np.ascontiguousarray(pointwise[:, rows].T))
     shapes = np.nan_to_num(shapes, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     if posterior.exact and posterior.log_evidence is not None:
         is_discrete = not Problem(program, posterior.options).integrated or len(posterior.result.belief.weights) > 1

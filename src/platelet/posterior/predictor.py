@@ -94,7 +94,8 @@ class Question:
             for name in self.program.binding.absent:
                 if any(name in node.arguments for node in site.nodes):
                     raise DataError(
-                        f"Site {site.name!r} needs the covariate {name!r} for each new row. Add it to `given`."
+                        f"Site {site.name!r} needs the covariate {name!r} for each new row. Add it to `given`, or in "
+                        "compare() pass test=0.25 to score held-out rows."
                     )
 
     def answer(self, seed: int) -> Average:
