@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from platelet.api.comparison import split_rows
+from platelet.api.held_out import split_rows
 from platelet.data import read_data
 from platelet.models import hmm, naive_bayes
 from platelet.report.trial import run_trial

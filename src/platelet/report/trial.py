@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from platelet.api.comparison import Comparison, compare, hold_out
+from platelet.api.comparison import Comparison, compare
+from platelet.api.held_out import hold_out
 from platelet.data import Column, Table, read_data
 from platelet.errors import PlateletError, listing
 from platelet.program import Program, Site, read_program
