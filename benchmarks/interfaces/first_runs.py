@@ -44,7 +44,7 @@ RUNS: dict[str, tuple[Callable[[Inputs], list[str]], tuple[str, ...]]] = {
     "optimisation, logistic regression": (_fit(*_LOGISTIC, "--estimate", "map"), ("tiny",)),
     "NUTS, logistic regression": (_fit(*_LOGISTIC), ("tiny",)),
     "SVI, logistic regression": (_fit(*_LOGISTIC, "--method", "svi"), ("tiny",)),
-    "Gibbs, mixture": (_fit(*_MIXTURE, "--method", "gibbs", "--draws", "250"), ("tiny",)),
+    "Gibbs, mixture": (_fit(*_MIXTURE, "--method", "gibbs", "--draws", "50", "--warmup", "50"), ("tiny",)),
     "coordinate ascent, mixture": (_fit(*_MIXTURE, "--method", "cavi"), ("tiny",)),
     "query": (_query, ("tiny", "large")),
     "structure search": (_learn, ("tiny", "large")),
