@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from platelet.collector import collector_paused
+
 # Names load on first use, so that `import platelet` does not import torch.
 _HOMES = {
     "Network": "platelet.networks",
@@ -34,10 +36,16 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
-        return import_module(f"platelet.{name}")
+        return _imported(f"platelet.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'platelet' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(_imported(_HOMES[name]), name)
+
+
+def _imported(module: str) -> Any:
+    """The collector would search PyTorch's heap again and again while modules load, and find nothing."""
+    with collector_paused():
+        return import_module(module)
 
 
 def __dir__() -> list[str]:

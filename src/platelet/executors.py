@@ -1,14 +1,19 @@
 """Independent pieces of work, run here or by a `concurrent.futures` executor."""
 
+import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from platelet.errors import PlateletError
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+PROCESS_MARK = uuid4().hex  # a forked process keeps it, and any other has its own
 
 
 def require_executor(executor: Any) -> None:
@@ -24,11 +29,14 @@ def each(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Ite
     require_executor(executor)
     if hasattr(executor, "get_executor"):  # a Dask client
         executor = executor.get_executor(pure=False)
-    shared = packed(partial(_on_unpacked, function))
+    shared = packed(partial(_with_warnings, function, PROCESS_MARK, os.getpid()))
     futures = [executor.submit(run_packed, shared, packed(item)) for item in items]
     try:
         for future in futures:
-            yield unpacked(future.result())
+            outcome, raised = unpacked(future.result())
+            for warning in raised:
+                warnings.warn(warning, stacklevel=2)
+            yield outcome
     finally:
         for future in futures:
             future.cancel()
@@ -53,5 +61,11 @@ def run_packed(function: bytes, *arguments: Any) -> bytes:
     return packed(unpacked(function)(*arguments))
 
 
-def _on_unpacked(function: Callable[[Item], Outcome], item: bytes) -> Outcome:
-    return function(unpacked(item))
+def _with_warnings(
+    function: Callable[[Item], Outcome], mark: str, pid: int, item: bytes
+) -> tuple[Outcome, list[Warning | str]]:
+    """Another process's warnings would be lost in its log. A thread's reach the caller by themselves."""
+    if (mark, pid) == (PROCESS_MARK, os.getpid()):
+        return function(unpacked(item)), []
+    with warnings.catch_warnings(record=True) as caught:
+        return function(unpacked(item)), [warning.message for warning in caught]

@@ -182,3 +182,14 @@ def test_a10_the_default_fit_finds_the_published_latent_classes(shared, classes,
     path = shared("data/tables/carcinoma.csv")
     posterior = fit(latent_classes(path, classes), path, estimate="ml", seed=seed)
     assert posterior.log_likelihood == pytest.approx(best, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_restarts_on_a_sample_of_large_data_find_every_cluster(seed):
+    rng = np.random.default_rng(seed)
+    centres, shares = 4.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1], [2, 2], [3, 0]]), [0.4, 0.2, 0.2, 0.1, 0.08, 0.02]
+    x = centres[rng.choice(6, 60_000, p=shares)] + rng.normal(size=(60_000, 2))
+    found = fit(gaussian_mixture(x, 6), x, estimate="ml", seed=seed)
+    assert found.converged
+    # The smallest cluster has 1,200 rows, so its mean has a standard error near 0.03.
+    assert np.abs(found.mean("means")[:, None] - centres).max(2).min(0).max() < 0.15

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from platelet import PlateletError, fit, models
 from platelet.errors import DataError
+from platelet.executors import each
 
 
 def leaving_marks(model, folder):
@@ -73,3 +75,12 @@ def test_a_worker_that_is_killed_in_the_middle_of_em_changes_nothing(birds, spli
     assert int((tmp_path / "killed").read_text()) not in dask_client.run(os.getpid).values()
     np.testing.assert_allclose(found.diagnostics["history"], expected.diagnostics["history"], rtol=1e-12)
     assert len(found.diagnostics["history"]) == 6
+
+
+def test_a_tasks_warnings_reach_the_caller(executor):
+    def task(number):
+        warnings.warn(f"task {number} is uneasy", stacklevel=1)
+        return 2 * number
+
+    with pytest.warns(UserWarning, match="task 3 is uneasy"):
+        assert list(each(executor, task, [3])) == [6]

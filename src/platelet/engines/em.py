@@ -12,14 +12,16 @@ import torch
 from platelet.algebra.compiling import repeated
 from platelet.density.target import Target
 from platelet.engines.acceleration import Anderson
+from platelet.engines.batches import Batches
 from platelet.engines.conjugate import Conjugacy
 from platelet.engines.conjugate.system import System, Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.optimize import unbounded
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.starts import Seeder, has_hidden_states, maximised
-from platelet.errors import UndefinedError, listing
+from platelet.engines.starts import Seeder, has_hidden_states, maximised, softened
+from platelet.errors import NotApplicableError, UndefinedError, listing
+from platelet.program.placement import placed
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.workers import Workers
@@ -30,6 +32,8 @@ RESTARTS = 20
 _SCOUT_ITER, _SCOUT_TOL = 200, 0.01
 _PLAIN_STEPS = 10  # come before any acceleration; with tol=0, every step is plain
 _TYPICAL_STEPS = 20
+_SAMPLE_ROWS, _ROWS_FOR_A_PARAMETER = 10_000, 50
+_SAMPLE_ITER, _SAMPLE_TOL = 30, 0.1  # finer differences on a sample are noise
 
 
 def prepare(problem: Problem) -> Plan:
@@ -89,24 +93,45 @@ class Search:
 
     def mode(self) -> Mode:
         """Every restart runs a little way, and the best goes on."""
-        problem, options = self.problem, self.problem.options
-        is_free = has_hidden_states(problem.joint) and not options.init and problem.joint.valued
-        restarts = options.restarts or (self._affordable_restarts() if is_free else 1)
-        steps = restarts * min(self.limits[0], _TYPICAL_STEPS)
-        with Progress("EM", None, options.progress) as progress, repeated(steps):
-            runs, collapses = self._starts(restarts)
-            if len(runs) > 1:
-                executor = options.executor
-                scout = partial(Search._scout, steps=steps, progress=None if executor else progress)
-                scouted = list(Workers(executor, self).each(scout, runs))
-                collapses += [run for run in scouted if isinstance(run, UndefinedError)]
-                runs = [run for run in scouted if isinstance(run, _Run)]
-            for run in sorted(runs, key=lambda run: -np.nan_to_num(run.history[-1], nan=-math.inf)):
-                try:
-                    return self._finish(self._climb(run, *self.limits, progress), restarts, len(collapses))
-                except UndefinedError as collapse:
-                    collapses.append(collapse)
+        with Progress("EM", None, self.problem.options.progress) as progress:
+            scouts = self._sample() or self
+            with repeated(scouts._steps):
+                runs, collapses = scouts._scouted(progress)
+                if scouts is not self:
+                    starts = [softened(self.systems, run.values, self.problem.program.n_rows) for run in runs]
+                    runs = [run for run in map(self._run_from, starts) if math.isfinite(run.history[0])]
+                if not runs and scouts is not self:
+                    scouts = self
+                    runs, collapses = self._scouted(progress)
+                for run in sorted(runs, key=lambda run: -np.nan_to_num(run.history[-1], nan=-math.inf)):
+                    try:
+                        return self._finish(self._climb(run, *self.limits, progress), scouts._restarts, len(collapses))
+                    except UndefinedError as collapse:
+                        collapses.append(collapse)
         raise collapses[0]
+
+    def _sample(self) -> "Search | None":
+        """Of large data, a few rows tell good starts from bad as well as all do."""
+        problem, options = self.problem, self.problem.options
+        count = max(_SAMPLE_ROWS, _ROWS_FOR_A_PARAMETER * problem.coordinates.size)
+        if problem.program.n_rows < 3 * count or self._restarts == 1 or options.max_iter is not None:
+            return None
+        try:
+            batches = Batches(replace(problem, program=placed(problem.program, None)), count)
+        except NotApplicableError:
+            return None
+        program = batches.joint(batches.data(batches.choose(np.random.default_rng(options.seed)))).program
+        tol = _SAMPLE_TOL * float(program.frequencies.mean())
+        sample = Search(Problem(program, replace(options, max_iter=_SAMPLE_ITER, tol=tol)))
+        return sample if sample.problem.coordinates.slices == problem.coordinates.slices else None
+
+    def _scouted(self, progress: Progress) -> tuple[list[_Run], list[UndefinedError]]:
+        runs, collapses = self._starts(self._restarts)
+        executor = self.problem.options.executor
+        scout = partial(Search._scout, progress=None if executor else progress)
+        found = list(Workers(executor if len(runs) > 1 else None, self).each(scout, runs))
+        collapses += [run for run in found if isinstance(run, UndefinedError)]
+        return [run for run in found if isinstance(run, _Run)], collapses
 
     def mode_from(self, values: Values) -> Mode:
         with Progress("EM", None, self.problem.options.progress) as progress:
@@ -130,19 +155,28 @@ class Search:
                 runs.append(run)
         return runs, collapses
 
-    def _scout(self, run: _Run, steps: int, progress: Progress | None) -> _Run | UndefinedError:
+    def _scout(self, run: _Run, progress: Progress | None) -> _Run | UndefinedError:
+        if self._restarts == 1:
+            return run
         max_iter, tol = self.limits
         try:
-            with repeated(steps):
+            with repeated(self._steps):
                 run = self._climb(run, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL), progress)
         except UndefinedError as collapse:
             return collapse
         return replace(run, anderson=None)  # it holds the systems, which stay with the worker
 
-    def _affordable_restarts(self) -> int:
-        """Fewer on large data, where each costs more and the seeding is more reliable."""
-        cells = sum(math.prod(site.shape) for site in self.problem.joint.sites)
-        return max(3, min(RESTARTS, 1_000_000 // cells))
+    @cached_property
+    def _restarts(self) -> int:
+        """By default fewer on large data, where each costs more and the seeding is more reliable."""
+        joint, options = self.problem.joint, self.problem.options
+        if options.restarts or options.init or not (joint.valued and has_hidden_states(joint)):
+            return options.restarts or 1
+        return max(3, min(RESTARTS, 1_000_000 // sum(math.prod(site.shape) for site in joint.sites)))
+
+    @property
+    def _steps(self) -> int:
+        return self._restarts * min(self.limits[0], _TYPICAL_STEPS)
 
     @property
     def _conjugacy(self) -> Conjugacy:

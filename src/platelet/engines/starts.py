@@ -11,6 +11,7 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates, make_family
 from platelet.density.joint import Joint
 from platelet.density.target import Target
+from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import System, Values
 from platelet.engines.guesses import Guesser
 from platelet.engines.problem import Problem
@@ -42,6 +43,14 @@ def maximised(
             spare = coordinates.values(torch.randn(coordinates.size).numpy(), current)
             rivals.append(system.maximise(own, current, current | spare).values)
     return values, [reduce(dict.__or__, rivals, values)] if rivals else []
+
+
+def softened(systems: Sequence[System], values: Values, n_rows: int) -> Values:
+    """What a sample never shows may be in other rows, and EM cannot raise a probability from zero."""
+    for system in systems:
+        if isinstance(system, Proportions):
+            values = values | system.from_roots((system.pack(values) + 1 / n_rows).sqrt())
+    return values
 
 
 def has_hidden_states(joint: Joint) -> bool:
@@ -92,6 +101,8 @@ class Seeder:
         program, joint = self.problem.program, self.problem.joint
         part = Coordinates(program, sites)
         closed = {name: value for name, value in values.items() if name not in part.slices}
+        uses = {name: {name, *program.sources(factor.site)} for name, factor in joint.factors.items()}
+        marginals = {name: marginal for name, marginal in marginals.items() if part.slices.keys() & uses[name]}
         inputs = [*marginals.values(), *closed.values()]
 
         def expected(vector: Tensor, inputs: Sequence[Tensor]) -> Tensor:

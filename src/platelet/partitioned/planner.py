@@ -1,5 +1,7 @@
 """Choose among the engines that work by passes over the partitions."""
 
+from dataclasses import replace
+
 from platelet.engines.planner import first_that_applies
 from platelet.errors import NotApplicableError
 from platelet.partitioned import gradients, statistics
@@ -20,6 +22,7 @@ def choose_partitioned(problem: Partitioned, method: str) -> tuple[str, Plan, di
     def prepare(name: str) -> Plan:
         if name not in _ENGINES:
             raise NotApplicableError("it needs the rows in memory, since it goes over them all thousands of times")
-        return _ENGINES[name](problem)
+        plan, device = _ENGINES[name](problem), problem.sample.options.device
+        return replace(plan, reason=f"{plan.reason}, on device {device}") if device else plan
 
     return first_that_applies(problem.sample, method, prepare, sampler="svi")

@@ -7,9 +7,9 @@ from typing import Any
 
 from platelet.engines import em, exact
 from platelet.engines.conjugate import System
-from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
+from platelet.engines.starts import softened
 from platelet.errors import NotApplicableError, listing
 from platelet.partitioned.problem import Fitted, Partitioned, Plan
 from platelet.posterior.ledger import empty_ledger, likelihood_of
@@ -60,19 +60,11 @@ def prepare_em(problem: Partitioned) -> Plan:
             # A gain of 0.01 in the sample's own log likelihood is far less than its error.
             tol = 0.01 * float(sample.program.frequencies.mean())
             (found, *_), _ = problem.start(lambda part: em.prepare(part).run(), tol)
-            start = _softened(problem, conjugacy.systems, found)
+            start = softened(conjugacy.systems, found, problem.survey.n_rows)
         mode = _Search(sample, problem, tallies).mode_from(start)
         return problem.at_mode(mode, mode.objective() - problem.prior.log_density_at(mode.values))
 
     return Plan(f"{plan.reason}; it starts from a sample's fit, and each step is a pass over {problem.passes}", run)
-
-
-def _softened(problem: Partitioned, systems: Sequence[System], values: Values) -> Values:
-    """What the sample never shows may be in other rows, and EM cannot raise a probability from zero."""
-    for system in systems:
-        if isinstance(system, Proportions):
-            values = values | system.from_roots((system.pack(values) + 1 / problem.survey.n_rows).sqrt())
-    return values
 
 
 def _expected(tallies: Sequence[Tally], rows: Collection[str], values: Values, program: Program) -> tuple[Any, ...]:

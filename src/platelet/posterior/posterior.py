@@ -100,10 +100,14 @@ class Posterior:
 
     def without_rows(self) -> "Posterior":
         """The same fit, holding no training rows and no per-row results."""
-        from platelet.posterior.memory import without_rows
-
         if self.memory or (self.program.is_empty and not any(site.data for site in self.program.sites.values())):
             return self
+        return self._without_rows
+
+    @cached_property
+    def _without_rows(self) -> "Posterior":
+        from platelet.posterior.memory import without_rows
+
         program, result, memory = without_rows(self.program, self.options, self.result)
         particles = self.particles
         if particles is not None:  # discrete latents that were just drawn have no place among the engine's own draws
@@ -288,11 +292,11 @@ class Posterior:
         self.require_rows("Drawing the rows again")
         return draw_data(self.program, self.result.belief, seed)
 
-    def update(self, rows: Any, *, weights: Any = None) -> "Posterior":
-        """The fit after these further rows too. This one is unchanged."""
+    def update(self, rows: Any, *, weights: Any = None, executor: Any = None) -> "Posterior":
+        """The fit after these further rows too. This one is unchanged. `executor` serves a refit, or partitions."""
         from platelet.posterior.updating import update
 
-        return update(self, rows, weights)
+        return update(self, rows, weights, executor)
 
     def network(self) -> "Network":
         """The learned Bayes net with fixed tables: the estimate or, under Bayes, the posterior means."""

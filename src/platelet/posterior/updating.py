@@ -11,6 +11,7 @@ from platelet.data.partitions import Partitions, is_partitioned
 from platelet.engines.planner import choose
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
+from platelet.executors import require_executor
 from platelet.posterior.appending import appended
 from platelet.posterior.further_rows import n_rows_in, read_batch, weighted_rows
 from platelet.posterior.parts import Reader, require_column_name, with_partitions
@@ -19,10 +20,11 @@ from platelet.posterior.reweighting import log_likelihoods, particles_of, reweig
 from platelet.program import Program, isolated
 
 
-def update(posterior: Posterior, rows: Any, weights: Any = None) -> Posterior:
+def update(posterior: Posterior, rows: Any, weights: Any = None, executor: Any = None) -> Posterior:
+    require_executor(executor)
     if is_partitioned(rows):
         try:
-            return add_exactly(posterior, Partitions.of(rows), require_column_name(weights))
+            return add_exactly(posterior, Partitions.of(rows, executor), require_column_name(weights))
         except NotApplicableError as why:
             raise NotApplicableError(
                 f"Rows in partitions can be added only to a closed form, but {str(why).rstrip('.')}. Fit all again."
@@ -40,7 +42,7 @@ def update(posterior: Posterior, rows: Any, weights: Any = None) -> Posterior:
         return _reweigh(posterior, table, frequencies, whole)
     except NotApplicableError as why:
         posterior.require_rows(f"Since {str(why).rstrip('.')}, this update")
-        return refit(posterior, whole or appended(posterior.program, table, frequencies), str(why))
+        return refit(posterior, whole or appended(posterior.program, table, frequencies), str(why), executor)
 
 
 def add_exactly(
@@ -93,11 +95,11 @@ def _require_same_members(program: Program, whole: Program) -> None:
             raise NotApplicableError(f"the new rows bring new groups in {name!r}")
 
 
-def refit(posterior: Posterior, program: Program, why: str) -> Posterior:
+def refit(posterior: Posterior, program: Program, why: str, executor: Any = None) -> Posterior:
     """By the same engine, unless that was the exact one, which the new rows may rule out."""
     shapes = {name: site.shape for name, site in program.sites.items()}
     init = {k: v for k, v in (posterior.options.init or {}).items() if shapes.get(k) == posterior.program.site(k).shape}
-    options = replace(posterior.options, init=init or None)
+    options = replace(posterior.options, init=init or None, executor=executor)
     with isolated(options.seed):
         choice = choose(Problem(program, options), "auto" if posterior.method == "exact" else posterior.method)
         result = choice.plan.run()

@@ -1,9 +1,8 @@
 """Borrow Pyro's and PyTorch's global state, and give it back as it was."""
 
-import gc
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -16,12 +15,12 @@ import pyro
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 
-from platelet.executors import Item, Outcome, each
+from platelet.collector import collector_paused  # noqa: F401
+from platelet.executors import PROCESS_MARK, Outcome
 
 # The handler stack and the default dtype are shared by all threads, so they take turns.
 _LOCK = ContextVar("lock", default=threading.RLock())  # noqa: B039  it is meant to be shared
 _LENT: dict[str, Any] = {}  # for the threads that work for the one that holds the lock
-_IMPORT = uuid4().hex  # a forked process keeps it, and any other has its own
 _NEGATIVE = torch.tensor(-1.0)
 _VALIDATORS = (pyro.distributions, pyro.infer, pyro.poutine)
 
@@ -40,18 +39,6 @@ def _validates() -> bool:
     except ValueError:
         return True
     return False
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A long graph is many small objects and no garbage; searching them would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager
@@ -82,21 +69,13 @@ def isolated(seed: int = 0) -> Iterator[None]:
         yield
 
 
-def each_isolated(executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """`executors.each` from inside `isolated`. The function seeds whatever random numbers it draws."""
-    if executor is None:
-        return list(map(function, items))
-    with lending() as borrow:
-        return list(each(executor, borrow(function), items))
-
-
 @contextmanager
 def lending() -> Iterator[Callable[[Callable[..., Outcome]], Callable[..., Outcome]]]:
     """While this thread waits, tasks that it wraps run isolated: in another process, or in turn on its own lock."""
     loan = uuid4().hex
     _LENT[loan] = threading.RLock()
     try:
-        yield lambda function: partial(_borrowing, (_IMPORT, os.getpid()), loan, function)
+        yield lambda function: partial(_borrowing, (PROCESS_MARK, os.getpid()), loan, function)
     finally:
         with _LENT[loan]:  # after a failure, a task may still be running
             del _LENT[loan]
@@ -104,13 +83,13 @@ def lending() -> Iterator[Callable[[Callable[..., Outcome]], Callable[..., Outco
 
 def _borrowing(lender: tuple[str, int], loan: str, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
     with ExitStack() as undo:
-        if lender == (_IMPORT, os.getpid()):
+        if lender == (PROCESS_MARK, os.getpid()):
             lock = _LENT.get(loan) or threading.RLock()
             undo.enter_context(lock)
             if loan not in _LENT:
                 raise CancelledError
             undo.callback(_LOCK.reset, _LOCK.set(lock))
-        elif lender[0] == _IMPORT:
+        elif lender[0] == PROCESS_MARK:
             torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them forever
         with isolated():
             return function(*arguments)
