@@ -19,7 +19,7 @@ from platelet.solvers.workers import Workers
 
 RANDOM = np.random.default_rng(0)
 TWO_GROUPS = {"y": RANDOM.normal(size=40) + RANDOM.choice([-2, 2], 40)}
-SCHOOLS = {"sigma": [15.0, 10, 16, 11, 9, 11, 10, 18], "y": [28.0, 8, -3, 7, -1, 1, 18, 12]}
+SCHOOLS = {"sigma": [0.3, 0.3, 0.3], "y": [0.0, 0.5, -0.6]}
 COUNTS = {"y": RANDOM.poisson(RANDOM.gamma(2, 2, 20))}
 GAPS = pd.DataFrame(RANDOM.choice(["u", "v", None], (60, 3)), columns=list("abc"))
 
