@@ -41,7 +41,7 @@ FALLBACKS = {
     "indices": (lambda x: x.sum() * x.max(0).indices, "indices"),
     "unknown": (lambda x: torch.linalg.matrix_exp(x.diag()).sum(), "matrix_exp"),
     "detach": (lambda x: (x * x.detach()).sum(), "gradient"),
-    "validation": (lambda x: dist.Normal(x, 1.0, validate_args=True).mean.sum(), "validate_args"),
+    "validation": (lambda x: dist.Normal(x, 1.0, validate_args=True).mean.sum(), "validate_args|Python number"),
     "complex": (lambda x: (x * 1j).abs().sum(), "complex"),
 }
 

@@ -44,7 +44,8 @@ def test_shapes_are_kept_and_what_cannot_be_judged_is_nan():
 def test_agrees_with_arviz(correlation, shape, transform):
     arviz = pytest.importorskip("arviz")
     draws = transform(2 * autoregression(correlation, *shape))
-    expected = [arviz.rhat(draws), arviz.ess(draws), arviz.ess(draws, method="tail"), arviz.mcse(draws)]
+    tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))
+    expected = [arviz.rhat(draws), arviz.ess(draws), tail, arviz.mcse(draws)]
     assert np.array(diagnose(draws)) == pytest.approx(np.hstack(expected), rel=1e-6)
 
 
