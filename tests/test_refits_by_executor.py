@@ -15,10 +15,9 @@ from platelet.api import ranking
 from platelet.engines.problem import Problem
 from platelet.estimators import Committee, GaussianMixture, NaiveBayes
 from platelet.models import coin
-from platelet.structure import chains, edge_probabilities, learn_structure, predict_over_graphs
+from platelet.structure import chains, edge_probabilities, learn_structure, predict_over_graphs, searches
 from platelet.structure.hill_climb import _Climber
 from platelet.structure.orderings import _Search
-from platelet.structure.searches import Search
 from platelet.theory import bias_variance, cross_validated_risk
 from tests.structure.samples import discrete_table, gaussian_table, mixed_table
 
@@ -78,7 +77,7 @@ def test_chains_over_graphs(executor, elsewhere):
     table = discrete_table(5, 100)
     local = edge_probabilities(table, method="mcmc", seed=2)
     elsewhere(chains, "run_chain")
-    elsewhere(Search, "run")
+    elsewhere(searches, "search_exactly")
     spread = edge_probabilities(table, method="mcmc", seed=2, executor=executor)
     pd.testing.assert_frame_equal(spread, local, check_exact=True)
 

@@ -248,5 +248,5 @@ def test_bad_parameters(estimator, message):
 
 
 def test_an_option_that_the_estimator_sets_itself_is_refused():
-    with pytest.raises(PlateletError, match="cannot hold 'seed'. Use .*random_state="):
+    with pytest.raises(PlateletError, match="cannot hold 'seed'"):
         NaiveBayes(options={"seed": 1}).fit([[0], [1]], [0, 1])

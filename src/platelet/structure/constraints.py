@@ -124,8 +124,8 @@ class Deadline:
         if self.has_passed():
             raise TimeoutError
 
-    def each(self, executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    def each(self, executor: Any, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         """`executors.each` of a function that watches this deadline. A worker has a copy, and says if it was hit."""
-        done = list(each(executor, lambda item: (function(item), self.was_hit), items))
-        self.was_hit |= any(was_hit for _, was_hit in done)
-        return [outcome for outcome, _ in done]
+        for outcome, was_hit in each(executor, lambda item: (function(item), self.was_hit), items):
+            self.was_hit |= was_hit
+            yield outcome

@@ -140,11 +140,10 @@ def _legal_scores(scorer: Scorer, constraints: Constraints, most_parents: int, d
     subsets = np.arange(len(table), dtype=np.int32)
     if most_parents < scorer.size - 1:
         table[np.bitwise_count(subsets) > most_parents] = -np.inf
-    fixed, required = ~constraints.permitted @ (1 << np.arange(scorer.size, dtype=np.int32)), 0
-    if any(constraints.required):
-        required = np.array([sum(1 << parent for parent in parents) for parents in constraints.required], np.int32)
-        fixed |= required
-    table[subsets[:, None] & fixed != required] = -np.inf
+    table[subsets[:, None] & (~constraints.permitted @ (1 << np.arange(scorer.size, dtype=np.int32))) != 0] = -np.inf
+    for child, parents in enumerate(constraints.required):
+        for parent in parents:
+            table[subsets >> parent & 1 == 0, child] = -np.inf
     return table
 
 

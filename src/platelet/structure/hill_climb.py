@@ -1,6 +1,5 @@
 """The textbook search: add, remove or reverse the one edge that raises the score most, and repeat."""
 
-import math
 from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,22 +37,25 @@ def climb_hill(
 ) -> tuple[Parents, list[Step]]:
     """The best graph met, and the steps to it from the graph of the required edges.
 
-    A restart makes random moves from the best graph and climbs again. Restarts go in waves of about √restarts, which
-    can run at once, and each wave builds on those before it.
+    A restart makes random moves from the best graph and climbs again. Few find a better one, so an executor runs all
+    at once; when one does, those after it begin anew from there.
     """
 
-    def restart(start: _Peak, own: np.random.Generator) -> _Peak:
-        climber = _Climber(scorer, constraints, start.parents, list(start.steps))
+    def restart(start: _Peak, seed: int) -> _Peak:
+        climber, own = _Climber(scorer, constraints, start.parents, list(start.steps)), np.random.default_rng(seed)
         for _ in range(max(3, scorer.size // 2)):
             climber.move_at_random(own)
         return _climb(climber, tabu, deadline)
 
     best = _climb(_Climber(scorer, constraints, constraints.required, []), tabu, deadline)
-    wave = math.ceil(math.sqrt(restarts))
-    while restarts and not deadline.has_passed():
-        for peak in deadline.each(executor, partial(restart, best), random.spawn(min(wave, restarts))):
-            best = peak if peak.score > best.score + TOLERANCE else best
-            restarts -= 1
+    seeds = deque(random.integers(1 << 62, size=restarts).tolist())
+    while seeds and not deadline.has_passed():
+        for peak in deadline.each(executor, partial(restart, best), list(seeds)):
+            seeds.popleft()
+            if is_better := peak.score > best.score + TOLERANCE:
+                best = peak
+            if is_better or deadline.was_hit:
+                break
     return best.parents, best.steps
 
 

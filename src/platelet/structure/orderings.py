@@ -21,6 +21,7 @@ from platelet.structure.windows import WINDOW_WORK, rearrange
 IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain
 IDLE_RESTARTS = 8  # and the search after this many climbs
 SMALL = 32  # variables; on more, two climbs that agree have been seen to stop below the generating graph
+LARGE = 256
 SMALLEST_BUDGET = 10**8
 WINDOW_SHARE = 0.3  # of the work of a sweep of kicks
 CALL_WORK = 60_000  # the cost in Python of one call of the kernel
@@ -171,13 +172,14 @@ def _budget(scorer: Scorer) -> int:
     """A share of what one plain hill climb costs, which counts all the rows for each pair of variables."""
     size, rows = scorer.size, len(scorer.variables.values[0])
     budget = 6 * size**2 * rows
-    if rows >= 10_000 or size > 256:  # here a large graph has more traps, and deeper ones
+    if rows >= 10_000 or size > LARGE:  # here a large graph has more traps, and deeper ones
         budget = budget * min(max(size, 64), 128) // 64
     budget += 12_000 * size * min(size, 20)  # for the moves themselves
     if not _has_few_peaks(scorer):
         return max(2 * budget, SMALLEST_BUDGET)
-    # A small, quick search may take twice as long, which it does only if its climbs disagree.
-    return max(budget, min(2 * budget, SMALLEST_BUDGET)) if size <= SMALL else budget * 4 // 5
+    if size <= SMALL:  # a quick search may take twice as long, which it does only if its climbs disagree
+        return max(budget, min(2 * budget, SMALLEST_BUDGET))
+    return budget * 3 // 2 if size > LARGE else budget * 4 // 5
 
 
 def _has_few_peaks(scorer: Scorer) -> bool:
