@@ -82,7 +82,7 @@ class Stream:
             before, unforgetting = first or before, None
         step = Step(count, *_lesson(before, unforgetting, table, from_prior=before is first))
         if self.window is None and self.forget == 1:
-            self._posterior = unforgetting or first or before.update(table)
+            self._posterior = unforgetting or first or before.update(table, executor=self.options.executor)
         elif self.window is None and unforgetting:
             self._posterior = add_exactly(before, table, self._weights(count), self.forget**count)
         else:
