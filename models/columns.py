@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -86,12 +86,6 @@ def numeric_columns(table: Table) -> Table:
     if not columns:
         raise PlateletError("This model needs numeric columns, and the data has none.")
     return replace(table, columns={column.name: column for column in columns})
-
-
-def count_of(name: str, value: Any) -> int:
-    if not (isinstance(value, Integral) and int(value) >= 1):
-        raise PlateletError(f"{name}= must be a whole number, 1 or more, but it is {value!r}.")
-    return int(value)
 
 
 @remembered

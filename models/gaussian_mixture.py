@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from platelet.data import read_data
-from platelet.errors import PlateletError, did_you_mean
-from platelet.models.columns import MEAN_WEIGHT, count_of, describe, numeric_columns, positive, with_features
+from platelet.errors import PlateletError, did_you_mean, whole_number
+from platelet.models.columns import MEAN_WEIGHT, describe, numeric_columns, positive, with_features
 
 COVARIANCES = ("full", "tied", "diagonal", "spherical")
 Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
@@ -27,7 +27,7 @@ def gaussian_mixture(
 
     `covariance` is "full", "tied" (one matrix for all), "diagonal" or "spherical", or else a known matrix or variance.
     """
-    components, prior = count_of("components", components), positive("prior", prior)
+    components, prior = whole_number("components", components), positive("prior", prior)
     features = describe(numeric_columns(read_data(data)), types, ["gaussian"])
     size, covariance = len(features), _checked(covariance, len(features))
     # Under a tied precision the means would otherwise count as random effects, and be integrated out.

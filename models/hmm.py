@@ -13,7 +13,8 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.distributions import MarkovChain
-from platelet.models.columns import count_of, find_column, positive, with_features
+from platelet.errors import whole_number
+from platelet.models.columns import find_column, positive, with_features
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -29,7 +30,7 @@ def hmm(
 
     `sequence` names a column that says which sequence each row belongs to.
     """
-    table, states, prior = read_data(data), count_of("states", states), positive("prior", prior)
+    table, states, prior = read_data(data), whole_number("states", states), positive("prior", prior)
     told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}
     told |= {find_column(table, sequence).name: "ignore"} if sequence else {}
     if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year

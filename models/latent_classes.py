@@ -11,7 +11,8 @@ import pyro.distributions as dist
 import torch
 
 from platelet.data import read_data
-from platelet.models.columns import count_of, positive, with_features
+from platelet.errors import whole_number
+from platelet.models.columns import positive, with_features
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -19,7 +20,7 @@ def latent_classes(
     data: Any, classes: int, prior: float = 2, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
-    classes, prior = count_of("classes", classes), positive("prior", prior)
+    classes, prior = whole_number("classes", classes), positive("prior", prior)
     features = describe_emissions(read_data(data), types)
 
     def model(n: int) -> None:

@@ -9,7 +9,6 @@ posteriors, predictions and evidence are exact.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import pyro
@@ -18,7 +17,7 @@ import torch
 from torch import Tensor
 
 from platelet.data import read_data
-from platelet.errors import DataError, PlateletError, listing
+from platelet.errors import DataError, listing, whole_number
 from platelet.models.columns import MEAN_WEIGHT, Feature, positive
 from platelet.models.predictors import one_feature, read_design
 
@@ -61,8 +60,7 @@ def polynomial_regression(
     data: Any, target: str, degree: int, predictor: str | None = None, prior: float = MEAN_WEIGHT
 ) -> Callable[..., None]:
     """The weights are those of Legendre polynomials, which stay apart where plain powers would look alike."""
-    if not (isinstance(degree, Integral) and degree >= 0):
-        raise PlateletError(f"degree= must be a whole number, 0 or more, but it is {degree!r}.")
+    degree = whole_number("degree", degree, 0)
     table, prior = read_data(data), positive("prior", prior)
     y = one_feature(table, target, "gaussian")
     others = [predictor] if predictor else [name for name in table.columns if name != y.name]

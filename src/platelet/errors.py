@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
 
 
 class PlateletError(Exception):
@@ -26,6 +28,14 @@ class UndefinedError(PlateletError):
 
 class LimitError(PlateletError):
     """The work would not fit in memory or time, and was not started."""
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """An option that counts something. A float such as 1e6 will do."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not (is_whole and int(value) >= least):
+        raise PlateletError(f"{name}= must be a whole number, {least} or more, but it is {value!r}.")
+    return int(value)
 
 
 def did_you_mean(name: object, known: Iterable[object]) -> str:

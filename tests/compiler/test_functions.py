@@ -5,6 +5,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from platelet.density.compiler import machine
@@ -23,6 +24,7 @@ EXACT = {
     "trigamma": lambda x: mpmath.psi(1, x),
 }
 IN_TORCH = {
+    "log1p": lambda x: torch.tensor(scipy.special.log1p(x.numpy())),  # old PyTorch loses the extremes
     "softplus": lambda x: torch.logaddexp(x, torch.zeros(())),
     "trigamma": lambda x: torch.polygamma(1, x),
 }

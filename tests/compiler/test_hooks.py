@@ -137,6 +137,7 @@ def test_no_other_file_names_a_private_part():
     assert [(path.name, found[0]) for path in files if (found := private.search(path.read_text("utf-8")))] == []
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="its vmap imports torch._dynamo")
 def test_a_first_fit_imports_nothing_slow():
     script = """
 import sys

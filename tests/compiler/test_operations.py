@@ -104,7 +104,7 @@ STRUCTURAL = {
     "distances": lambda a, b: torch.cdist(a, b) + torch.cdist(a, a),
     "any and all": lambda a, b: a * (b > 1).any(0) + b * (a > -1).all(1, keepdim=True),
     "broadcast": lambda a, b: (a[0].exp() * b[:, :1] + a[1, 1]).expand(2, -1, -1).sum(0),
-    "views": lambda a, b: a.T.flatten()[1::2] * b.reshape(-1)[1::2] + a.diagonal().sum() + b.trace(),
+    "views": lambda a, b: a.T.flatten()[1::2] * b.reshape(-1)[1::2] + a.diagonal().sum() + b[:3].trace(),
     "unfold": lambda a, b: a.unfold(1, 2, 1).sin(),
     "joins": lambda a, b: torch.cat([a, torch.ones(a.shape), b], 1).exp().sum() + torch.stack([b, a], -1),
     "diagonals": lambda a, b: a.diagonal_scatter(b.diag()),
@@ -129,7 +129,9 @@ STRUCTURAL = {
     "write through views": written(lambda a, b: (a[0].zero_(), a[1, 1:].fill_(2), a.T[0].add_(b[:, 1]))),
     "write into a constant": into_constant,
     "empty": lambda a, b: torch.cat([a[:0].exp(), b]) + a[:, :0].sum() + a[:0].prod(),
-    "vmap": lambda a, b: torch.func.vmap(lambda k: (a[k] * b[0].where(k > 0, 1.0)).logsumexp(0))(PICKS),
+    "vmap": lambda a, b: torch.func.vmap(
+        lambda k: (a.index_select(0, k[None])[0] * b[0].where(k > 0, 1.0)).logsumexp(0)
+    )(PICKS),
 }
 
 PRODUCTS = {

@@ -95,8 +95,9 @@ def test_bayes_predicts_counts_by_the_dirichlet_multinomial(form, tmp_path):
     counts, label = documents(50)
     data = {"words": form(counts), "label": label}
     posterior = fit(naive_bayes(data, "label", types={"words": "multinomial"}), data)
-    alpha = 2 + np.eye(3)[label].T @ counts
-    joint = np.stack([stats.dirichlet_multinomial.logpmf(counts, own, counts.sum(1)) for own in alpha], 1)
+    alpha, joint, full = 2 + np.eye(3)[label].T @ counts, np.zeros((50, 3)), counts[counts.any(1)]
+    # A document with no words is certain, and old SciPy refuses it.
+    joint[counts.any(1)] = np.stack([stats.dirichlet_multinomial.logpmf(full, own, full.sum(1)) for own in alpha], 1)
     joint += np.log((np.bincount(label) + 2) / 56)
     assert_allclose(posterior.log_prob(data), joint[np.arange(50), label])
     posterior.save(tmp_path / "fit")

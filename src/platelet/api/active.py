@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from platelet.data import read_data
-from platelet.errors import NotApplicableError, PlateletError, UndefinedError
+from platelet.errors import NotApplicableError, UndefinedError, whole_number
 from platelet.posterior import Posterior
 from platelet.posterior.average import Slice
 from platelet.posterior.new_rows import new_rows
@@ -29,8 +29,7 @@ def information_gain(
         raise NotApplicableError("A point estimate has no doubt for a label to remove. Fit with estimate='bayes'.")
     if program.rows is None or program.rows not in site.plates or site.kind != "sample":
         raise NotApplicableError(f"Site {target!r} is not drawn for each row, so it is no label.")
-    if not (isinstance(draws, int) and draws >= 2):
-        raise PlateletError(f"draws= must be a whole number, 2 or more, but it is {draws!r}.")
+    draws = whole_number("draws", draws, 2)
     gains, order = [], []
     for rows in new_rows(program, read_data(candidates), site, [program.rows.name], unknown):
         with isolated(seed):

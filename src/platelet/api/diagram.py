@@ -19,7 +19,7 @@ from platelet.draw.learning import learning_picture
 from platelet.draw.outline import Outline
 from platelet.draw.separation import Independence, markov_blanket, separation
 from platelet.draw.stand_ins import Reading, read_without_data
-from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
+from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean, whole_number
 from platelet.program import read_program
 from platelet.program.binding import Model
 
@@ -46,9 +46,7 @@ def diagram(
     """
     if unroll not in (False, True, "both"):
         raise PlateletError(f"unroll is False, True or 'both', not {unroll!r}.")
-    for name, count in (("n", n), ("members", members)):
-        if count is not None and not (isinstance(count, int) and count > 0):
-            raise PlateletError(f"{name} is a whole number, 1 or more, not {count!r}.")
+    n, members = None if n is None else whole_number("n", n), whole_number("members", members)
     if data is None:
         reading = read_without_data(model, n)
     else:

@@ -8,7 +8,7 @@ from platelet.data import read_data
 from platelet.data.partitions import is_partitioned
 from platelet.engines.planner import choose
 from platelet.engines.problem import Options, Problem
-from platelet.errors import PlateletError
+from platelet.errors import whole_number
 from platelet.posterior import Posterior
 from platelet.posterior.simulation import draw_from_prior
 from platelet.program import Program, Site, isolated, read_program
@@ -121,7 +121,6 @@ def simulate(
 
     The result is a DataFrame, with the parameters in `.attrs["parameters"]`, or a mapping if it is no flat table.
     """
-    if n is not None and not (isinstance(n, int) and n >= 0):
-        raise PlateletError(f"n= must be a whole number of rows, but it is {n!r}.")
+    n = None if n is None else whole_number("n", n, 0)
     table = read_data(data)
     return draw_from_prior(read_program(model, table, n=Binding(model, table).traced_rows if n is None else n), seed)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from platelet.api.fitting import fit_program
 from platelet.data import Table, read_data
 from platelet.density.forward import draw_missing
 from platelet.engines.problem import Options
-from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError
+from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError, whole_number
 from platelet.posterior import Posterior
 from platelet.posterior.appending import appended, last_rows
 from platelet.posterior.further_rows import n_rows_in, read_batch
@@ -46,8 +46,7 @@ class Stream:
     def __init__(
         self, model: Model, *, window: int | None = None, forget: float = 1.0, method: str = "auto", **options: Any
     ) -> None:
-        if window is not None and not (isinstance(window, Integral) and window >= 1):
-            raise PlateletError(f"window= must be a whole number of rows, 1 or more, but it is {window!r}.")
+        window = None if window is None else whole_number("window", window)
         if not (isinstance(forget, Real) and 0 < forget <= 1):
             raise PlateletError(f"forget= must be above 0 and at most 1, such as 0.99, but it is {forget!r}.")
         self.model: Model = model

@@ -1,10 +1,10 @@
 """Gather the sites that a loop repeats (`z_0`, `z_1`, ...) into one family, `z`."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from platelet.program import Site
 
@@ -119,7 +119,8 @@ def _without(name: str, places: Collection[int]) -> str:
 
 def _stem(names: Sequence[str]) -> str:
     """What names share before they part, up to a separator: `y_ann` and `y_abe` give `y`."""
-    shared = os.path.commonprefix(list(names))  # noqa: RUF071  (these are no paths)
+    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    shared = "".join(letters[0] for letters in columns)
     return re.sub(r"[\W_]+[^\W_]*$", "", shared) if re.search(r"[\W_]", shared) else shared.rstrip("0123456789")
 
 

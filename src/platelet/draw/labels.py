@@ -73,7 +73,7 @@ def font_file(italic: bool) -> Path:
 def _font(italic: bool) -> Any:
     from PIL import ImageFont
 
-    return ImageFont.truetype(font_file(italic), 1000)
+    return ImageFont.truetype(str(font_file(italic)), 1000)
 
 
 @functools.cache

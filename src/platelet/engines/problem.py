@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.engines.conjugate import Conjugacy, recognise
 from platelet.engines.result import Result
-from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
 from platelet.executors import require_executor
 from platelet.program import Program, Site
 from platelet.program.placement import find_device
@@ -54,13 +54,11 @@ class Options:
         if options.estimate not in ESTIMATES:
             raise PlateletError(f"There is no estimate {options.estimate!r}. Choose one of {listing(ESTIMATES)}.")
         least = {"seed": 0, "chains": 1, "draws": 1, "warmup": 0, "max_iter": 0, "restarts": 1, "batch_size": 1}
-        for name, value in given.items():
-            if name in least and value is not None and not (isinstance(value, Integral) and int(value) >= least[name]):
-                raise PlateletError(f"{name}= must be a whole number, {least[name]} or more, but it is {value!r}.")
+        counts = {k: whole_number(k, v, least[k]) for k, v in given.items() if k in least and v is not None}
         if options.tol is not None and not (isinstance(options.tol, Real) and options.tol >= 0):
             raise PlateletError(f"tol= must be a number, zero or more, but it is {options.tol!r}.")
         require_executor(options.executor)
-        return replace(options, device=find_device(options.device))
+        return replace(options, device=find_device(options.device), **counts)  # type: ignore[arg-type]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes to a worker or to a file, where the executor cannot follow."""

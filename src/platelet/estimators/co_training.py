@@ -10,9 +10,8 @@ from sklearn.utils import _safe_indexing as take
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from platelet.errors import DataError, PlateletError
+from platelet.errors import DataError, PlateletError, whole_number
 from platelet.estimators.base import encode_classes, most_probable
-from platelet.models.columns import count_of
 
 
 class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -27,7 +26,7 @@ class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """`transduction_` holds each row's label, given or gained, and `labelled_in_` its round: 0, or -1 for never."""
-        rounds, per_round = count_of("rounds", self.rounds), count_of("per_round", self.per_round)
+        rounds, per_round = whole_number("rounds", self.rounds), whole_number("per_round", self.per_round)
         views = self._split(X, reset=True)
         check_consistent_length(X, y)
         codes, classes = encode_classes(column_or_1d(y))

@@ -11,10 +11,10 @@ from torch import Tensor
 from platelet.algebra.logspace import increments
 from platelet.data import Table
 from platelet.engines.result import Result
-from platelet.errors import PlateletError, UndefinedError, listing
+from platelet.errors import PlateletError, UndefinedError, listing, whole_number
 from platelet.posterior.average import Average
 from platelet.posterior.new_rows import NewRows, in_given_order, new_rows
-from platelet.posterior.prediction import Part, Prediction, require_whole
+from platelet.posterior.prediction import Part, Prediction
 from platelet.posterior.predictor import Question, rivals_of
 from platelet.program import Program, Site, isolated
 from platelet.program.placement import Device
@@ -73,7 +73,7 @@ def _in_loops(program: Program, target: str) -> Site:
 
 def _answer(question: Question, seed: int) -> tuple[Average, Tensor, Tensor]:
     """The average, with the cells where the evidence is impossible and those where equally good fits disagree."""
-    averages, seed = [], require_whole("seed", seed, 0)
+    averages, seed = [], whole_number("seed", seed, 0)
     for belief in (question.belief, *rivals_of(question.belief)):
         with isolated(seed):
             averages.append(replace(question, belief=belief).answer(seed))

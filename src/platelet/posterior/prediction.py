@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.errors import PlateletError
+from platelet.errors import PlateletError, whole_number
 from platelet.posterior.average import Average
 from platelet.posterior.mixture import Mixture
 from platelet.program import Site, isolated
@@ -128,8 +128,8 @@ class Prediction:
 
     def sample(self, k: int = 1, seed: int | None = None) -> np.ndarray:
         """`k` draws for each row, first axis first. States come as their labels, and None where undefined."""
-        require_whole("k", k, 1)
-        with isolated(self.seed if seed is None else require_whole("seed", seed, 0)):
+        whole_number("k", k, 1)
+        with isolated(self.seed if seed is None else whole_number("seed", seed, 0)):
             if self.states is None:
                 return self._gather([mixture.sample(k) for mixture in self._mixtures], 1).numpy()
             below = self._probs.cumsum(-1)
@@ -153,12 +153,6 @@ class Prediction:
     def __repr__(self) -> str:
         kind = "exact" if self.exact else f"an estimate, Monte Carlo error up to {self.error:.2g}"
         return "\n".join([f"Prediction of {self.site.name} ({kind})", repr(self.table()), *self.notes])
-
-
-def require_whole(name: str, value: Any, least: int) -> int:
-    if not (isinstance(value, Integral) and int(value) >= least):
-        raise PlateletError(f"{name}= must be a whole number, {least} or more, but it is {value!r}.")
-    return int(value)
 
 
 def label_array(labels: Sequence[Any]) -> np.ndarray:

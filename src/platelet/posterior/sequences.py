@@ -10,10 +10,10 @@ from platelet.algebra.contraction import pick_a_best
 from platelet.data import Column, Table
 from platelet.density.joint import Joint
 from platelet.engines.result import Result
-from platelet.errors import PlateletError, UndefinedError
+from platelet.errors import PlateletError, UndefinedError, whole_number
 from platelet.posterior.averaging import Averager
 from platelet.posterior.new_rows import new_rows
-from platelet.posterior.prediction import Part, Prediction, label_array, require_whole
+from platelet.posterior.prediction import Part, Prediction, label_array
 from platelet.posterior.predictor import Question
 from platelet.program import Program, isolated
 from platelet.program.placement import Device
@@ -75,7 +75,7 @@ def forecast(
             "A forecast needs a MarkovChain site. For a pyro.markov loop, pad the data with None and predict the "
             "later sites."
         )
-    steps, seed = require_whole("steps", steps, 1), require_whole("seed", seed, 0)
+    steps, seed = whole_number("steps", steps, 1), whole_number("seed", seed, 0)
     history = program.binding.table if given is None else given
     numbering = {name for site in chains if site.law for name in site.law.argument("sequence").arguments}
     keys = {key for site in program.sites.values() if program.rows in site.plates for key in site.fed_by}

@@ -15,7 +15,6 @@ import pyro
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 
-from platelet.collector import collector_paused  # noqa: F401
 from platelet.executors import PROCESS_MARK, Outcome
 
 # The handler stack and the default dtype are shared by all threads, so they take turns.

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.collector import collector_paused
 from platelet.data import Column, SparseColumn, read_data
 from platelet.errors import DataError, did_you_mean
 from platelet.program import checks
 from platelet.program.binding import Binding, Model
-from platelet.program.isolation import collector_paused, isolated
+from platelet.program.isolation import isolated
 from platelet.program.program import Program
 from platelet.program.reading import Reading
 from platelet.program.recorder import NeedsValuesError

@@ -7,12 +7,12 @@ loops; `tape` strings `kernels` together in LLVM IR; `machine` loads it.
 import numpy as np
 import torch
 
+from platelet.collector import collector_paused
 from platelet.density.compiler.derivatives import gradient
 from platelet.density.compiler.graph import Unsupported
 from platelet.density.compiler.machine import MachineCode
 from platelet.density.compiler.recorder import Recorder
 from platelet.density.target import LogDensity, Target, eager_target
-from platelet.program.isolation import collector_paused
 
 __all__ = ["compile_density"]
 

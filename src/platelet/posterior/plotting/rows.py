@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from platelet.data import Column
 from platelet.draw.plots import Plot, predictions
 from platelet.draw.plots.canvas import colour, literal, title
-from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
 from platelet.posterior.plotting.parameters import MOST_PANELS
 from platelet.posterior.plotting.refitting import refit
 from platelet.posterior.posterior import Posterior
@@ -94,8 +94,7 @@ def _as_given(columns: Mapping[_Quantity, np.ndarray]) -> dict[str, np.ndarray]:
 
 def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30) -> Plot:
     """Each observed column beside the same column drawn again from the fit, with the same gaps."""
-    if not (isinstance(replicates, int) and replicates > 0):
-        raise PlateletError(f"replicates= must be a whole number, 1 or more, but it is {replicates!r}.")
+    replicates = whole_number("replicates", replicates)
     observed = [q for q in _quantities(posterior).values() if q.site and not np.isnan(q.values).all()]
     if not (shown := [quantity for quantity in observed if not sites or quantity.site in sites][:MOST_PANELS]):
         raise PlateletError(f"A check needs an observed site, such as {listing(q.name for q in observed)}.")
