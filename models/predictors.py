@@ -37,14 +37,16 @@ class Design:
     def spreads(self) -> Tensor:
         return self._each([1.0 if f.states else f.variance**0.5 for f in self.features])
 
-    def matrix(self, columns: Mapping[str, Any], rows: int) -> Tensor:
-        """Rows by names, from the model's arguments."""
-        parts = [
-            columns[f.name][:, None] == torch.arange(1, len(f.states)) if f.states else columns[f.name][:, None]
-            for f in self.features
-        ]
-        raw = torch.cat([part.double() for part in parts], 1) if parts else torch.zeros(rows, 0)
-        return (raw - self.centres) / self.spreads
+    def matrix(self, columns: Mapping[str, Any], rows: int, with_level: bool = False) -> Tensor:
+        """Rows by names, from the model's arguments, after a column of ones if it is `with_level`."""
+        parts = [torch.ones(1, 1).expand(1, rows)] if with_level else []
+        for feature in self.features:  # a column at a time, along its rows, which is how they lie in memory
+            values, count = columns[feature.name][None], len(feature.states)
+            if count:
+                parts.append((values == torch.arange(1, count)[:, None]).double() - 1 / count)
+            else:
+                parts.append((values.double() - feature.centre) / feature.variance**0.5)
+        return torch.cat(parts).T
 
     def slopes(self, weights: Tensor, *outer_labels: Sequence[Any]) -> Tensor:
         """The weights for each unit of the raw predictors, recorded as the site `slopes`."""

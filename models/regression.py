@@ -48,7 +48,7 @@ def linear_regression(
     design = read_design(table, predictors, types, [y.name])
 
     def model(n: int, /, **columns: Tensor) -> None:
-        x = torch.cat([torch.ones(n, 1), design.matrix(columns, n)], 1)
+        x = design.matrix(columns, n, with_level=True)
         weights = _normal_rows(y, x, ["level", *design.names], prior)
         slopes = design.slopes(weights[1:])
         pyro.deterministic("intercept", y.centre + weights[0] - (slopes * design.centres).sum())
@@ -98,7 +98,7 @@ def logistic_regression(
     names, rivals = ["level", *design.names], y.states[1:]
 
     def model(n: int, /, **columns: Tensor) -> None:
-        x = torch.cat([torch.ones(n, 1), design.matrix(columns, n)], 1)
+        x = design.matrix(columns, n, with_level=True)
         belief = dist.Normal(torch.zeros(len(rivals), len(names)), prior)
         weights = pyro.sample("weights", belief.to_event(2), infer={"axes": [rivals, names]})
         with pyro.plate("rows", n):

@@ -37,6 +37,7 @@ def dask_client():
     """A local cluster of two worker processes. It is not Dask's default scheduler, so a test must name it."""
     distributed = pytest.importorskip("distributed")
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # it serves its status even with no dashboard
     with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 

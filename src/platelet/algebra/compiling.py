@@ -1,5 +1,6 @@
 """Compile a loop with Numba when it is first needed, since importing Numba takes longer than a small problem."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -55,5 +56,13 @@ def in_parts(work: Callable[[int, int], Part], count: int, step: int, is_heavy: 
     stops = [min(start + step, count) for start in starts]
     if not is_heavy or (threads := min(torch.get_num_threads(), len(starts))) < 2:
         return list(map(work, starts, stops))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, starts, stops))
+    # Each thread takes a run of parts, and this one the first: handing over a part can cost as much as doing it.
+    runs = [slice(len(starts) * turn // threads, len(starts) * (turn + 1) // threads) for turn in range(threads)]
+    later = [_pool(os.getpid()).submit(list, map(work, starts[run], stops[run])) for run in runs[1:]]
+    return [*map(work, starts[runs[0]], stops[runs[0]]), *(part for run in later for part in run.result())]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, so it needs a pool of its own."""
+    return ThreadPoolExecutor()

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -143,13 +144,21 @@ def _plain(cell: Any) -> str | int | float | None:
     return cell if isinstance(cell, str | int | float) else str(cell)
 
 
+@np.errstate(all="ignore")
+def total_of(values: np.ndarray) -> float:
+    """It makes no temporary, and is finite only if every term is."""
+    return float(np.einsum("i->", values) if values.ndim == 1 else values.sum())
+
+
+@np.errstate(all="ignore")
+def total_of_squares(values: np.ndarray) -> float:
+    """In runs that are too short for BLAS to wake its threads."""
+    runs, rest = np.split(values, [len(values) - len(values) % 4096])
+    return float(np.vecdot(*[runs.reshape(-1, 4096)] * 2).sum() + rest @ rest)
+
+
 def all_finite(values: np.ndarray) -> bool:
-    if values.dtype.kind != "f":
-        return True
-    with np.errstate(all="ignore"):  # a sum makes no temporary, and is finite only if every term is
-        return bool(
-            np.isfinite(np.einsum("i->", values) if values.ndim == 1 else values.sum()) or np.isfinite(values).all()
-        )
+    return values.dtype.kind != "f" or math.isfinite(total_of(values)) or bool(np.isfinite(values).all())
 
 
 def pool_numbers(values: np.ndarray) -> Pooled:

@@ -1,5 +1,6 @@
 """One named array of the data, read as numbers or as labels on demand."""
 
+import math
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,8 @@ from platelet.data.cells import (
     look_up,
     pool_numbers,
     to_cells,
+    total_of,
+    total_of_squares,
 )
 from platelet.data.meaning import ERROR_CELL, INFINITE, Marks, Meaning, interpret, match_states
 from platelet.data.spelling import MISSING, is_number, loose_key, plain_number, tidy
@@ -99,6 +102,10 @@ class Column:
             values, weights = values[~gaps], None if weights is None else weights[~gaps]
         if not (total := len(values) if weights is None else weights.sum()):
             return None
+        if weights is None and values is self._cells and values.dtype.kind == "f":
+            mean, mean_square = self._total / total, total_of_squares(values) / total
+            if mean * mean < 0.99 * mean_square < math.inf:  # so that the difference loses two digits at most
+                return mean, mean_square - mean**2
         mean, squares = float(np.average(values, weights=weights)), 0.0
         for part in chunks(len(values)):
             centred = values[part] - mean
@@ -230,7 +237,12 @@ class Column:
 
     @cached_property
     def _is_finite(self) -> bool:
-        return all_finite(_array(self._cells))
+        cells = _array(self._cells)
+        return cells.dtype.kind != "f" or math.isfinite(self._total) or all_finite(cells)
+
+    @cached_property
+    def _total(self) -> float:
+        return total_of(_array(self._cells))
 
     @cached_property
     def _numbers(self) -> np.ndarray:

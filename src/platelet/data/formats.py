@@ -6,13 +6,14 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from platelet.collector import collector_paused
 from platelet.data import limits
 from platelet.data.cells import to_cells
 from platelet.data.column import Column, Origin
@@ -26,6 +27,7 @@ from platelet.files import decoded
 _UNREAD = re.compile(r"\.(xls|xlsb|ods|numbers|zip|bz2|xz|pkl|npy|npz|feather|sav|dta)")
 
 
+@collector_paused()
 def read_file(name: str) -> Table:
     sheet = None
     if "\n" in name or "\0" in name:
@@ -79,13 +81,19 @@ def _decode(name: str, content: bytes) -> str:
 
 
 def _read_parquet(name: str, content: bytes) -> Table:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(io.BytesIO(content))
-    return _from_parquet(name, [file.metadata], file.read)
+    # Parquet holds text as places in a list of labels, which is how it is wanted.
+    schema = pq.read_schema(source := pa.BufferReader(content))
+    texts = [field.name for field in schema if pa.types.is_string(field.type) or pa.types.is_large_string(field.type)]
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    texts = [text for text in texts if text not in index]
+    file = pq.ParquetFile(source, read_dictionary=texts)
+    return _from_parquet(name, [file.metadata], file.read, texts)
 
 
-def _from_parquet(name: str, footers: list[Any], read: Callable[[], Any]) -> Table:
+def _from_parquet(name: str, footers: list[Any], read: Callable[[], Any], texts: Sequence[str] = ()) -> Table:
     """`footers` describe the files that `read` makes one Arrow table of."""
     groups = [footer.row_group(place) for footer in footers for place in range(footer.num_row_groups)]
     limits.check_bytes(name, sum(group.total_byte_size for group in groups))
@@ -95,7 +103,10 @@ def _from_parquet(name: str, footers: list[Any], read: Callable[[], Any]) -> Tab
     origin = Origin(name, range(1, table.num_rows + 1))
     if not table.schema.pandas_metadata:  # only pandas stores the order of its categories
         return from_arrow(table, origin)
-    return from_pandas(with_index_as_columns(table.to_pandas(split_blocks=True)), origin)
+    frame = with_index_as_columns(table.drop_columns(texts).to_pandas(split_blocks=True))
+    found = from_pandas(frame, origin).columns | from_arrow(table.select(texts), origin).columns
+    order = [*(key for key in found if key not in table.column_names), *table.column_names]
+    return Table({key: found[key] for key in order if key in found}, is_frame=True)
 
 
 def _read_json(name: str, text: str) -> Table:

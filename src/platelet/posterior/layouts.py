@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
+from platelet.density.grid import once
 from platelet.density.variables import row_axes
 from platelet.program import Plate, Program, Site
 from platelet.program.axes import one_row
@@ -22,6 +23,10 @@ class Layout(NamedTuple):
 
 def layouts(program: Program, repeats: Set[str]) -> dict[str, Layout]:
     """For the keys that the data had, and for those that sites could take by name."""
+    return once(program, ("layouts", frozenset(repeats)), lambda: _layouts(program, repeats))
+
+
+def _layouts(program: Program, repeats: Set[str]) -> dict[str, Layout]:
     found: dict[str, Layout] = {}
     for key, shape, plate, axis in _uses(program, repeats):
         axes = found.setdefault(key, Layout(shape, {})).axes

@@ -16,6 +16,12 @@ AxisMap = dict[int, int]
 
 def carried_axes(node: Node) -> list[AxisMap]:
     """For each input, the axes along which slice i of the output depends on slice i of that input alone."""
+    if node.carried is None:
+        node.carried = _carried(node)
+    return node.carried
+
+
+def _carried(node: Node) -> list[AxisMap]:
     maps = _candidates(node)
     if len(maps) != len(node.inputs):
         return [{} for _ in node.inputs]

@@ -32,6 +32,7 @@ class Node:
     sites: frozenset[str] = field(init=False)  # the sample and param sites that it depends on
     arguments: frozenset[str] = field(init=False)  # and the model's arguments
     order: int = field(init=False)
+    carried: list[dict[int, int]] | None = field(init=False, default=None)  # kept by `axes.carried_axes`
 
     def __post_init__(self) -> None:
         self.inputs = tuple(find(Node, (self.args, self.kwargs) if self.kwargs else self.args))
