@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from platelet.data import Table, read_data
-from platelet.errors import LimitError, PlateletError, did_you_mean
+from platelet.errors import LimitError, PlateletError, did_you_mean, whole_number
 from platelet.executors import each, require_executor
-from platelet.structure.constraints import Constraints, Deadline, check_count, read_constraints
+from platelet.structure.constraints import Constraints, Deadline, read_constraints
 from platelet.structure.exact import exact_edge_probabilities
 from platelet.structure.problem import Problem, read_problem
 from platelet.structure.scores import Parents, ScoreName
@@ -75,7 +75,7 @@ def edge_probabilities(
 
 def _check(caller: str, problem: Problem, constraints: Constraints, seed: int, executor: Any) -> None:
     require_executor(executor)
-    check_count("seed", seed)
+    seed = whole_number("seed", seed, 0)
     problem.variables.refuse_gaps(caller)
     problem.refuse_undefined(constraints.required)
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from platelet.errors import PlateletError
+from platelet.errors import PlateletError, whole_number
 from platelet.executors import Item, Outcome, each
 from platelet.structure.scores import Parents
 from platelet.structure.variables import Variables
@@ -38,7 +38,7 @@ def read_constraints(
 ) -> Constraints:
     names, size = variables.names, len(variables.names)
     if max_parents is not None:
-        check_count("max_parents", max_parents)
+        max_parents = whole_number("max_parents", max_parents, 0)
     most_parents = min(size - 1, MOST_PARENTS, size if max_parents is None else int(max_parents))
     bans = {"a node cannot be its own parent": np.eye(size, dtype=bool)}
     if not all(variables.states):
@@ -98,11 +98,6 @@ def refuse_cycle(parents: Parents, names: Sequence[str], subject: str) -> None:
     except CycleError as error:
         cycle = " → ".join(repr(names[node]) for node in error.args[1])
         raise PlateletError(f"{subject} form a cycle: {cycle}. Remove one of them.") from None
-
-
-def check_count(option: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 0:
-        raise PlateletError(f"{option}= takes a whole number, 0 or more, but is {value!r}.")
 
 
 class Deadline:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from platelet.errors import PlateletError
-from platelet.structure.constraints import Deadline, check_count, read_constraints
+from platelet.errors import PlateletError, whole_number
+from platelet.structure.constraints import Deadline, read_constraints
 from platelet.structure.graphs import read_graph, to_parents
 from platelet.structure.incomplete import fit_graph, run_structural_em
 from platelet.structure.problem import read_problem
@@ -45,7 +45,7 @@ def learn_structure(
     """
     deadline = Deadline(time_limit)
     method = Search(search, tabu, restarts, target, alpha, executor)
-    check_count("seed", seed)
+    seed = whole_number("seed", seed, 0)
     problem = read_problem(data, score, types, hidden)
     constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)
     problem.refuse_undefined(constraints.required)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from platelet.errors import PlateletError, did_you_mean, listing
+from platelet.errors import PlateletError, did_you_mean, listing, whole_number
 from platelet.executors import require_executor
-from platelet.structure.constraints import Constraints, Deadline, check_count
+from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.discrete import fits_cube
 from platelet.structure.exact import refuse_size, search_exactly
 from platelet.structure.hill_climb import Step, climb_hill
@@ -43,8 +43,9 @@ class Search:
             if getattr(self, option) is not None and self.name not in owners:
                 raise PlateletError(f"{option}= belongs to search={listing(owners)}, but the search is {self.name!r}.")
         require_executor(self.executor)
-        check_count("tabu", self.tabu or 0)
-        check_count("restarts", self.restarts or 0)
+        for name in ("tabu", "restarts"):
+            if (count := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, count, 0))
         if self.name == "tan" and self.target is None:
             raise PlateletError("search='tan' needs target=, the name of the class column.")
         if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
