@@ -196,3 +196,22 @@ def test_editing_the_data_later_leaves_the_fit_alone():
     data.loc[:, "a"] = arrays["a"][:] = 0.0
     for posterior in fits:
         assert posterior.log_likelihood == pytest.approx(each + np.log(np.bincount(label)[label] / 60).sum())
+
+
+@pytest.mark.parametrize("gap", [np.nan, 1000.0])
+@pytest.mark.parametrize("estimate", ["ml", "bayes"])
+def test_densities_of_many_labelled_rows(estimate, gap):
+    """Enough rows for the compiled loops, and a class that the new rows never show."""
+    random = np.random.default_rng(0)
+    label = random.integers(3, size=150_000)
+    data = {"x": 1e3 + random.normal(label, 1 + label), "label": label}
+    posterior = fit(naive_bayes(data, "label"), {key: values[:90] for key, values in data.items()}, estimate=estimate)
+    new = {"x": np.where(np.arange(150_000) % 7, data["x"], gap), "label": np.maximum(label, 1)}
+    mean, tau, shares = (posterior.mean(name) for name in ("mu_x", "tau_x", "theta_label"))
+    if estimate == "ml":
+        each = stats.norm(mean[new["label"]], tau[new["label"]] ** -0.5)
+    else:
+        counts = np.bincount(label[:90])
+        scale = np.sqrt((1 + 1 / (counts + 0.01)) / tau)
+        each = stats.t((3 + counts)[new["label"]], mean[new["label"]], scale[new["label"]])
+    assert_allclose(posterior.log_prob(new), np.nan_to_num(each.logpdf(new["x"])) + np.log(shares[new["label"]]))

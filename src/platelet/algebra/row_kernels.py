@@ -81,6 +81,51 @@ def normal(values: Tensor, weights: Tensor | None, mean: Tensor, root: Tensor, f
     return student
 
 
+def grouped_normal(
+    values: Tensor, weights: Tensor | None, group: Tensor, mean: Tensor, scale: Tensor, freedom: Tensor | None
+) -> Term:
+    """Scalars under their own group's mean and scale, which are (settings, groups), as `freedom` is."""
+    if freedom is None:
+        constant, slope = -scale.log() - math.log(2 * math.pi) / 2, torch.full_like(scale, -0.5)
+    else:
+        slope = -(freedom + 1) / 2
+        constant = (-slope).lgamma() - (freedom / 2).lgamma() - (freedom * math.pi).log() / 2 - scale.log()
+        scale = scale * freedom.sqrt()
+    kernel, arrays = compiled(_standardise), [_array(part) for part in (values, group, mean, scale)]
+    finish, lines = compiled(_add_lines), [_array(part) for part in (group, weights, constant, slope)]
+
+    def add(part: np.ndarray, start: int) -> None:
+        kernel(squares := np.empty_like(part), start, *arrays)
+        finish(part, start, squares if freedom is None else np.log1p(squares, out=squares), *lines)
+
+    return add
+
+
+def _standardise(
+    squares: np.ndarray, start: int, values: np.ndarray, group: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> None:
+    value, own = values[start:], group[start:]
+    for setting in range(len(squares)):
+        for row in range(squares.shape[1]):
+            squares[setting, row] = ((value[row] - mean[setting, own[row]]) / scale[setting, own[row]]) ** 2
+
+
+def _add_lines(
+    part: np.ndarray,
+    start: int,
+    squares: np.ndarray,
+    group: np.ndarray,
+    weights: np.ndarray,
+    constant: np.ndarray,
+    slope: np.ndarray,
+) -> None:
+    own, counts = group[start:], weights[start:]
+    for setting in range(len(part)):
+        for row in range(part.shape[1]):
+            density = constant[setting, own[row]] + slope[setting, own[row]] * squares[setting, row]
+            part[setting, row] += (counts[row] * density if counts[row] else 0.0) if len(weights) else density
+
+
 def _add_distances(
     part: np.ndarray,
     start: int,

@@ -38,6 +38,12 @@ def of_state(factor: Factor, state: State) -> Table:
         return factor.table(state)
     if factor.is_looked_up:
         return of_states(factor, factor.state_log_probs(state))
+    if law.family is dist.Normal and factor.grid.context:
+        mean, scale = (
+            factor.grid.evaluate(state, lambda case, shared, at=at: case.arguments(shared)[at])  # type: ignore[misc]
+            for at in range(2)
+        )
+        return of_groups(factor, mean, scale, None)
     if law.family not in (dist.Normal, dist.MultivariateNormal) or factor.grid.context:
         return factor.table(state)
     arguments = factor.grid.each_case(state, lambda case: case.arguments(factor.grid.shared))
@@ -77,6 +83,19 @@ def of_distribution(factor: Factor, distribution: Distribution) -> Table:
             x, _weights(factor, at), mean[:, at], root[:, at], None if freedom is None else freedom[:, at]
         )
         for at, x in enumerate(grid.vectors)
+    ]
+    return Terms(factor, parts)
+
+
+def of_groups(factor: Factor, mean: Tensor, scale: Tensor, freedom: Tensor | None) -> Terms:
+    """Normal or Student t scalars, in the groups of their observed parents. Each is (settings, groups, cells)."""
+    group = factor.grid.narrow_group
+    assert group is not None
+    parts = [
+        row_kernels.grouped_normal(
+            x, _weights(factor, at), group, mean[..., at], scale[..., at], None if freedom is None else freedom[..., at]
+        )
+        for at, (x,) in enumerate(factor.grid.vectors)
     ]
     return Terms(factor, parts)
 

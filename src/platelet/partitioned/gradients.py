@@ -18,7 +18,7 @@ from platelet.engines.mcmc import posterior_target
 from platelet.engines.modes import Mode
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
-from platelet.partitioned.problem import Fitted, Partitioned, Plan, standing_for
+from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan, standing_for
 from platelet.posterior.ledger import likelihood_of
 from platelet.posterior.parts import sum_over
 from platelet.program import Program, State
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BATCH_SIZE = 2048
-MAX_ITER, TOL = 200, 1e-6
+MAX_ITER = 200
 _TAPE = 4  # a gradient keeps about this many tables for each that a density makes
 
 

@@ -26,6 +26,7 @@ from platelet.program.binding import Model
 
 Fitted = tuple[Program, Result, Memory]
 
+TOL = 1e-6  # on the objective still to be gained; a sum over this many rows has hardly more digits
 _EXTREMES = {"max", "min", "amax", "amin", "long", "double", "to"}
 
 

@@ -1,7 +1,7 @@
 """Closed forms and EM, from the sum of each partition's sufficient statistics."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.starts import softened
 from platelet.errors import NotApplicableError, listing
-from platelet.partitioned.problem import Fitted, Partitioned, Plan
+from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan
 from platelet.posterior.ledger import empty_ledger, likelihood_of
 from platelet.posterior.memory import Memory
 from platelet.posterior.parts import sum_over, with_partitions
@@ -61,7 +61,8 @@ def prepare_em(problem: Partitioned) -> Plan:
             tol = 0.01 * float(sample.program.frequencies.mean())
             (found, *_), _ = problem.start(lambda part: em.prepare(part).run(), tol)
             start = softened(conjugacy.systems, found, problem.survey.n_rows)
-        mode = _Search(sample, problem, tallies).mode_from(start)
+        options = replace(sample.options, tol=TOL if sample.options.tol is None else sample.options.tol)
+        mode = _Search(replace(sample, options=options), problem, tallies).mode_from(start)
         return problem.at_mode(mode, mode.objective() - problem.prior.log_density_at(mode.values))
 
     return Plan(f"{plan.reason}; it starts from a sample's fit, and each step is a pass over {problem.passes}", run)

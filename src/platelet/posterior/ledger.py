@@ -210,7 +210,7 @@ def _by_state(joint: Joint, summed: Sequence[str], values: Values) -> Tensor:
     if not joint.sites:
         return torch.zeros(1)
     blank = {EARLIER_ROWS: joint.factors[EARLIER_ROWS].blank()} if summed else {}
-    return joint.contraction(keep=summed).run(joint.tables(joint.program.at(values), blank)).log_total.flatten()
+    return joint.contraction(keep=summed).run(joint.quick_tables(joint.program.at(values), blank)).log_total.flatten()
 
 
 def _place(sites: Sequence[Site], values: Sequence[Tensor]) -> Tensor:

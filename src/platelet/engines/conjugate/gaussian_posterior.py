@@ -11,12 +11,14 @@ from torch.distributions import Distribution
 from platelet.algebra.compounds import GammaGamma
 from platelet.algebra.precision import Precisions
 from platelet.algebra.regression import with_one
+from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.joint import Worlds
 from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, RateChild, Statistics
 from platelet.engines.conjugate.system import ClosedForm, Predictive, Values
 from platelet.errors import NotApplicableError
 from platelet.program.graph import unbroadcast
+from platelet.program.placement import device_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,9 +141,15 @@ class GaussianPosterior(ClosedForm):
             return Predictive(GammaGamma(by_cell(child.concentration), shape, rate), uses)
         covariance, freedom, units = self._normal_predictive(child)
         assert factor.site.law is not None
-        mean, freedom = by_cell(child.items.mean(self.mean), 1), None if freedom is None else by_cell(freedom)
-        root = by_cell(_root(covariance), 2)
-        return Predictive(_from_root(mean, root, freedom, factor.site.law.event_dim == 1), _by_cell(child, units))
+        mean, root, grid = child.items.mean(self.mean), _root(covariance), factor.grid
+        is_vector, uses = factor.site.law.event_dim == 1, _by_cell(child, units)
+        is_all_seen = factor.site.missing is None and terms.is_long(factor) and not device_of(factor.program)
+        if grid.context and is_all_seen and not is_vector:  # then nothing needs its distribution row by row
+            items = grid.n_settings, grid.n_groups, grid.n_cells
+            parts = mean.reshape(items), root.reshape(items), None if freedom is None else freedom.reshape(items)
+            return Predictive(_from_root(mean, root, freedom, is_vector), uses, table=terms.of_groups(factor, *parts))
+        freedom = None if freedom is None else by_cell(freedom)
+        return Predictive(_from_root(by_cell(mean, 1), by_cell(root, 2), freedom, is_vector), uses)
 
     def _normal_predictive(self, child: NormalChild) -> tuple[Tensor, Tensor | None, Tensor]:
         """Each item's covariance or shape matrix, its degrees of freedom, and the units that it uses."""

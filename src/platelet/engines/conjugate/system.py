@@ -33,7 +33,7 @@ class Predictive:
     distribution: Distribution  # its batch shape is (settings, *cell_shape), or broadcasts to that
     uses: list[Tensor]  # for each cell, the independent units of the posterior that it draws on
     state_probs: Tensor | None = None  # (settings, groups, cells, states), for a Bernoulli or Categorical
-    table: Tensor | None = None  # the factor's, where its observations are sparse
+    table: Table | None = None  # the factor's, where it is had without a distribution for each row
 
 
 @dataclass(frozen=True, eq=False)
