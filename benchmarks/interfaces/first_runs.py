@@ -8,10 +8,12 @@ from pathlib import Path
 from benchmarks.interfaces.commands import python
 from benchmarks.interfaces.inputs import Inputs
 from benchmarks.interfaces.jobs import seconds, shortest, shown
+from platelet.solvers.kernels import CACHE
 
 README = Path(__file__).resolve().parents[2] / "README.md"
 HELP, COIN = "platelet --help", "the README's coin"
 HELP_TARGET, COIN_ALLOWANCE = 0.2, 0.7
+ROUNDS = 5  # for what has a target, and for the import that it is set against
 
 
 def _fit(model: str, data: str, *words: str) -> Callable[[Inputs], list[str]]:
@@ -51,6 +53,14 @@ RUNS: dict[str, tuple[Callable[[Inputs], list[str]], tuple[str, ...]]] = {
 }
 
 
+def _cold_and_warm(words: list[str]) -> tuple[float, float]:
+    for kernel in CACHE.glob("*.o"):
+        kernel.unlink()
+    with tempfile.TemporaryDirectory() as cache:
+        run = python(*words, NUMBA_CACHE_DIR=cache, MPLCONFIGDIR=cache, XDG_CACHE_HOME=cache)
+        return seconds(run), seconds(run)
+
+
 def print_first_runs(sizes: list[Inputs], is_wanted: Callable[[str], bool]) -> None:
     chosen = [
         (name, inputs, words)
@@ -60,14 +70,13 @@ def print_first_runs(sizes: list[Inputs], is_wanted: Callable[[str], bool]) -> N
     ]
     if not chosen:
         return
-    bare = shortest(python("-c", "import pyro"), runs=3)
+    bare = shortest(python("-c", "import pyro"), runs=ROUNDS)
     targets = {HELP: HELP_TARGET, COIN: bare + COIN_ALLOWANCE}
     print(f"\nA bare `import pyro` takes {shown(bare)}.\n")
     print("| first run | input | empty caches | warm caches | target |\n|---|---|---|---|---|")
     for name, inputs, words in chosen:
-        with tempfile.TemporaryDirectory() as cache:
-            run = python(*words(inputs), NUMBA_CACHE_DIR=cache, MPLCONFIGDIR=cache, XDG_CACHE_HOME=cache)
-            times = [seconds(run), shortest(run, 3 if name in targets else 1)]
+        rounds = [_cold_and_warm(words(inputs)) for _ in range(ROUNDS if name in targets else 1)]
+        times = map(min, zip(*rounds, strict=True))
         target = targets.get(name)
         cells = [f"**{shown(time)}**" if target and time > target else shown(time) for time in times]
         print(f"| {name} | {inputs.size} | {' | '.join(cells)} | {shown(target) if target else ''} |", flush=True)

@@ -39,7 +39,7 @@ def peer_hmm() -> GaussianHMM:
 
 
 def peer_logistic() -> Any:
-    return make_pipeline(StandardScaler(), LogisticRegression(tol=TIGHT))
+    return make_pipeline(StandardScaler(), LogisticRegression(tol=TIGHT, solver="newton-cholesky"))
 
 
 @JOBS.add("naive Bayes: fit")
