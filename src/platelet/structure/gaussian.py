@@ -70,7 +70,7 @@ class GaussianScores:
             if rows.min() < slopes + 2:  # a perfect fit, with no bound on its likelihood
                 return np.full(log_dets.shape[1], -np.inf)
             each = rows[:, None]
-            return -(each / 2 * (log_residuals + np.log(2 * np.pi * np.e / each))).sum(axis=0)
+            return -(each / 2 * (log_residuals + np.log(2 * math.pi * math.e / each))).sum(axis=0)
         freedom = slopes + 3
         constant = sum(
             math.lgamma((count + freedom) / 2)
