@@ -354,9 +354,8 @@ def test_a_seed_gives_the_same_draws(garden, few_gaps):
     assert np.array_equal(one, same) and not np.array_equal(one, other)
 
 
-@pytest.mark.parametrize("method", ["gibbs", "cavi"])
-@pytest.mark.parametrize("cause", [0.0, np.nan])
-def test_impossible_rows_are_an_error(method, cause):
+@pytest.fixture
+def opposites():
     def model(n):
         p = pyro.sample("p", dist.Beta(1.0, 1.0))
         with pyro.plate("rows", n):
@@ -364,8 +363,19 @@ def test_impossible_rows_are_an_error(method, cause):
             pyro.sample("b", dist.Bernoulli(a))
             pyro.sample("c", dist.Bernoulli(1 - a))
 
+    return model
+
+
+@pytest.mark.parametrize("method", ["gibbs", "cavi"])
+@pytest.mark.parametrize("cause", [0.0, np.nan])
+def test_impossible_rows_are_an_error(opposites, method, cause):
     with pytest.raises(PlateletError, match="impossible"):
-        fit(model, {"a": [np.nan, cause], "b": [1, 1], "c": [0, 1]}, method=method)
+        fit(opposites, {"a": [np.nan, cause], "b": [1, 1], "c": [0, 1]}, method=method)
+
+
+def test_a_workers_error_is_the_local_one(opposites, executor):
+    with pytest.raises(PlateletError, match="impossible"):
+        fit(opposites, {"b": [1, 1], "c": [0, 1]}, method="cavi", executor=executor)
 
 
 def test_the_choice_and_its_reason(garden, with_gaps):

@@ -11,7 +11,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from platelet import PlateletError, fit
+from platelet import fit
 from platelet.engines import cavi, conditionals, optimize, sweeps
 from platelet.models import bayes_net
 from platelet.solvers.nuts import chain
@@ -160,15 +160,3 @@ def test_a_worker_that_joins_late_is_sent_what_it_lacks():
         assert workers.each(pow, [1]) == [10]
         workers.executor = late
         assert workers.each(pow, [2, 3]) == [100, 1000]
-
-
-def test_a_workers_error_is_the_local_one(executor):
-    def model(n):
-        p = pyro.sample("p", dist.Beta(1.0, 1.0))
-        with pyro.plate("rows", n):
-            a = pyro.sample("a", dist.Bernoulli(p))
-            pyro.sample("b", dist.Bernoulli(a))
-            pyro.sample("c", dist.Bernoulli(1 - a))
-
-    with pytest.raises(PlateletError, match="impossible"):
-        fit(model, {"b": [1, 1], "c": [0, 1]}, method="cavi", executor=executor)

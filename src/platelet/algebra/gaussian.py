@@ -75,6 +75,9 @@ def marginal_log_density(
     distance = white.square().sum(-1)
     if freedom is None:
         return -0.5 * (distance + size * math.log(2 * math.pi)) - log_scale
-    power = (freedom + size) / 2
-    log_constant = power.lgamma() - (freedom / 2).lgamma() - size / 2 * (freedom * math.pi).log()
-    return log_constant - log_scale - power * (distance / freedom).log1p()
+    return student_log_constant(freedom, size) - log_scale - (freedom + size) / 2 * (distance / freedom).log1p()
+
+
+def student_log_constant(freedom: Tensor, size: Tensor | int) -> Tensor:
+    """The log density of a standard Student t at its centre."""
+    return ((freedom + size) / 2).lgamma() - (freedom / 2).lgamma() - size / 2 * (freedom * math.pi).log()

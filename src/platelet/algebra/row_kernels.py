@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from platelet.algebra.compiling import compiled, in_parts
+from platelet.algebra.gaussian import student_log_constant
 
 # Adds its log densities to a (settings, rows) part of a table, given the number of the part's first row.
 Term = Callable[[np.ndarray, int], None]
@@ -66,9 +67,8 @@ def normal(values: Tensor, weights: Tensor | None, mean: Tensor, root: Tensor, f
         constant, slope = _array(-log_scale - width / 2 * math.log(2 * math.pi)), np.full(len(mean), -0.5)
         return lambda part, start: kernel(part, start, *arrays, counts, constant, slope)
 
-    power = (freedom + width) / 2
-    constant = _array(power.lgamma() - (freedom / 2).lgamma() - width / 2 * (freedom * math.pi).log() - log_scale)
-    slope, exponent = _array(1 / freedom), _array(-power)
+    constant = _array(student_log_constant(freedom, width) - log_scale)
+    slope, exponent = _array(1 / freedom), _array(-(freedom + width) / 2)
 
     def student(part: np.ndarray, start: int) -> None:
         density = np.zeros_like(part)
@@ -88,8 +88,7 @@ def grouped_normal(
     if freedom is None:
         constant, slope = -scale.log() - math.log(2 * math.pi) / 2, torch.full_like(scale, -0.5)
     else:
-        slope = -(freedom + 1) / 2
-        constant = (-slope).lgamma() - (freedom / 2).lgamma() - (freedom * math.pi).log() / 2 - scale.log()
+        constant, slope = student_log_constant(freedom, 1) - scale.log(), -(freedom + 1) / 2
         scale = scale * freedom.sqrt()
     kernel, arrays = compiled(_standardise), [_array(part) for part in (values, group, mean, scale)]
     finish, lines = compiled(_add_lines), [_array(part) for part in (group, weights, constant, slope)]

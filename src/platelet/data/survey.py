@@ -184,7 +184,7 @@ def _read_columns(rows: pd.DataFrame, weights: str | None = None) -> tuple[pd.Da
                 continue
             gaps = column.missing()
             places |= {0} if gaps is None else {gaps.argmax(), gaps.argmin()}
-            facts[name] = _Facts(_labels_in(rows[name]), 0 if gaps is None else int(gaps.sum()))
+            facts[name] = _Facts(_labels_in(rows[name]), column.n_missing())
             if not column.is_text and (moments := column.moments(frequencies)):
                 numbers, count = column.numbers(), len(rows) - facts[name].n_missing
                 count = count if frequencies is None else frequencies[~np.isnan(numbers)].sum()

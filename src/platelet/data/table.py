@@ -8,7 +8,7 @@ import numpy as np
 
 from platelet.data.column import Column, Origin
 from platelet.data.spelling import fold
-from platelet.errors import DataError
+from platelet.errors import DataError, did_you_mean
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +40,12 @@ class Table:
             key = _loose_name(name)
             found[key] = None if key in found else column
         return found
+
+    def without_weights(self, name: str) -> tuple["Table", Column]:
+        """The other columns, and the one of this name."""
+        if (column := self.find(name)) is None:
+            raise DataError(f"There is no column {name!r} to take weights from.{did_you_mean(name, self.columns)}")
+        return replace(self, columns={key: other for key, other in self.columns.items() if other is not column}), column
 
     def take(self, rows: np.ndarray | slice, length: int | None = None) -> "Table":
         """These rows of the columns whose first axis has `length`. Messages still name the original rows."""

@@ -25,7 +25,6 @@ class Choice:
 
 
 def choose(problem: Problem, method: str = "auto") -> Choice:
-    problem.initial  # noqa: B018  a fault in the program or in init= is no engine's to explain away
     integrates_locals = problem.options.estimate != "bayes" and problem.integrated
     problem = _on(problem, None if integrates_locals else problem.options.device)
 
@@ -43,6 +42,7 @@ def first_that_applies(
     """The method, what `prepare` gave for it, and why those before it do not apply."""
     if method not in (known := ("auto", *METHODS, *ALGORITHMS)):
         raise PlateletError(f"There is no method {method!r}. Choose one of {listing(known)}.")
+    problem.initial  # noqa: B018  a fault in the program or in init= is no engine's to explain away
     rejected: dict[str, str] = {}
     for name in _preferences(problem, sampler) if method == "auto" else [method]:
         try:

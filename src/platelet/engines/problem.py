@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from platelet.density.joint import Joint
 from platelet.engines.conjugate import Conjugacy, recognise
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
-from platelet.executors import require_executor
+from platelet.executors import Outcome, require_executor
 from platelet.program import Program, Site
 from platelet.program.placement import find_device
 from platelet.program.supports import base_support, has_moving_bounds
@@ -66,9 +66,12 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlanFor(Generic[Outcome]):
     reason: str
-    run: Callable[[], Result]
+    run: Callable[[], Outcome]
+
+
+Plan = PlanFor[Result]
 
 
 @dataclass(frozen=True, eq=False)

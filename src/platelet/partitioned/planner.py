@@ -17,7 +17,6 @@ _ENGINES = {
 
 def choose_partitioned(problem: Partitioned, method: str) -> tuple[str, Plan, dict[str, str]]:
     """The method, its plan, and why those that were preferred do not apply."""
-    problem.sample.initial  # noqa: B018  a fault in init= is no engine's to explain away
 
     def prepare(name: str) -> Plan:
         if name not in _ENGINES:

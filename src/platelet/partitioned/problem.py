@@ -14,7 +14,7 @@ from platelet.data.survey import Sample, Survey, survey
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.modes import Mode, point_result
-from platelet.engines.problem import Options, Problem
+from platelet.engines.problem import Options, PlanFor, Problem
 from platelet.engines.result import Result
 from platelet.errors import DataError, NotApplicableError, UndefinedError
 from platelet.posterior.ledger import discrete_parents
@@ -25,15 +25,10 @@ from platelet.program import Program, read_program
 from platelet.program.binding import Model
 
 Fitted = tuple[Program, Result, Memory]
+Plan = PlanFor[Fitted]
 
 TOL = 1e-6  # on the objective still to be gained; a sum over this many rows has hardly more digits
 _EXTREMES = {"max", "min", "amax", "amin", "long", "double", "to"}
-
-
-@dataclass(frozen=True)
-class Plan:
-    reason: str
-    run: Callable[[], Fitted]
 
 
 @dataclass(frozen=True, eq=False)

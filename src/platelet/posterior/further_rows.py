@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from platelet.data import Column, Table, read_data
-from platelet.errors import DataError, NotApplicableError, did_you_mean, listing
+from platelet.errors import DataError, NotApplicableError, listing
 from platelet.posterior.ledger import EARLIER_ROWS
 from platelet.posterior.memory import Memory
 from platelet.posterior.new_rows import new_rows
@@ -22,10 +22,9 @@ def weighted_rows(program: Program, rows: Any, weights: Any) -> tuple[Table, Ten
     table = read_data(rows)
     if weights is None:
         return table, None
-    column = table.find(weights) if isinstance(weights, str) else Column.of("weights", weights)
-    if column is None:
-        raise DataError(f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}")
-    table = replace(table, columns={name: other for name, other in table.columns.items() if other is not column})
+    table, column = (
+        table.without_weights(weights) if isinstance(weights, str) else (table, Column.of("weights", weights))
+    )
     values, count = np.atleast_1d(column.numbers()).astype(np.float64), n_rows_in(program, table)
     if values.shape != (count,) or not (values >= 0).all():
         raise DataError(f"There must be one weight, zero or more, for each of the {count} new rows.")

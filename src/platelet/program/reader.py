@@ -12,7 +12,7 @@ from torch import Tensor
 
 from platelet.collector import collector_paused
 from platelet.data import Column, SparseColumn, read_data
-from platelet.errors import DataError, did_you_mean
+from platelet.errors import DataError
 from platelet.program import checks
 from platelet.program.binding import Binding, Model
 from platelet.program.isolation import isolated
@@ -30,12 +30,7 @@ def read_program(
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     table = read_data(_for_sole_argument(model, data))
     if isinstance(weights, str):
-        column = table.find(weights)
-        if column is None:
-            raise DataError(
-                f"There is no column {weights!r} to take weights from.{did_you_mean(weights, table.columns)}"
-            )
-        table, weights = (replace(table, columns={k: c for k, c in table.columns.items() if c is not column}), column)
+        table, weights = table.without_weights(weights)
     program = read_bound(Binding(model, table, n), targets)
     return program if weights is None else _weighted(program, Column.of("weights", weights))
 

@@ -1,13 +1,12 @@
 """Many small tasks on one large thing, such as a compiled density, which each worker process receives only once."""
 
-import pickle
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
-from platelet.executors import Item, Outcome, each, packed
+from platelet.executors import Item, Outcome, each, packed, unpacked
 from platelet.program.isolation import lending
 
 Held = TypeVar("Held")
@@ -58,5 +57,5 @@ def _receive(key: str, message: bytes) -> Any:
     if key not in _RECEIVED:
         if len(_RECEIVED) == _MOST_RECEIVED:
             del _RECEIVED[next(iter(_RECEIVED))]
-        _RECEIVED[key] = pickle.loads(message)
+        _RECEIVED[key] = unpacked(message)
     return _RECEIVED[key]
