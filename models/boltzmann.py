@@ -15,10 +15,10 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.algebra.contraction import Contraction
-from platelet.algebra.elimination import plan_elimination
 from platelet.data import read_data
 from platelet.errors import LimitError, ModelError, listing
+from platelet.factors.discrete.contraction import Contraction
+from platelet.factors.discrete.elimination import plan_elimination
 from platelet.models.columns import binary_states, positive
 
 if TYPE_CHECKING:

@@ -32,7 +32,7 @@ def run_platelet(clock, model, data, draws, seed, method="mcmc", alone=False):
 
     clock.start()
     posterior = fit(getattr(pyro_models, model), data, method=method, draws=draws, seed=seed)
-    found = {name: posterior.draws(name) for name in posterior.result.belief.worlds}
+    found = {name: posterior.draws(name) for name in posterior.result.belief.samples}
     clock.stop()
     extras = {key: posterior.diagnostics.get(key) for key in ("gradients", "divergences")}
     return found, extras | (_platelet_alone(posterior, seed) if alone else {})
@@ -41,8 +41,8 @@ def run_platelet(clock, model, data, draws, seed, method="mcmc", alone=False):
 def _platelet_alone(posterior, seed):
     from platelet.engines.mcmc import good_starts, posterior_target
     from platelet.engines.problem import Problem
-    from platelet.program import isolated
     from platelet.solvers.nuts import sample
+    from platelet.tracing import isolated
 
     with isolated(seed):
         problem = Problem(posterior.program, posterior.options)
@@ -51,8 +51,8 @@ def _platelet_alone(posterior, seed):
         started = time.time()
         positions = sample(target, starts, draws=ALONE_DRAWS, seed=seed).positions
         seconds = time.time() - started
-        worlds = problem.coordinates.worlds(positions.reshape(-1, target.size))
-    found = {name: value.reshape(CHAINS, ALONE_DRAWS, -1).numpy() for name, value in worlds.items()}
+        samples = problem.coordinates.samples(positions.reshape(-1, target.size))
+    found = {name: value.reshape(CHAINS, ALONE_DRAWS, -1).numpy() for name, value in samples.items()}
     return {"alone_seconds": seconds, "alone_draws": _columns(found)}
 
 

@@ -7,9 +7,9 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from platelet.algebra.chain import Steps, Trellis
-from platelet.algebra.contraction import pick_at_random
-from platelet.algebra.logspace import safe_log
+from platelet.factors.discrete.chain import Steps, Trellis
+from platelet.factors.discrete.contraction import pick_at_random
+from platelet.factors.logspace import safe_log
 
 
 class MarkovChain(dist.TorchDistribution):

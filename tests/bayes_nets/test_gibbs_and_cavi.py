@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp, multigammaln, softmax
 
 from platelet import PlateletError, explain, fit, read_network
-from platelet.algebra.chain import Steps, Trellis
-from platelet.algebra.compiling import repeated
+from platelet.factors.compiling import repeated
+from platelet.factors.discrete.chain import Steps, Trellis
 from platelet.models import bayes_net, gaussian_mixture, hmm, latent_classes
 
 

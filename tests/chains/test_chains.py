@@ -11,8 +11,8 @@ from pytest import approx
 from scipy import special, stats
 
 from platelet import PlateletError, compare, fit, simulate
-from platelet.algebra.chain import Steps, Trellis
 from platelet.distributions import MarkovChain
+from platelet.factors.discrete.chain import Steps, Trellis
 from platelet.models import hmm
 
 START, MOVE, EMIT = np.array([0.9, 0.1]), np.array([[0.2, 0.8], [0.6, 0.4]]), np.array([[0.7, 0.3], [0.1, 0.9]])

@@ -14,7 +14,7 @@ import torch
 from pyro.infer.autoguide import AutoNormal
 
 from platelet import PlateletError, explain, fit, load, models
-from platelet.program.placement import Device
+from platelet.tracing.placement import Device
 
 ROWS = 1200  # enough for the CPU to use its compiled loops
 RANDOM = np.random.default_rng(0)

@@ -268,7 +268,7 @@ def test_accepted(model):
 @pytest.mark.parametrize("model", [m for m, (_, method) in ACCEPTED.items() if method == "mcmc"], ids=name_of)
 def test_density_equals_pyros(model):
     from platelet.density.joint import Joint
-    from platelet.program import isolated, read_program
+    from platelet.tracing import isolated, read_program
 
     data = ACCEPTED[model][0]
     program = read_program(model, data)

@@ -16,8 +16,8 @@ from pytest import approx
 from platelet import models
 from platelet.density.joint import Joint
 from platelet.distributions import MarkovChain
-from platelet.program import isolated, read_program
-from platelet.program.reader import LONG
+from platelet.tracing import isolated, read_program
+from platelet.tracing.reader import LONG
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(size=20)

@@ -11,8 +11,8 @@ import torch
 from pytest import approx
 
 from platelet import PlateletError, fit
-from platelet.program import isolated, read_program
-from platelet.program.reader import LONG
+from platelet.tracing import isolated, read_program
+from platelet.tracing.reader import LONG
 
 
 def regression(convert, convert_target=lambda y: y):

@@ -11,8 +11,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from platelet import fit
-from platelet.algebra import compiling
-from platelet.algebra.circuit import Circuit
+from platelet.factors import compiling
+from platelet.factors.discrete.circuit import Circuit
 from platelet.models import bayes_net, latent_classes
 
 

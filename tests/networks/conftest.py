@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 
-from platelet.algebra import flat_layout, flat_plan
-from platelet.algebra.flat_kernel import runner
+from platelet.factors.discrete import flat_layout, flat_plan
+from platelet.factors.discrete.flat_kernel import runner
 from platelet.networks import Network
 
 

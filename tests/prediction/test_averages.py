@@ -9,8 +9,8 @@ import torch
 from scipy import integrate, special, stats
 
 from platelet import PlateletError, fit, models
-from platelet.algebra import row_kernels
 from platelet.engines.conjugate.gaussian import Gaussians
+from platelet.factors.gaussian import row_kernels
 
 RANDOM = np.random.default_rng(0)
 SIDE = RANDOM.integers(2, size=200)
@@ -41,7 +41,7 @@ def test_an_average_over_draws_is_the_plain_sum(rows):
 
 
 def test_intervals_of_many_rows_are_found_in_parts(monkeypatch):
-    monkeypatch.setattr("platelet.posterior.mixture._MOST_CELLS", 4)
+    monkeypatch.setattr("platelet.posterior.averaging.mixture._MOST_CELLS", 4)
     posterior = fit(counts, {"x": [1.0, 1.0], "y": [2, 4]}, estimate="ml")
     rates = np.arange(1.0, 12.0)
     low, high = posterior.predict("y", {"x": np.log(rates) / np.log(3)}).interval(0.8)
@@ -104,7 +104,7 @@ def test_the_compiled_best_path_equals_the_trees(monkeypatch):
     rows = pd.DataFrame({"y": RANDOM.normal(np.arange(15_000) // 9 % 3), "run": np.arange(15_000) % 2})
     posterior = fit(models.hmm(rows[:300], 3, "gaussian", "run"), rows[:300], estimate="map", restarts=1, max_iter=5)
     compiled = posterior.most_probable("state", rows)
-    monkeypatch.setattr("platelet.algebra.chain.best_quickly", lambda *_: None)
+    monkeypatch.setattr("platelet.factors.discrete.chain.best_quickly", lambda *_: None)
     np.testing.assert_array_equal(compiled, posterior.most_probable("state", rows))
 
 

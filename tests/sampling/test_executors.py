@@ -89,8 +89,8 @@ def case(request):
 
 def assert_same(found, expected):
     assert found.diagnostics == expected.diagnostics
-    for name, values in expected.result.belief.worlds.items():
-        assert torch.equal(found.result.belief.worlds[name], values)
+    for name, values in expected.result.belief.samples.items():
+        assert torch.equal(found.result.belief.samples[name], values)
 
 
 def forbid_local_work(monkeypatch):

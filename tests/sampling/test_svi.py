@@ -17,7 +17,7 @@ from scipy import stats
 from platelet import PlateletError, explain, fit
 from platelet.engines.batches import Batches
 from platelet.engines.problem import Options, Problem
-from platelet.program import isolated, read_program
+from platelet.tracing import isolated, read_program
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(3, 1, 40)

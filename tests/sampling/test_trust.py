@@ -15,7 +15,7 @@ from benchmarks.sampling.data import load
 from benchmarks.sampling.pyro_models import flat, observe, volatility
 from platelet import explain, fit
 from platelet.density.coordinates import Coordinates
-from platelet.program import isolated, read_program
+from platelet.tracing import isolated, read_program
 
 RANDOM = np.random.default_rng(0)
 Y = np.concatenate([RANDOM.normal(-3, 1, 15), RANDOM.normal(3, 1, 15)])
@@ -111,7 +111,7 @@ def test_non_centring_is_a_change_of_variables():
             lambda x: torch.cat([value.flatten() for value in view.constrain(x)[0].values.values()]), vector
         )
         assert float(view.constrain(vector)[1]) == pytest.approx(float(jacobian.slogdet()[1]))
-        assert view.vectors(view.worlds(vector.numpy()[None]))[0] == pytest.approx(vector.numpy())
+        assert view.vectors(view.samples(vector.numpy()[None]))[0] == pytest.approx(vector.numpy())
 
 
 def unidentified(y):

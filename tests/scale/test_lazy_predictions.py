@@ -12,7 +12,7 @@ def rows(birds):
 
 
 def test_probabilities_and_densities_equal_those_in_memory(birds, rows, split, monkeypatch):
-    monkeypatch.setattr("platelet.posterior.lazy._MOST_CELLS", 150)
+    monkeypatch.setattr("platelet.predict.lazy._MOST_CELLS", 150)
     posterior = fit(models.naive_bayes(birds, "kind"), birds)
     parts = split(rows, 3).map_partitions(lambda part: part[: 0 if "bird 0" in part.index else None])
     found = posterior.predict("kind", parts).probs.compute()

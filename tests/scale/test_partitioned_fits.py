@@ -64,7 +64,7 @@ def test_partitions_that_are_empty_or_lack_a_column(birds, split):
 
 
 def test_a_large_partition_is_taken_in_parts(birds, split, monkeypatch):
-    monkeypatch.setattr("platelet.posterior.parts.WORKING_CELLS", 7000)
+    monkeypatch.setattr("platelet.posterior.updating.parts.WORKING_CELLS", 7000)
     model = models.naive_bayes(birds, "kind")
     assert_same_fit(fit(model, split(birds, 1)), fit(model, birds), 1e-6)
 

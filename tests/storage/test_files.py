@@ -15,10 +15,10 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from platelet import PlateletError, fit, models
+from platelet import PlateletError, fit, load, models
 from platelet.errors import DataError, LimitError
-from platelet.posterior.storage import archive, load
-from platelet.posterior.storage.codec import DTYPES, Decoder, Encoder
+from platelet.storage import archive
+from platelet.storage.codec import DTYPES, Decoder, Encoder
 from tests.storage.user_models import ROWS
 
 resource = pytest.importorskip("resource")

@@ -14,9 +14,8 @@ import torch
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from platelet import Network, fit, models
+from platelet import Network, fit, load, models
 from platelet.errors import ModelError, NotApplicableError
-from platelet.posterior.storage import load
 from tests.storage.user_models import (
     QUICK,
     ROWS,

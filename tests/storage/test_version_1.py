@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pytest import approx
 
-from platelet.posterior.storage import load
+from platelet import load
 from tests.storage.user_models import normal_mean
 
 FOLDER = Path(__file__).with_name("version_1")

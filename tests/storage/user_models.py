@@ -5,7 +5,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 
-from platelet.posterior.storage import load
+from platelet import load
 
 RNG = np.random.default_rng(0)
 ROWS = pd.DataFrame({"x": RNG.normal(50, 3, 41), "group": RNG.choice(["north", "south", "east"], 41)})

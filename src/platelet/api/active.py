@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.api.posterior import Posterior
 from platelet.data import read_data
+from platelet.engines.result import PointEstimate
 from platelet.errors import NotApplicableError, UndefinedError, whole_number
-from platelet.posterior import Posterior
-from platelet.posterior.average import Slice
+from platelet.posterior.averaging.weighted import Slice
 from platelet.posterior.new_rows import new_rows
-from platelet.posterior.predictor import Question
 from platelet.posterior.sampler import Sampler
-from platelet.program import isolated
+from platelet.predict.question import Question
+from platelet.tracing import isolated
 
 
 def information_gain(
@@ -25,7 +26,7 @@ def information_gain(
     more data would remove, and not the noise that would stay. A target with no states counts as normal.
     """
     program, belief, site = posterior.program, posterior.result.belief, posterior.program.site(target)
-    if belief.kind == "point":
+    if isinstance(belief, PointEstimate):
         raise NotApplicableError("A point estimate has no doubt for a label to remove. Fit with estimate='bayes'.")
     if program.rows is None or program.rows not in site.plates or site.kind != "sample":
         raise NotApplicableError(f"Site {target!r} is not drawn for each row, so it is no label.")
@@ -39,8 +40,8 @@ def information_gain(
                     f"A candidate has its own continuous {min(conditional.drawn)!r}, which the gain does not allow "
                     "for. Leave out rows with gaps in it, or from new groups."
                 )
-            worlds = Sampler(program, belief, draws, seed).worlds([s.name for s in conditional.joint.valued])
-            slices = list(conditional.slices(worlds, torch.zeros(draws), None))
+            samples = Sampler(program, belief, draws, seed).samples([s.name for s in conditional.joint.valued])
+            slices = list(conditional.slices(samples, torch.zeros(draws), None))
             cells = _of_states(slices) if site.n_states else _of_numbers(slices)
         shown = rows.program.sites[site.name]
         cells = cells.movedim(len(shown.cell_shape) + shown.cell_axis(rows.program.plates[program.rows.name]), 0)
@@ -59,7 +60,7 @@ def next_to_label(posterior: Posterior, target: str, candidates: Any, **options:
 
 def _of_states(slices: list[Slice]) -> Tensor:
     probs = torch.cat([part.probs for part in slices if part.probs is not None])
-    probs = probs / probs.sum(-1, keepdim=True)  # NaN in a world that rules the candidate out, which then has no say
+    probs = probs / probs.sum(-1, keepdim=True)  # NaN in a sample that rules the candidate out, which then has no say
     return torch.special.entr(probs.nanmean(0)).sum(-1) - torch.special.entr(probs).sum(-1).nanmean(0)
 
 

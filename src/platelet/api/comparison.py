@@ -9,15 +9,17 @@ import pandas as pd
 
 from platelet.api.fitting import fit_program
 from platelet.api.held_out import hold_out, mean_scores, true_values, with_column
+from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
 from platelet.engines.problem import ESTIMATES, Options
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError
 from platelet.executors import each
-from platelet.posterior import Posterior, Prediction, predicting
-from platelet.program import Program, read_program
-from platelet.program.binding import Model
-from platelet.program.reader import first_rows
+from platelet.predict import queries
+from platelet.predict.prediction import Prediction
 from platelet.progress import Progress
+from platelet.tracing import Program, read_program
+from platelet.tracing.binding import Model
+from platelet.tracing.reader import first_rows
 
 CURVE_POINTS = 100
 _FREQUENCY = "row frequency"
@@ -55,7 +57,7 @@ class Comparison(_NotedTable, Mapping[str, Posterior]):
         return len(list(iter(self)))
 
     def plot(self, **options: Any) -> Any:
-        from platelet.api.plots import plot_comparison
+        from platelet.api.plots.comparison import plot_comparison
 
         return plot_comparison(self, **options)
 
@@ -69,7 +71,7 @@ class LearningCurve(_NotedTable):
     notes: tuple[str, ...]
 
     def plot(self, **options: Any) -> Any:
-        from platelet.api.plots import plot_curve
+        from platelet.api.plots.comparison import plot_curve
 
         return plot_curve(self, **options)
 
@@ -141,7 +143,7 @@ def _three_ways(
             notes.append(f"{estimate}: {error}")
             continue
         fits[estimate] = found
-        predictions[estimate] = predicting.predict(
+        predictions[estimate] = queries.predict(
             program, found.result, target, given, new, unknown, settings.seed, True, settings.device
         )
         notes += [f"{estimate}: {note}" for note in (*found.notes, *predictions[estimate].notes)]

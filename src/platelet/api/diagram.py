@@ -17,11 +17,11 @@ from platelet.draw.folding import fold
 from platelet.draw.layout import lay_out
 from platelet.draw.learning import learning_picture
 from platelet.draw.outline import Outline
+from platelet.draw.placeholder_data import Reading, read_without_data
 from platelet.draw.separation import Independence, markov_blanket, separation
-from platelet.draw.stand_ins import Reading, read_without_data
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean, whole_number
-from platelet.program import read_program
-from platelet.program.binding import Model
+from platelet.tracing import read_program
+from platelet.tracing.binding import Model
 
 Names = str | Iterable[str]
 
@@ -41,7 +41,7 @@ def diagram(
 
     `unroll=True` draws the ground graph that the plates stand for, and "both" draws the two with "=" between
     them; a plate of more than `members` has its middle left out. `observed` names further sites to shade.
-    `distributions` writes each site's law in its node, and `hyperparameters` adds its fixed numbers as a
+    `distributions` writes each site's spec in its node, and `hyperparameters` adds its fixed numbers as a
     parent. `n` is the number of rows where there is no data.
     """
     if unroll not in (False, True, "both"):

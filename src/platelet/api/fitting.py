@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from platelet.api.posterior import Posterior
 from platelet.data import read_data
 from platelet.data.partitions import is_partitioned
 from platelet.engines.planner import choose
 from platelet.engines.problem import Options, Problem
 from platelet.errors import whole_number
-from platelet.posterior import Posterior
 from platelet.posterior.simulation import draw_from_prior
-from platelet.program import Program, Site, isolated, read_program
-from platelet.program.binding import Binding, Model
+from platelet.tracing import Program, Site, isolated, read_program
+from platelet.tracing.binding import Binding, Model
 
 if TYPE_CHECKING:
     import numpy as np
@@ -75,7 +75,7 @@ class Explanation:
         rows = {
             name: {
                 "role": self.roles[name],
-                "distribution": site.law.family.__name__ if site.law else "",
+                "distribution": site.spec.family.__name__ if site.spec else "",
                 "plates": ", ".join(site.repeats),
                 "shape": site.shape,
                 "parents": ", ".join(self.program.parents(site)),

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from platelet.api.posterior import Posterior
 from platelet.data import Column, Table
 from platelet.errors import DataError, PlateletError
-from platelet.posterior import Posterior, Prediction, predicting
 from platelet.posterior.new_rows import new_rows
-from platelet.program import Program, Site
-from platelet.program.observations import read_cells
+from platelet.predict import queries
+from platelet.predict.prediction import Prediction
+from platelet.tracing import Program, Site
+from platelet.tracing.observations import read_cells
 
 
 def _length(table: Table) -> int:
@@ -96,7 +98,7 @@ def mean_scores(
             defined = ~np.isnan(mean)
             program, options = posterior.program, posterior.options
             log_prob = partial(
-                predicting.log_prob, program, posterior.result, rows, "missing", options.seed, device=options.device
+                queries.log_prob, program, posterior.result, rows, "missing", options.seed, device=options.device
             )
             loss = log_prob(without=program.site(prediction.site.name)) - log_prob()
             scores["log_loss"] = np.broadcast_to(loss.reshape(-1, *[1] * (truth.ndim - 1)), truth.shape)

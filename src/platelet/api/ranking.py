@@ -13,19 +13,19 @@ import pyro.distributions as dist
 import torch
 
 from platelet.api.fitting import fit_program
+from platelet.api.posterior import Posterior
 from platelet.data import read_data
 from platelet.engines.problem import Options
 from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
 from platelet.executors import each
-from platelet.posterior import Posterior, Prediction
-from platelet.posterior.average import Average
+from platelet.posterior.averaging.mixture import Mixture
+from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.evidence import evidence_of
-from platelet.posterior.mixture import Mixture
 from platelet.posterior.pointwise import UNRELIABLE_SHAPE, leave_one_out
-from platelet.posterior.prediction import Part
-from platelet.program import Program, isolated, read_program
-from platelet.program.binding import Model
+from platelet.predict.prediction import Part, Prediction
 from platelet.progress import Progress
+from platelet.tracing import Program, isolated, read_program
+from platelet.tracing.binding import Model
 
 COLUMNS = (
     "log_evidence", "evidence_kind", "evidence_error", "probability", "loo", "loo_error", "loo_gap_error", "pareto_k",

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 
 from platelet.api.fitting import fit_program
+from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
 from platelet.density.forward import draw_missing
 from platelet.engines.problem import Options
+from platelet.engines.result import Draws
 from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError, whole_number
-from platelet.posterior import Posterior
-from platelet.posterior.appending import appended, last_rows
-from platelet.posterior.further_rows import n_rows_in, read_batch
-from platelet.posterior.reweighting import log_likelihoods
 from platelet.posterior.sampler import Sampler
-from platelet.posterior.updating import add_exactly
-from platelet.program import Program, isolated, read_program
-from platelet.program.binding import Model
+from platelet.posterior.updating.appending import appended, last_rows
+from platelet.posterior.updating.further_rows import n_rows_in, read_batch
+from platelet.posterior.updating.reweighting import log_likelihoods
+from platelet.posterior.updating.update import add_exactly
+from platelet.tracing import Program, isolated, read_program
+from platelet.tracing.binding import Model
 
 NEGLIGIBLE = 1e-3  # with no closed form, a row is dropped when its weight falls below this
 _DRAWS = 4000
@@ -129,12 +130,12 @@ def _log_likelihoods(posterior: Posterior, table: Table, from_prior: bool) -> Te
     posterior = posterior.without_rows()
     program, memory, belief = posterior.program, posterior.memory, posterior.result.belief
     assert memory is not None
-    count = len(belief.weights) if belief.kind == "draws" else _DRAWS
+    count = len(belief.weights) if isinstance(belief, Draws) else _DRAWS
     shared = [name for name in program.sites if name not in memory.outline.withheld]
     seed = posterior.options.seed
     with isolated(seed):
         if from_prior:
-            worlds = draw_missing(program, [program.sites[name] for name in shared], {}, count)
+            samples = draw_missing(program, [program.sites[name] for name in shared], {}, count)
         else:
-            worlds = Sampler(program, belief, count, seed).worlds(shared)
-        return log_likelihoods(read_batch(program, memory, table, None), worlds, count, shared)
+            samples = Sampler(program, belief, count, seed).samples(shared)
+        return log_likelihoods(read_batch(program, memory, table, None), samples, count, shared)

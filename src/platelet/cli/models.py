@@ -63,7 +63,7 @@ def read_job(arguments: argparse.Namespace, by_partition: bool = False) -> Job:
         _refuse_strangers(given, [], "A network file", arguments.flags)
         network = read_network(text)
         return Job(Path(text).name.split(".")[0] or "network", data, lambda _: network)
-    from platelet.program import Binding
+    from platelet.tracing import Binding
 
     function = read_function(text)
     _refuse_strangers(given, list(Binding(function, Table()).parameters), repr(text), arguments.flags)

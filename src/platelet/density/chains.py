@@ -6,28 +6,28 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.algebra.chain import Steps
 from platelet.density.factor import Factor
 from platelet.density.variables import Variable
-from platelet.program import Observations, Program, Site
-from platelet.program.graph import Node, constant
-from platelet.program.law import Law
+from platelet.factors.discrete.chain import Steps
+from platelet.ir.graph import Node, constant
+from platelet.tracing import Observations, Program, Site
+from platelet.tracing.spec import DistributionSpec
 
 
 def steps_of(program: Program, site: Site) -> Steps:
-    assert site.law is not None
-    return Steps.of(program.fixed(site.law.argument("sequence")))
+    assert site.spec is not None
+    return Steps.of(program.fixed(site.spec.argument("sequence")))
 
 
 def _part(site: Site, name: str, probs: Node, shape: tuple[int, ...] = ()) -> Site:
-    law = Law(dist.Categorical, (probs,), 0, ("probs",), (1,))
-    return replace(site, name=f"{site.name}.{name}", law=law, shape=shape, plates=(), data=None)
+    spec = DistributionSpec(dist.Categorical, (probs,), 0, ("probs",), (1,))
+    return replace(site, name=f"{site.name}.{name}", spec=spec, shape=shape, plates=(), data=None)
 
 
 def hidden_chain(program: Program, site: Site) -> list[Factor]:
     """Their scopes name the chain once and twice, and their marginals are expected counts."""
-    assert site.law is not None
-    initial, transition, _ = site.law.nodes
+    assert site.spec is not None
+    initial, transition, _ = site.spec.nodes
     before = Node("site", (), torch.long, site.name)
     row = Node("getitem", initial.shape, torch.float64, function=Tensor.__getitem__, args=(transition, before))
     first, move = _part(site, "initial", initial), _part(site, "transition", row)
@@ -37,8 +37,8 @@ def hidden_chain(program: Program, site: Site) -> list[Factor]:
 
 def observed_chain(program: Program, site: Site) -> list[Factor]:
     """Every possible start and move is observed once, scaled by how often it occurs."""
-    assert site.law is not None and site.n_states is not None
-    (initial, transition, _), size, steps = site.law.nodes, site.n_states, steps_of(program, site)
+    assert site.spec is not None and site.n_states is not None
+    (initial, transition, _), size, steps = site.spec.nodes, site.n_states, steps_of(program, site)
     states = steps.by_step(site.observed_values())
     starts = torch.bincount(states[steps.starts], minlength=size)
     moves = torch.bincount((states.roll(1) * size + states)[~steps.starts], minlength=size**2).reshape(size, size)

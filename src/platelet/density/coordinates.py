@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.distributions import Transform
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.target import LogDensity, Target, eager_target
 from platelet.errors import NotApplicableError
-from platelet.program import Program, Site, State
-from platelet.program.graph import for_each
-from platelet.program.placement import device_of
-from platelet.program.supports import has_moving_bounds, onto
+from platelet.ir.graph import for_each
 from platelet.torch_hooks import scale_factor
+from platelet.tracing import Program, Site, State
+from platelet.tracing.placement import device_of
+from platelet.tracing.supports import has_moving_bounds, onto
 
 # On their unconstrained scale, these are a fixed shape that is shifted by `loc` and stretched by `scale`.
 _LOCATION_SCALE = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.LogNormal)
@@ -115,7 +115,7 @@ class Coordinates:
         return transform
 
     def _transform(self, site: Site, state: State) -> Transform:
-        moves = site.law is not None and has_moving_bounds(site.support)
+        moves = site.spec is not None and has_moving_bounds(site.support)
         return onto(state.distribution(site).support if moves else site.support)
 
     def _centring(self, site: Site, state: State) -> _Centring:
@@ -126,12 +126,12 @@ class Coordinates:
         """The sites that can be non-centred: their location or scale depends on other coordinates alone."""
 
         def qualifies(site: Site) -> bool:
-            if site.law is None or site.is_flat or site.data is not None:
+            if site.spec is None or site.is_flat or site.data is not None:
                 return False
             latents = {name for name in self.program.sources(site) if self.program.sites[name].is_latent}
             latents -= self.held.keys()
             families = (*_LOCATION_SCALE, *_SCALE, dist.MultivariateNormal)
-            return site.law.family in families and bool(latents) and latents <= self.slices.keys()
+            return site.spec.family in families and bool(latents) and latents <= self.slices.keys()
 
         return [site for site in self.sites if qualifies(site)]
 
@@ -141,14 +141,14 @@ class Coordinates:
             cells = {site.name: torch.ones(site.cell_shape, dtype=torch.bool) for site in self.hierarchical()}
         return Coordinates(self.program, self.sites, cells, self.held)
 
-    def prior_scales(self, worlds: Worlds) -> Worlds:
-        """The units of the non-centred sites in each world."""
+    def prior_scales(self, samples: Samples) -> Samples:
+        """The units of the non-centred sites in each sample."""
 
         def scales(values: dict[str, Tensor]) -> dict[str, Tensor]:
             state, sites = self.program.at(values), [self.program.sites[name] for name in self.non_centred]
             return {site.name: self._centring(site, state).scales.expand(site.shape) for site in sites}
 
-        return for_each(scales, worlds, loop=bool(self.program.opacity))
+        return for_each(scales, samples, loop=bool(self.program.opacity))
 
     def constrain(self, vector: Tensor, others: Mapping[str, Tensor] | None = None) -> tuple[State, Tensor]:
         """The program at this vector, and the log Jacobian of the map. A pyro.param has no density, and adds none."""
@@ -173,7 +173,7 @@ class Coordinates:
     def values(self, vector: np.ndarray, others: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
         return self.constrain(torch.as_tensor(vector), others)[0].values
 
-    def worlds(self, vectors: np.ndarray) -> Worlds:
+    def samples(self, vectors: np.ndarray) -> Samples:
         def values(given: dict[str, Tensor]) -> dict[str, Tensor]:
             state = self.constrain(given["vector"])[0]
             return {name: state.values[name] for name in (*self.slices, *self.held)}
@@ -189,14 +189,14 @@ class Coordinates:
                 vector[self.slices[site.name]] = self._free(site, state).numpy()
         return np.nan_to_num(vector, posinf=30.0, neginf=-30.0)  # a value on the boundary
 
-    def vectors(self, worlds: Worlds) -> np.ndarray:
-        """The inverse of `worlds`."""
+    def vectors(self, samples: Samples) -> np.ndarray:
+        """The inverse of `samples`."""
 
         def vector(values: dict[str, Tensor]) -> Tensor:
             state = self.program.at(values)
             return torch.cat([self._free(site, state) for site in self.sites])
 
-        vectors = for_each(vector, worlds, loop=bool(self.program.opacity))
+        vectors = for_each(vector, samples, loop=bool(self.program.opacity))
         return np.nan_to_num(vectors.numpy(), posinf=30.0, neginf=-30.0)
 
     def _free(self, site: Site, state: State) -> Tensor:

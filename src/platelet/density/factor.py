@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.algebra.logspace import safe_log, weighted
 from platelet.density.grid import Grid, count_settings, pad
 from platelet.density.variables import Variable
-from platelet.program import Plate, Program, Site, State
-from platelet.program.state import log_prob
+from platelet.factors.logspace import safe_log, weighted
+from platelet.tracing import Plate, Program, Site, State
+from platelet.tracing.state import log_prob
 
 
 class Factor:

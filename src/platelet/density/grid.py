@@ -17,12 +17,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.algebra.counts import SparseCounts
 from platelet.density.variables import Variable, row_axes
 from platelet.errors import LimitError, listing
-from platelet.program import Program, Site, State
-from platelet.program.axes import one_row, with_size
-from platelet.program.graph import Node, ancestors, for_each, substitute, swap
+from platelet.factors.families.counts import SparseCounts
+from platelet.ir.axes import one_row, with_size
+from platelet.ir.graph import Node, ancestors, for_each, substitute, swap
+from platelet.tracing import Program, Site, State
 
 Found = TypeVar("Found")
 
@@ -58,17 +58,17 @@ class Grid:
         self.axis = None if rows is None else site.cell_axis(rows)
         self.n_rows = 1 if rows is None else rows.size
         self.n_cells = math.prod(site.cell_shape) // self.n_rows
-        self.shared = site  # the site with its law reduced to one row, if rows share their distribution
+        self.shared = site  # the site with its spec reduced to one row, if rows share their distribution
         self.context: dict[str, tuple[Node, int]] = {}  # observed sources that define the groups, with their sizes
-        if self.n_rows > 1 and site.law and site.law.is_plain and not program.opacity and not by_row:
+        if self.n_rows > 1 and site.spec and site.spec.is_plain and not program.opacity and not by_row:
             self._share_rows(by_group)
         self.is_shared = self.shared is not site
         self.n_groups = math.prod(size for _, size in self.context.values()) if self.is_shared else self.n_rows
 
     def _share_rows(self, by_group: bool) -> None:
-        law, rows = self.site.law, self.program.rows
-        assert law is not None and rows is not None
-        roots = one_row(row_axes(self.site, rows)[: len(law.nodes)])
+        spec, rows = self.site.spec, self.program.rows
+        assert spec is not None and rows is not None
+        roots = one_row(row_axes(self.site, rows)[: len(spec.nodes)])
         summed = {parent.name for parent in self.parents if rows in parent.plates}
         context: dict[str, tuple[Node, int]] = {}
         leaves: dict[Node, Node] = {}
@@ -86,7 +86,7 @@ class Grid:
             else:
                 return
         if math.prod(size for _, size in context.values()) <= max(self.n_rows, 64) and self._are_safe(context):
-            self.context, self.shared = (context, replace(self.site, law=law.with_nodes(substitute(roots, leaves))))
+            self.context, self.shared = (context, replace(self.site, spec=spec.with_nodes(substitute(roots, leaves))))
 
     def _are_safe(self, context: dict[str, tuple[Node, int]]) -> bool:
         """An integer argument may be invalid at values that it never takes, so those must all occur."""
@@ -223,7 +223,7 @@ class Grid:
 
     @property
     def is_coded(self) -> bool:
-        return self.site.law is not None and self.site.law.family in (dist.Bernoulli, dist.Categorical)
+        return self.site.spec is not None and self.site.spec.family in (dist.Bernoulli, dist.Categorical)
 
     @cached_property
     def positions(self) -> Tensor:

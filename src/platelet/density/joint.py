@@ -7,21 +7,21 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.algebra.contraction import Axes, Axis, Chain, Contraction, Eliminated, pick_at_random
-from platelet.algebra.logspace import weighted
 from platelet.density import terms
 from platelet.density.chains import hidden_chain, observed_chain, steps_of
 from platelet.density.factor import Factor
 from platelet.density.variables import Variable, as_variable
 from platelet.errors import NotApplicableError, UndefinedError, listing
-from platelet.program import Plate, Program, Site, State
-from platelet.program.graph import for_each
-from platelet.program.placement import on_device
+from platelet.factors.discrete.contraction import Axes, Axis, Chain, Contraction, Eliminated, pick_at_random
+from platelet.factors.logspace import weighted
+from platelet.ir.graph import for_each
+from platelet.tracing import Plate, Program, Site, State
+from platelet.tracing.placement import on_device
 
-Worlds = dict[str, Tensor]  # values of latents, each with a leading axis of draws or hypotheses
+Samples = dict[str, Tensor]  # values of latents, each with a leading axis of draws or hypotheses
 
 _CACHED_CELLS, _DEVICE_CELLS = 2**20, 2**25  # evaluated at once
-_FEW_WORLDS = 8
+_FEW_SAMPLES = 8
 
 
 class Joint:
@@ -173,13 +173,13 @@ class Joint:
             "argument. Check the data, and the zeros and ranges in the model."
         )
 
-    def eliminate(self, worlds: Worlds, contraction: Contraction | None = None) -> Eliminated:
-        """Eliminate in every world at once. The worlds become the leftmost batch axis."""
-        if all(len(value) == 1 for value in worlds.values()):
-            state = self.program.at({name: value[0] for name, value in worlds.items()})
+    def eliminate(self, samples: Samples, contraction: Contraction | None = None) -> Eliminated:
+        """Eliminate in every sample at once. The samples become the leftmost batch axis."""
+        if all(len(value) == 1 for value in samples.values()):
+            state = self.program.at({name: value[0] for name, value in samples.items()})
             stacked = [table[None] for table in self.quick_tables(state)]
         else:
-            stacked = for_each(lambda values: self.tables(self.program.at(values)), worlds, bool(self.program.opacity))
+            stacked = for_each(lambda values: self.tables(self.program.at(values)), samples, bool(self.program.opacity))
         tables = [table.movedim(0, -self.program.depth - 1) for table in stacked]
         return (contraction or self.summed).run(tables, remember=True)
 
@@ -187,21 +187,21 @@ class Joint:
         """The posterior over each factor's scope."""
         return dict(zip(self.factors, eliminated.marginals(), strict=False))
 
-    def draw(self, worlds: Worlds, count: int) -> Worlds:
-        """Draws of the summed-out sites: one in each of `count` worlds, or `count` in a single world."""
+    def draw(self, samples: Samples, count: int) -> Samples:
+        """Draws of the summed-out sites: one in each of `count` samples, or `count` in a single sample."""
         parts = []
-        for chunk, size in self.chunks(worlds, count):
+        for chunk, size in self.chunks(samples, count):
             batch = (size, *[1] * self.program.depth)
             parts.append(self.eliminate(chunk).choose(pick_at_random, batch, self.variables))
         return {name: v.values_for(torch.cat([part[name] for part in parts])) for name, v in self.variables.items()}
 
-    def chunks(self, worlds: Worlds, count: int) -> list[tuple[Worlds, int]]:
-        """The worlds, in parts small enough to evaluate at once."""
+    def chunks(self, samples: Samples, count: int) -> list[tuple[Samples, int]]:
+        """The samples, in parts small enough to evaluate at once."""
         cells = self.summed.cost + sum(torch.Size(site.shape).numel() for site in self.sites)
         step = max(1, (_CACHED_CELLS if torch.get_default_device().type == "cpu" else _DEVICE_CELLS) // cells)
-        if step < _FEW_WORLDS and any(map(terms.is_long, self.factors.values())):
-            step = 1  # a world alone is run by compiled loops
-        needed = {site.name: worlds[site.name] for site in self.valued}
+        if step < _FEW_SAMPLES and any(map(terms.is_long, self.factors.values())):
+            step = 1  # a sample alone is run by compiled loops
+        needed = {site.name: samples[site.name] for site in self.valued}
         return [
             (
                 {name: v if len(v) == 1 else v[start : start + step] for name, v in needed.items()},

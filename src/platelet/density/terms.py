@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from platelet.algebra import row_kernels
-from platelet.algebra.compiling import pays
-from platelet.algebra.gaussian import marginal_log_density
 from platelet.density.factor import Factor
 from platelet.density.grid import pad
-from platelet.program import State
+from platelet.factors.compiling import pays
+from platelet.factors.gaussian import row_kernels
+from platelet.factors.gaussian.missing import marginal_log_density
+from platelet.tracing import State
 
 _LONG = 1000  # rows; on fewer, setting a loop up costs more than PyTorch's operations do
 
@@ -33,22 +33,22 @@ Table = Tensor | Terms
 
 def of_state(factor: Factor, state: State) -> Table:
     """As `factor.table`."""
-    site, law = factor.site, factor.site.law
-    if law is None or not is_long(factor):
+    site, spec = factor.site, factor.site.spec
+    if spec is None or not is_long(factor):
         return factor.table(state)
     if factor.is_looked_up:
         return of_states(factor, factor.state_log_probs(state))
-    if law.family is dist.Normal and factor.grid.context:
+    if spec.family is dist.Normal and factor.grid.context:
         mean, scale = (
             factor.grid.evaluate(state, lambda case, shared, at=at: case.arguments(shared)[at])  # type: ignore[misc]
             for at in range(2)
         )
         return of_groups(factor, mean, scale, None)
-    if law.family not in (dist.Normal, dist.MultivariateNormal) or factor.grid.context:
+    if spec.family not in (dist.Normal, dist.MultivariateNormal) or factor.grid.context:
         return factor.table(state)
     arguments = factor.grid.each_case(state, lambda case: case.arguments(factor.grid.shared))
-    padded = [pad(value, len(site.cell_shape) + dims) for value, dims in zip(arguments, law.event_dims, strict=True)]
-    return of_distribution(factor, law.build(padded))
+    padded = [pad(value, len(site.cell_shape) + dims) for value, dims in zip(arguments, spec.event_dims, strict=True)]
+    return of_distribution(factor, spec.build(padded))
 
 
 def of_states(factor: Factor, log_probs: Tensor) -> Table:

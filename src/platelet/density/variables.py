@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from platelet.errors import LimitError, NotApplicableError
-from platelet.program import Plate, Program, Site
-from platelet.program.axes import one_row
-from platelet.program.graph import Node, ancestors
+from platelet.ir.axes import one_row
+from platelet.ir.graph import Node, ancestors
+from platelet.tracing import Plate, Program, Site
 
 MOST_JOINT_STATES = 2**16
 
@@ -60,7 +60,7 @@ class Variable:
 
 def as_variable(program: Program, site: Site, children: Sequence[Site]) -> Variable:
     if site.n_states is None:
-        family = site.law.family.__name__ if site.law else ""
+        family = site.spec.family.__name__ if site.spec else ""
         raise NotApplicableError(
             f"Site {site.name!r} is an unobserved {family} with too many states to sum over, and other sites depend "
             "on it. Observe it, or write it as a Categorical over the values that matter."
@@ -93,12 +93,12 @@ def as_variable(program: Program, site: Site, children: Sequence[Site]) -> Varia
 
 def row_axes(site: Site, plate: Plate) -> list[tuple[Node, int]]:
     """Each of a site's nodes, with the axis of it that runs along a plate."""
-    axis, law = site.cell_axis(plate), site.law
-    if law is None:
+    axis, spec = site.cell_axis(plate), site.spec
+    if spec is None:
         return [(node, axis) for node in site.nodes]
-    inner = law.event_dims or [max(len(node.shape) - len(site.cell_shape), 0) for node in law.nodes]
+    inner = spec.event_dims or [max(len(node.shape) - len(site.cell_shape), 0) for node in spec.nodes]
     others = [(site.expression, site.axis(plate)), (site.mask, axis), (site.scale, axis)]
-    return [(node, axis - dims) for node, dims in zip(law.nodes, inner, strict=True)] + [
+    return [(node, axis - dims) for node, dims in zip(spec.nodes, inner, strict=True)] + [
         (node, place) for node, place in others if node is not None
     ]
 

@@ -5,8 +5,8 @@ from typing import Any
 from platelet.draw import labels
 from platelet.draw.families import Family
 from platelet.draw.outline import Outline
-from platelet.program import operations
-from platelet.program.graph import Node, unbroadcast
+from platelet.ir import operations
+from platelet.ir.graph import Node, unbroadcast
 
 LONGEST = 26  # characters in one argument
 _SIGNS = {"add": " + ", "sub": " − ", "mul": "·", "matmul": "·", "div": "/"}
@@ -19,26 +19,26 @@ def distribution(outline: Outline, family: Family) -> str:
     site = list(family.members.values())[-1]
     if site.kind == "deterministic":
         return f"= {_short(outline, site.expression)}"
-    if site.law is None:
+    if site.spec is None:
         return ""
     arguments = [
         ("logits=" if name == "logits" else "") + _short(outline, node)
-        for name, node in zip(site.law.names, site.law.nodes, strict=False)
+        for name, node in zip(site.spec.names, site.spec.nodes, strict=False)
     ]
-    return f"∼ {site.law.family.__name__}" + (f"({', '.join(arguments)})" if arguments else "")
+    return f"∼ {site.spec.family.__name__}" + (f"({', '.join(arguments)})" if arguments else "")
 
 
 def hyperparameters(outline: Outline, family: Family) -> str:
     """The fixed arguments that all members of a family share, such as "a = 2, b = 2"."""
 
-    def fixed(law: Any) -> list[str]:
+    def fixed(spec: Any) -> list[str]:
         return [
             f"{_USUAL_NAMES.get(name, name)} = {_numbers(outline, node)}"
-            for name, node in zip(law.names, law.nodes, strict=False)
+            for name, node in zip(spec.names, spec.nodes, strict=False)
             if not node.sites and not node.arguments
         ]
 
-    first, *others = (fixed(site.law) if site.law else [] for site in family.members.values())
+    first, *others = (fixed(site.spec) if site.spec else [] for site in family.members.values())
     return ", ".join(text for text in first if all(text in other for other in others))
 
 

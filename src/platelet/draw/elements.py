@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from platelet.program import operations
-from platelet.program.axes import carried_axes
-from platelet.program.graph import Node, Shape, ancestors, swap
+from platelet.ir import operations
+from platelet.ir.axes import carried_axes
+from platelet.ir.graph import Node, Shape, ancestors, swap
 
 ALL = -1
 MOST_ROWS = 20_000

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from platelet.program import Site
+from platelet.tracing import Site
 
 Index = tuple[int, ...]
 _NUMBER = re.compile(r"\d+")

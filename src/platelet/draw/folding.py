@@ -12,7 +12,7 @@ from platelet.draw.elements import ALL
 from platelet.draw.factorization import MOST_LAGS, shortened, step_name
 from platelet.draw.families import Family, Index, unused
 from platelet.draw.outline import Outline
-from platelet.program import Site
+from platelet.tracing import Site
 
 KINDS = {"sample": "random"}
 

@@ -10,8 +10,8 @@ from platelet.draw.elements import ALL, Walk
 from platelet.draw.families import Family, Index, gather, unused
 from platelet.draw.layout import PlateInfo
 from platelet.errors import ModelError, did_you_mean
-from platelet.program import Program, Site
-from platelet.program.graph import Node
+from platelet.ir.graph import Node
+from platelet.tracing import Program, Site
 
 _LETTERS = "kmjilrsp"  # Unicode has subscripts for these, which the factorisation's text needs
 
@@ -152,11 +152,11 @@ class Outline:
                 yield self._from_site(site, self.program.sites[name], None, np.arange(len(cells))[:, None])
 
     def _sources(self, site: Site, cells: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
-        law, roots = site.law, []
-        trailing = [(site.mask, 0), (site.scale, 0), (site.expression, law.event_dim if law else 0)]
-        if law is not None:
-            guessed = (max(len(node.shape) - len(site.cell_shape), 0) for node in law.nodes)
-            trailing += zip(law.nodes, law.event_dims or guessed, strict=True)
+        spec, roots = site.spec, []
+        trailing = [(site.mask, 0), (site.scale, 0), (site.expression, spec.event_dim if spec else 0)]
+        if spec is not None:
+            guessed = (max(len(node.shape) - len(site.cell_shape), 0) for node in spec.nodes)
+            trailing += zip(spec.nodes, spec.event_dims or guessed, strict=True)
         for node, event_dim in trailing:
             if node is not None:
                 table = np.full((len(cells), 1 + len(node.shape)), ALL)
@@ -170,7 +170,7 @@ class Outline:
     def _from_site(self, child: Site, parent: Site, node: Node | None, table: np.ndarray) -> Need:
         family, at = self.places[parent.name]
         # The axes of an unusual distribution were guessed, so they are trusted only along a shared plate.
-        is_sure = child.law is None or child.law.is_plain
+        is_sure = child.spec is None or child.spec.is_plain
         columns = [table[:, 0], *(np.full(len(table), index) for index in at)]
         for plate in parent.plates:
             axis = parent.axis(plate)

@@ -11,11 +11,11 @@ from platelet.density.joint import Joint
 from platelet.density.variables import row_axes
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
-from platelet.program import Program, Site
-from platelet.program.axes import one_row, with_size
-from platelet.program.graph import Node, ancestors, substitute
-from platelet.program.placement import device_of, placed
-from platelet.program.site import Observations
+from platelet.ir.axes import one_row, with_size
+from platelet.ir.graph import Node, ancestors, substitute
+from platelet.tracing import Program, Site
+from platelet.tracing.placement import device_of, placed
+from platelet.tracing.site import Observations
 
 
 class Batches:
@@ -35,7 +35,7 @@ class Batches:
         self._by_row = {site.name: site for site in problem.joint.sites if rows in site.plates}
         self._arguments: dict[str, tuple[Tensor, int]] = {}  # each with its axis of rows
         for site in problem.joint.sites:
-            is_rigid = site.is_chain or (site.law is not None and not site.law.is_plain)
+            is_rigid = site.is_chain or (site.spec is not None and not site.spec.is_plain)
             if site.name in self._by_row and is_rigid:
                 raise NotApplicableError(f"the distribution of {site.name!r} cannot be cut into rows")
             if site.name not in self._by_row and (used := sorted(site.sources & self._by_row.keys())):
@@ -72,13 +72,13 @@ class Batches:
         return Node("argument", row.shape, row.dtype, name)
 
     def _resized(self, site: Site, nodes: Iterator[Node]) -> Site:
-        law = site.law and site.law.with_nodes([next(nodes) for _ in site.law.nodes])
+        spec = site.spec and site.spec.with_nodes([next(nodes) for _ in site.spec.nodes])
         expression, mask, scale = (node and next(nodes) for node in (site.expression, site.mask, site.scale))
         shape = with_size(site.shape, site.axis(self._rows), self.count)
-        example = site.example.narrow(self.axis(site), 0, self.count) if site.law else site.example
+        example = site.example.narrow(self.axis(site), 0, self.count) if site.spec else site.example
         plates = tuple(replace(plate, size=self.count) if plate == self._rows else plate for plate in site.plates)
         return replace(
-            site, shape=shape, plates=plates, example=example, law=law, expression=expression, mask=mask, scale=scale
+            site, shape=shape, plates=plates, example=example, spec=spec, expression=expression, mask=mask, scale=scale
         )
 
     def choose(self, rng: np.random.Generator) -> np.ndarray:

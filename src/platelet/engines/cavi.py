@@ -9,7 +9,6 @@ from typing import Any
 
 from torch import Tensor
 
-from platelet.algebra.compiling import repeated
 from platelet.engines.conditionals import Conditionals, require_conjugate, starting_values
 from platelet.engines.conjugate import ClosedForm
 from platelet.engines.conjugate.system import Values
@@ -20,6 +19,7 @@ from platelet.engines.mean_field import shifts_of
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, listing
+from platelet.factors.compiling import repeated
 from platelet.progress import Progress
 from platelet.solvers.workers import Workers
 
@@ -98,7 +98,7 @@ def _fit(problem: Problem) -> Result:
         assert best is not None
         best.climb(model, max_iter, tol, progress)
     draws, elbo, steps = options.draws or DRAWS, best.history[-1], len(best.history)
-    worlds = {name: value for form in best.forms(model) for name, value in form.sample(options.chains * draws).items()}
+    samples = {name: value for form in best.forms(model) for name, value in form.sample(options.chains * draws).items()}
     notes, converged = [], is_within(best.history, tol)
     if not converged:
         notes.append(f"Variational Bayes stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
@@ -108,5 +108,5 @@ def _fit(problem: Problem) -> Result:
             "intervals are too narrow where those are uncertain. Check them with method='mcmc'."
         )
     diagnostics = {"algorithm": "cavi", "elbo": elbo, "elbo_error": 0.0, "iterations": steps, "history": best.history}
-    belief = draws_belief(worlds, options.chains, draws)
+    belief = draws_belief(samples, options.chains, draws)
     return Result(belief, False, converged, diagnostics, tuple(notes), lambda: elbo, "lower bound")

@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from platelet.algebra.compiling import repeated
-from platelet.algebra.contraction import Eliminated
 from platelet.engines.conjugate import System
 from platelet.engines.conjugate.gaussian import Gaussians, Statistics
 from platelet.engines.conjugate.system import Values
@@ -18,6 +16,8 @@ from platelet.engines.problem import Problem
 from platelet.engines.starts import Seeder, has_hidden_states
 from platelet.engines.vector_gaps import VectorGaps
 from platelet.errors import NotApplicableError, UndefinedError
+from platelet.factors.compiling import repeated
+from platelet.factors.discrete.contraction import Eliminated
 from platelet.solvers.workers import Workers
 
 _SCOUTS, _SCOUT_STEPS, _SCOUT_GAIN = 8, 60, 0.02

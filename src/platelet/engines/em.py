@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from platelet.algebra.compiling import repeated
 from platelet.density.target import Target
 from platelet.engines.acceleration import Anderson
 from platelet.engines.batches import Batches
@@ -21,10 +20,11 @@ from platelet.engines.optimize import unbounded
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.starts import Seeder, has_hidden_states, maximised, softened
 from platelet.errors import NotApplicableError, UndefinedError, listing
-from platelet.program.placement import placed
+from platelet.factors.compiling import repeated
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.workers import Workers
+from platelet.tracing.placement import placed
 
 MAX_ITER = 5000
 TOL = 1e-9  # on the objective still to be gained

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import torch
 
-from platelet.algebra.contraction import pick_a_best
 from platelet.density.joint import Joint
 from platelet.engines.conjugate import ClosedForm, Conjugacy, recognise
 from platelet.engines.conjugate.system import Values
 from platelet.engines.modes import Mode, best_mode, discrete_parameters, point_result
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Belief, Result
+from platelet.engines.result import ClosedForms, Result
 from platelet.engines.starts import closed_step
 from platelet.errors import NotApplicableError
-from platelet.program import Site
+from platelet.factors.discrete.contraction import pick_a_best
+from platelet.tracing import Site
 
 _SPOT_CHECKED = 100_000  # cells of data; beyond this the probes that proved the structure must do
 _TIE_TRIALS = 24  # a two-way tie is missed once in 2^23 fits
@@ -158,6 +158,6 @@ def _posterior(whole: Joint, cases: list[_Case]) -> Result:
         raise whole.impossible(whole.program.at(cases[0].centre))
     weights = torch.tensor([case.log_evidence for case in cases]).softmax(0) if len(cases) > 1 else torch.ones(1)
     points = [case.pinned | case.centre for case in cases]
-    worlds = {name: torch.stack([point[name] for point in points]) for name in points[0]}
-    belief = Belief("closed", worlds, weights, [case.forms for case in cases])
+    samples = {name: torch.stack([point[name] for point in points]) for name in points[0]}
+    belief = ClosedForms(samples, weights, [case.forms for case in cases])
     return Result(belief, exact=True, converged=True, log_evidence=log_evidence, evidence_kind="exact")

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.circuit import MOST_CELLS, Circuit, Source
-from platelet.algebra.compiling import pays
-from platelet.algebra.elimination import Scope, plan_elimination
-from platelet.algebra.logspace import weighted
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import System, Values
 from platelet.errors import NotApplicableError
-from platelet.program.placement import device_of, fetched
+from platelet.factors.compiling import pays
+from platelet.factors.discrete.circuit import MOST_CELLS, Circuit, Source
+from platelet.factors.discrete.elimination import Scope, plan_elimination
+from platelet.factors.logspace import weighted
+from platelet.tracing.placement import device_of, fetched
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ def non_centrings(plain: Coordinates, target: Target, positions: np.ndarray) -> 
     vectors = positions.reshape(-1, plain.size)
     vectors = vectors[:: max(len(vectors) // _DRAWS, 1)]
     spreads = np.subtract(*np.quantile(vectors, [0.75, 0.25], axis=0)) / 1.35
-    scales = whole.prior_scales(plain.worlds(vectors))
+    scales = whole.prior_scales(plain.samples(vectors))
     if pulls := _pulls(plain, target, vectors, spreads, scales):
         yield Coordinates(plain.program, plain.sites, whole.non_centred, plain.held, pulls)
     loose = {}
@@ -45,7 +45,7 @@ def _pulls(
     """
     members = plain.hierarchical()
     above = {name for site in members for name in plain.program.sources(site)}
-    sites = [s for s in members if s.name not in above and s.law and s.law.family in (dist.Normal, dist.LogNormal)]
+    sites = [s for s in members if s.name not in above and s.spec and s.spec.family in (dist.Normal, dist.LogNormal)]
     if not sites:
         return {}
     # With random signs, the other cells' share of a change in the gradient averages out.
@@ -53,7 +53,7 @@ def _pulls(
     for place in (plain.slices[site.name] for site in sites):
         steps[:, place] = _DIFFERENCE * spreads[place] * random.choice([-1, 1], steps[:, place].shape)
     here, there = (np.array([target.value_and_gradient(x)[1] for x in points]) for points in (vectors, vectors + steps))
-    standard, pulls = plain.with_non_centred().vectors(plain.worlds(vectors)), {}
+    standard, pulls = plain.with_non_centred().vectors(plain.samples(vectors)), {}
     for site in sites:
         place, scale = plain.slices[site.name], scales[site.name].reshape(len(vectors), -1).numpy()
         with np.errstate(all="ignore"):

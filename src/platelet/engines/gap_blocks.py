@@ -11,9 +11,9 @@ from functools import reduce
 
 import numpy as np
 
-from platelet.algebra.elimination import Scope, plan_elimination
-from platelet.algebra.flat_layout import strides_of
 from platelet.errors import LimitError, listing
+from platelet.factors.discrete.elimination import Scope, plan_elimination
+from platelet.factors.discrete.flat_layout import strides_of
 
 MOST_CELLS = 2**24  # in the products of one block
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines import mcmc
 from platelet.engines.conditionals import require_conjugate, starting_values
 from platelet.engines.conjugate.proportions import Proportions
@@ -82,7 +82,7 @@ def _nuts_cost(problem: Problem) -> float:
 
 @dataclass(frozen=True)
 class _Verdict:
-    worlds: Worlds
+    samples: Samples
     r_hat: float
     ess_bulk: float
     ess_tail: float
@@ -135,7 +135,7 @@ class _Run:
                 verdict = self._judge(draws)
         diagnostics = {name: getattr(verdict, name) for name in ("r_hat", "ess_bulk", "ess_tail")}
         diagnostics |= {"algorithm": "gibbs", "divergences": 0, "sweeps": warmup + sweeps, "thinning": thinning}
-        belief = mcmc.draws_belief(verdict.worlds, options.chains, len(draws))
+        belief = mcmc.draws_belief(verdict.samples, options.chains, len(draws))
         return Result(belief, False, not verdict.notes, diagnostics, verdict.notes)
 
     def _take(self, count: int, every: int) -> list[np.ndarray]:
@@ -154,14 +154,14 @@ class _Run:
         return Relabeller(self.problem.joint)
 
     def _judge(self, draws: list[np.ndarray]) -> _Verdict:
-        worlds = self._relabeller.aligned(self.sweeper.unpack(torch.from_numpy(np.stack(draws, 1)).flatten(0, 1)))
-        values = mcmc.varying_numbers(worlds, self.problem.options.chains)
+        samples = self._relabeller.aligned(self.sweeper.unpack(torch.from_numpy(np.stack(draws, 1)).flatten(0, 1)))
+        values = mcmc.varying_numbers(samples, self.problem.options.chains)
         found = diagnose(values)
         if not values.shape[-1]:  # every table has one state
-            return _Verdict(worlds, 1.0, math.inf, math.inf)
+            return _Verdict(samples, 1.0, math.inf, math.inf)
         # The tails of an entry that is nearly always 0 or 1 to working precision have no size.
         return _Verdict(
-            worlds, float(found.r_hat.max()), float(found.ess_bulk.min()), float(np.fmin.reduce(found.ess_tail))
+            samples, float(found.r_hat.max()), float(found.ess_bulk.min()), float(np.fmin.reduce(found.ess_tail))
         )
 
     def _by_nuts(self, verdict: _Verdict, sweeps: int) -> Result:

@@ -16,17 +16,17 @@ from pyro.distributions.util import scale_and_mask
 from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
 from torch import Tensor
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.target import Target
 from platelet.engines.batches import Batches
 from platelet.engines.problem import Problem
 from platelet.engines.pyro_guide import Guide, Message
 from platelet.errors import ModelError, NotApplicableError, did_you_mean
-from platelet.program import Site
 from platelet.progress import Progress
 from platelet.solvers.pareto import pareto_k
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.stochastic import Ascent, Estimate, ascend
+from platelet.tracing import Site
 
 MAX_ITER = 20_000
 _RATE, _NETWORK_RATE = 0.1, 0.01
@@ -37,7 +37,7 @@ _BASELINE_MEMORY = 0.9
 
 @dataclass(frozen=True)
 class Trained:
-    worlds: Worlds
+    samples: Samples
     converged: bool
     diagnostics: dict[str, Any]
 
@@ -189,20 +189,20 @@ class Training:
                 point.numpy()[:], converged, iterations = self._climb(
                     estimate, point.numpy().copy(), np.repeat(are_weights, sizes), progress
                 )
-            worlds, diagnostics = self._draw(count)
-            own = {name: value.detach().numpy().copy() for name, value in store.items() if name not in worlds}
+            samples, diagnostics = self._draw(count)
+            own = {name: value.detach().numpy().copy() for name, value in store.items() if name not in samples}
         converged &= math.isfinite(diagnostics["elbo"])
-        return Trained(worlds, converged, diagnostics | {"iterations": iterations, "guide_parameters": own})
+        return Trained(samples, converged, diagnostics | {"iterations": iterations, "guide_parameters": own})
 
-    def _draw(self, count: int) -> tuple[Worlds, dict[str, Any]]:
+    def _draw(self, count: int) -> tuple[Samples, dict[str, Any]]:
         problem, draws = self._problem, []
         ratios: list[float] = []
         for _ in range(max(count, _ELBO_DRAWS)):
             draws.append(values := self._values(drawn := self._guide()))
             if len(ratios) < _ELBO_DRAWS:
                 ratios.append(float(problem.joint.log_density(problem.program.at(values)) - self._log_guide(drawn)[0]))
-        worlds = {site.name: torch.stack([draw[site.name] for draw in draws[:count]]) for site in problem.integrated}
-        worlds |= {
+        samples = {site.name: torch.stack([draw[site.name] for draw in draws[:count]]) for site in problem.integrated}
+        samples |= {
             site.name: values[site.name].detach().clone().expand(count, *site.shape) for site in problem.maximised
         }
         log_ratios = np.array(ratios)
@@ -212,7 +212,7 @@ class Training:
             for site in problem.integrated
             if isinstance(drawn[site.name]["fn"], Delta) and torch.equal(draws[0][site.name], values[site.name])
         ]
-        return worlds, {
+        return samples, {
             "elbo": float(log_ratios.mean()) if is_finite else -math.inf,
             "elbo_error": float(log_ratios.std() / math.sqrt(len(ratios))) if is_finite else math.inf,
             "pareto_k": pareto_k(log_ratios) if is_finite and not points else math.inf,

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from platelet.density.coordinates import Coordinates
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.target import Target
 from platelet.engines.funnels import non_centrings
+from platelet.engines.improper_posterior import improper_notes
 from platelet.engines.optimize import describe, local_optima
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.propriety import improper_notes
 from platelet.engines.relabel import Relabeller
-from platelet.engines.result import Belief, Result
+from platelet.engines.result import Belief, Draws, Result
 from platelet.engines.starts import finite_start, has_hidden_states
 from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
@@ -54,10 +54,10 @@ def _after_estimating(problem: Problem) -> Plan:
 
     def run() -> Result:
         estimate = first.run()
-        worlds = estimate.belief.worlds
-        coordinates = Coordinates(problem.program, problem.integrated, held={name: worlds[name][0] for name in names})
+        samples = estimate.belief.samples
+        coordinates = Coordinates(problem.program, problem.integrated, held={name: samples[name][0] for name in names})
         target = coordinates.target(problem.joint.log_density, jacobian=True)
-        result = _sample(problem, coordinates, target, coordinates.vectors(worlds)[::2])
+        result = _sample(problem, coordinates, target, coordinates.vectors(samples)[::2])
         if estimate.converged:
             return result
         notes = (f"The estimate of {listing(names, 4)} did not converge.", *estimate.notes, *result.notes)
@@ -79,13 +79,13 @@ def posterior_target(problem: Problem) -> Target:
     return problem.coordinates.target(problem.joint.log_density, jacobian=True)
 
 
-def draws_belief(worlds: Worlds, chains: int, draws: int) -> Belief:
-    return Belief("draws", worlds, torch.full((chains * draws,), 1 / (chains * draws)), chains=chains)
+def draws_belief(samples: Samples, chains: int, draws: int) -> Belief:
+    return Draws(samples, torch.full((chains * draws,), 1 / (chains * draws)), chains=chains)
 
 
-def varying_numbers(worlds: Worlds, chains: int) -> np.ndarray:
+def varying_numbers(samples: Samples, chains: int) -> np.ndarray:
     """The entries that are not the same in every draw, as (chains, draws, entries)."""
-    values = torch.cat([value.reshape(len(value), -1) for value in worlds.values()], 1)
+    values = torch.cat([value.reshape(len(value), -1) for value in samples.values()], 1)
     return values[:, (values != values[0]).any(0)].unflatten(0, (chains, -1)).numpy()
 
 
@@ -113,17 +113,17 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
     options, relabeller = problem.options, Relabeller(problem.joint)
     tried = {target: coordinates}
 
-    def worlds_at(view: Coordinates, positions: np.ndarray) -> Worlds:
-        return relabeller.aligned(view.worlds(positions.reshape(-1, view.size)))
+    def samples_at(view: Coordinates, positions: np.ndarray) -> Samples:
+        return relabeller.aligned(view.samples(positions.reshape(-1, view.size)))
 
     def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
-        return varying_numbers(worlds_at(view, positions), len(positions))
+        return varying_numbers(samples_at(view, positions), len(positions))
 
     def rivals(positions: np.ndarray) -> Iterator[Attempt]:
         for view in non_centrings(coordinates, target, positions):
             rival = view.target(problem.joint.log_density, jacobian=True)
             tried[rival] = view
-            yield Attempt(rival, view.vectors(coordinates.worlds(positions[:, -1])), partial(aligned, view))
+            yield Attempt(rival, view.vectors(coordinates.samples(positions[:, -1])), partial(aligned, view))
 
     with Progress("Sampling", None, options.progress) as progress:
         verdict = sample_until_trusted(
@@ -142,9 +142,9 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         "compiled": chains.target.why_eager is None,
         "non_centred": list(chosen.non_centred),
     }
-    worlds = worlds_at(chosen, chains.positions)
-    notes = (*improper_notes(problem.joint, chosen, chains.target, worlds), *verdict.problems.values())
-    belief = draws_belief(worlds, *chains.positions.shape[:2])
+    samples = samples_at(chosen, chains.positions)
+    notes = (*improper_notes(problem.joint, chosen, chains.target, samples), *verdict.problems.values())
+    belief = draws_belief(samples, *chains.positions.shape[:2])
     sample_stats = {
         "diverging": chains.diverging,
         "n_steps": chains.leapfrogs,

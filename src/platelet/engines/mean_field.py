@@ -54,12 +54,12 @@ def _laid_out(factor: Factor, by_value: Callable[[Tensor], Tensor]) -> Tensor:
 def _counted(factor: Factor, gaps: Tensor) -> Tensor:
     if factor.is_looked_up:
         return factor.from_states(gaps)
-    law, gaps = factor.site.law, factor.grid.by_item(gaps.flatten(0, 2), 1)
-    assert law is not None
-    if law.family is dist.Categorical:
+    spec, gaps = factor.site.spec, factor.grid.by_item(gaps.flatten(0, 2), 1)
+    assert spec is not None
+    if spec.family is dist.Categorical:
         return _laid_out(factor, lambda value: (gaps * (value[..., None] == torch.arange(gaps.shape[-1]))).sum(-1))
-    if law.family in (dist.Bernoulli, dist.Binomial):
-        total = factor.program.fixed(law.argument("total_count")) if law.family is dist.Binomial else 1
+    if spec.family in (dist.Bernoulli, dist.Binomial):
+        total = factor.program.fixed(spec.argument("total_count")) if spec.family is dist.Binomial else 1
         return _laid_out(factor, lambda value: (total - value) * gaps[..., 0] + value * gaps[..., 1])
     return _laid_out(factor, lambda value: (gaps * value).sum(-1))
 

@@ -10,9 +10,9 @@ import torch
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.problem import Problem
-from platelet.engines.result import Belief, Locals, Result
+from platelet.engines.result import Locals, PointEstimate, Result
 from platelet.errors import listing
-from platelet.program import Site
+from platelet.tracing import Site
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool
         prior = Joint(program, include=counted, given=best, omit=program.sites.keys() - counted)
         return mode.objective() - float(prior.log_density(program.at(best)))
 
-    worlds = {name: torch.stack([point[name] for point in points]) for name in best}
+    samples = {name: torch.stack([point[name] for point in points]) for name in best}
     is_bayes = problem.options.estimate == "bayes"
     return Result(
-        Belief("point", worlds, torch.eye(len(points))[0], locals=mode.locals),
+        PointEstimate(samples, torch.eye(len(points))[0], locals=mode.locals),
         exact,
         mode.converged,
         mode.diagnostics | {"ties": ties, "undetermined": undetermined},

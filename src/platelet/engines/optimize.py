@@ -11,9 +11,9 @@ import numpy as np
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.target import Target
-from platelet.engines.edges import Climb, Survey, Verdict, has_kinks, settle_kinks
 from platelet.engines.locals.problem import Marginalised
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
+from platelet.engines.optimum_checks import Climb, Survey, Verdict, has_kinks, settle_kinks
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.starts import Seeder, finite_start, has_hidden_states
 from platelet.errors import UndefinedError

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from platelet.engines.problem import Plan, Problem
 from platelet.errors import NotApplicableError, PlateletError, listing
-from platelet.program.placement import Device, device_of, placed
+from platelet.tracing.placement import Device, device_of, placed
 
 Prepared = TypeVar("Prepared")
 

@@ -18,9 +18,9 @@ from platelet.engines.conjugate import Conjugacy, recognise
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
 from platelet.executors import Outcome, require_executor
-from platelet.program import Program, Site
-from platelet.program.placement import find_device
-from platelet.program.supports import base_support, has_moving_bounds
+from platelet.tracing import Program, Site
+from platelet.tracing.placement import find_device
+from platelet.tracing.supports import base_support, has_moving_bounds
 
 ESTIMATES = ("ml", "map", "bayes")
 MOST_HYPOTHESES = 4096

@@ -19,8 +19,8 @@ from torch import Tensor
 
 from platelet.engines.problem import Problem
 from platelet.errors import ModelError, PlateletError
-from platelet.program.binding import Binding
-from platelet.program.supports import onto
+from platelet.tracing.binding import Binding
+from platelet.tracing.supports import onto
 
 Message = dict[str, Any]
 _AUTOMATIC = (AutoGuide, AutoMessenger)

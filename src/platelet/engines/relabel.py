@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from platelet.density.factor import Factor
-from platelet.density.joint import Joint, Worlds
-from platelet.program import Site, State
+from platelet.density.joint import Joint, Samples
+from platelet.tracing import Site, State
 
 
 @dataclass(frozen=True)
@@ -19,22 +19,22 @@ class _Action:
     flips: bool = False  # it is the probability of the second of two states
     siblings: tuple[str, ...] = ()  # it is one of several sites, one for each state
 
-    def apply(self, name: str, worlds: Worlds, order: Tensor) -> Tensor:
+    def apply(self, name: str, samples: Samples, order: Tensor) -> Tensor:
         """`order[draw, k]` is the old state that becomes state k."""
-        value = worlds[name]
+        value = samples[name]
         if self.siblings or self.flips:
-            options = [worlds[sibling] for sibling in self.siblings] or [1 - value, value]
+            options = [samples[sibling] for sibling in self.siblings] or [1 - value, value]
             place = self.siblings.index(name) if self.siblings else 1
             return torch.stack(options, 1)[torch.arange(len(order)), order[:, place]]
         for axis in self.axes:
             value = value.movedim(axis + 1, 1)[torch.arange(len(order))[:, None], order].movedim(1, axis + 1)
         return value
 
-    def by_state(self, name: str, worlds: Worlds) -> Tensor | None:
+    def by_state(self, name: str, samples: Samples) -> Tensor | None:
         """What the latent says about each state: (draws, states, features)."""
-        value = worlds[name]
+        value = samples[name]
         if self.siblings or self.flips:
-            value = torch.stack([worlds[sibling] for sibling in self.siblings] or [1 - value, value], 1)
+            value = torch.stack([samples[sibling] for sibling in self.siblings] or [1 - value, value], 1)
         elif len(self.axes) == 1:
             value = value.movedim(self.axes[0] + 1, 1)
         else:
@@ -45,13 +45,13 @@ class _Action:
 Symmetry = dict[str, _Action]
 
 
-def renamed(symmetry: Symmetry, worlds: Worlds, orders: Tensor) -> Worlds:
-    return worlds | {name: action.apply(name, worlds, orders) for name, action in symmetry.items()}
+def renamed(symmetry: Symmetry, samples: Samples, orders: Tensor) -> Samples:
+    return samples | {name: action.apply(name, samples, orders) for name, action in symmetry.items()}
 
 
-def features_of(symmetry: Symmetry, worlds: Worlds) -> Tensor | None:
+def features_of(symmetry: Symmetry, samples: Samples) -> Tensor | None:
     """What all the latents say about each state: (draws, states, features)."""
-    parts = [part for name, action in symmetry.items() if (part := action.by_state(name, worlds)) is not None]
+    parts = [part for name, action in symmetry.items() if (part := action.by_state(name, samples)) is not None]
     return torch.cat(parts, 2) if parts else None
 
 
@@ -68,8 +68,8 @@ class Relabeller:
         self.symmetries = [(size, symmetry) for size, symmetry in found if symmetry]
 
     def _state(self, symmetry: Symmetry, order: Tensor) -> State:
-        worlds = renamed(symmetry, self._probe, order[None])
-        return self.joint.program.at({name: value[0] for name, value in worlds.items()})
+        samples = renamed(symmetry, self._probe, order[None])
+        return self.joint.program.at({name: value[0] for name, value in samples.items()})
 
     def _symmetry(self, hidden: list[str], size: int) -> Symmetry | None:
         """Find, factor by factor, the change to the latents that renames the states; then check the whole density."""
@@ -97,11 +97,11 @@ class Relabeller:
             expected = expected.index_select(axis, order) if name in hidden else expected
         return torch.allclose(factor.table(self._state(symmetry, order)), expected, rtol=1e-9)
 
-    def aligned(self, worlds: Worlds) -> Worlds:
+    def aligned(self, samples: Samples) -> Samples:
         for _, symmetry in self.symmetries:
-            if (features := features_of(symmetry, worlds)) is not None:
-                worlds = renamed(symmetry, worlds, _best_orders(features))
-        return worlds
+            if (features := features_of(symmetry, samples)) is not None:
+                samples = renamed(symmetry, samples, _best_orders(features))
+        return samples
 
 
 def _actions(site: Site, others: list[Site], size: int) -> list[_Action]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines.conjugate import ClosedForm
 
 
@@ -19,26 +19,42 @@ class Locals(Protocol):
     def moments(self, name: str) -> tuple[Tensor, Tensor]:
         """A site's mean and variance."""
 
-    def sample(self, count: int) -> Worlds: ...
+    def sample(self, count: int) -> Samples: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """Weighted worlds: values of the continuous latents, and of any discrete ones that were not summed out.
+    """Weighted samples: values of the continuous latents, and of any discrete ones that were not summed out.
 
-    The other discrete latents follow from a world by elimination, and sites that no data depends on by sampling.
-
-    - "point": the first world is the estimate. Any others are as good: ties, or other values of what is undetermined.
-    - "closed": a world for each hypothesis, with the exact posterior of the continuous latents in `forms`.
-    - "draws": equally weighted draws, chain after chain.
+    The other discrete latents follow from a sample by elimination, and sites that no data depends on by drawing.
     """
 
-    kind: Literal["point", "closed", "draws"]
-    worlds: Worlds
+    samples: Samples
     weights: Tensor
+    forms: Sequence[Sequence[ClosedForm]] = field(default=(), kw_only=True, repr=False)
+    chains: int = field(default=1, kw_only=True)
+    locals: Locals | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class PointEstimate(Belief):
+    """The first sample is the estimate. Any others are as good: ties, or other values of what is undetermined."""
+
+    locals: Locals | None = None  # if any were integrated out
+
+
+@dataclass(frozen=True, eq=False)
+class ClosedForms(Belief):
+    """A sample for each discrete hypothesis, with the exact posterior of the continuous latents under it."""
+
     forms: Sequence[Sequence[ClosedForm]] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Belief):
+    """Equally weighted draws, chain after chain."""
+
     chains: int = 1
-    locals: Locals | None = None  # of a point, if any were integrated out
 
 
 @dataclass(frozen=True, eq=False)

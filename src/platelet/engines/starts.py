@@ -13,10 +13,10 @@ from platelet.density.joint import Joint
 from platelet.density.target import Target
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import System, Values
-from platelet.engines.guesses import Guesser
+from platelet.engines.initialisation import Guesser
 from platelet.engines.problem import Problem
-from platelet.program import Program, Site
 from platelet.solvers.quasi_newton import maximize
+from platelet.tracing import Program, Site
 
 _ATTEMPTS = 100
 

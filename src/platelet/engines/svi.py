@@ -9,15 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from platelet.density.coordinates import Coordinates, make_family
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.target import Target, eager_target
 from platelet.engines import optimize
 from platelet.engines.batches import Batches
 from platelet.engines.guided import Training, is_network_weight
+from platelet.engines.improper_posterior import improper_notes
 from platelet.engines.mcmc import DRAWS, discrete_only, draws_belief, good_starts, posterior_target, require_whole_rows
 from platelet.engines.optimize import describe
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.propriety import improper_notes
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
 from platelet.progress import Progress
@@ -113,16 +113,16 @@ def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rou
             # A funnel is far from Gaussian in one form and may be close in the other; the ELBO says which.
             standard = coordinates.with_non_centred()
             other = standard.target(problem.joint.log_density, jacobian=True)
-            rival = fitted(other, standard.vectors(coordinates.worlds(found.mean[None]))[0])
+            rival = fitted(other, standard.vectors(coordinates.samples(found.mean[None]))[0])
             if rival.converged and rival.elbo > found.elbo:
                 coordinates, target, found = standard, other, rival
     vectors = np.empty((options.chains * _draws(problem), target.size))
     vectors[:, is_parameter] = estimate
     vectors[:, ~is_parameter] = found.sample(len(vectors), np.random.default_rng(options.seed))
-    worlds = coordinates.worlds(vectors)
+    samples = coordinates.samples(vectors)
     diagnostics = {name: getattr(found, name) for name in ("guide", "elbo", "elbo_error", "pareto_k", "iterations")}
-    improper = improper_notes(problem.joint, coordinates, target, worlds, ridges=True)
-    return _result(problem, worlds, found.converged, diagnostics, improper)
+    improper = improper_notes(problem.joint, coordinates, target, samples, ridges=True)
+    return _result(problem, samples, found.converged, diagnostics, improper)
 
 
 def _in_pyro(problem: Problem, guide: Any) -> Plan:
@@ -132,17 +132,17 @@ def _in_pyro(problem: Problem, guide: Any) -> Plan:
     def run() -> Result:
         with Progress("Fitting the guide", None, problem.options.progress) as progress:
             trained = training.run(problem.options.chains * _draws(problem), progress)
-        held = {site.name: trained.worlds[site.name][0] for site in problem.maximised}
+        held = {site.name: trained.samples[site.name][0] for site in problem.maximised}
         coordinates = Coordinates(problem.program, problem.integrated, held=held)
         target = eager_target(coordinates.log_density(problem.joint.log_density, jacobian=True), coordinates.size, "")
-        improper = improper_notes(problem.joint, coordinates, target, trained.worlds, ridges=True)
-        return _result(problem, trained.worlds, trained.converged, {"guide": name} | trained.diagnostics, improper)
+        improper = improper_notes(problem.joint, coordinates, target, trained.samples, ridges=True)
+        return _result(problem, trained.samples, trained.converged, {"guide": name} | trained.diagnostics, improper)
 
     return Plan(f"the guide {name!r}{_estimated(problem)} fitted eagerly, through Pyro{training.batching}", run)
 
 
 def _result(
-    problem: Problem, worlds: Worlds, converged: bool, diagnostics: dict[str, Any], improper: tuple[str, ...]
+    problem: Problem, samples: Samples, converged: bool, diagnostics: dict[str, Any], improper: tuple[str, ...]
 ) -> Result:
     notes, points = list(improper), diagnostics.get("point_masses")
     if not converged and not improper:
@@ -157,7 +157,7 @@ def _result(
             f"The guide misses part of the posterior (Pareto k {diagnostics['pareto_k']:.2f}). "
             "Check it with method='mcmc'."
         )
-    belief = draws_belief(worlds, problem.options.chains, _draws(problem))
+    belief = draws_belief(samples, problem.options.chains, _draws(problem))
     if points or improper:
         return Result(belief, False, converged and not improper, diagnostics, tuple(notes))
     return Result(belief, False, converged, diagnostics, tuple(notes), lambda: diagnostics["elbo"], "lower bound")

@@ -9,11 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.compiling import repeated
-from platelet.algebra.contraction import pick_at_random
-from platelet.algebra.flat_layout import strides_of
 from platelet.density.factor import Factor
-from platelet.density.joint import Joint, Worlds
+from platelet.density.joint import Joint, Samples
 from platelet.engines import gap_kernel
 from platelet.engines.conditionals import Conditionals
 from platelet.engines.conjugate.proportions import Proportions
@@ -21,6 +18,9 @@ from platelet.engines.conjugate.system import Packing, Values
 from platelet.engines.gap_blocks import Blocks, Lookup
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
+from platelet.factors.compiling import repeated
+from platelet.factors.discrete.contraction import pick_at_random
+from platelet.factors.discrete.flat_layout import strides_of
 from platelet.solvers.kernels import kernel, private
 from platelet.solvers.threads import thread_pool
 from platelet.solvers.workers import Workers
@@ -46,7 +46,7 @@ class Sweeper(ABC):
     def pack(self, values: Values) -> Tensor: ...
 
     @abstractmethod
-    def unpack(self, draws: Tensor) -> Worlds: ...
+    def unpack(self, draws: Tensor) -> Samples: ...
 
 
 def sweeper_for(problem: Problem) -> Sweeper:
@@ -77,7 +77,7 @@ class WholeSweeper(Sweeper):
     def pack(self, values: Values) -> Tensor:
         return self.packing.pack(values)
 
-    def unpack(self, draws: Tensor) -> Worlds:
+    def unpack(self, draws: Tensor) -> Samples:
         return self.packing.unpack(draws)
 
 
@@ -249,5 +249,5 @@ class BlockSweeper(Sweeper):
     def pack(self, values: Values) -> Tensor:
         return self.system.pack(values)
 
-    def unpack(self, draws: Tensor) -> Worlds:
+    def unpack(self, draws: Tensor) -> Samples:
         return self.system.unpack(draws)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from platelet.algebra.gaussian import completed, moments_about
-from platelet.algebra.regression import Moments
 from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, Statistics
 from platelet.engines.conjugate.system import Values
+from platelet.factors.gaussian.missing import completed, moments_about
+from platelet.factors.gaussian.regression import Moments
 
 
 class VectorGaps:

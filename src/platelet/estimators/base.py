@@ -19,7 +19,7 @@ from platelet.api.fitting import fit
 from platelet.data import Column, Table, read_data
 from platelet.errors import DataError, PlateletError, UndefinedError
 from platelet.models.columns import WeightedTable
-from platelet.program.binding import Model
+from platelet.tracing.binding import Model
 
 Answer = TypeVar("Answer")
 Inputs = str | Sequence[str] | None

@@ -16,10 +16,10 @@ from sklearn.utils import column_or_1d
 from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, listing
 from platelet.estimators.base import Estimator, Inputs, Options, encode_classes, most_probable, with_column
-from platelet.posterior import Prediction
-from platelet.program import Site
-from platelet.program.binding import Model
-from platelet.program.observations import read_cells
+from platelet.predict.prediction import Prediction
+from platelet.tracing import Site
+from platelet.tracing.binding import Model
+from platelet.tracing.observations import read_cells
 
 
 class Targeted(Estimator):

@@ -8,7 +8,7 @@ from platelet import models
 from platelet.data import Table
 from platelet.estimators.base import Inputs, Options, Types
 from platelet.estimators.general import Mixture
-from platelet.program.binding import Model
+from platelet.tracing.binding import Model
 
 
 class GaussianMixture(Mixture):

@@ -16,7 +16,7 @@ from platelet.errors import PlateletError
 from platelet.estimators.base import Inputs, Options, Types
 from platelet.estimators.general import Regressor
 from platelet.models.columns import MEAN_WEIGHT, WeightedTable, positive
-from platelet.program.binding import Model
+from platelet.tracing.binding import Model
 
 
 class LinearRegression(Regressor):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from platelet.algebra.elimination import Scope
 from platelet.errors import UndefinedError, listing
+from platelet.factors.discrete.elimination import Scope
 from platelet.networks.inference import Evidence, Inference, check_answer_size
 from platelet.networks.sampling import estimate
 

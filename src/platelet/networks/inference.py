@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from platelet.algebra.elimination import Scope
-from platelet.algebra.flat_plan import FlatPlan
 from platelet.errors import LimitError, listing
+from platelet.factors.discrete.elimination import Scope
+from platelet.factors.discrete.flat_plan import FlatPlan
 from platelet.networks.definition import Definition, count
 
 MOST_PRODUCT_CELLS = 2**31  # for one row: some seconds

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from platelet.algebra.elimination import Scope
 from platelet.errors import PlateletError, UndefinedError, listing
+from platelet.factors.discrete.elimination import Scope
 from platelet.networks.definition import Definition
 from platelet.networks.evidence import read_evidence
 from platelet.networks.inference import Evidence

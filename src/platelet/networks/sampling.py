@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from platelet.algebra.elimination import Scope
 from platelet.errors import DataError
+from platelet.factors.discrete.elimination import Scope
 from platelet.networks.definition import Definition
 from platelet.networks.inference import Evidence
 

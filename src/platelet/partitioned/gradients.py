@@ -14,19 +14,19 @@ from platelet.data.survey import Sample, sample_size
 from platelet.density.target import Target, eager_target
 from platelet.engines import optimize, svi
 from platelet.engines.conjugate.system import Values
+from platelet.engines.likelihood_summary import likelihood_of
 from platelet.engines.mcmc import posterior_target
 from platelet.engines.modes import Mode
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
 from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan, standing_for
-from platelet.posterior.ledger import likelihood_of
-from platelet.posterior.parts import sum_over
-from platelet.program import Program, State
+from platelet.posterior.updating.parts import sum_over
 from platelet.progress import Progress
 from platelet.solvers.differences import covariance_factor, equilibrate, probe
 from platelet.solvers.quasi_newton import LARGEST_DENSE, climb
 from platelet.solvers.secant import InverseHessian
 from platelet.solvers.variational import Minibatch
+from platelet.tracing import Program, State
 
 if TYPE_CHECKING:
     import pandas as pd

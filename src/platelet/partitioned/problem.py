@@ -13,16 +13,16 @@ from platelet.data.partitions import Partitions
 from platelet.data.survey import Sample, Survey, survey
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
+from platelet.engines.likelihood_summary import discrete_parents
 from platelet.engines.modes import Mode, point_result
 from platelet.engines.problem import Options, PlanFor, Problem
 from platelet.engines.result import Result
 from platelet.errors import DataError, NotApplicableError, UndefinedError
-from platelet.posterior.ledger import discrete_parents
 from platelet.posterior.memory import Memory, without_rows
 from platelet.posterior.outline import outline_of
-from platelet.posterior.parts import Reader, require_column_name, used_columns
-from platelet.program import Program, read_program
-from platelet.program.binding import Model
+from platelet.posterior.updating.parts import Reader, require_column_name, used_columns
+from platelet.tracing import Program, read_program
+from platelet.tracing.binding import Model
 
 Fitted = tuple[Program, Result, Memory]
 Plan = PlanFor[Fitted]
@@ -108,8 +108,8 @@ def standing_for(program: Program, sample: Sample) -> Program:
 
 
 def _points(result: Result) -> list[Values]:
-    worlds = result.belief.worlds
-    return [{name: values[place] for name, values in worlds.items()} for place in range(len(result.belief.weights))]
+    samples = result.belief.samples
+    return [{name: values[place] for name, values in samples.items()} for place in range(len(result.belief.weights))]
 
 
 def _cells_by_row(joint: Joint) -> int:

@@ -9,15 +9,15 @@ from platelet.engines import em, exact
 from platelet.engines.conjugate import System
 from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
+from platelet.engines.likelihood_summary import empty_summary, likelihood_of
 from platelet.engines.starts import softened
+from platelet.engines.statistics import Tally, empty_tally
 from platelet.errors import NotApplicableError, listing
 from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan
-from platelet.posterior.ledger import empty_ledger, likelihood_of
 from platelet.posterior.memory import Memory
-from platelet.posterior.parts import sum_over, with_partitions
-from platelet.posterior.tallies import Tally, empty_tally
-from platelet.program import Program
-from platelet.program.placement import device_of, fetched
+from platelet.posterior.updating.parts import sum_over, with_partitions
+from platelet.tracing import Program
+from platelet.tracing.placement import device_of, fetched
 
 
 def prepare_exact(problem: Partitioned) -> Plan:
@@ -25,13 +25,13 @@ def prepare_exact(problem: Partitioned) -> Plan:
     plan = exact.prepare(sample)
     if sample.options.estimate == "bayes" and not sample.is_point:
         belief = plan.run().belief
-        ledger = empty_ledger(sample, problem.rows, belief.worlds, belief.forms)
+        likelihood = empty_summary(sample, problem.rows, belief.samples, belief.forms)
     else:
-        ledger = empty_ledger(sample, problem.rows, [site.name for site in sample.maximised])
-    ledger.plus(sample.program, problem.rows)  # refuses statistics that would grow with the rows
+        likelihood = empty_summary(sample, problem.rows, [site.name for site in sample.maximised])
+    likelihood.plus(sample.program, problem.rows)  # refuses statistics that would grow with the rows
 
     def run() -> Fitted:
-        whole, n_rows = with_partitions(ledger, problem.partitions, reader)
+        whole, n_rows = with_partitions(likelihood, problem.partitions, reader)
         program = whole.attached(reader.program)
         return (
             program,

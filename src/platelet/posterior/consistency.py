@@ -11,10 +11,10 @@ import torch
 
 from platelet.density.variables import row_axes
 from platelet.errors import ModelError
-from platelet.program import Program, Site, isolated
-from platelet.program.axes import has_rows
-from platelet.program.graph import Node, ancestors, find
-from platelet.program.reader import first_rows
+from platelet.ir.axes import has_rows
+from platelet.ir.graph import Node, ancestors, find
+from platelet.tracing import Program, Site, isolated
+from platelet.tracing.reader import first_rows
 
 _SIZED = ("expand", "reshape", "arange", "getitem", "narrow", "repeat", "unflatten")
 

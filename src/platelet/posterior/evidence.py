@@ -3,21 +3,18 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines.problem import Problem
 from platelet.engines.relabel import Relabeller, Symmetry, features_of, renamed
-from platelet.program import isolated
+from platelet.posterior.fit import Fit
 from platelet.solvers.bridge import Evidence, bridge_evidence
-
-if TYPE_CHECKING:
-    from platelet.posterior.posterior import Posterior
+from platelet.tracing import isolated
 
 _SMALL_ERROR = 0.02
 
@@ -30,7 +27,7 @@ class LogEvidence:
     notes: tuple[str, ...] = ()
 
 
-def evidence_of(posterior: "Posterior") -> LogEvidence:
+def evidence_of(posterior: Fit) -> LogEvidence:
     """Any pyro.param is held at its estimate."""
     problem, result = Problem(posterior.program, posterior.options), posterior.result
     with isolated(posterior.options.seed):
@@ -45,20 +42,20 @@ def evidence_of(posterior: "Posterior") -> LogEvidence:
     return LogEvidence(found.log_evidence, "estimate", found.error, notes)
 
 
-def _bridged(problem: Problem, posterior: "Posterior") -> Evidence:
+def _bridged(problem: Problem, posterior: Fit) -> Evidence:
     belief = posterior.result.belief
-    worlds = {site.name: belief.worlds[site.name] for site in problem.joint.valued}
-    sorters = [_Sorter.of(size, symmetry, worlds) for size, symmetry in Relabeller(problem.joint).symmetries]
+    samples = {site.name: belief.samples[site.name] for site in problem.joint.valued}
+    sorters = [_Sorter.of(size, symmetry, samples) for size, symmetry in Relabeller(problem.joint).symmetries]
     regions = [sorter for sorter in sorters if sorter is not None]
     for region in regions:
-        worlds = region.sort(worlds)
-    held = {site.name: worlds[site.name][0] for site in problem.maximised}
+        samples = region.sort(samples)
+    held = {site.name: samples[site.name][0] for site in problem.maximised}
     plain = Coordinates(problem.program, problem.integrated, held=held)
     views = [plain, plain.with_non_centred()] if plain.hierarchical() else [plain]
     found = []
     for view in reversed(views) if posterior.diagnostics.get("non_centred") else views:
         target = view.target(problem.joint.log_density, jacobian=True)
-        positions = view.vectors(worlds).reshape(belief.chains, -1, view.size)
+        positions = view.vectors(samples).reshape(belief.chains, -1, view.size)
         log_density = np.array([[target.value_and_gradient(point)[0] for point in chain] for chain in positions])
         are_inside = partial(_are_inside, regions, view) if regions else None
         found.append(
@@ -71,8 +68,8 @@ def _bridged(problem: Problem, posterior: "Posterior") -> Evidence:
 
 
 def _are_inside(regions: list["_Sorter"], view: Coordinates, points: np.ndarray) -> np.ndarray:
-    worlds = view.worlds(points)
-    return np.all([region.holds(worlds) for region in regions], axis=0)
+    samples = view.samples(points)
+    return np.all([region.holds(samples) for region in regions], axis=0)
 
 
 @dataclass(frozen=True)
@@ -88,24 +85,24 @@ class _Sorter:
     reference: Tensor  # (states, features), divided by the features' variances
 
     @staticmethod
-    def of(size: int, symmetry: Symmetry, worlds: Worlds) -> "_Sorter | None":
-        if (features := features_of(symmetry, worlds)) is None:
+    def of(size: int, symmetry: Symmetry, samples: Samples) -> "_Sorter | None":
+        if (features := features_of(symmetry, samples)) is None:
             return None
         centre = features.median(0).values
         spread = (features - centre).abs().median(0).values.mean(0)
         return _Sorter(size, symmetry, ((centre - centre.mean(0)) / spread**2).nan_to_num(0.0, 0.0, 0.0))
 
-    def _orders(self, worlds: Worlds) -> Tensor:
+    def _orders(self, samples: Samples) -> Tensor:
         from scipy.optimize import linear_sum_assignment
 
-        features = features_of(self.symmetry, worlds)
+        features = features_of(self.symmetry, samples)
         assert features is not None
         matches = (self.reference @ features.mT).nan_to_num().numpy()
         return torch.from_numpy(np.array([linear_sum_assignment(match, maximize=True)[1] for match in matches]))
 
-    def sort(self, worlds: Worlds) -> Worlds:
-        orders = self._orders(worlds)
-        return renamed(self.symmetry, worlds, orders)
+    def sort(self, samples: Samples) -> Samples:
+        orders = self._orders(samples)
+        return renamed(self.symmetry, samples, orders)
 
-    def holds(self, worlds: Worlds) -> np.ndarray:
-        return (self._orders(worlds) == torch.arange(self.size)).all(1).numpy()
+    def holds(self, samples: Samples) -> np.ndarray:
+        return (self._orders(samples) == torch.arange(self.size)).all(1).numpy()

@@ -3,23 +3,22 @@
 import contextlib
 from collections.abc import Sequence
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from platelet.errors import NotApplicableError, PlateletError
+from platelet.posterior.fit import Fit
 from platelet.posterior.pointwise import log_likelihoods
-from platelet.posterior.summary import members_of, reported_sites
-from platelet.program import Program, Site, isolated
-
-if TYPE_CHECKING:
-    from platelet.posterior.posterior import Posterior
+from platelet.posterior.summary import reported_sites
+from platelet.posterior.tables import members_of
+from platelet.tracing import Program, Site, isolated
 
 _DRAWN = ("chain", "draw")
 
 
 def to_arviz(
-    posterior: "Posterior", sites: Sequence[str] | None = None, log_likelihood: bool = True, tree: bool | None = None
+    posterior: Fit, sites: Sequence[str] | None = None, log_likelihood: bool = True, tree: bool | None = None
 ) -> Any:
     """An xarray DataTree or, under ArviZ 0.x and unless `tree` is true, an InferenceData.
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from platelet.data import Column, SparseColumn, Table
 from platelet.data.cells import Pooled, is_instance
-from platelet.program import Binding, Program, read_bound
-from platelet.program.binding import Model
-from platelet.program.describing import IMPLIED_PLATE
-from platelet.program.observations import read_cells
+from platelet.tracing import Binding, Program, read_bound
+from platelet.tracing.binding import Model
+from platelet.tracing.observations import read_cells
+from platelet.tracing.recording.describing import IMPLIED_PLATE
 
 
 @dataclass(frozen=True, eq=False)

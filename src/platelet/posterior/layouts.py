@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from platelet.density.grid import once
 from platelet.density.variables import row_axes
-from platelet.program import Plate, Program, Site
-from platelet.program.axes import one_row
-from platelet.program.graph import Shape, ancestors
+from platelet.ir.axes import one_row
+from platelet.ir.graph import Shape, ancestors
+from platelet.tracing import Plate, Program, Site
 
 _Use = tuple[str, Shape, Plate | None, int | None]  # a key and its shape; a plate that it runs along, and on what axis
 

@@ -3,25 +3,23 @@
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from platelet.density.factor import Factor
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.variables import as_variable
+from platelet.engines.result import ClosedForms, Draws, PointEstimate
 from platelet.errors import NotApplicableError
+from platelet.ir.graph import for_each
 from platelet.networks import Network
 from platelet.networks.definition import Definition, define, table_shape
 from platelet.networks.learned import Alternatives, LearnedNetwork
+from platelet.posterior.fit import Fit
 from platelet.posterior.sampler import Sampler
-from platelet.program import Program, Site, isolated
-from platelet.program.graph import for_each
-
-if TYPE_CHECKING:
-    from platelet.posterior.posterior import Posterior
+from platelet.tracing import Program, Site, isolated
 
 DRAWS = 4000
 _MOST_CELLS = 2**25  # in all draws of all tables
@@ -56,9 +54,9 @@ class _Family:
         sources = self.program.sources(self.site) - {parent.name for parent in self.parents}
         return {name for name in sources if self.program.sites[name].is_latent}
 
-    def tables(self, worlds: Worlds) -> dict[str, np.ndarray]:
-        """Each node's table in each world."""
-        used = {name: worlds[name] for name in sorted(self.parameters)}
+    def tables(self, samples: Samples) -> dict[str, np.ndarray]:
+        """Each node's table in each sample."""
+        used = {name: samples[name] for name in sorted(self.parameters)}
         count = max(map(len, used.values()), default=1)
         used = {name: value.expand(count, *value.shape[1:]) for name, value in used.items()}
         probs = for_each(self._probs, used, loop=bool(self.program.opacity))
@@ -71,7 +69,7 @@ class _Family:
         return self.factor.state_log_probs(self.program.at(values)).exp()
 
 
-def network_of(posterior: "Posterior") -> Network:
+def network_of(posterior: Fit) -> Network:
     program, belief = posterior.program, posterior.result.belief
     with isolated():
         families = _families(program)
@@ -80,16 +78,16 @@ def network_of(posterior: "Posterior") -> Network:
         cells = sum(math.prod(table_shape(node, parents[node], states)) for node in states)
     names = set().union(*(family.parameters for family in families))
 
-    def tables_in(worlds: Worlds) -> dict[str, np.ndarray]:
+    def tables_in(samples: Samples) -> dict[str, np.ndarray]:
         with isolated():
-            return {node: table for family in families for node, table in family.tables(worlds).items()}
+            return {node: table for family in families for node, table in family.tables(samples).items()}
 
     def averaged(tables: dict[str, np.ndarray], weights: np.ndarray) -> Definition:
         means = {node: np.average(sets, 0, weights if len(sets) > 1 else None) for node, sets in tables.items()}
         return define(states, parents, means)
 
-    if not names or (belief.kind == "point" and names <= belief.worlds.keys()):
-        tables = tables_in(belief.worlds)
+    if not names or (isinstance(belief, PointEstimate) and names <= belief.samples.keys()):
+        tables = tables_in(belief.samples)
         definition = define(states, parents, {node: _agreed(sets) for node, sets in tables.items()})
         if (count := max(map(len, tables.values()))) == 1:
             return Network(definition.states, definition.parents, definition.tables)
@@ -101,20 +99,20 @@ def network_of(posterior: "Posterior") -> Network:
         tables, weights = tables_in({site.name: site.decode(torch.from_numpy(possible))}), weights[possible]
         return LearnedNetwork.of(averaged(tables, weights), Alternatives("hypotheses", lambda: tables, weights))
 
-    count = min(len(belief.weights) if belief.kind == "draws" else DRAWS, max(_MOST_CELLS // cells, _FEWEST_DRAWS))
+    count = min(len(belief.weights) if isinstance(belief, Draws) else DRAWS, max(_MOST_CELLS // cells, _FEWEST_DRAWS))
     weights = np.full(count, 1 / count)
-    drawn = cache(lambda: tables_in(Sampler(program, belief, count, posterior.options.seed).worlds(names)))
+    drawn = cache(lambda: tables_in(Sampler(program, belief, count, posterior.options.seed).samples(names)))
     if _are_independent(posterior, families):
         return LearnedNetwork.of(
-            averaged(tables_in(belief.worlds), weights), Alternatives("independent", drawn, weights)
+            averaged(tables_in(belief.samples), weights), Alternatives("independent", drawn, weights)
         )
     return LearnedNetwork.of(averaged(drawn(), weights), Alternatives("draws", drawn, weights))
 
 
-def _are_independent(posterior: "Posterior", families: list[_Family]) -> bool:
+def _are_independent(posterior: Fit, families: list[_Family]) -> bool:
     """Whether each table is made of closed-form Dirichlets that no other table uses."""
     belief = posterior.result.belief
-    if belief.kind != "closed" or len(belief.weights) > 1:
+    if not isinstance(belief, ClosedForms) or len(belief.weights) > 1:
         return False
     forms = {site.name: form for form in belief.forms[0] for site in form.system.latents}
     used: set[tuple[int, int]] = set()

@@ -1,22 +1,22 @@
 """The posterior of one site of the training program, by the most exact route that the belief allows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from platelet.density.grid import pad
+from platelet.density.joint import Joint
 from platelet.engines.conjugate import ClosedForm
-from platelet.engines.result import Belief
+from platelet.engines.result import Belief, Draws, PointEstimate
 from platelet.errors import LimitError, NotApplicableError
-from platelet.posterior.average import Average
-from platelet.posterior.conditional import indicators
-from platelet.posterior.predicting import disagreement
-from platelet.posterior.predictor import in_sample, rivals_of
+from platelet.posterior.averaging.conditional import Conditional, indicators
+from platelet.posterior.averaging.routes import Averager
+from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.sampler import Sampler
-from platelet.program import Program, Site, isolated
+from platelet.tracing import Program, Site, isolated
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Marginals:
     def _average(self, site: Site) -> tuple[Average, Tensor]:
         if site.name not in self._averages:
             averages = []
-            for belief in (self.belief, *rivals_of(self.belief)):
+            for belief in (self.belief, *tied_optima(self.belief)):
                 with isolated(self.seed):
                     averages.append(in_sample(self.program, belief, site, self.seed))
             self._averages[site.name] = averages[0], disagreement(averages, len(site.cell_shape))
@@ -79,17 +79,17 @@ class Marginals:
                     for part in zip(*(f.moments() for f in forms), strict=True)
                 )
                 return _mixed(belief.weights, means, variances)
-            if site.name in belief.worlds and belief.kind == "point":
-                values = belief.worlds[site.name]
+            if site.name in belief.samples and isinstance(belief, PointEstimate):
+                values = belief.samples[site.name]
                 settled = torch.isclose(values, values[0], 1e-6, 1e-9).all(0)
                 return torch.where(settled, values[0], torch.nan), torch.where(settled, 0.0, torch.nan)
             if site.kind == "sample" and not site.is_latent and site.expression is None:
                 return site.observed_values(), torch.zeros(site.shape)
             if (
-                belief.kind != "draws"
+                not isinstance(belief, Draws)
                 and site.data is None
-                and site.name not in belief.worlds
-                and (not site.law or site.law.is_plain)
+                and site.name not in belief.samples
+                and (not site.spec or site.spec.is_plain)
             ):
                 try:
                     average, unsettled = self._average(site)
@@ -109,3 +109,38 @@ def _mixed(weights: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, T
     weights = pad(weights, means.dim() - 1)
     mean = torch.where(weights > 0, weights * means, 0.0).sum(0)
     return mean, torch.where(weights > 0, weights * (variances + (means - mean) ** 2), 0.0).sum(0)
+
+
+def in_sample(program: Program, belief: Belief, site: Site, seed: int) -> Average:
+    """The posterior of a site that the belief does not hold directly."""
+    needed = Joint(program, include=site.sources | ({site.name} if site.n_states else set()), given=belief.samples)
+    known = {other.name for other in needed.valued} | belief.samples.keys()
+    # Evidence that touches no summed-out site says nothing more once the sample is known.
+    known |= {name for name, f in needed.factors.items() if not f.scope and name != site.name}
+    known |= {name for name, other in program.sites.items() if other.is_evidence and name not in needed.factors}
+    # A continuous latent's own density is evidence on its discrete parents. What lies below keeps it in play.
+    below = {o.name for o in needed.valued if not o.is_discrete and (f := needed.factors.get(o.name)) and f.scope}
+    for other in needed.sites if below else ():
+        if program.sources(other) & below:
+            below.add(other.name)
+    known -= {name for name in below if not (program.sites[name].is_discrete and name in belief.samples)}
+    return Averager(program, belief, Conditional(program, site, known), seed).run()
+
+
+def tied_optima(belief: Belief) -> list[Belief]:
+    """The other point estimates that are as good."""
+    count = len(belief.weights) if isinstance(belief, PointEstimate) else 1
+    return [
+        replace(belief, samples={name: v[sample:] for name, v in belief.samples.items()}) for sample in range(1, count)
+    ]
+
+
+def disagreement(averages: Sequence[Average], rank: int) -> Tensor:
+    """The cells, of which there are `rank` axes, where the averages differ."""
+    differs = torch.zeros([1] * rank, dtype=torch.bool)
+    for other in averages[1:]:
+        pairs = zip(*(a.mixture.moments if a.mixture else [a.centre] for a in (averages[0], other)), strict=True)
+        for one, two in pairs:
+            apart = ~torch.isclose(one, two, 1e-6, 1e-7, equal_nan=True)
+            differs = differs | apart.reshape(*apart.shape[:rank], -1).any(-1)
+    return differs

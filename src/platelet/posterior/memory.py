@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import torch
 
 from platelet.data import Table
+from platelet.engines.likelihood_summary import LikelihoodSummary, discrete_parents, exact_summary, point_summary
 from platelet.engines.problem import Options
-from platelet.engines.result import Belief, Result
+from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
+from platelet.engines.statistics import arrays_of
 from platelet.errors import NotApplicableError
 from platelet.posterior.inputs import Blank
-from platelet.posterior.ledger import Ledger, discrete_parents, exact_ledger, point_ledger
 from platelet.posterior.new_rows import new_rows
 from platelet.posterior.outline import Outline, outline_of
-from platelet.posterior.predictor import Question
 from platelet.posterior.sampler import Sampler
 from platelet.posterior.stored_locals import stored_locals
-from platelet.posterior.tallies import arrays_of
-from platelet.program import Program, Site, isolated
-from platelet.program.binding import Model
+from platelet.predict.question import Question
+from platelet.tracing import Program, Site, isolated
+from platelet.tracing.binding import Model
 
 _CHAINS, _DRAWS = 4, 5000
 
@@ -26,13 +26,13 @@ _CHAINS, _DRAWS = 4, 5000
 @dataclass(frozen=True, eq=False)
 class Memory:
     outline: Outline
-    ledger: Ledger | None
+    likelihood: LikelihoodSummary | None
     n_rows: int
-    is_closed: bool  # the ledger holds at all values of the latents, so that more rows can be added to it
+    is_closed: bool  # the likelihood holds at all values of the latents, so that more rows can be added to it
 
     def read(self, model: Model) -> Program:
         program = self.outline.read(model)
-        return self.ledger.attached(program) if self.ledger else program
+        return self.likelihood.attached(program) if self.likelihood else program
 
     def lacks(
         self, program: Program, belief: Belief, target: Site | None, given: Table, new: str | Collection[str] | None
@@ -60,41 +60,43 @@ def without_rows(program: Program, options: Options, result: Result) -> tuple[Pr
     """The same fit, holding no rows and no per-row results. Raises NotApplicableError if that cannot be done."""
     belief = result.belief
     outline, blank = outline_of(program, learned_sites(belief))
-    rows, ledger, is_closed = outline.withheld, None, False
+    rows, likelihood, is_closed = outline.withheld, None, False
     with isolated(options.seed):
         try:
-            if result.exact and belief.kind != "draws" and belief.locals is None:
+            if result.exact and not isinstance(belief, Draws) and belief.locals is None:
                 try:
-                    ledger, is_closed = exact_ledger(program, rows, options, belief), True
+                    likelihood, is_closed = exact_summary(program, rows, options, belief), True
                 except NotApplicableError:
-                    if belief.kind == "closed":
+                    if isinstance(belief, ClosedForms):
                         raise
-            if belief.kind == "point" and ledger is None:
-                ledger = point_ledger(program, rows, belief)
+            if isinstance(belief, PointEstimate) and likelihood is None:
+                likelihood = point_summary(program, rows, belief)
         except NotApplicableError as why:
             note = f"Draws stand in for the exact answer, which needs the training rows: {why}."
             belief = _drawn(program, belief, rows, _CHAINS * _DRAWS, _CHAINS)
             result = replace(result, exact=False, notes=(*result.notes, note))
-        if ledger is not None:
-            blank = ledger.attached(blank)
+        if likelihood is not None:
+            blank = likelihood.attached(blank)
             if belief.forms:
                 arrays = [[arrays_of(form) for form in forms] for forms in belief.forms]
-                belief = replace(belief, forms=ledger.forms(blank, rows, arrays))
-        elif result.belief.kind == "draws":
+                belief = replace(belief, forms=likelihood.forms(blank, rows, arrays))
+        elif isinstance(result.belief, Draws):
             belief = _drawn(program, belief, rows, len(belief.weights), belief.chains)
-    worlds = {name: value for name, value in belief.worlds.items() if name not in rows}
-    belief = replace(belief, worlds=worlds, locals=stored_locals(program, belief.locals, rows))
+    samples = {name: value for name, value in belief.samples.items() if name not in rows}
+    belief = replace(belief, samples=samples)
+    if isinstance(belief, PointEstimate):
+        belief = replace(belief, locals=stored_locals(program, belief.locals, rows))
     n_rows = program.n_rows or program.binding.n_rows
-    return blank, replace(result, belief=belief), Memory(outline, ledger, n_rows, is_closed)
+    return blank, replace(result, belief=belief), Memory(outline, likelihood, n_rows, is_closed)
 
 
 def learned_sites(belief: Belief) -> set[str]:
-    return {*belief.worlds, *(belief.locals.names if belief.locals else ())}
+    return {*belief.samples, *(belief.locals.names if belief.locals else ())}
 
 
 def _drawn(program: Program, belief: Belief, rows: Collection[str], count: int, chains: int) -> Belief:
     """Draws that include the discrete latents, whose posterior otherwise follows from the rows by elimination."""
     names = [name for name in program.sites if name in learned_sites(belief) and name not in rows]
-    worlds = Sampler(program, belief, count, 0).worlds([*names, *(s.name for s in discrete_parents(program, rows))])
-    worlds = {name: value.expand(count, *value.shape[1:]) for name, value in worlds.items()}
-    return Belief("draws", worlds, torch.full((count,), 1 / count), chains=chains)
+    samples = Sampler(program, belief, count, 0).samples([*names, *(s.name for s in discrete_parents(program, rows))])
+    samples = {name: value.expand(count, *value.shape[1:]) for name, value in samples.items()}
+    return Draws(samples, torch.full((count,), 1 / count), chains=chains)

@@ -12,8 +12,8 @@ from platelet.data import Column, Table
 from platelet.errors import DataError, ModelError, PlateletError, did_you_mean, listing
 from platelet.posterior.consistency import require_same_meaning
 from platelet.posterior.layouts import Layout, layouts
-from platelet.program import Binding, Plate, Program, Site, read_bound
-from platelet.program.placement import Device, placed
+from platelet.tracing import Binding, Plate, Program, Site, read_bound
+from platelet.tracing.placement import Device, placed
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class _Reader:
         old_keys -= shapes.keys() | self._keys_of(target) | training.constants.keys()
         kept = {key: old for key in sorted(old_keys) if (old := _given(training.table, key)) is not None}
         # Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence.
-        sequences = {a for site in sites if site.law and site.is_chain for a in site.law.nodes[2].arguments}
+        sequences = {a for site in sites if site.spec and site.is_chain for a in site.spec.nodes[2].arguments}
         sequences -= {a for site in sites if not site.is_chain for node in site.nodes for a in node.arguments}
         optional = {name for name in sequences if training.parameters[name].default is None}
         labelled = [a for a in training.arrays if program.groups.get(a) not in new_groups and a not in sequences]

@@ -10,15 +10,15 @@ import numpy as np
 from platelet.data import Column, SparseColumn
 from platelet.density.variables import row_axes
 from platelet.errors import NotApplicableError, PlateletError, listing
+from platelet.ir.axes import one_row
+from platelet.ir.graph import Node, ancestors
 from platelet.posterior.inputs import Blank, Inputs, columns_of, inputs_of
 from platelet.posterior.layouts import Layout
 from platelet.posterior.layouts import layouts as layouts_of
 from platelet.posterior.new_rows import default_new
 from platelet.posterior.signature import difference, signature_of
-from platelet.program import Observations, Plate, Program, Site
-from platelet.program.axes import one_row
-from platelet.program.binding import Model
-from platelet.program.graph import Node, ancestors
+from platelet.tracing import Observations, Plate, Program, Site
+from platelet.tracing.binding import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,13 +11,11 @@ from platelet.density.joint import Joint
 from platelet.engines.planner import choose
 from platelet.engines.problem import Problem
 from platelet.errors import LimitError, NotApplicableError
-from platelet.posterior.adaptive import Adapter
-from platelet.posterior.conditional import Conditional
-from platelet.program import isolated
+from platelet.posterior.averaging.adaptive import Adapter
+from platelet.posterior.averaging.conditional import Conditional
+from platelet.posterior.fit import Fit
 from platelet.solvers.pareto import fit_pareto
-
-if TYPE_CHECKING:
-    from platelet.posterior.posterior import Posterior
+from platelet.tracing import isolated
 
 UNRELIABLE_SHAPE = 0.7  # of the importance ratios' Pareto tail
 _REFITTED_SHAPE = 0.4
@@ -29,7 +26,7 @@ _FEWEST_DRAWS = 400
 _ROWS_AT_ONCE = 128
 
 
-def log_likelihoods(posterior: "Posterior", every: int = 1) -> np.ndarray:
+def log_likelihoods(posterior: Fit, every: int = 1) -> np.ndarray:
     """(chains, draws, rows), with the draws thinned to one in `every`.
 
     A row's own latents are integrated out, since leaving the row out leaves them unknown.
@@ -49,7 +46,7 @@ def log_likelihoods(posterior: "Posterior", every: int = 1) -> np.ndarray:
         draws = {site.name: posterior.draws(site.name)[:, ::every] for site in joint.valued if site.name in known}
         chains, length = posterior.shape_of_draws
         length = math.ceil(length / every)
-        worlds, count = {name: torch.from_numpy(v).flatten(0, 1) for name, v in draws.items()}, chains * length
+        samples, count = {name: torch.from_numpy(v).flatten(0, 1) for name, v in draws.items()}, chains * length
 
         def by_row(cells: Tensor) -> Tensor:
             return cells.movedim(rows.dim, 1).reshape(len(cells), cells.shape[rows.dim], -1).sum(2)
@@ -59,10 +56,10 @@ def log_likelihoods(posterior: "Posterior", every: int = 1) -> np.ndarray:
             if adapter.turns > 1:
                 raise NotApplicableError("the rows depend on one another")
             repeats = 1 if adapter.is_gaussian else _INNER_DRAWS
-            weights = (chunk.unflatten(0, (repeats, -1)) for _, chunk in adapter.draws(worlds, count, repeats))
+            weights = (chunk.unflatten(0, (repeats, -1)) for _, chunk in adapter.draws(samples, count, repeats))
             parts = [chunk.logsumexp(0) - math.log(repeats) for chunk in weights]
         else:
-            parts = [piece.log_weights for piece in conditional.slices(worlds, torch.zeros(count), lambda x: x)]
+            parts = [piece.log_weights for piece in conditional.slices(samples, torch.zeros(count), lambda x: x)]
         return torch.cat([by_row(part) for part in parts]).expand(count, rows.size).reshape(chains, length, -1).numpy()
 
 
@@ -94,7 +91,7 @@ def _smoothed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[:, 0] + np.log(products / ratios.sum(1)), shapes
 
 
-def leave_one_out(posterior: "Posterior") -> LeftOut:
+def leave_one_out(posterior: Fit) -> LeftOut:
     """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017). A weighted row loses one of its copies.
 
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
@@ -111,7 +108,7 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
     for rows in np.split(counted, range(_ROWS_AT_ONCE, len(counted), _ROWS_AT_ONCE)):
         densities[rows], shapes[rows] = _smoothed(np.ascontiguousarray(pointwise[:, rows].T))
     shapes = np.nan_to_num(shapes, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-    if posterior.exact and posterior.log_evidence is not None:
+    if posterior.exact and (log_evidence := posterior.result.log_evidence):
         is_discrete = not Problem(program, posterior.options).integrated or len(posterior.result.belief.weights) > 1
         doubtful = (weights.numpy() >= 1) & (is_discrete | (shapes > _REFITTED_SHAPE))
         for row in sorted(np.flatnonzero(doubtful), key=lambda row: -shapes[row])[:_MOST_REFITS]:
@@ -122,5 +119,5 @@ def leave_one_out(posterior: "Posterior") -> LeftOut:
                 except NotApplicableError:  # its closed form does not take weights
                     break
                 assert without is not None
-                densities[row], shapes[row] = posterior.log_evidence - without(), -np.inf
+                densities[row], shapes[row] = log_evidence() - without(), -np.inf
     return LeftOut(densities, shapes)

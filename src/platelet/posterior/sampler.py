@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from platelet.density.forward import draw_missing
-from platelet.density.joint import Joint, Worlds
-from platelet.engines.result import Belief
-from platelet.program import Program, isolated
+from platelet.density.joint import Joint, Samples
+from platelet.engines.result import Belief, Draws, PointEstimate
+from platelet.tracing import Program, isolated
 
 
 class Sampler:
@@ -20,46 +20,46 @@ class Sampler:
         """A belief that is made of draws gives those, thinned or repeated to `count`."""
         self.program, self.belief, self.count, self.seed = program, belief, count, seed
         with isolated(seed):
-            self._worlds = self._from_belief()
+            self._samples = self._from_belief()
 
-    def _from_belief(self) -> Worlds:
+    def _from_belief(self) -> Samples:
         belief, count = self.belief, self.count
         if belief.locals is not None:
-            point = {name: value[:1].expand(count, *value.shape[1:]) for name, value in belief.worlds.items()}
+            point = {name: value[:1].expand(count, *value.shape[1:]) for name, value in belief.samples.items()}
             return point | belief.locals.sample(count)
-        if belief.kind == "point":
-            return {name: value[:1] for name, value in belief.worlds.items()}
-        if belief.kind == "draws":
+        if isinstance(belief, PointEstimate):
+            return {name: value[:1] for name, value in belief.samples.items()}
+        if isinstance(belief, Draws):
             picks = torch.arange(count) * len(belief.weights) // count
-            return {name: value if count == len(value) else value[picks] for name, value in belief.worlds.items()}
+            return {name: value if count == len(value) else value[picks] for name, value in belief.samples.items()}
         picks = torch.multinomial(belief.weights, count, replacement=True)
-        worlds = {name: value[picks] for name, value in belief.worlds.items()}
+        samples = {name: value[picks] for name, value in belief.samples.items()}
         for case in picks.unique().tolist():
             for form in belief.forms[case]:
                 for name, draws in form.sample(int((picks == case).sum())).items():
-                    worlds[name][picks == case] = draws
-        return worlds
+                    samples[name][picks == case] = draws
+        return samples
 
-    def worlds(self, names: Collection[str]) -> Worlds:
+    def samples(self, names: Collection[str]) -> Samples:
         """Draws of these sites. A leading axis of one means that every draw is the same."""
         program = self.program
-        for site in program.ancestry(names, stop=self._worlds.keys()):
-            if site.name in self._worlds or not (site.is_latent or site.kind == "deterministic"):
+        for site in program.ancestry(names, stop=self._samples.keys()):
+            if site.name in self._samples or not (site.is_latent or site.kind == "deterministic"):
                 continue
             if site.is_discrete and site.name in self._joint.variables:
                 with isolated(self.seed + 1):
-                    self._worlds |= self._joint.draw(self._worlds, self.count)
+                    self._samples |= self._joint.draw(self._samples, self.count)
             else:
                 with isolated(self.seed + zlib.crc32(site.name.encode())):
-                    self._worlds = draw_missing(program, [site], self._worlds, self.count)
-        return {name: self._worlds[name] for name in names if name in self._worlds}
+                    self._samples = draw_missing(program, [site], self._samples, self.count)
+        return {name: self._samples[name] for name in names if name in self._samples}
 
     def draws(self, name: str) -> Tensor:
         site = self.program.sites[name]
-        found = self.worlds([name])
+        found = self.samples([name])
         return (found[name] if found else self.program.at({}).value(site)).expand(self.count, *site.shape)
 
     @cached_property
     def _joint(self) -> Joint:
         with isolated():
-            return Joint(self.program, given=self.belief.worlds)
+            return Joint(self.program, given=self.belief.samples)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from platelet.ir import operations
+from platelet.ir.graph import Node, ancestors, unbroadcast
 from platelet.posterior.inputs import scattered
-from platelet.program import Observations, Program, Site, isolated, operations
-from platelet.program.graph import Node, ancestors, unbroadcast
+from platelet.tracing import Observations, Program, Site, isolated
 
 _SHAPING = operations.RESHAPES | {"expand", "arange"}  # their arguments say no more than their shape
 _LIBRARIES = ("torch.", "pyro.", "platelet.")
@@ -45,14 +46,14 @@ def signature_of(program: Program, names: Collection[str], with_data: bool = Tru
                 parts = list(_parts(settings, numbers)), [digests[source] for source in node.inputs]
                 digests[node] = _digest(node.op, node.name, node.shape, parts)
                 numbers += [] if node.constant is None else [unbroadcast(node.constant)]
-        law, plates = site.law, [(plate.name, plate.size) for plate in site.plates]
-        form = law and (law.family.__name__, law.names, list(_parts(law.options, numbers)))
+        spec, plates = site.spec, [(plate.name, plate.size) for plate in site.plates]
+        form = spec and (spec.family.__name__, spec.names, list(_parts(spec.options, numbers)))
         if with_data and site.data is not None and not site.is_flat:  # a model may close over its data
             numbers.append(_present(site.data))
-        if law is not None and not law.family.__module__.startswith(_LIBRARIES):
+        if spec is not None and not spec.family.__module__.startswith(_LIBRARIES):
             numbers.append(_own_density(program, site))
         roots = [
-            node and digests[node] for node in (*(law.nodes if law else ()), site.expression, site.mask, site.scale)
+            node and digests[node] for node in (*(spec.nodes if spec else ()), site.expression, site.mask, site.scale)
         ]
         described = site.kind, site.shape, plates, site.columns, site.is_flat, form, roots
         marks[site.name] = Mark(_digest(*described), np.array([*map(_sketch, numbers)]).reshape(-1, 2))

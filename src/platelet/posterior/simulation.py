@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from platelet.density.forward import draw_missing, draw_site
-from platelet.density.joint import Joint, Worlds
-from platelet.engines.result import Belief
+from platelet.density.joint import Joint, Samples
+from platelet.engines.result import Belief, Draws
 from platelet.errors import NotApplicableError
-from platelet.posterior.prediction import label_array
 from platelet.posterior.sampler import Sampler
-from platelet.program import Program, Site, isolated
+from platelet.posterior.tables import label_array
+from platelet.tracing import Program, Site, isolated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,20 +25,22 @@ def draw_data(program: Program, belief: Belief, seed: int) -> "pd.DataFrame | di
     redrawn = [site for site in sites if _is_redrawn(site)]
     kept = [site.name for site in sites if site.is_latent and not _is_redrawn(site)]
     with isolated(seed):
-        if belief.kind == "draws":
+        if isinstance(belief, Draws):
             pick = torch.randint(len(belief.weights), (1,))
-            belief = replace(belief, worlds={name: v[pick] for name, v in belief.worlds.items()}, weights=torch.ones(1))
-        worlds = Sampler(program, belief, 1, seed + 1).worlds(kept)
-        worlds = _draw(program, redrawn, worlds)
-    return _as_data(program, observed, worlds)
+            belief = replace(
+                belief, samples={name: v[pick] for name, v in belief.samples.items()}, weights=torch.ones(1)
+            )
+        samples = Sampler(program, belief, 1, seed + 1).samples(kept)
+        samples = _draw(program, redrawn, samples)
+    return _as_data(program, observed, samples)
 
 
 def _is_redrawn(site: Site) -> bool:
     return site.kind == "sample" and (site.holds_data or (site.is_discrete and site.role == "local"))
 
 
-def _draw(program: Program, sites: list[Site], worlds: Worlds) -> Worlds:
-    """The worlds with fresh values of these sites, in order. A factor among them calls for elimination."""
+def _draw(program: Program, sites: list[Site], samples: Samples) -> Samples:
+    """The samples with fresh values of these sites, in order. A factor among them calls for elimination."""
     names = {site.name for site in sites}
     for name in sorted(program.read_in_python & names):
         raise NotApplicableError(
@@ -47,18 +49,18 @@ def _draw(program: Program, sites: list[Site], worlds: Worlds) -> Worlds:
         )
     factors = [site for site in program.sites.values() if site.kind == "factor" and program.sources(site) & names]
     if not factors:
-        worlds = dict(worlds)
+        samples = dict(samples)
         for site in sites:
-            worlds[site.name] = draw_site(program, site, worlds, 1)
-        return worlds
+            samples[site.name] = draw_site(program, site, samples, 1)
+        return samples
     if continuous := [site.name for site in sites if not site.n_states]:
         raise NotApplicableError(
             f"The factor {factors[0].name!r} changes how the data is distributed, so {continuous[0]!r} cannot simply "
             "be drawn. Write the factor as a distribution, or fix the continuous latents in the data."
         )
     blank = replace(program, sites=program.sites | {site.name: replace(site, data=None) for site in sites})
-    joint = Joint(blank, include=names, given=worlds, omit=worlds)
-    return worlds | joint.draw(worlds, 1)
+    joint = Joint(blank, include=names, given=samples, omit=samples)
+    return samples | joint.draw(samples, 1)
 
 
 def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np.ndarray]":
@@ -67,14 +69,14 @@ def draw_from_prior(program: Program, seed: int) -> "pd.DataFrame | dict[str, np
     later = _shaped_by_factors(program)
     earlier = {site.name for site in sites if site.is_latent} - {site.name for site in later}
     with isolated(seed):
-        worlds = draw_missing(program, [site for site in sites if site.name in earlier], {}, 1)
-        worlds = _draw(program, later, worlds)
-    samples = [site for site in sites if site.kind == "sample"]
-    in_rows = [site for site in samples if program.rows in site.plates]
-    data = _as_data(program, in_rows or samples, worlds)
+        samples = draw_missing(program, [site for site in sites if site.name in earlier], {}, 1)
+        samples = _draw(program, later, samples)
+    random = [site for site in sites if site.kind == "sample"]
+    in_rows = [site for site in random if program.rows in site.plates]
+    data = _as_data(program, in_rows or random, samples)
     if not isinstance(data, dict):
-        parameters = [site for site in samples if program.rows not in site.plates]
-        data.attrs["parameters"] = {site.name: _array(program, site, worlds).tolist() for site in parameters}
+        parameters = [site for site in random if program.rows not in site.plates]
+        data.attrs["parameters"] = {site.name: _array(program, site, samples).tolist() for site in parameters}
     return data
 
 
@@ -89,19 +91,19 @@ def _shaped_by_factors(program: Program) -> list[Site]:
     return of_rows if any(site.name in coupled for site in of_rows) else []
 
 
-def _array(program: Program, site: Site, worlds: Worlds) -> np.ndarray:
-    value = worlds[site.name][0] if site.name in worlds else program.at({}).value(site)
+def _array(program: Program, site: Site, samples: Samples) -> np.ndarray:
+    value = samples[site.name][0] if site.name in samples else program.at({}).value(site)
     if site.n_states and site.shape == site.cell_shape:
         return np.asarray(label_array(site.labels)[site.encode(value).numpy()])
     return value.numpy().copy()
 
 
-def _as_data(program: Program, sites: list[Site], worlds: Worlds) -> "pd.DataFrame | dict[str, np.ndarray]":
+def _as_data(program: Program, sites: list[Site], samples: Samples) -> "pd.DataFrame | dict[str, np.ndarray]":
     """A frame if every array is one column of the rows, and otherwise a mapping."""
     binding, keys = program.binding, {site: argument for argument, site in program.aliases.items()}
     data = {name: np.array(binding.arrays[name].array()) for name in binding.arrays if name not in program.aliases}
     for site in sites:
-        values = _array(program, site, worlds)
+        values = _array(program, site, samples)
         if program.rows in site.plates and program.rows and (site.columns or values.size == program.rows.size):
             values = np.moveaxis(values, site.axis(program.rows), 0).reshape(program.rows.size, -1)[: program.n_rows]
             data |= dict(zip(site.columns or [keys.get(site.name, site.name)], values.T, strict=True))

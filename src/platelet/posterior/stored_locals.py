@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines.result import Locals
-from platelet.program import Program, isolated
+from platelet.tracing import Program, isolated
 
 _DRAWS, _FEWEST_DRAWS, _MOST_CELLS = 4000, 100, 2**23
 
@@ -18,7 +18,7 @@ _DRAWS, _FEWEST_DRAWS, _MOST_CELLS = 4000, 100, 2**23
 class StoredLocals:
     means: dict[str, Tensor]
     variances: dict[str, Tensor]
-    draws: Worlds
+    draws: Samples
 
     @property
     def names(self) -> Collection[str]:
@@ -27,7 +27,7 @@ class StoredLocals:
     def moments(self, name: str) -> tuple[Tensor, Tensor]:
         return self.means[name], self.variances[name]
 
-    def sample(self, count: int) -> Worlds:
+    def sample(self, count: int) -> Samples:
         """All the stored draws in order, if that many are asked for; otherwise each as often as the others."""
         stored = len(next(iter(self.draws.values())))
         picks = torch.arange(count) if count == stored else torch.randperm(stored)[torch.arange(count) % stored]

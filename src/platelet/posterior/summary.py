@@ -6,24 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from platelet.engines.result import PointEstimate
 from platelet.errors import UndefinedError
-from platelet.program import Program, Site
+from platelet.posterior.fit import Fit
+from platelet.posterior.tables import members_of
 from platelet.solvers.convergence import diagnose
+from platelet.tracing import Program, Site
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from platelet.posterior.posterior import Posterior
-
-
-def members_of(program: Program, site: Site) -> list[Sequence[Any]]:
-    """The labels along each axis of a site's value: declared ones, a plate's members, or positions."""
-    members: list[Sequence[Any]] = [range(size) for size in site.shape]
-    for plate in site.plates:
-        members[site.axis(plate)] = [] if plate == program.rows and program.is_empty else program.members(plate)
-    for axis, labels in enumerate(site.axis_labels or ()):
-        members[axis] = members[axis] if labels is None else labels
-    return members
 
 
 def reported_sites(program: Program, most_rows: int) -> list[Site]:
@@ -47,7 +38,7 @@ def default_sites(program: Program) -> list[Site]:
     ]
 
 
-def summarise(posterior: "Posterior", names: Sequence[str] | None) -> "pd.DataFrame":
+def summarise(posterior: Fit, names: Sequence[str] | None) -> "pd.DataFrame":
     import pandas as pd
 
     program = posterior.program
@@ -63,7 +54,7 @@ def _entries(program: Program, site: Site) -> list[str]:
     return [f"P({entry} = {state})" for entry in entries for state in site.labels] if site.n_states else entries
 
 
-def _columns(posterior: "Posterior", site: Site) -> dict[str, Any]:
+def _columns(posterior: Fit, site: Site) -> dict[str, Any]:
     belief = posterior.result.belief
     try:
         if site.n_states:
@@ -71,7 +62,7 @@ def _columns(posterior: "Posterior", site: Site) -> dict[str, Any]:
         columns = {"mean": posterior.mean(site.name).ravel()}
     except UndefinedError:
         return {"mean": np.nan}
-    if belief.kind == "point" and (belief.locals is None or site.role == "parameter"):
+    if isinstance(belief, PointEstimate) and (belief.locals is None or site.role == "parameter"):
         return columns
     draws = posterior.draws(site.name).astype(float)
     low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.api.comparison import Comparison
-from platelet.posterior import Posterior
+from platelet.api.posterior import Posterior
 from platelet.report.wording import NAMES, counted
 from platelet.solvers.nuts.trust import LARGEST_R_HAT, SMALLEST_ESS
 

@@ -14,20 +14,20 @@ import pandas as pd
 
 from platelet.api.diagram import diagram
 from platelet.api.fitting import explain, fit
+from platelet.api.plots.parameters import point_fits
+from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
 from platelet.draw.labels import plain
 from platelet.draw.plots import Plot
 from platelet.errors import NotApplicableError, PlateletError
 from platelet.files import write_file
-from platelet.posterior import Posterior
-from platelet.posterior.plotting.parameters import point_fits
 from platelet.posterior.summary import default_sites
-from platelet.program import Program
-from platelet.program.binding import Model
 from platelet.report import findings
 from platelet.report.tables import column_table, features_of, fixed, side_by_side, significant
 from platelet.report.trial import Trial, find_target, run_trial
 from platelet.report.wording import NAMES, SCORES, are_numbers, counted, describe_trial, fit_measure, label_text, status
+from platelet.tracing import Program
+from platelet.tracing.binding import Model
 
 MOST_ROWS = 300  # of a table
 

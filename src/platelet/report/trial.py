@@ -11,8 +11,8 @@ from platelet.api.comparison import Comparison, compare
 from platelet.api.held_out import hold_out
 from platelet.data import Column, Table, read_data
 from platelet.errors import PlateletError, listing
-from platelet.program import Program, Site, read_program
-from platelet.program.binding import Model
+from platelet.tracing import Program, Site, read_program
+from platelet.tracing.binding import Model
 
 HELD_OUT = 0.25
 

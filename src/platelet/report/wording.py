@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from platelet.posterior import Posterior
+    from platelet.api.posterior import Posterior
     from platelet.report.trial import Trial
 
 NAMES = {"ml": "ML", "map": "MAP", "bayes": "Bayes"}

@@ -7,7 +7,7 @@ from uuid import uuid4
 from weakref import WeakValueDictionary
 
 from platelet.executors import Item, Outcome, each, packed, unpacked
-from platelet.program.isolation import lending
+from platelet.tracing.isolation import lending
 
 Held = TypeVar("Held")
 

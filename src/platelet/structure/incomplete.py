@@ -22,7 +22,7 @@ from platelet.structure.searches import Outcome, Search
 from platelet.structure.variables import Variables
 
 if TYPE_CHECKING:
-    from platelet.posterior import Posterior
+    from platelet.api.posterior import Posterior
 
 COMPLETED_ROWS = 50_000  # rows are drawn again until there are about this many
 FEWEST_COPIES, MOST_COPIES = 3, 100

@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-from platelet.algebra.jit import cached_kernel
+from platelet.factors.jit import cached_kernel
 
 _njit: Any = numba.njit  # its declared type lacks the options used here
 

@@ -10,8 +10,8 @@ from platelet.api.comparison import compare
 from platelet.engines.problem import ESTIMATES
 from platelet.errors import DataError, listing
 from platelet.executors import each
-from platelet.posterior import Prediction
-from platelet.program.binding import Model
+from platelet.predict.prediction import Prediction
+from platelet.tracing.binding import Model
 
 
 def bias_variance(

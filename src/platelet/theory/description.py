@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from platelet.api.posterior import Posterior
 from platelet.errors import NotApplicableError
-from platelet.posterior import Posterior
-from platelet.program import isolated
+from platelet.tracing import isolated
 
 
 class DescriptionLength(NamedTuple):
@@ -34,7 +34,7 @@ def description_length(posterior: Posterior) -> DescriptionLength:
 def _hypothesis_nats(posterior: Posterior) -> float:
     posterior.require_rows("A two-part description length")
     program = posterior.program
-    point = {name: values[0] for name, values in posterior.result.belief.worlds.items()}
+    point = {name: values[0] for name, values in posterior.result.belief.samples.items()}
     discrete = [site for name, site in program.sites.items() if name in point and site.is_discrete]
     cells = [math.prod(site.cell_shape) for site in discrete]
     rows = program.n_rows if program.weights is None else float(program.weights.sum())

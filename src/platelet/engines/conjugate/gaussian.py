@@ -9,9 +9,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.algebra import row_kernels
-from platelet.algebra.gaussian import completed, moments_about
-from platelet.algebra.regression import Blocks, Items, Moments, residual_sums, with_one
 from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.terms import Table
@@ -20,9 +17,12 @@ from platelet.engines.conjugate.probing import Alike
 from platelet.engines.conjugate.scales import Scales, is_scale
 from platelet.engines.conjugate.system import Child, Packing, Step, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
-from platelet.program import Program, Site, State
-from platelet.program.graph import Node
-from platelet.program.placement import on_device
+from platelet.factors.gaussian import row_kernels
+from platelet.factors.gaussian.missing import completed, moments_about
+from platelet.factors.gaussian.regression import Blocks, Items, Moments, residual_sums, with_one
+from platelet.ir.graph import Node
+from platelet.tracing import Program, Site, State
+from platelet.tracing.placement import on_device
 
 if TYPE_CHECKING:
     from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior
@@ -162,25 +162,25 @@ class Gaussians(System):
         return "-".join([*(["Normal"] if self.normal or not scales else []), *scales, *rated])
 
     def read(self, factor: Factor) -> NormalChild | RateChild:
-        site, law = factor.site, factor.site.law
+        site, spec = factor.site, factor.site.spec
         is_prior = factor.is_valued
-        if law is None or law.family not in (NORMALS if is_prior else NORMALS + _RATED):
+        if spec is None or spec.family not in (NORMALS if is_prior else NORMALS + _RATED):
             role = f"its {family_name(site)} prior is not conjugate"
             raise NotApplicableError(role if is_prior else f"it feeds the {family_name(site)} {site.name!r}")
-        *others, last = law.nodes
+        *others, last = spec.nodes
         misplaced = last.sites & self.coefficients.slices.keys()
         for node in others:
             misplaced |= node.sites & (
-                self.scales.powers.keys() if law.family in NORMALS else {s.name for s in self.latents}
+                self.scales.powers.keys() if spec.family in NORMALS else {s.name for s in self.latents}
             )
         if misplaced:
             raise NotApplicableError(f"{min(misplaced)!r} is in the wrong argument of {site.name!r}")
-        if law.family in NORMALS:
+        if spec.family in NORMALS:
             return NormalChild(factor, replace(self._alike.probed(factor, lambda: self._items(factor, last))))
         base, cell = self._alike.probed(factor, lambda: self.scales.locate(factor, last, _rate))
         assert cell is not None
         concentration = None
-        if law.family is not dist.Poisson:
+        if spec.family is not dist.Poisson:
             concentration = factor.grid.evaluate(factor.program.at({}), _concentration).flatten()
         return RateChild(factor, base.flatten(), cell % (self.scales.count + 1), concentration)
 
@@ -317,8 +317,8 @@ class Gaussians(System):
 
 
 def _precision(state: State, site: Site) -> Tensor:
-    assert site.law is not None
-    name, spread = site.law.names[-1], state.replay(site.law.nodes[-1])
+    assert site.spec is not None
+    name, spread = site.spec.names[-1], state.replay(site.spec.nodes[-1])
     if name == "scale":
         return spread[..., None, None] ** -2
     if name == "precision_matrix":

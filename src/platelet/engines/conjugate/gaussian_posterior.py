@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from platelet.algebra.compounds import GammaGamma
-from platelet.algebra.precision import Precisions
-from platelet.algebra.regression import with_one
 from platelet.density import terms
 from platelet.density.factor import Factor
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, RateChild, Statistics
 from platelet.engines.conjugate.system import ClosedForm, Predictive, Values
 from platelet.errors import NotApplicableError
-from platelet.program.graph import unbroadcast
-from platelet.program.placement import device_of
+from platelet.factors.families.compounds import GammaGamma
+from platelet.factors.families.precision import Precisions
+from platelet.factors.gaussian.regression import with_one
+from platelet.ir.graph import unbroadcast
+from platelet.tracing.placement import device_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class GaussianPosterior(ClosedForm):
     def centre(self) -> Values:
         return self.system.coefficients.unpack(self.mean) | self.system.scales.unpack(self.precisions.mean)
 
-    def sample(self, count: int) -> Worlds:
+    def sample(self, count: int) -> Samples:
         system, blocks = self.system, self.system.blocks
         precisions = self.precisions.sample(count)
         noise = torch.randn(count, blocks.count, blocks.width, 1)
@@ -140,9 +140,9 @@ class GaussianPosterior(ClosedForm):
                 return Predictive(dist.GammaPoisson(shape, rate), uses)
             return Predictive(GammaGamma(by_cell(child.concentration), shape, rate), uses)
         covariance, freedom, units = self._normal_predictive(child)
-        assert factor.site.law is not None
+        assert factor.site.spec is not None
         mean, root, grid = child.items.mean(self.mean), _root(covariance), factor.grid
-        is_vector, uses = factor.site.law.event_dim == 1, _by_cell(child, units)
+        is_vector, uses = factor.site.spec.event_dim == 1, _by_cell(child, units)
         is_all_seen = factor.site.missing is None and terms.is_long(factor) and not device_of(factor.program)
         if grid.context and is_all_seen and not is_vector:  # then nothing needs its distribution row by row
             items = grid.n_settings, grid.n_groups, grid.n_cells

@@ -11,10 +11,10 @@ from platelet.density.factor import Factor
 from platelet.engines.conjugate.probing import nearest, probes
 from platelet.engines.conjugate.system import Packing
 from platelet.errors import NotApplicableError
-from platelet.program import Site, State
-from platelet.program.dependence import obstacle_to_affine
-from platelet.program.graph import Node, for_each
-from platelet.program.supports import base_support
+from platelet.ir.dependence import obstacle_to_affine
+from platelet.ir.graph import Node, for_each
+from platelet.tracing import Site, State
+from platelet.tracing.supports import base_support
 
 MOST_ENTRIES = 2**27
 _GLANCE = 64  # items, which are enough to rule most designs out
@@ -27,20 +27,20 @@ def is_coefficient(site: Site) -> bool:
 
 def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, Tensor]:
     """The index, design and offset of a normal site's items. A latent's own value moves to the mean's side."""
-    site, grid, law = factor.site, factor.grid, factor.site.law
-    assert law is not None
-    node = law.argument("loc")
+    site, grid, spec = factor.site, factor.grid, factor.site.spec
+    assert spec is not None
+    node = spec.argument("loc")
     if obstacle := obstacle_to_affine(node, coefficients.slices.keys()):
         raise NotApplicableError(f"it reaches the mean of {site.name!r} through {obstacle}()")
     sources = [latent for latent in coefficients.sites if latent.name in node.sites]
     zeros = {latent.name: torch.zeros(latent.shape) for latent in sources}
-    width = site.shape[-1] if law.event_dim else 1
+    width = site.shape[-1] if spec.event_dim else 1
 
     def mean(values: dict[str, Tensor]) -> Tensor:
         def location(state: State, shared: Site) -> Tensor:
-            assert shared.law is not None
-            loc = state.replay(shared.law.argument("loc"))
-            return loc.expand(*loc.shape[:-1], width) if law.event_dim else loc[..., None]
+            assert shared.spec is not None
+            loc = state.replay(shared.spec.argument("loc"))
+            return loc.expand(*loc.shape[:-1], width) if spec.event_dim else loc[..., None]
 
         return grid.evaluate(factor.program.at(zeros | values), location, 1).flatten(0, 2)
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from platelet.density.factor import Factor
 from platelet.density.grid import Found, once
 from platelet.errors import NotApplicableError
-from platelet.program import Program, Site
-from platelet.program.graph import Node, swap
-from platelet.program.interner import hashable
+from platelet.ir.graph import Node, swap
+from platelet.tracing import Program, Site
+from platelet.tracing.recording.interner import hashable
 
 
 def probes(*shape: int) -> Tensor:
@@ -46,11 +46,11 @@ class Alike:
         return tuple((site.shape, self._kinds[site.name]) for site in self._latents)
 
     def probed(self, factor: Factor, probe: Callable[[], Found]) -> Found:
-        grid, law = factor.grid, factor.grid.shared.law
-        if law is None or not grid.is_shared:  # the result would be as long as the rows
+        grid, spec = factor.grid, factor.grid.shared.spec
+        if spec is None or not grid.is_shared:  # the result would be as long as the rows
             return probe()
         cases = tuple((parent.name, parent.plates) for parent in grid.parents), tuple(grid.context)
-        key = self._layout, law.form, factor.site.shape, grid.axis, cases, self._steps(law.nodes)
+        key = self._layout, spec.form, factor.site.shape, grid.axis, cases, self._steps(spec.nodes)
         return once(factor.program, key, probe)
 
     def _steps(self, roots: Sequence[Node]) -> Hashable:
@@ -74,10 +74,10 @@ class Alike:
 
 def prior_arguments(program: Program, site: Site) -> dict[str, Tensor]:
     """A prior's arguments in the site's own batch shape. They must not depend on other latents."""
-    assert site.law is not None
+    assert site.spec is not None
     if unknown := sorted(name for name in site.sources if program.sites[name].is_latent):
         raise NotApplicableError(f"the prior of {site.name!r} depends on {unknown[0]!r}")
-    arguments = zip(site.law.names, program.at({}).arguments(site), site.law.event_dims, strict=True)
+    arguments = zip(site.spec.names, program.at({}).arguments(site), site.spec.event_dims, strict=True)
     return {
         name: value.expand((*site.cell_shape, *value.shape[value.dim() - dims :])) for name, value, dims in arguments
     }

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from platelet.algebra.dirichlet import Dirichlets
 from platelet.density import terms
 from platelet.density.factor import Factor
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.terms import Table
 from platelet.engines.conjugate.probing import Alike, agree, nearest, prior_arguments, probes
 from platelet.engines.conjugate.system import Child, ClosedForm, Predictive, Step, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
-from platelet.program import Program, Site, State
-from platelet.program.dependence import obstacle_to_analytic
-from platelet.program.exact_zeros import REPLACEMENTS
-from platelet.program.placement import on_device
-from platelet.program.supports import base_support
+from platelet.factors.families.dirichlet import Dirichlets
+from platelet.ir.dependence import obstacle_to_analytic
+from platelet.tracing import Program, Site, State
+from platelet.tracing.exact_zeros import REPLACEMENTS
+from platelet.tracing.placement import on_device
+from platelet.tracing.supports import base_support
 
 _BINARY = (dist.Bernoulli, dist.Binomial)
 
@@ -71,12 +71,12 @@ class _Child(Child):
 
     def _outcomes(self, values: Tensor) -> Tensor:
         """How often each state occurs in each value."""
-        site, law = self.factor.site, self.factor.site.law
-        assert law is not None
-        if law.family in _BINARY:
-            total = self.program.fixed(law.argument("total_count")) if law.family is dist.Binomial else 1
+        site, spec = self.factor.site, self.factor.site.spec
+        assert spec is not None
+        if spec.family in _BINARY:
+            total = self.program.fixed(spec.argument("total_count")) if spec.family is dist.Binomial else 1
             values = torch.stack(torch.broadcast_tensors(total - values, values), -1)
-        elif law.family is dist.Categorical:
+        elif spec.family is dist.Categorical:
             values = torch.nn.functional.one_hot(values, site.n_states or 0)
         return self.factor.grid.by_row(values, 1)
 
@@ -134,14 +134,14 @@ class Proportions(System):
 
     def read(self, factor: Factor) -> _Child:
         """Prove that each of a child's probabilities is one entry or a constant, and find which."""
-        site, law, names = factor.site, factor.site.law, self._shapes.keys()
-        if law is None or law.family not in (*REPLACEMENTS, dist.OneHotCategorical):
+        site, spec, names = factor.site, factor.site.spec, self._shapes.keys()
+        if spec is None or spec.family not in (*REPLACEMENTS, dist.OneHotCategorical):
             raise NotApplicableError(f"it feeds the {family_name(site)} {site.name!r}")
-        if law.family is dist.Binomial and any(factor.program.sites[n].is_latent for n in law.nodes[0].sites):
+        if spec.family is dist.Binomial and any(factor.program.sites[n].is_latent for n in spec.nodes[0].sites):
             raise NotApplicableError(f"the total count of {site.name!r} is unknown")
-        if obstacle := obstacle_to_analytic(law.nodes[-1], names):
+        if obstacle := obstacle_to_analytic(spec.nodes[-1], names):
             raise NotApplicableError(f"it reaches {site.name!r} through {obstacle}()")
-        return _Child(factor, *self._alike.probed(factor, lambda: self._probe(factor, law.family in _BINARY)))
+        return _Child(factor, *self._alike.probed(factor, lambda: self._probe(factor, spec.family in _BINARY)))
 
     def _probe(self, factor: Factor, is_binary: bool) -> tuple[Tensor, Tensor]:
         def probabilities(state: State, shared: Site) -> Tensor:
@@ -207,7 +207,7 @@ class Proportions(System):
 
 
 def _concentration(program: Program, site: Site) -> Tensor:
-    family = site.law and site.law.family
+    family = site.spec and site.spec.family
     if family not in (dist.Beta, dist.Dirichlet, dist.Uniform):
         raise NotApplicableError(f"its {family_name(site)} prior is not conjugate")
     arguments = prior_arguments(program, site)
@@ -231,7 +231,7 @@ class _Posterior(ClosedForm):
     def centre(self) -> Values:
         return self.system.unpack(self._mean)
 
-    def sample(self, count: int) -> Worlds:
+    def sample(self, count: int) -> Samples:
         return self.system.unpack(self.dirichlets.sample(count))
 
     def log_density(self, values: Values) -> Tensor:
@@ -244,12 +244,12 @@ class _Posterior(ClosedForm):
         return dist.Dirichlet(concentration)
 
     def predictive(self, factor: Factor) -> Predictive:
-        child, grid, law = self.system.read(factor), factor.grid, factor.site.law
-        assert law is not None
+        child, grid, spec = self.system.read(factor), factor.grid, factor.site.spec
+        assert spec is not None
         is_entry = child.entry < len(self._mean)
         entry = child.entry * is_entry
         uses = [self.dirichlets.simplex[entry[:, :, cell][is_entry[:, :, cell]]] for cell in range(grid.n_cells)]
-        if law.family in (dist.Binomial, dist.Multinomial):
+        if spec.family in (dist.Binomial, dist.Multinomial):
             if not is_entry.all():
                 raise NotApplicableError("some of its probabilities are fixed")
             alpha, table = self.dirichlets.concentration[entry], None
@@ -257,14 +257,16 @@ class _Posterior(ClosedForm):
                 mass = grid.spread(alpha.sum((2, 3)))
                 table = factor.from_rows(grid.sparse.log_dirichlet_multinomial(alpha.flatten(1), mass))
             alpha = grid.by_cell(grid.spread(alpha) if table is None else alpha[:, :1], 1)
-            if law.family is dist.Multinomial:
-                return Predictive(dist.DirichletMultinomial(alpha, dict(law.options)["total_count"]), uses, None, table)
-            total = factor.program.fixed(law.argument("total_count"))
+            if spec.family is dist.Multinomial:
+                return Predictive(
+                    dist.DirichletMultinomial(alpha, dict(spec.options)["total_count"]), uses, None, table
+                )
+            total = factor.program.fixed(spec.argument("total_count"))
             return Predictive(dist.BetaBinomial(alpha[..., 1], alpha[..., 0], total), uses)
         state_probs = child.probs(self._mean)
         # A table that is looked up never needs its probabilities row by row.
         probs = state_probs[:, :1] if factor.is_looked_up else grid.spread(state_probs)
         probs = grid.by_cell(probs, 1)
-        family = REPLACEMENTS.get(law.family, law.family)
-        distribution = family(probs=probs[..., 1] if law.family is dist.Bernoulli else probs)
+        family = REPLACEMENTS.get(spec.family, spec.family)
+        distribution = family(probs=probs[..., 1] if spec.family is dist.Bernoulli else probs)
         return Predictive(distribution, uses, state_probs if factor.is_looked_up else None)

@@ -13,7 +13,7 @@ from platelet.engines.conjugate.proportions import Proportions, is_proportion
 from platelet.engines.conjugate.scales import POWERS, is_scale
 from platelet.engines.conjugate.system import System
 from platelet.errors import NotApplicableError, listing
-from platelet.program import Site
+from platelet.tracing import Site
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,14 @@ def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes:
 def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = True) -> None:
     """The conditions that every family puts on a site that it counts."""
     site = factor.site
-    if site.law is None or site.expression is not None:
+    if site.spec is None or site.expression is not None:
         raise NotApplicableError(
-            f"it feeds the {'factor' if site.law is None else 'computed observation'} {site.name!r}"
+            f"it feeds the {'factor' if site.spec is None else 'computed observation'} {site.name!r}"
         )
     if site.is_flat:
         raise NotApplicableError(f"the density of {site.name!r} is masked out")
-    if not site.law.is_plain:
-        raise NotApplicableError(f"{site.name!r} has a {site.law.family.__name__}, which is in no conjugate family")
+    if not site.spec.is_plain:
+        raise NotApplicableError(f"{site.name!r} has a {site.spec.family.__name__}, which is in no conjugate family")
     if not factor.grid.has_fixed_weights or (is_prior and site.scale is not None):
         raise NotApplicableError(f"{site.name!r} is scaled, or masked by a latent")
     if factor.own is not None and site.is_evidence and site.mask is not None:
@@ -121,8 +121,8 @@ def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = Tr
 
 def can_complete(factor: Factor) -> bool:
     """Whether the site is one partly missing normal vector a row, with a distribution that the rows share."""
-    law = factor.site.law
-    if law is None or law.family is not dist.MultivariateNormal or not factor.is_plain_data:
+    spec = factor.site.spec
+    if spec is None or spec.family is not dist.MultivariateNormal or not factor.is_plain_data:
         return False
     grid = factor.grid
     return grid.is_partly_missing and grid.is_shared and not grid.context and grid.n_cells == 1

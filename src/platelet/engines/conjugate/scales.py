@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from platelet.algebra.precision import Precisions
-from platelet.algebra.regression import with_one
 from platelet.density.factor import Factor
 from platelet.engines.conjugate.probing import nearest, prior_arguments, probes
 from platelet.engines.conjugate.system import Packing, Values, family_name
 from platelet.errors import NotApplicableError
-from platelet.program import Program, Site, State
-from platelet.program.dependence import obstacle_to_analytic
-from platelet.program.graph import Node
-from platelet.program.supports import base_support
+from platelet.factors.families.precision import Precisions
+from platelet.factors.gaussian.regression import with_one
+from platelet.ir.dependence import obstacle_to_analytic
+from platelet.ir.graph import Node
+from platelet.tracing import Program, Site, State
+from platelet.tracing.supports import base_support
 
 POWERS = (1, -1, -2)  # a latent raised to one of these is a precision: it is one, a variance, or a standard deviation
 
@@ -110,7 +110,7 @@ def _largest(matrices: Tensor) -> Tensor:
 
 def _prior(program: Program, site: Site) -> tuple[Tensor, Tensor, int]:
     """The shape and rate of the precision, and the power of the latent that it is."""
-    family: Any = site.law and site.law.family
+    family: Any = site.spec and site.spec.family
     if family not in (dist.Gamma, dist.InverseGamma, dist.Exponential, dist.Chi2, dist.Wishart):
         raise NotApplicableError(f"its {family_name(site)} prior is not conjugate")
     given = prior_arguments(program, site)

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from platelet.density.factor import Factor
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.terms import Table
-from platelet.program import Program, Site
+from platelet.tracing import Program, Site
 
 Values = dict[str, Tensor]
 
@@ -61,7 +61,7 @@ class ClosedForm(ABC):
         """A point well inside the posterior."""
 
     @abstractmethod
-    def sample(self, count: int) -> Worlds: ...
+    def sample(self, count: int) -> Samples: ...
 
     @abstractmethod
     def log_density(self, values: Values) -> Tensor: ...
@@ -144,4 +144,4 @@ class Packing:
 
 
 def family_name(site: Site) -> str:
-    return site.law.family.__name__ if site.law else site.kind
+    return site.spec.family.__name__ if site.spec else site.kind

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from platelet.algebra.logspace import weighted
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.density.variables import Variable
 from platelet.engines.locals.terms import Terms
 from platelet.errors import LimitError, NotApplicableError, listing
-from platelet.program import Program, Site
-from platelet.program.graph import for_each
+from platelet.factors.logspace import weighted
+from platelet.ir.graph import for_each
+from platelet.tracing import Program, Site
 
 MOST_CASES = 32
 WIDEST = 3000
@@ -226,17 +226,17 @@ class Blocks:
         padding = (self._padding * (locals_**2 + math.log(2 * math.pi))).sum(-1) / -2
         return padding.index_add(0, self.of_term, cells)
 
-    def in_worlds(self, worlds: Worlds, locals_: Tensor, kept: Tensor | None = None) -> Tensor:
-        """From locals laid out (worlds, cases or 1, blocks, width) to log densities (worlds, cases, blocks).
+    def in_samples(self, samples: Samples, locals_: Tensor, kept: Tensor | None = None) -> Tensor:
+        """From locals laid out (samples, cases or 1, blocks, width) to log densities (samples, cases, blocks).
 
-        `kept` marks the terms that count in each world.
+        `kept` marks the terms that count in each sample.
         """
         extras = {"\0kept": kept} if kept is not None else {}
-        batch = {name: value.expand(len(locals_), *value.shape[1:]) for name, value in (worlds | extras).items()}
+        batch = {name: value.expand(len(locals_), *value.shape[1:]) for name, value in (samples | extras).items()}
 
         def in_case(case: dict[str, Tensor], own: Tensor) -> Tensor:
             def log_densities(values: dict[str, Tensor]) -> Tensor:
-                cells = self.cells({name: values[name] for name in worlds} | case, values["\0"])
+                cells = self.cells({name: values[name] for name in samples} | case, values["\0"])
                 return self.total(cells if kept is None else torch.where(values["\0kept"], cells, 0.0), values["\0"])
 
             return for_each(log_densities, batch | {"\0": own}, loop=bool(self.program.opacity))
@@ -244,12 +244,12 @@ class Blocks:
         by_case: Sequence[Tensor] = locals_.expand(-1, len(self.cases), -1, -1).unbind(1)
         return torch.stack([in_case(case, own) for case, own in zip(self.cases, by_case, strict=True)], 1)
 
-    def values(self, worlds: Worlds, locals_: Tensor) -> Worlds:
-        """From (worlds, blocks, width) to the sites' own values."""
-        batch = {name: value.expand(len(locals_), *value.shape[1:]) for name, value in worlds.items()}
+    def values(self, samples: Samples, locals_: Tensor) -> Samples:
+        """From (samples, blocks, width) to the sites' own values."""
+        batch = {name: value.expand(len(locals_), *value.shape[1:]) for name, value in samples.items()}
 
         def constrained(values: dict[str, Tensor]) -> dict[str, Tensor]:
-            state = self.terms.constrain({name: values[name] for name in worlds}, self.free(values["\0"]))[0]
+            state = self.terms.constrain({name: values[name] for name in samples}, self.free(values["\0"]))[0]
             return {name: state.values[name] for name in self.places}
 
         return for_each(constrained, batch | {"\0": locals_}, loop=bool(self.program.opacity))

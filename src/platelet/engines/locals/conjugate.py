@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
-from platelet.density.joint import Joint, Worlds
+from platelet.density.joint import Joint, Samples
 from platelet.density.target import Target, eager_target
 from platelet.engines.conjugate import ClosedForm, recognise
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError, PlateletError
-from platelet.program import Observations
+from platelet.tracing import Observations
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class ClosedLocals:
         means, variances = next(moments for form in self.forms if name in (moments := form.moments())[0])
         return means[name], variances[name]
 
-    def sample(self, count: int) -> Worlds:
+    def sample(self, count: int) -> Samples:
         return {name: draws for form in self.forms for name, draws in form.sample(count).items()}
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.algebra.logspace import weighted
 from platelet.density.coordinates import Coordinates, make_target
 from platelet.density.target import Target
 from platelet.engines.locals.blocks import Blocks
 from platelet.engines.locals.peaks import GAUSSIAN, PRECISE, Peaks, find_peaks
 from platelet.errors import NotApplicableError, listing
+from platelet.factors.logspace import weighted
 
 ORDERS = {1: (1, 7, 13, 25, 51, 101, 151), 2: (1, 5, 9, 15, 25, 41), 3: (1, 4, 7, 11, 15)}  # nodes an axis, by width
 TOLERANCE = 1e-5  # of the whole log likelihood

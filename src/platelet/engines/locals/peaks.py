@@ -124,17 +124,17 @@ def _climb(density: Density, here: Peaks, gradient: Tensor) -> tuple[Tensor, Ten
 def draw_near(peaks: Peaks, log_shares: Tensor, count: int, heavy_tails: bool) -> tuple[Tensor, Tensor]:
     """Draws from a mixture in each block, and their log densities.
 
-    The peaks are (worlds, components, blocks, ...), and the draws (count, worlds, blocks, width). They come in
+    The peaks are (samples, components, blocks, ...), and the draws (count, samples, blocks, width). They come in
     mirrored pairs, which removes the Monte Carlo error from anything linear in a Gaussian.
     """
-    worlds, components, blocks, width = peaks.centre.shape
+    samples, components, blocks, width = peaks.centre.shape
     freedom = 3.0 + 2 * width
-    noise = torch.randn((count + 1) // 2, worlds, blocks, width)
+    noise = torch.randn((count + 1) // 2, samples, blocks, width)
     if heavy_tails:
         noise = noise * (freedom / torch.distributions.Chi2(freedom).sample((*noise.shape[:-1], 1))).sqrt()
     noise = torch.stack([noise, -noise], 1).flatten(0, 1)[:count]
     log_shares = log_shares.log_softmax(1).nan_to_num(-math.log(components), math.inf, -math.inf)
-    ends, levels = log_shares.exp().cumsum(1), torch.rand(count, worlds, blocks, 1)
+    ends, levels = log_shares.exp().cumsum(1), torch.rand(count, samples, blocks, 1)
     parts = [Peaks(peaks.centre[:, c], peaks.factor[:, c], peaks.value[:, c]) for c in range(components)]
     draws = parts[0].centre + parts[0].spread(noise)
     for place, part in enumerate(parts[1:]):

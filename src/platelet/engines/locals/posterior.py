@@ -8,11 +8,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from platelet.density.joint import Worlds
+from platelet.density.joint import Samples
 from platelet.engines.locals.blocks import Blocks
 from platelet.engines.locals.integral import Solution, hermite_rule
 from platelet.engines.locals.peaks import Peaks, draw_near
-from platelet.program.supports import has_moving_bounds, onto
+from platelet.tracing.supports import has_moving_bounds, onto
 
 _POOL = 2000  # proposals that are weighed together, to give half as many draws
 _MOST_CELLS = 2**22
@@ -24,7 +24,7 @@ class BlockPosterior:
     """Under Laplace's method it is the approximating Gaussian, in unconstrained coordinates."""
 
     blocks: Blocks
-    point: Worlds  # one world
+    point: Samples  # one sample
     solution: Solution
 
     @property
@@ -57,7 +57,7 @@ class BlockPosterior:
             return mean, variance
         return torch.where(site.missing, mean, site.observed_values()), torch.where(site.missing, variance, 0.0)
 
-    def sample(self, count: int) -> Worlds:
+    def sample(self, count: int) -> Samples:
         if len(self.solution.nodes) == 1:
             draws = draw_near(self._peaks, self.solution.shares.log(), count, heavy_tails=False)[0][:, 0]
         else:
@@ -69,7 +69,7 @@ class BlockPosterior:
         blocks = self.blocks
         pool, log_proposal = draw_near(self._peaks, self.solution.shares.sum(0, keepdim=True).log(), _POOL, True)
         chunks = pool.split(max(1, _MOST_CELLS // len(blocks.of_term)))
-        values = torch.cat([(blocks.in_worlds(self.point, chunk) + blocks.offsets).logsumexp(1) for chunk in chunks])
+        values = torch.cat([(blocks.in_samples(self.point, chunk) + blocks.offsets).logsumexp(1) for chunk in chunks])
         weights = (values - log_proposal[:, 0]).nan_to_num(-1e300).softmax(0)
         picks = torch.multinomial(weights.T, _POOL // 2, replacement=True).T
         return pool[picks, 0, torch.arange(blocks.count)]

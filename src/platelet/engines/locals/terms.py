@@ -13,9 +13,9 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.density.variables import Variable
 from platelet.errors import NotApplicableError
-from platelet.program import Plate, Program, Site, State
-from platelet.program.dependence import obstacle_to_affine
-from platelet.program.supports import base_support, has_moving_bounds, onto
+from platelet.ir.dependence import obstacle_to_affine
+from platelet.tracing import Plate, Program, Site, State
+from platelet.tracing.supports import base_support, has_moving_bounds, onto
 
 _NORMALS = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
 
@@ -92,7 +92,7 @@ class Terms:
             site = factor.site
             if name in self.joint.omit or site.is_flat or not self.names & self._sources(site):
                 continue
-            if site.law is None or not site.law.is_plain or site.law.family not in (*_NORMALS, dist.LogNormal):
+            if site.spec is None or not site.spec.is_plain or site.spec.family not in (*_NORMALS, dist.LogNormal):
                 return False
             mean, *others = site.nodes
             if obstacle_to_affine(mean, self.names) or any(self.names & node.sites for node in others):
@@ -103,9 +103,9 @@ class Terms:
         """A peak that may lie on a kink has no curvature to fit a rule to."""
         for name, factor in self.joint.factors.items():
             site = factor.site
-            if name in self.joint.omit or not site.law or site.law.family is not dist.Laplace:
+            if name in self.joint.omit or not site.spec or site.spec.family is not dist.Laplace:
                 continue
-            if local := sorted(self.names & (site.law.argument("loc").sites | {name})):
+            if local := sorted(self.names & (site.spec.argument("loc").sites | {name})):
                 raise NotApplicableError(
                     f"the Laplace density of {name!r} has a kink in the local {local[0]!r}, which cannot be integrated "
                     "out. Use a StudentT or a SoftLaplace, or estimate='bayes'"

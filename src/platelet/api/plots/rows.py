@@ -1,0 +1,221 @@
+"""A fit against its training rows: predictive checks, predictive bands, and a mixture's components."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from platelet.api.plots.parameters import MOST_PANELS
+from platelet.api.plots.refitting import refit
+from platelet.data import Column
+from platelet.draw.plots import Plot, predictions
+from platelet.draw.plots.canvas import colour, literal, title
+from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
+from platelet.tracing import Site
+
+if TYPE_CHECKING:
+    from platelet.api.posterior import Posterior
+
+_LINE = 80  # points along a band
+_MESH = 56  # and along each side of a contour map
+
+
+@dataclass(frozen=True, eq=False)
+class _Quantity:
+    """One number or label for each training row: a column, or one entry of a vector."""
+
+    key: str  # what it is given under
+    values: np.ndarray  # codes if it has states; NaN for gaps
+    site: Site | None = None  # None for a covariate
+    states: tuple[Any, ...] | None = None
+    entry: int | None = None
+    width: int = 1  # of the vector
+
+    @property
+    def name(self) -> str:
+        return self.key if self.entry is None else f"{self.key}[{self.entry}]"
+
+    def grid(self, points: int, margin: float) -> np.ndarray:
+        low, high = np.nanmin(self.values), np.nanmax(self.values)
+        margin *= (high - low) or 1
+        return np.linspace(low - margin, high + margin, points)
+
+
+def _quantities(posterior: Posterior) -> dict[str, _Quantity]:
+    posterior.require_rows("This plot")
+    program, found = posterior.program, []
+    for key in program.arguments:
+        if (array := program.arguments[key].numpy()).shape[:1] == (program.n_rows,):
+            states = program.binding.labels_of(key) or (
+                tuple(range(array.max() + 1)) if key in program.groups else None
+            )
+            found += _split(key, array.astype(float), None, states)
+    keys = {site: argument for argument, site in program.aliases.items()}
+    for site in program.sites.values():
+        if site.holds_data and site.data is not None and program.rows in site.plates and program.rows:
+            values = site.data.values.to_dense().double().numpy()
+            if site.missing is not None:
+                values = np.where(site.missing.numpy(), np.nan, values)
+            values = np.moveaxis(values, site.axis(program.rows) + len(site.shape), 0)
+            found += _split(keys.get(site.name, site.name), values, site, site.labels if site.n_states else None)
+    if not found or program.is_empty:
+        raise NotApplicableError("This plot needs data in a plate of rows.")
+    return {quantity.name: quantity for quantity in found}
+
+
+def _split(key: str, array: np.ndarray, site: Site | None, states: tuple[Any, ...] | None) -> list[_Quantity]:
+    columns = array.reshape(len(array), -1).T
+    if site is not None and site.columns:
+        return [_Quantity(name, column, site, states) for name, column in zip(site.columns, columns, strict=True)]
+    if array.ndim == 1:
+        return [_Quantity(key, array, site, states)]
+    return [_Quantity(key, column, site, states, entry, len(columns)) for entry, column in enumerate(columns)]
+
+
+def _pick(candidates: Sequence[_Quantity], name: str | None, option: str) -> _Quantity:
+    names = [quantity.name for quantity in candidates]
+    if not names:
+        raise NotApplicableError(f"The model has nothing that could be this plot's {option}.")
+    if name is not None and name not in names:
+        raise PlateletError(f"{name!r} cannot be this plot's {option}.{did_you_mean(name, names)}")
+    return candidates[0 if name is None else names.index(name)]
+
+
+def _as_given(columns: Mapping[_Quantity, np.ndarray]) -> dict[str, np.ndarray]:
+    """New rows, with gaps for the entries of a vector that are not set."""
+    given: dict[str, np.ndarray] = {}
+    for quantity, values in columns.items():
+        if quantity.entry is None:
+            given[quantity.key] = values
+        else:
+            given.setdefault(quantity.key, np.full((len(values), quantity.width), np.nan))[:, quantity.entry] = values
+    return given
+
+
+def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30) -> Plot:
+    """Each observed column beside the same column drawn again from the fit, with the same gaps."""
+    replicates = whole_number("replicates", replicates)
+    observed = [q for q in _quantities(posterior).values() if q.site and not np.isnan(q.values).all()]
+    if not (shown := [quantity for quantity in observed if not sites or quantity.site in sites][:MOST_PANELS]):
+        raise PlateletError(f"A check needs an observed site, such as {listing(q.name for q in observed)}.")
+    copies = [posterior.replicate(seed) for seed in range(replicates)]
+    plot = Plot.of(len(shown))
+    for axes, quantity in zip(plot.axes, shown, strict=True):
+        present, states = ~np.isnan(quantity.values), quantity.states
+        arrays = [
+            np.asarray(copy[quantity.key]).reshape(len(present), -1)[present, quantity.entry or 0] for copy in copies
+        ]
+        values, weights = quantity.values[present], posterior.program.frequencies[present]
+        if states is None:
+            predictions.check_values(axes, values, np.array(arrays, float), weights)
+        else:
+            codes = [values.astype(int), *(Column.of(quantity.key, array).codes(states) for array in arrays)]
+            shares = np.array([np.bincount(row, weights, len(states)) for row in codes]) / weights.sum()
+            predictions.check_shares(axes, states, shares[0], shares[1:])
+        axes.set_xlabel(literal(quantity.name))
+    return plot
+
+
+def plot_bands(
+    posterior: Posterior,
+    sites: Sequence[Site],
+    x: str | None = None,
+    given: Mapping[str, Any] | None = None,
+    limits: tuple[float, float] | None = None,
+) -> Plot:
+    """The prediction along `x`. Other covariates are `given`, or else at their median or commonest value."""
+    quantities = list(_quantities(posterior).values())
+    responses = [q for q in reversed(quantities) if q.site and q.entry is None and (not sites or q.site in sites)]
+    y = _pick(responses, None, "response")
+    assert y.site is not None
+    across = _pick([q for q in quantities if q is not y and q.states is None], x, "x")
+    grid = across.grid(_LINE, 0.05) if limits is None else np.linspace(*limits, _LINE)
+    others = {q.name: q for q in quantities if q is not across and q.site is not y.site}
+    for name in (given or {}).keys() - others.keys():
+        raise PlateletError(f"given= cannot set {name!r}.{did_you_mean(name, others)}")
+    held = {name: _typical(q) for name, q in others.items() if q.site is None} | dict(given or {})
+    columns = {across: grid} | {others[name]: np.full(_LINE, value) for name, value in held.items()}
+    prediction = posterior.predict(y.site.name, _as_given(columns))
+    alike = np.ones(len(y.values), bool)  # rows of other categories would seem to miss the bands
+    for name, value in held.items():
+        if (states := others[name].states) is not None:
+            alike &= others[name].values == Column.of(name, [value]).codes(states)[0]
+    plot = Plot.of()
+    axes = plot.axes[0]
+    if y.states is None:
+        place = y.site.columns.index(y.key) if y.site.columns else 0
+        mean, *ends = (
+            array.reshape(_LINE, -1)[:, place]
+            for array in (prediction.mean, *prediction.interval(0.9), *prediction.interval(0.5))
+        )
+        predictions.bands(axes, grid, mean, {0.9: ends[:2], 0.5: ends[2:]})
+        predictions.dots(axes, across.values[alike], y.values[alike])
+        axes.set_ylabel(literal(y.name))
+    else:
+        for place, state in list(enumerate(y.states))[len(y.states) == 2 :]:
+            axes.plot(grid, prediction.probs.iloc[:, place], color=colour(place), label=literal(f"{y.name} = {state}"))
+        if len(y.states) == 2:
+            predictions.dots(axes, across.values[alike], y.values[alike])
+        axes.set(ylabel="probability", ylim=(-0.04, 1.04))
+    axes.set(xlabel=literal(across.name), xlim=(grid[0], grid[-1]))
+    if held:
+        shown = (f"{name} = {f'{value:.4g}' if isinstance(value, float) else value}" for name, value in held.items())
+        axes.set_title(literal(f"at {', '.join(shown)}", 90), fontsize="small")
+    return plot
+
+
+def _typical(quantity: _Quantity) -> Any:
+    values, counts = np.unique(quantity.values, return_counts=True)
+    if quantity.states is None:
+        return float(np.quantile(quantity.values, 0.5, method="lower"))
+    return quantity.states[int(values[counts.argmax()])]
+
+
+def plot_mixture(
+    posterior: Posterior,
+    sites: Sequence[Site],
+    x: str | None = None,
+    y: str | None = None,
+    steps: Sequence[int] | None = None,
+) -> Plot:
+    """Each component's density, and the rows coloured by responsibility. `steps` replays EM from one start."""
+    program = posterior.program
+    measured = [q for q in _quantities(posterior).values() if q.site and q.states is None]
+    discrete = [site for site in sites or program.sites.values() if site.n_states and site.plates == (program.rows,)]
+    if not discrete:
+        raise NotApplicableError("A mixture needs a discrete site in the plate of rows, which picks the component.")
+    cluster = min(discrete, key=lambda site: site.holds_data)
+    shown = [_pick([q for q in measured if q.name != y], x, "x")]
+    if len(measured) > 1 or y is not None:
+        shown.append(_pick([q for q in measured if q is not shown[0]], y, "y"))
+    if steps is None:
+        plot = Plot.of(height=4.4)
+        _components(plot.axes[0], posterior, cluster, shown)
+        return plot
+    if posterior.estimate == "bayes" or not len(steps):
+        raise NotApplicableError("steps= replays EM, so it needs some step numbers, and estimate='ml' or 'map'.")
+    plot = Plot.of(len(steps), columns=2 if len(steps) == 4 else 3, sharex=True, sharey=True)
+    for axes, step in zip(plot.axes, steps, strict=True):
+        partial = refit(posterior, "em", max_iter=step, restarts=1, tol=0)
+        _components(axes, partial, cluster, shown)
+        title(axes, f"{f'step {step}' if step else 'start'}: log-likelihood {partial.log_likelihood:.1f}")
+    return plot
+
+
+def _components(axes: Axes, posterior: Posterior, cluster: Site, shown: Sequence[_Quantity]) -> None:
+    grids = [quantity.grid(_MESH if len(shown) == 2 else 4 * _MESH, 0.12) for quantity in shown]
+    mesh = np.meshgrid(*grids)
+    rows = _as_given({quantity: values.ravel() for quantity, values in zip(shown, mesh, strict=True)})
+    joint = np.exp(posterior.log_prob(rows))[:, None] * posterior.predict(cluster.name, rows).probs.to_numpy()
+    labels = [f"{cluster.name} {state}" for state in cluster.labels]
+    axes.set_xlabel(literal(shown[0].name))
+    if len(shown) == 1:
+        predictions.components(axes, grids[0], labels, joint, shown[0].values[~np.isnan(shown[0].values)])
+        return
+    predictions.dots(axes, shown[0].values, shown[1].values, posterior.probs(cluster.name).to_numpy())
+    predictions.contours(axes, grids, labels, joint.reshape(*mesh[0].shape, -1))
+    axes.set_ylabel(literal(shown[1].name))

@@ -1,0 +1,179 @@
+"""What `fit` returns: a fit, with everything that can be asked of it."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import fields
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from platelet.data import Table, read_data
+from platelet.data.partitions import is_partitioned
+from platelet.posterior.fit import Fit
+from platelet.posterior.simulation import draw_data
+from platelet.posterior.summary import default_sites, summarise
+from platelet.predict import queries, sequences
+from platelet.predict.prediction import Prediction
+from platelet.tracing.binding import Model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from platelet.networks import Network
+    from platelet.posterior.evidence import LogEvidence
+
+_TITLES = {"ml": "Maximum likelihood", "map": "MAP estimate", "bayes": "Posterior"}
+
+
+class Posterior(Fit):
+    """What a fit learned. Under "ml" and "map" it is a point in the parameters, and a posterior over the locals."""
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Posterior":
+        return cls(**{each.name: getattr(fit, each.name) for each in fields(fit)})
+
+    def _answerable(self, target: str | None, given: Any, new: str | Collection[str] | None = None) -> Table:
+        table, program = read_data(given), self.program
+        if self.memory is not None and (target is None or target in program.sites or target in program.aliases):
+            site = None if target is None else program.site(target)
+            if name := self.memory.lacks(program, self.result.belief, site, table, new):
+                self.require_rows(f"This prediction uses {name!r}, so it")
+        return table
+
+    @cached_property
+    def _evidence(self) -> "LogEvidence | None":
+        from platelet.posterior.evidence import evidence_of
+
+        is_estimable = self.method == "mcmc" and self.converged and self.has_rows
+        return evidence_of(self) if self.result.log_evidence or is_estimable else None
+
+    @property
+    def log_evidence(self) -> float | None:
+        """log P(data) under Bayes. After MCMC that converged, it is estimated from the draws when first asked for."""
+        return None if self._evidence is None else self._evidence.value
+
+    @property
+    def evidence_kind(self) -> str | None:
+        """One of "exact", "estimate", "lower bound", and "undefined" under an improper prior."""
+        return None if self._evidence is None else self._evidence.kind
+
+    @property
+    def evidence_error(self) -> float | None:
+        """The Monte Carlo standard error of an estimate."""
+        return None if self._evidence is None else self._evidence.error
+
+    def summary(self, sites: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A row for each entry of each latent, and for each state of a discrete one. Per-row sites must be named."""
+        if sites is None and not self.has_rows:
+            sites = [site.name for site in default_sites(self.program) if self.holds(site.name)]
+        return summarise(self, sites)
+
+    def predict(
+        self,
+        target: str,
+        given: Any = None,
+        *,
+        new: str | Collection[str] | None = None,
+        unknown: str = "error",
+        seed: int = 0,
+    ) -> Prediction:
+        """P(target | given, training data), for new members of the plates in `new`: by default the target's innermost.
+
+        `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them. If `given` is in
+        partitions, the prediction's probabilities and moments are Dask collections.
+        """
+        predict = partial(self._predict, target, new, unknown, seed)
+        if is_partitioned(given):
+            from platelet.predict.lazy import LazyPrediction, Rows
+
+            return cast(Prediction, LazyPrediction(Rows.of(self, given), partial(predict, is_batch=True)))
+        return predict(given)
+
+    def _predict(
+        self, target: str, new: Any, unknown: str, seed: int, given: Any, is_batch: bool = False
+    ) -> Prediction:
+        table, device = self._answerable(target, given, new), self.options.device
+        return queries.predict(self.program, self.result, target, table, new, unknown, seed, is_batch, device=device)
+
+    def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
+        """The predictive log density of each new row, with its missing cells summed out.
+
+        For rows in partitions it is a Dask Series.
+        """
+        if is_partitioned(rows):
+            from platelet.predict.lazy import Rows
+
+            return Rows.of(self, rows).numbers(partial(self.log_prob, unknown=unknown, seed=seed), "log_prob")
+        table = self._answerable(None, rows)
+        return queries.log_prob(self.program, self.result, table, unknown, seed, device=self.options.device)
+
+    def most_probable(self, site: str, given: Any = None) -> np.ndarray:
+        """The jointly most probable states of a discrete site (Viterbi for a chain), in training rows or `given`."""
+        if given is None:
+            return sequences.most_probable(self.program, self.result, self._site(site).name, None)
+        return sequences.most_probable(self.program, self.result, site, read_data(given))
+
+    def forecast(self, target: str, steps: int = 1, given: Any = None, *, seed: int = 0) -> Prediction:
+        """The next steps after the last training sequence, or after `given`."""
+        if given is None:
+            self.require_rows("A forecast with no given=")
+        history = None if given is None else read_data(given)
+        return sequences.forecast(self.program, self.result, target, steps, history, seed, device=self.options.device)
+
+    def replicate(self, seed: int = 0) -> "pd.DataFrame | dict[str, np.ndarray]":
+        """The training rows drawn again from one draw of the posterior, for predictive checks."""
+        self.require_rows("Drawing the rows again")
+        return draw_data(self.program, self.result.belief, seed)
+
+    def update(self, rows: Any, *, weights: Any = None, executor: Any = None) -> "Posterior":
+        """The fit after these further rows too. This one is unchanged. `executor` serves a refit, or partitions."""
+        from platelet.posterior.updating.update import update
+
+        return update(self, rows, weights, executor)
+
+    def network(self) -> "Network":
+        """The learned Bayes net with fixed tables: the estimate or, under Bayes, the posterior means."""
+        from platelet.posterior.learned_network import network_of
+
+        return network_of(self)
+
+    def plot(self, *sites: str, **options: Any) -> Any:
+        """A picture of the posterior of these sites, or of the parameters."""
+        from platelet.api.plots import plot_posterior
+
+        return plot_posterior(self, *sites, **options)
+
+    def to_arviz(self, **options: Any) -> Any:
+        """The draws, with labelled dimensions, in the form that ArviZ reads."""
+        from platelet.posterior.export import to_arviz
+
+        return to_arviz(self, **options)
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> Path:
+        """Write a file that `platelet.load` reads. It holds the training rows only if `rows` is true."""
+        from platelet.storage import save
+
+        return save(self, path, rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from platelet.storage.saving import reduced
+
+        return _revived, reduced(self)
+
+    def __repr__(self) -> str:
+        status = "exact" if self.exact else "converged" if self.converged else "NOT converged"
+        heading = f"{_TITLES[self.estimate]} ({self.method}, {status})"
+        return "\n".join([heading, self.summary().to_string(max_rows=40, float_format="{:.4g}".format), *self.notes])
+
+
+def load(path: str | os.PathLike[str], model: Model | None = None) -> Posterior:
+    """Read what `Posterior.save` wrote."""
+    from platelet import storage
+
+    return Posterior.of(storage.load(path, model))
+
+
+def _revived(revive: Callable[..., Fit], parts: tuple[Any, ...]) -> Posterior:
+    return Posterior.of(revive(*parts))

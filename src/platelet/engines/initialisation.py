@@ -1,0 +1,164 @@
+"""Random guesses at the hidden states, which put rows that are alike in one state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.density.joint import Joint
+from platelet.density.variables import Variable
+from platelet.tracing import Site
+
+_CLUSTERED_ROWS = 2000
+_TRIALS = 20
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """Variables that are clustered together, as the turns of a loop are."""
+
+    variables: list[Variable]
+    features: np.ndarray  # (members, features), standardised, with zero for a gap
+    is_continuous: bool
+
+
+class Guesser:
+    def __init__(self, joint: Joint) -> None:
+        self._depth = joint.program.depth
+        children: dict[str, list[Site]] = {name: [] for name in joint.variables}
+        for factor in joint.factors.values():
+            for parent in factor.parents if factor.site.data else ():
+                children[parent.name].append(factor.site)
+        evidence = {name: joint.factors[name].evidence() for name in joint.variables}
+        self._allowed = {name: table.exp() for name, table in evidence.items() if table is not None}
+        # The observed cells alone: the gaps only keep every state possible, and count for little even together.
+        self._as_seen: dict[str, Tensor] = {}
+        self._is_first = True
+        alike: dict[object, dict[Variable, Tensor]] = {}
+        for name, variable in joint.variables.items():
+            seen = 0.0
+            if (allowed := self._allowed.get(name)) is not None and variable.site.gaps is not None:
+                seen = 1 - float(variable.site.gaps.double().mean())
+                self._as_seen[name] = allowed * torch.where(allowed.sum(0) > 1, 0.1 * seen / variable.size + 1e-9, 1.0)
+            if seen < 0.2:
+                features, loops = _features(variable, children[name]), tuple(loop.name for loop in variable.site.loops)
+                alike.setdefault((loops or name, variable.size, features.shape[1]), {})[variable] = features
+        self._pools = [
+            _Pool(
+                list(pool),
+                _standardised(torch.cat(list(pool.values()))),
+                any(not child.n_states for child in children[next(iter(pool)).name]),
+            )
+            for pool in alike.values()
+        ]
+
+    @property
+    def has_clues(self) -> bool:
+        """Whether anything that is observed lies under a hidden state."""
+        return bool(self._allowed) or not self._pools or any(pool.features.size for pool in self._pools)
+
+    def guess(self) -> dict[str, Tensor]:
+        """A soft assignment of each variable: its states, then the plates' batch axes.
+
+        The first guess follows a variable's observed cells, however few, since they say what its states mean.
+        """
+        guesses, random = dict(self._as_seen), np.random.default_rng(int(torch.randint(2**62, ())))
+        for pool in self._pools:
+            soft = torch.from_numpy(_cluster(pool, len(self._pools) == 1, self._is_first, random))
+            for variable, part in zip(pool.variables, soft.split(list(map(_members, pool.variables)), 1), strict=True):
+                batch = [1] * self._depth
+                for plate in variable.plates:
+                    batch[plate.dim] = plate.size
+                guess = part.reshape(variable.size, *batch)
+                if (allowed := self._allowed.get(variable.name)) is not None:
+                    guess = _matched(guess, allowed) * allowed
+                    guess = self._as_seen.get(variable.name, guess) if self._is_first else guess / guess.sum(0)
+                guesses[variable.name] = guess
+        self._is_first = False
+        return guesses
+
+
+def _matched(clusters: Tensor, allowed: Tensor) -> Tensor:
+    """The clusters in the order that agrees best with the observed states."""
+    from scipy.optimize import linear_sum_assignment
+
+    overlap = (allowed / allowed.sum(0)).expand_as(clusters).reshape(len(clusters), -1) @ clusters.reshape(
+        len(clusters), -1
+    ).T
+    return clusters[torch.from_numpy(linear_sum_assignment(overlap.numpy(), maximize=True)[1])]
+
+
+def _members(variable: Variable) -> int:
+    return torch.Size(plate.size for plate in variable.plates).numel()
+
+
+def _features(variable: Variable, children: list[Site]) -> Tensor:
+    """What is observed under each member of the variable's plates, with NaN for gaps."""
+    members = _members(variable)
+    parts = [torch.zeros(members, 0)]
+    for child in children:
+        assert child.data is not None
+        if child.data.values.is_sparse:  # too wide to measure distances in
+            continue
+        values, missing = child.data.values.double(), child.data.missing
+        values = values if missing is None else torch.where(missing, torch.nan, values)
+        axes = [len(child.shape) + child.axis(plate) for plate in variable.plates]
+        values = values.movedim(axes, list(range(len(axes)))).reshape(members, -1)
+        if child.n_states and 2 < child.n_states <= 20:
+            one_hot = (values[..., None] == torch.arange(child.n_states)).double()
+            values = torch.where(values.isnan()[..., None], torch.nan, one_hot)
+        parts.append(values.flatten(1))
+    return torch.cat(parts, 1)
+
+
+def _standardised(features: Tensor) -> np.ndarray:
+    centred = features - features.nanmean(0)
+    return (centred / centred.square().nanmean(0).sqrt()).nan_to_num(0.0, 0.0, 0.0).numpy()
+
+
+def _cluster(pool: _Pool, is_alone: bool, is_first: bool, random: np.random.Generator) -> np.ndarray:
+    """By k-means, blurred: (states, members)."""
+    features, count, is_continuous = pool.features, pool.variables[0].size, pool.is_continuous
+
+    def noise() -> np.ndarray:
+        draws = random.standard_exponential((count, len(features)))
+        return draws / draws.sum(0)
+
+    if not features.shape[1] or len(features) < count or count > 1000:
+        return noise()
+    sample = features[random.choice(len(features), min(len(features), _CLUSTERED_ROWS), replace=False)]
+    # Large data affords few restarts, and beside one of them a search for the tightest clusters costs nothing.
+    trials = _TRIALS if is_first and is_continuous and len(features) > 5 * _CLUSTERED_ROWS else 1
+    centres = min(
+        (_centres(sample, count, is_continuous, random) for _ in range(trials)),
+        key=lambda centres: _distances(sample, centres).min(1).sum(),
+    )
+    blur, hard = 0.02 if is_continuous else 0.5, _nearest(features, centres)
+    # Without noise, equal clusterings give equal starts, which need only one run. Noise is there to break symmetries.
+    is_distinct = is_continuous and is_alone and hard.any(1).all()
+    return (1 - blur) * hard + blur * (1 / count if is_distinct else noise())
+
+
+def _centres(rows: np.ndarray, count: int, is_continuous: bool, random: np.random.Generator) -> np.ndarray:
+    """k-means++ seeds, refined a little if the features are continuous."""
+    centres = rows[[random.integers(len(rows))]]
+    distance = np.square(rows - centres).sum(1)
+    for _ in range(count - 1):
+        chance = (distance + 1e-12) / (distance + 1e-12).sum()
+        candidates = rows[random.choice(len(rows), 3 if is_continuous else 1, p=chance)]
+        distances = np.minimum(distance, np.square(rows - candidates[:, None]).sum(-1))
+        best = distances.sum(1).argmin()
+        centres, distance = np.vstack([centres, candidates[best]]), distances[best]
+    for _ in range(4 if is_continuous else 0):
+        centres = ((hard := _nearest(rows, centres)) @ rows + 1e-6 * centres) / (hard.sum(1, keepdims=True) + 1e-6)
+    return centres
+
+
+def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared, less each row's own square: (rows, centres)."""
+    return np.square(centres).sum(1) - 2 * rows @ centres.T
+
+
+def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (_distances(rows, centres).argmin(1) == np.arange(len(centres))[:, None]).astype(float)

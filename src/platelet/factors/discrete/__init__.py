@@ -1,0 +1,1 @@
+"""Variable elimination on tables and chains."""

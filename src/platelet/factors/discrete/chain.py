@@ -1,0 +1,134 @@
+"""Sum, sample and maximise over the states of a Markov chain, in log space.
+
+Step t is a matrix from the state before it to the state after it. Multiplying neighbours in pairs takes
+log2(steps) rounds of tensor operations, and going back down that tree fixes each midpoint given its two ends.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from platelet.factors.discrete.chain_kernel import forward_backward
+from platelet.factors.discrete.chain_sampler import best_quickly, draw_quickly
+from platelet.factors.logspace import increments, log_sum
+
+_MOST_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Rows as steps of sequences. The rows of one sequence are in order, but need not be adjacent."""
+
+    order: Tensor | None  # the row at each step, unless that is the step's own number
+    starts: Tensor  # whether each step begins a sequence
+
+    @staticmethod
+    def of(sequence: Tensor) -> "Steps":
+        order = None if (sequence[1:] >= sequence[:-1]).all() else sequence.argsort(stable=True)
+        ordered = sequence if order is None else sequence[order]
+        return Steps(order, torch.cat([torch.ones(1, dtype=torch.bool), ordered[1:] != ordered[:-1]]))
+
+    def by_step(self, by_row: Tensor) -> Tensor:
+        return by_row if self.order is None else by_row[..., self.order]
+
+    def by_row(self, by_step: Tensor) -> Tensor:
+        return by_step if self.order is None else by_step[..., self.order.argsort()]
+
+
+@dataclass(frozen=True, eq=False)
+class Trellis:
+    """Log tables with one batch axis: initial (states, batch), transition (states, states, batch), and emission
+    (states, batch, rows). With `is_max`, totals are maxima instead of sums."""
+
+    steps: Steps
+    initial: Tensor
+    transition: Tensor
+    emission: Tensor
+    is_max: bool = False
+
+    def _reduce(self, log_values: Tensor) -> Tensor:
+        return log_values.amax(0) if self.is_max else log_sum(log_values)
+
+    @cached_property
+    def _levels(self) -> list[Tensor]:
+        """Each level is (before, after, batch, segments)."""
+        moves = torch.where(self.steps.starts, self.initial[None, :, :, None], self.transition[..., None])
+        levels = [moves + self.steps.by_step(self.emission)]
+        while (count := levels[-1].shape[-1]) > 1:
+            level, even = levels[-1], count - count % 2
+            size = max(_MOST_AT_ONCE // (len(level) * level[..., 0].numel()), 1)
+            halves = zip(level[..., :even:2].split(size, -1), level[..., 1:even:2].split(size, -1), strict=True)
+            joined = [self._reduce(left.transpose(0, 1)[:, :, None] + right[:, None]) for left, right in halves]
+            levels.append(torch.cat([*joined, level[..., even:]], -1))
+        return levels
+
+    def log_total(self, is_plain: bool = False) -> Tensor:
+        """`is_plain` says that nothing batches or differentiates the tables."""
+        if is_plain and not self.is_max:
+            return self.smoothed[0]
+        if is_plain and self._best is not None:
+            return self._best[1]
+        return self._reduce(self._levels[-1][0, :, :, 0])
+
+    @property
+    def _by_step(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.steps.starts, self.initial, self.transition, self.steps.by_step(self.emission)
+
+    def log_totals_by_row(self, is_plain: bool = False) -> Tensor:
+        """Each row's log probability given the steps before it: (batch, rows). They add up to the log total."""
+        if is_plain and (passes := forward_backward(*self._by_step)) is not None:
+            return self.steps.by_row(passes.log_totals_by_step())
+        ends = self._levels[-1][0]  # the forward message at the end of each segment
+        nothing_yet = torch.full_like(ends, -math.inf).index_fill(0, torch.tensor(0), 0.0)
+        for level in reversed(self._levels[:-1]):
+            pairs = level.shape[-1] // 2
+            before = torch.cat([nothing_yet, ends[..., : pairs - 1]], -1)
+            middle = log_sum(before[:, None] + level[..., : 2 * pairs : 2])
+            ends = torch.cat([torch.stack([middle, ends[..., :pairs]], -1).flatten(-2), ends[..., pairs:]], -1)
+        return self.steps.by_row(increments(log_sum(ends)))
+
+    @cached_property
+    def smoothed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The log total; the expected counts of first states and of moves; and each row's posterior."""
+        if (passes := forward_backward(*self._by_step)) is not None:
+            return passes.log_total, *passes.counts(), self.steps.by_row(passes.states)
+        tables = self.initial, self.transition, self.emission
+        with torch.enable_grad():  # the derivative of a log total by a log table is the table's marginal
+            leaves = [table.detach().clone().requires_grad_() for table in tables]
+            total = Trellis(self.steps, *leaves).log_total()  # type: ignore[arg-type]
+            first, moves, states = torch.autograd.grad(total.sum(), leaves)
+        return total.detach(), first, moves, states
+
+    @property
+    def _first_member(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.steps.starts, self.initial[:, 0], self.transition[..., 0], self.steps.by_step(self.emission[:, 0])
+
+    @cached_property
+    def _best(self) -> tuple[Tensor, Tensor] | None:
+        return best_quickly(*self._first_member) if self.emission.shape[1] == 1 else None
+
+    def choose(self, pick: Callable[[Tensor], Tensor], count: int) -> Tensor:
+        """A path for each of `count` batch members, (count, rows). `pick` chooses from weights on the first axis."""
+        if count == 1:  # one path needs no tree; among sums the choice is at random
+            if self.is_max and self._best is not None:
+                return self.steps.by_row(self._best[0][None])
+            if not self.is_max and (path := draw_quickly(*self._first_member)) is not None:
+                return self.steps.by_row(path[None])
+        member = torch.arange(count)[:, None] % self.emission.shape[1]
+
+        def choose_from(log_weights: Tensor) -> Tensor:
+            log_weights = log_weights.movedim(-1, 0)
+            return pick((log_weights - log_weights.amax(0).nan_to_num(neginf=0.0)).exp())
+
+        ends = choose_from(self._levels[-1][0, :, member, 0].movedim(0, -1))
+        for level in reversed(self._levels[:-1]):
+            pairs = level.shape[-1] // 2
+            left, last = 2 * torch.arange(pairs), ends[:, :pairs]
+            before = torch.cat([torch.zeros_like(last[:, :1]), last[:, :-1]], 1)
+            middle = choose_from(level[before, :, member, left] + level.transpose(0, 1)[last, :, member, left + 1])
+            ends = torch.cat([torch.stack([middle, last], -1).flatten(1), ends[:, pairs:]], 1)
+        return self.steps.by_row(ends)

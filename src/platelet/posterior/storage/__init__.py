@@ -1,5 +1,0 @@
-"""Saved fits: one versioned file of JSON and arrays, which runs no code when it is loaded."""
-
-from platelet.posterior.storage.saving import load, save
-
-__all__ = ["load", "save"]

@@ -1,0 +1,1 @@
+"""The fit after further rows."""

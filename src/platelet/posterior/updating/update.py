@@ -1,0 +1,112 @@
+"""The fit after further rows: exactly for closed forms, by reweighting for draws, and otherwise by a refit."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from platelet.data import Table
+from platelet.data.partitions import Partitions, is_partitioned
+from platelet.engines.planner import choose
+from platelet.engines.problem import Problem
+from platelet.engines.result import Draws
+from platelet.errors import NotApplicableError
+from platelet.executors import require_executor
+from platelet.posterior.fit import AnyFit
+from platelet.posterior.updating.appending import appended
+from platelet.posterior.updating.further_rows import n_rows_in, read_batch, weighted_rows
+from platelet.posterior.updating.parts import Reader, require_column_name, with_partitions
+from platelet.posterior.updating.reweighting import log_likelihoods, particles_of, reweighted
+from platelet.tracing import Program, isolated
+
+
+def update(posterior: AnyFit, rows: Any, weights: Any = None, executor: Any = None) -> AnyFit:
+    require_executor(executor)
+    if is_partitioned(rows):
+        try:
+            return add_exactly(posterior, Partitions.of(rows, executor), require_column_name(weights))
+        except NotApplicableError as why:
+            raise NotApplicableError(
+                f"Rows in partitions can be added only to a closed form, but {str(why).rstrip('.')}. Fit all again."
+            ) from None
+    table, frequencies = weighted_rows(posterior.program, rows, weights)
+    if not n_rows_in(posterior.program, table):
+        return posterior
+    whole = None
+    try:
+        if posterior.program.is_empty:
+            raise NotApplicableError("there were no rows before")
+        if not isinstance(posterior.result.belief, Draws):
+            return add_exactly(posterior, table, frequencies)
+        whole = appended(posterior.program, table, frequencies) if posterior.has_rows else None
+        return _reweigh(posterior, table, frequencies, whole)
+    except NotApplicableError as why:
+        posterior.require_rows(f"Since {str(why).rstrip('.')}, this update")
+        return refit(posterior, whole or appended(posterior.program, table, frequencies), str(why), executor)
+
+
+def add_exactly(posterior: AnyFit, table: Table | Partitions | None, weights: Any, discount: float = 1.0) -> AnyFit:
+    """Weigh the earlier rows by `discount`, and add any new ones. The result holds statistics in place of rows."""
+    if posterior.method != "exact":
+        raise NotApplicableError("the fit has no closed form")
+    posterior = posterior.without_rows()
+    memory, program, options = posterior.memory, posterior.program, posterior.options
+    if memory is None or memory.likelihood is None or not memory.is_closed:
+        raise NotApplicableError("no statistics of a fixed size sum up its rows")
+    likelihood, n_rows, rows = (
+        memory.likelihood.scaled(discount),
+        memory.n_rows if discount else 0,
+        memory.outline.withheld,
+    )
+    if memory.outline.obstacle:
+        raise NotApplicableError(memory.outline.obstacle)
+    with isolated(options.seed):
+        if isinstance(table, Partitions):
+            reader = Reader(program, memory, weights, options.device, 4 * len(table.frame.columns))
+            likelihood, count = with_partitions(likelihood, table, reader)
+            n_rows += count
+        elif table is not None:
+            batch = read_batch(program, memory, table, weights)
+            likelihood, n_rows = likelihood.plus(batch, rows), n_rows + batch.n_rows
+        program = likelihood.attached(program)
+        result = likelihood.solve(program, rows, options)
+    return replace(
+        posterior, program=program, result=result, memory=replace(memory, likelihood=likelihood, n_rows=n_rows)
+    )
+
+
+def _reweigh(posterior: AnyFit, table: Table, weights: Tensor | None, whole: Program | None) -> AnyFit:
+    program, memory, old = posterior.program, posterior.memory, posterior.particles or particles_of(posterior.result)
+    count = len(old.log_weights)
+    with isolated(posterior.options.seed):
+        if memory is not None:
+            batch = read_batch(program, memory, table, weights)
+            gain = log_likelihoods(batch, old.samples, count, batch.sites.keys() - set(memory.outline.withheld))
+            memory = replace(memory, n_rows=memory.n_rows + batch.n_rows)
+        else:
+            assert whole is not None
+            _require_same_members(program, whole)
+            # A ratio of whole densities is right even where rows depend on earlier ones, as in a time series.
+            after, before = (log_likelihoods(each, old.samples, count, ()) for each in (whole, program))
+            gain, program = torch.where(before > -torch.inf, after - before, -torch.inf), whole
+        result, particles = reweighted(posterior.result, old, gain)
+    return replace(posterior, program=program, result=result, memory=memory, particles=particles)
+
+
+def _require_same_members(program: Program, whole: Program) -> None:
+    for name in program.arguments.keys() & program.groups.keys():
+        if program.binding.labels_of(name) != whole.binding.labels_of(name):
+            raise NotApplicableError(f"the new rows bring new groups in {name!r}")
+
+
+def refit(posterior: AnyFit, program: Program, why: str, executor: Any = None) -> AnyFit:
+    """By the same engine, unless that was the exact one, which the new rows may rule out."""
+    shapes = {name: site.shape for name, site in program.sites.items()}
+    init = {k: v for k, v in (posterior.options.init or {}).items() if shapes.get(k) == posterior.program.site(k).shape}
+    options = replace(posterior.options, init=init or None, executor=executor)
+    with isolated(options.seed):
+        choice = choose(Problem(program, options), "auto" if posterior.method == "exact" else posterior.method)
+        result = choice.plan.run()
+    result = replace(result, diagnostics=result.diagnostics | {"refitted": why})
+    return type(posterior)(program, options, choice.method, choice.plan.reason, result)

@@ -1,0 +1,1 @@
+"""Questions about new rows."""

@@ -1,0 +1,156 @@
+"""What a fit predicts for one site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.errors import PlateletError, whole_number
+from platelet.posterior.averaging.mixture import Mixture
+from platelet.posterior.averaging.weighted import Average
+from platelet.posterior.tables import index_of, label_array, probability_table
+from platelet.tracing import Site, isolated
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Part:
+    """The answer for some of the rows."""
+
+    average: Average
+    undefined: Tensor  # by cell
+    rows: np.ndarray | None = None  # None for all of them, or for as many as there are
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """P(target | given, training data). Arrays have the target's shape, and NaN where there is no answer.
+
+    `exact` says that no sampling or approximation went into it. `error` is the largest Monte Carlo standard
+    error of a probability or a mean. `notes` reports undefined rows and new groups.
+    """
+
+    site: Site
+    parts: Sequence[Part]
+    axis: int | None  # of the new rows, among the target's cells
+    members: Sequence[Sequence[Any]]  # the labels along each axis of the cells
+    exact: bool
+    notes: tuple[str, ...]
+    seed: int
+    first: int = 0  # the rows before this one are only history
+
+    @property
+    def error(self) -> float:
+        return max(part.average.error for part in self.parts)
+
+    @property
+    def states(self) -> tuple[Any, ...] | None:
+        return self.site.labels if self.site.n_states else None
+
+    @cached_property
+    def n_undefined(self) -> int:
+        return int(self._gather([torch.zeros(part.undefined.shape) for part in self.parts]).isnan().sum())
+
+    def _gather(self, arrays: Sequence[Tensor], lead: int = 0) -> Tensor:
+        """Join the parts' arrays, (*lead, *cells, ...), in the order of the rows."""
+        blanked = []
+        for array, part in zip(arrays, self.parts, strict=True):
+            undefined = part.undefined[(..., *[None] * (array.dim() - lead - part.undefined.dim()))]
+            blanked.append(torch.where(undefined, torch.nan, array) if undefined.any() else array)
+        if self.axis is None:
+            return blanked[0]
+        if self.parts[0].rows is None:
+            return blanked[0].narrow(lead + self.axis, self.first, len(self.members[self.axis]))
+        order = np.concatenate([part.rows for part in self.parts]).argsort()
+        return torch.cat(blanked, lead + self.axis).index_select(lead + self.axis, torch.from_numpy(order))
+
+    @cached_property
+    def _probs(self) -> Tensor:
+        if self.states is None:
+            raise PlateletError(f"Site {self.site.name!r} has no states. Use .mean, .sd, .interval() or .sample().")
+        return self._gather([part.average.probs for part in self.parts if part.average.probs is not None])
+
+    @property
+    def _mixtures(self) -> list[Mixture]:
+        return [part.average.mixture for part in self.parts if part.average.mixture is not None]
+
+    @cached_property
+    def probs(self) -> "pd.DataFrame":
+        """A row for each new row, and a column for each state."""
+        return probability_table(self._probs, self.site, self.members)
+
+    @cached_property
+    def _values(self) -> Tensor:
+        """What each state counts as in a mean: its label if all are numbers, and otherwise its code."""
+        labels = self.site.labels
+        values = labels if all(isinstance(label, Real) for label in labels) else range(len(labels))
+        return torch.tensor([float(value) for value in values], dtype=torch.float64)
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        if self.states is not None:
+            mean = self._probs @ self._values
+            return mean, (self._probs * (self._values - mean[..., None]) ** 2).sum(-1)
+        with isolated(self.seed):
+            means, variances = zip(*(mixture.moments for mixture in self._mixtures), strict=True)
+        return self._gather(means), self._gather(variances)
+
+    @property
+    def mean(self) -> np.ndarray:
+        if self.states is not None:
+            return (self._probs @ self._values).numpy()
+        with isolated(self.seed):
+            return self._gather([mixture.mean for mixture in self._mixtures]).numpy().copy()
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self._moments[1].sqrt().numpy()
+
+    def interval(self, p: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the central interval that holds this much probability."""
+        if not (isinstance(p, Real) and 0 < p < 1):
+            raise PlateletError(f"An interval holds a probability between 0 and 1, such as 0.9, not {p!r}.")
+        levels = [(1 - p) / 2, (1 + p) / 2]
+        with isolated(self.seed):
+            if self.states is None:
+                ends = self._gather([mixture.quantiles(levels) for mixture in self._mixtures], 1)
+            else:
+                values, order = self._values.sort()
+                below = self._probs[..., order].cumsum(-1)
+                ends = torch.stack([values[(below[..., :-1] < level).sum(-1)] + 0 * below[..., 0] for level in levels])
+        return ends[0].numpy(), ends[1].numpy()
+
+    def sample(self, k: int = 1, seed: int | None = None) -> np.ndarray:
+        """`k` draws for each row, first axis first. States come as their labels, and None where undefined."""
+        whole_number("k", k, 1)
+        with isolated(self.seed if seed is None else whole_number("seed", seed, 0)):
+            if self.states is None:
+                return self._gather([mixture.sample(k) for mixture in self._mixtures], 1).numpy()
+            below = self._probs.cumsum(-1)
+            codes = (below[..., :-1] <= torch.rand(k, *below.shape[:-1], 1) * below[..., -1:]).sum(-1).numpy()
+        labels = label_array(self.states)[codes]
+        return np.where(below[..., 0].isnan().numpy(), np.array(None), labels) if self.n_undefined else labels
+
+    def table(self) -> "pd.DataFrame":
+        """The probabilities of the states or, for any other site, the mean, sd and 90% interval."""
+        if self.states is not None:
+            return self.probs
+        import pandas as pd
+
+        columns = dict(zip(("mean", "sd", "5%", "95%"), (self.mean, self.sd, *self.interval(0.9)), strict=True))
+        inner = self.mean.shape[len(self.members) :]
+        names = [self.site.columns if self.site.columns and len(inner) == 1 else range(size) for size in inner]
+        return pd.DataFrame(
+            {name: values.ravel() for name, values in columns.items()}, index_of([*self.members, *names])
+        )
+
+    def __repr__(self) -> str:
+        kind = "exact" if self.exact else f"an estimate, Monte Carlo error up to {self.error:.2g}"
+        return "\n".join([f"Prediction of {self.site.name} ({kind})", repr(self.table()), *self.notes])

@@ -1,0 +1,152 @@
+"""Answer a prediction or a density query from a fit, and report what has no answer."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from platelet.data import Table
+from platelet.engines.result import PointEstimate, Result
+from platelet.errors import PlateletError, UndefinedError, listing, whole_number
+from platelet.factors.logspace import increments
+from platelet.posterior.averaging.weighted import Average
+from platelet.posterior.marginals import disagreement, tied_optima
+from platelet.posterior.new_rows import NewRows, in_given_order, new_rows
+from platelet.predict.prediction import Part, Prediction
+from platelet.predict.question import Question
+from platelet.tracing import Program, Site, isolated
+from platelet.tracing.placement import Device
+
+IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0"
+UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
+
+
+def predict(
+    program: Program,
+    result: Result,
+    target: str,
+    given: Table,
+    new: str | Collection[str] | None,
+    unknown: str,
+    seed: int,
+    is_batch: bool = False,
+    device: Device | None = None,
+) -> Prediction:
+    """An undefined answer is an error for a single row, unless it `is_batch`."""
+    trained = program.sites.get(program.aliases.get(target, target)) or _in_loops(program, target)
+    if trained.kind in ("factor", "param"):
+        raise PlateletError(f"{target!r} is a {trained.kind} site, which has no distribution to predict.")
+    name = target if target not in program.aliases else trained.name
+    parts, notes = [], []
+    causes: dict[str, None] = {}
+    for rows in new_rows(program, given, trained, new, unknown):
+        question = Question(program, result.belief, rows.on(device), name)
+        average, impossible, unsettled = _answer(question, seed)
+        site = rows.program.site(name)
+        parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows))
+        causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
+        notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
+    axis, members = _members(program, rows, site, given, sum(len(p.rows) for p in parts if p.rows is not None))
+    exact = (result.exact or isinstance(result.belief, PointEstimate)) and all(part.average.exact for part in parts)
+    prediction = Prediction(site, parts, axis, members, exact, tuple(notes), seed)
+    if causes:
+        cells = int(np.prod([len(labels) for labels in members]))
+        if cells == 1 and not is_batch:
+            raise UndefinedError(
+                f"There is no prediction of {name!r}: {' and '.join(causes)}. "
+                f"Given: {listing(sorted(rows.given)) or 'nothing'}. "
+                "A prior with estimate='bayes' gives every possible case some probability."
+            )
+        note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
+        prediction = replace(prediction, notes=(*notes, note))
+    return prediction
+
+
+def _in_loops(program: Program, target: str) -> Site:
+    """A longer sequence has sites that training did not, such as y_12. An earlier turn stands in for one."""
+    stem = target.rstrip("0123456789")
+    like = [site for site in program.sites.values() if site.loops and site.name.rstrip("0123456789") == stem]
+    return replace(like[-1], name=target) if like else program.site(target)
+
+
+def _answer(question: Question, seed: int) -> tuple[Average, Tensor, Tensor]:
+    """The average, with the cells where the evidence is impossible and those where equally good fits disagree."""
+    averages, seed = [], whole_number("seed", seed, 0)
+    for belief in (question.belief, *tied_optima(question.belief)):
+        with isolated(seed):
+            averages.append(replace(question, belief=belief).answer(seed))
+    with isolated(seed):
+        rank = len(question.target.cell_shape) if question.target else averages[0].log_total.dim()
+        unsettled = disagreement(averages, rank)
+    first = averages[0]
+    impossible = ~(first.log_total > -torch.inf)
+    if first.probs is not None:  # or the target's own distribution is invalid
+        impossible = impossible | first.probs[..., 0].isnan()
+    return first, impossible & ~unsettled, unsettled
+
+
+def _members(
+    training: Program, rows: NewRows, site: Site, given: Table, total: int
+) -> tuple[int | None, list[Sequence[Any]]]:
+    members: list[Sequence[Any]] = [range(size) for size in site.cell_shape]
+    axis = None
+    for plate in site.plates:
+        place = len(site.cell_shape) + site.cell_axis(plate)
+        if plate.name not in rows.new:
+            members[place] = training.members(training.plates[plate.name])
+        elif plate.name in training.groups.values() and training.plates[plate.name] != training.rows:
+            axis, members[place] = place, rows.members.get(plate.name, range(1))
+        else:
+            axis = place
+    axis = 0 if axis is None and total else axis
+    if axis is not None and not rows.members.keys() & {plate.name for plate in site.plates}:
+        count = total or len(members[axis])
+        members[axis] = given.index if given.index is not None and len(given.index) == count else range(count)
+    if site.columns and len(members) > 1 and len(members[-1]) == len(site.columns) and axis != len(members) - 1:
+        members[-1] = site.columns
+    return axis, members
+
+
+def _plate_to_score(program: Program, table: Table) -> str | None:
+    """The plate of rows, unless the given observations belong to another."""
+    observed = [site for site in program.sites.values() if site.plates and site.holds_data]
+    given = [site for site in observed if any(map(table.find, (site.name, *site.fed_by)))]
+    homes = dict.fromkeys(program.rows if program.rows in site.plates else site.plates[0] for site in given)
+    if len(homes.keys() - {program.plates.get(name) for name in program.groups.values()}) > 1:
+        raise PlateletError(f"The rows belong to the plates {listing(p.name for p in homes if p)}. Score each apart.")
+    plate = program.rows if program.rows in homes or not homes else next(iter(homes))
+    return plate.name if plate else None
+
+
+def log_prob(
+    program: Program,
+    result: Result,
+    table: Table,
+    unknown: str,
+    seed: int,
+    without: Site | None = None,
+    device: Device | None = None,
+) -> np.ndarray:
+    """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
+    found = []
+    scored = _plate_to_score(program, table)
+    for rows in new_rows(program, table, without, scored, unknown):
+        by_step = any(site.is_chain for site in rows.program.sites.values())
+        question = Question(program, result.belief, rows.on(device), None, by_step)
+        average, _, unsettled = _answer(question, seed)
+        plate = rows.program.plates.get(scored) if scored else None
+        values = torch.where(unsettled, torch.nan, average.log_total)
+        if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
+            values = values.sum().expand(plate.size if plate else 1)
+        elif plate in question.conditional.units or plate.size == 1:
+            values = values.movedim(plate.dim, 0).reshape(values.shape[plate.dim], -1).sum(1).expand(plate.size)
+            values = increments(values) if by_step else values
+        else:
+            raise PlateletError(
+                "The rows depend on one another through a discrete latent, so score them one at a time."
+            )
+        found.append((rows, values.numpy()))
+    return in_given_order(found)

@@ -1,0 +1,165 @@
+"""Set up the question that a prediction asks: what is new, what is kept, and which rows are conditioned together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyro.distributions as dist
+from torch import Tensor
+
+from platelet.engines.result import Belief
+from platelet.errors import DataError, PlateletError
+from platelet.posterior.averaging.conditional import Conditional, to_cells
+from platelet.posterior.averaging.mixture import PartlyKnown
+from platelet.posterior.averaging.routes import Averager
+from platelet.posterior.averaging.weighted import Average
+from platelet.posterior.new_rows import NewRows
+from platelet.tracing import Plate, Program, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """With no target, it asks for the log density of each new row."""
+
+    training: Program
+    belief: Belief
+    rows: NewRows
+    target_name: str | None
+    by_step: bool = False  # it asks instead for that of the rows up to and including each
+
+    @property
+    def program(self) -> Program:
+        return self.rows.program
+
+    @cached_property
+    def target(self) -> Site | None:
+        return None if self.target_name is None else self.program.site(self.target_name)
+
+    @cached_property
+    def fresh(self) -> set[str]:
+        """The sites that are inferred anew. The others keep their posterior."""
+        program, old = self.program, self.training.sites
+        repeated = {
+            name
+            for name, site in program.sites.items()
+            if name not in old or not self.rows.new.isdisjoint(site.repeats)
+        }
+        informed = {site.name for site in self.training.ancestry(n for n, site in old.items() if site.is_evidence)}
+        # A latent that new rows share stays old even if no data informs it, which keeps the rows independent.
+        kept = informed | self.belief.samples.keys() | {site.name for site in program.ancestry(repeated)}
+        asked = {self.target_name, *self.rows.given}
+        fresh = repeated | {
+            name
+            for name in program.sites
+            if name not in kept or (name in asked and name in old and old[name].holds_data)
+        }
+        for name, site in program.sites.items():
+            is_unlearned = name not in informed and name not in self.belief.samples
+            if site.kind == "deterministic" or (is_unlearned and program.sources(site) & fresh):
+                fresh.add(name)
+        return {name for name in fresh if program.sites[name].kind != "param"}
+
+    @cached_property
+    def required(self) -> dict[str, Tensor]:
+        values = {}
+        for name in sorted(self.rows.given - self.fresh):
+            site = self.program.sites[name]
+            if site.data is not None:
+                if not site.is_discrete or site.data.missing is not None:
+                    raise PlateletError(f"`given` cannot fix the parameter {name!r}. Fit again with it in the data.")
+                values[name] = site.observed_values()
+        return values
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        program, target = self.program, self.target
+        known = program.sites.keys() - self.fresh
+        evidence = [name for name in self.fresh if program.sites[name].is_evidence]
+        needed = program.ancestry([*evidence, *([target.name] if target else [])], stop=known)
+        needed = [site for site in needed if site.name in self.fresh]
+        self._require_covariates(needed)
+        parents = frozenset().union(*(program.sources(site) for site in needed))
+        unsummable = [s.name for s in needed if s.is_latent and s.n_states is None and s.name in parents]
+        if target is not None and target.name in self.fresh and target.is_latent and target.n_states is None:
+            if (unsummable and target.data) or not _has_components(target):
+                unsummable.append(target.name)
+        drawn = [
+            site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
+        ]
+        return Conditional(program, target, known, drawn, by_step=self.by_step)
+
+    def _require_covariates(self, needed: list[Site]) -> None:
+        for site in needed:
+            for name in self.program.binding.absent:
+                if any(name in node.arguments for node in site.nodes):
+                    raise DataError(
+                        f"Site {site.name!r} needs the covariate {name!r} for each new row. Add it to `given`, or in "
+                        "compare() pass test=0.25 to score held-out rows."
+                    )
+
+    def answer(self, seed: int) -> Average:
+        weigh = _Weigher(self.conditional, self.training.groups)
+        average = Averager(self.training, self.belief, self.conditional, seed, weigh, self.required).run()
+        target, mixture = self.target, average.mixture
+        if target is None or target.missing is None or mixture is None or self.conditional.is_supplied:
+            return average
+        known = PartlyKnown(mixture.parts, mixture.weights, target.observed_values(), target.missing)
+        return replace(average, mixture=known)
+
+
+@dataclass(frozen=True, eq=False)
+class _Weigher:
+    """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
+
+    conditional: Conditional
+    groups: Mapping[str, str]  # the arguments that pick members of a plate
+
+    def __call__(self, likelihood: Tensor) -> Tensor:
+        program, target, units = self.conditional.program, self.conditional.target, self.conditional.units
+        if target is None:
+            return likelihood.cumsum(-1) if self.conditional.by_step else likelihood
+        shared = [program.sites[name] for name in self.conditional.drawn]
+        for plate in units:
+            likelihood = likelihood.expand(
+                [plate.size if axis == plate.dim else -1 for axis in range(-likelihood.dim(), 0)]
+            )
+            outside = [site for site in (*shared, target) if plate not in site.plates and not _runs_along(site, plate)]
+            if outside:
+                likelihood = self._pool(likelihood, plate, outside, target)
+        if target.kind == "deterministic" and not target.plates and likelihood[0].numel() > 1:
+            rows = target.shape.index(likelihood[0].numel())
+            return likelihood.reshape(
+                len(likelihood), *[-1 if axis == rows else 1 for axis in range(len(target.shape))]
+            )
+        return to_cells(target, likelihood, 1)
+
+    def _pool(self, likelihood: Tensor, plate: Plate, outside: list[Site], target: Site) -> Tensor:
+        """Rows that share a latent are conditioned together: by group if an argument picks it, else all at once."""
+        program = self.conditional.program
+        homes = {home for site in outside for home in site.plates}
+        pickers = [
+            a for a, name in self.groups.items() if {program.plates.get(name)} == homes and a in program.arguments
+        ]
+        if (
+            len(pickers) != 1
+            or not all(site.plates for site in outside)
+            or program.arguments[pickers[0]].numel() != plate.size
+        ):
+            return likelihood.sum(plate.dim, keepdim=True)
+        (home,), group = homes, program.arguments[pickers[0]].flatten().long()
+        shape = list(likelihood.shape)
+        shape[plate.dim] = home.size
+        pooled = likelihood.new_zeros(shape).index_add_(plate.dim, group, likelihood)
+        return pooled.transpose(plate.dim, home.dim) if home in target.plates else pooled.index_select(plate.dim, group)
+
+
+def _has_components(site: Site) -> bool:
+    """Whether its distribution, given its parents and its own observed entries, can be written down."""
+    spec = site.spec
+    if spec is None or not spec.is_plain:
+        return spec is None
+    return site.data is None or not spec.event_dim or spec.family is dist.MultivariateNormal
+
+
+def _runs_along(site: Site, plate: Plate) -> bool:
+    return site.kind == "deterministic" and not site.plates and plate.size in site.shape

@@ -1,0 +1,159 @@
+"""A model bound to its data, read into sites and plates."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from platelet.errors import ModelError, did_you_mean
+from platelet.ir.graph import Node, Replay, ancestors
+from platelet.tracing.binding import Binding
+from platelet.tracing.probing import probe_parents
+from platelet.tracing.site import Observations, Plate, Site
+from platelet.tracing.state import Rerun, State
+
+
+@dataclass(frozen=True, eq=False)
+class Opacity:
+    """Why the recorded operations do not tell the whole story, so that the model must be run for each evaluation."""
+
+    reason: str
+    hidden_sources: frozenset[str]  # sites that later ones may depend on unrecorded
+    leaves_torch: bool  # a value goes through Python, where it cannot be compiled
+    loses_gradient: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    binding: Binding
+    sites: dict[str, Site]  # in the order that the model makes them
+    arguments: Mapping[str, Tensor]  # the arrays that the sites are computed from
+    aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are a site's data
+    rows: Plate | None = None  # the plate of the data's rows
+    weights: Tensor | None = None  # how often each row occurs
+    groups: Mapping[str, str] = field(default_factory=dict)  # arguments that pick members of a plate
+    summaries: Mapping[str, Tensor] = field(default_factory=dict)
+    opacity: Opacity | None = None
+    read_in_python: frozenset[str] = frozenset()  # observed sites whose values the record holds as constants
+    rerun: Rerun | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has worked out. The nodes come first, in order, or pickle would recurse through them."""
+        nodes = ancestors(node for site in self.sites.values() for node in site.nodes)
+        return {"_nodes": nodes} | {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({each.name: state[each.name] for each in fields(self)})
+
+    @cached_property
+    def plates(self) -> dict[str, Plate]:
+        return {plate.name: plate for site in self.sites.values() for plate in site.plates}
+
+    @cached_property
+    def depth(self) -> int:
+        """The number of batch axes that the plates use."""
+        return max((-plate.dim for site in self.sites.values() for plate in site.plates), default=0)
+
+    @property
+    def n_rows(self) -> int:
+        return 0 if self.rows is None or self.is_empty else self.rows.size
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """Each row's weight, or ones where there are none."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights.numpy()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its one row is only there because Pyro has no empty plates."""
+        return self.rows is not None and self.binding.n_rows == 0 and self.rows.size == 1 and self.weights is not None
+
+    def site(self, name: str) -> Site:
+        if name not in self.sites:
+            if name in self.aliases:
+                return self.sites[self.aliases[name]]
+            raise ModelError(f"The model has no site {name!r}.{did_you_mean(name, self.sites)}")
+        return self.sites[name]
+
+    def members(self, plate: Plate) -> list[Any]:
+        """The labels of a plate's members: a text argument's, a frame's index, or their positions."""
+        for argument, name in self.groups.items():
+            if name == plate.name and (labels := self.binding.labels_of(argument)):
+                return [*labels, *range(len(labels), plate.size)]
+        index = self.binding.table.index
+        if plate == self.rows and index is not None and len(index) == plate.size:
+            return list(index)
+        return list(range(plate.size))
+
+    def sources(self, site: Site) -> frozenset[str]:
+        """The sample and param sites that a site's density or value may depend on."""
+        if self.opacity is None:
+            return site.sources
+        return site.sources | self.opacity.hidden_sources.intersection(islice(self.sites, self._places[site.name]))
+
+    def ancestry(self, names: Iterable[str], stop: Collection[str] = ()) -> list[Site]:
+        """These sites and all that they depend on, in the model's order, looking no further back than `stop`."""
+        needed = set(names)
+        for site in reversed(self.sites.values()):
+            if site.name in needed and site.name not in stop:
+                needed |= self.sources(site)
+        return [site for site in self.sites.values() if site.name in needed]
+
+    def parents(self, site: Site) -> list[str]:
+        """The sites, deterministic ones too, that feed a site directly."""
+        named = {node.name for node in self._nearest(site) if node.op in ("site", "deterministic")}
+        named |= self._probed_parents.get(site.name, set())
+        return sorted(named - {site.name}, key=self._places.__getitem__)
+
+    def inputs(self, site: Site) -> list[str]:
+        """The model's array arguments that feed a site directly."""
+        named = {node.name for node in self._nearest(site) if node.op == "argument"}
+        return [name for name in self.binding.parameters if name in named]
+
+    def _nearest(self, site: Site) -> list[Node]:
+        return ancestors(site.nodes, lambda node: not node.name)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.sites)}
+
+    @cached_property
+    def _probed_parents(self) -> dict[str, set[str]]:
+        suspects = self.read_in_python | (self.opacity.hidden_sources if self.opacity else frozenset())
+        return probe_parents(self.sites, suspects, self.rerun) if suspects and self.rerun else {}
+
+    def at(self, values: Mapping[str, Tensor]) -> State:
+        """The program at these values of its latents. A latent that is left out takes an arbitrary value."""
+        pinned = {name: self.sites[name].observed_values() for name in self._pinned}
+        rerun = self.rerun if self.opacity else None
+        return State(self.fixed, pinned | dict(values) if rerun else values, rerun)
+
+    @cached_property
+    def fixed(self) -> Replay:
+        """Evaluates, once, whatever depends on the data alone."""
+        arguments, sites = self.arguments, self.sites  # a cycle through `self` would keep the data alive too long
+
+        def leaf(node: Node) -> Tensor:
+            if node.op == "argument":
+                return arguments[node.name]
+            site = sites[node.name]
+            return site.example if site.data is None else site.observed_values()
+
+        return Replay(leaf)
+
+    @cached_property
+    def _pinned(self) -> list[str]:
+        return [name for name, site in self.sites.items() if site.data is not None and not site.holds_data]
+
+    def pinning(self, values: Mapping[str, Tensor]) -> "Program":
+        """The program with some latents held at these values."""
+        sites = dict(self.sites)
+        for name, value in values.items():
+            site = sites[name]
+            value = value.expand(site.shape)
+            sites[name] = site.but(data=Observations(site.encode(value) if site.n_states else value))
+        return replace(self, sites=sites)

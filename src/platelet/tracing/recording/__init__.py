@@ -1,0 +1,1 @@
+"""Run a model under Pyro's handlers, and record its sites and the operations between them."""

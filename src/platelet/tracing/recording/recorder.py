@@ -1,0 +1,304 @@
+"""Watch the tensor operations that a model performs, and record those that depend on its sites or arguments."""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_unary
+
+from platelet.ir import operations
+from platelet.ir.axes import carried_axes, index_terms
+from platelet.ir.graph import Node, Replay, ancestors, constant, find, flatten, swap
+from platelet.torch_hooks import version_of
+from platelet.tracing.recording.interner import Interner
+from platelet.tracing.recording.shape_inference import infer_shape, is_by_row
+from platelet.tracing.recording.spelling import NARROW, respell, widen
+
+Outcome = TypeVar("Outcome")
+_BROADCASTER = torch.distributions.utils.__name__
+
+
+class NeedsValuesError(Exception):
+    """The model wrote into a tensor, or may have read one unseen, so it must be traced with all its rows."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One output of an operation that returns several."""
+
+    function: Callable[..., Any]
+    place: int
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.function(*args, **kwargs)[self.place]
+
+
+@dataclass(frozen=True)
+class _OnCopy:
+    """An in-place operation, made to leave its input alone."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        target = target.clone()
+        self.function(target, *args, **kwargs)
+        return target
+
+
+# A tensor, which is held so that no other takes its id; its version when it was tracked; its node.
+_Tracked = tuple[Tensor, object, Node]
+
+
+class Recorder(TorchFunctionMode):
+    """Records onto `interner`; without one it only promotes types, and every tensor counts as a constant.
+
+    An axis of size `long` is not computed. Tensors that have it are shape-only: they repeat their first row, which is
+    enough to find shapes, and a replay fills them in if the model asks for their values.
+
+    An untracked tensor is one that no watched operation made. It comes from outside the model, or from code that
+    PyTorch does not report, such as `torch.Tensor([p, 1 - p])` or TorchScript, and so may hide a dependence.
+    """
+
+    def __init__(
+        self,
+        interner: Interner | None,
+        replay: Replay,
+        long: int | None = None,
+        summaries: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.interner, self.replay, self.long = interner, replay, long
+        self.escapes: list[tuple[str, Node]] = []  # values that left PyTorch, and how
+        self.inspected: set[str] = set()  # arguments that the model searched for gaps
+        self.stale = False  # a tensor was changed through a view, which the record does not follow
+        self.draws: set[Node] = set()  # operations that drew random numbers
+        self.untracked: dict[int, Tensor] = {}
+        self.summaries: dict[str, Tensor] = {}
+        self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
+        self._frozen = summaries or {}
+        self._summarised: set[Node] = set()
+        self._spelled: Counter[str] = Counter()
+        self._tracked: dict[int, _Tracked] = {}
+        self._shape_only: set[int] = set()
+        self._arguments: list[Tensor] = []
+        self._constants: dict[int, Tensor] = {}  # every tensor met that is not tracked
+        self._plates: set[int] = set()  # the ids of the indices of whole plates
+        self._is_busy = False
+
+    def unwatched(self, work: Callable[..., Outcome], *args: Any) -> Outcome:
+        """Do Platelet's own work on tensors. PyTorch lifts a mode while it answers, so this costs nothing more."""
+        self._is_busy = True
+        try:
+            return handle_torch_function(work, (), *args) if has_torch_function_unary(None) else work(*args)
+        finally:
+            self._is_busy = False
+
+    # What is known of tensors
+
+    def track(
+        self,
+        tensor: Tensor,
+        op: str,
+        name: str = "",
+        function: Callable[..., Any] | None = None,
+        args: tuple[Any, ...] = (),
+        is_shape_only: bool = False,
+    ) -> Tensor:
+        """Note that the tensor is a site or an argument of this name, or what a function makes of some nodes."""
+        if self.interner is not None:
+            node = self.interner.node(op, tuple(tensor.shape), tensor.dtype, name, function, args)
+            self._link(tensor, node, is_shape_only)
+            if op == "argument":
+                self._arguments.append(tensor)
+        return tensor
+
+    def made(self, result: Any) -> Any:
+        """Note that a result's tensors come from constants alone."""
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if isinstance(tensor, Tensor):
+                self._constants[id(tensor)] = tensor
+        return result
+
+    def plate_indices(self, size: int) -> Tensor:
+        if size == self.long:
+            indices = torch.zeros((), dtype=torch.long).expand(size)
+            self.track(indices, "arange", "", torch.arange, (size,), is_shape_only=True)
+        else:
+            indices = self.made(torch.arange(size))
+        self._plates.add(id(indices))
+        return indices
+
+    def node(self, tensor: Tensor) -> Node:
+        if self.stand_ins:
+            tensor = self.stand_ins.get(id(tensor), tensor)
+        if self.interner is None:
+            return constant(widen(tensor))
+        if id(tensor) not in self._tracked and not self._is_tracked(tensor):
+            return self.interner.constant(tensor)
+        _, version, node = self._tracked[id(tensor)]
+        if version != version_of(tensor):
+            self.stale = True
+        return node
+
+    def is_shape_only(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._shape_only
+
+    def filled_in(self, tensor: Tensor) -> Tensor:
+        return self.replay(self.node(tensor)) if self.is_shape_only(tensor) else tensor
+
+    def _link(self, tensor: Tensor, node: Node, is_shape_only: bool = False) -> Tensor:
+        self._tracked[id(tensor)] = tensor, version_of(tensor), node
+        if is_shape_only:
+            self._shape_only.add(id(tensor))
+        return tensor
+
+    def _is_tracked(self, tensor: Tensor) -> bool:
+        key = id(tensor)
+        if key in self._tracked:
+            return True
+        if key not in self._constants:
+            for argument in self._arguments:
+                if _is_alias(tensor, argument):  # as `torch.Tensor(x)` is
+                    self._link(tensor, self.node(argument), self.is_shape_only(argument))
+                    return True
+            self.untracked[key] = self._constants[key] = tensor
+        return False
+
+    # Operations
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if self._is_busy or (op := operations.operation_name(function)) in operations.METADATA:
+            return function(*args, **kwargs) if kwargs else function(*args)
+        if op == "tensor" and type(args[0]) is float and sys._getframe(1).f_globals["__name__"] == _BROADCASTER:
+            return self.made(torch.tensor(args[0]))  # Normal(0.5, integers) would otherwise round its mean
+        self._is_busy = True
+        try:
+            if function is Tensor.expand and not kwargs and len(args) == 2 and type(args[1]) is torch.Size:
+                return self._expand(*args)
+            return self._call(op, function, args, kwargs or {})
+        finally:
+            self._is_busy = False
+
+    def _expand(self, tensor: Tensor, shape: torch.Size) -> Tensor:
+        """Plates expand every argument of every distribution, which makes this half of all operations."""
+        if tensor.dtype in NARROW or self.stand_ins or self.interner is None:
+            return self._call("expand", Tensor.expand, (tensor, shape), {})
+        result = tensor.expand(shape)
+        if not self._is_tracked(tensor):
+            return self.made(result)
+        inputs = self.node(tensor), tuple(shape)
+        node = self.interner.node("expand", tuple(result.shape), tensor.dtype, "", Tensor.expand, inputs)
+        return self._link(result, node, id(tensor) in self._shape_only)
+
+    def _call(self, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.stand_ins:
+            args, kwargs = swap(Tensor, lambda tensor: self.stand_ins.get(id(tensor), tensor), (args, kwargs))
+        leaves = flatten((args, kwargs) if kwargs else args)
+        if op in ("getitem", "index_select") and not self._plates.isdisjoint(map(id, leaves)):
+            if (whole := self._without_plate_indices(op, args)) is not None:
+                return whole[0] if len(whole) == 1 else self._call(op, function, whole, kwargs)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if (result := respell(self._call, op, function, args, kwargs, leaves, tensors)) is not NotImplemented:
+            return result
+        if self.interner is None:
+            return function(*args, **kwargs)
+        if op in operations.LOOKALIKES:  # one that is filled from a tensor stays untracked
+            return function(*args, **kwargs) if len(tensors) > 1 else self.made(function(*args, **kwargs))
+        if not any(list(map(self._is_tracked, tensors))):
+            return self.made(function(*args, **kwargs))
+        return self._recorded(self.interner, op, function, args, kwargs, leaves)
+
+    def _recorded(
+        self, interner: Interner, op: str, function: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any]
+    ) -> Any:
+        inputs, options = swap(Tensor, self.node, args), swap(Tensor, self.node, kwargs) if kwargs else kwargs
+
+        def describe(value: Tensor, maker: Any = function) -> Node:
+            return interner.node(op, tuple(value.shape), value.dtype, "", maker, inputs, options)
+
+        if kwargs.get("out") is not None:
+            self.stale = True
+        if op in operations.SEES_MISSING:
+            self.inspected.update(*(node.arguments for node in find(Node, inputs)))
+        if self.long is not None:
+            if op.endswith("_"):
+                raise NeedsValuesError
+            if (shape_only := infer_shape(op, function, args, kwargs, leaves, self.long)) is not None:
+                if shape_only is args[0]:
+                    return shape_only
+                if (node := describe(shape_only)) in interner.by_row or is_by_row(node, self.long):
+                    interner.by_row.add(node)
+                    return self._link(shape_only, node, is_shape_only=True)
+            if not self._shape_only.isdisjoint(map(id, leaves)):
+                args, kwargs = swap(Tensor, self.filled_in, (args, kwargs))
+
+        random_state = None if op in operations.NOT_RANDOM else torch.get_rng_state()
+        if self._frozen and op in operations.SUMMARIES:  # one new row has no spread, but its summary is not used
+            with warnings.catch_warnings(action="ignore"):
+                result = function(*args, **kwargs)
+        else:
+            result = function(*args, **kwargs)
+        if op.endswith("_"):
+            self._link(args[0], describe(args[0], _OnCopy(function)))
+        elif isinstance(result, Tensor):
+            if id(result) not in self._tracked or id(result) not in map(id, leaves):
+                result = self._keep(result, describe(result))
+        elif isinstance(result, tuple | list) and result and isinstance(result[0], Tensor):
+            result = type(result)([self._keep(t, describe(t, _Part(function, i))) for i, t in enumerate(result)])
+        else:
+            self.escapes += [(op, node) for node in find(Node, (inputs, options))]
+        if random_state is not None and (kwargs.get("generator") or not torch.get_rng_state().equal(random_state)):
+            self.draws.update(map(self.node, find(Tensor, result)))
+        return result
+
+    def _keep(self, result: Tensor, node: Node) -> Tensor:
+        """Track a result. A summary of the data is noted in training, and recalled in prediction."""
+        if node.op in operations.SUMMARIES and node.arguments and not node.sites:
+            if -len(node.inputs[0].shape) not in carried_axes(node)[0] and (path := self._path_from_rows(node)):
+                self._spelled[path] += 1
+                key = f"{path} {self._spelled[path]}"
+                if key in self._frozen:
+                    return self.made(self._frozen[key].clone())
+                self.summaries[key] = result.clone()
+                self._summarised.add(node)
+        return self._link(result, node)
+
+    def _path_from_rows(self, node: Node) -> str:
+        """The operations between the data and a summary, less earlier summaries, which a prediction does not redo."""
+        live: set[Node] = set()
+        earlier = self._summarised - {node}
+        for step in ancestors([node], lambda step: step not in earlier):
+            if step.op == "argument" or (step not in earlier and not live.isdisjoint(step.inputs)):
+                live.add(step)
+        return " ".join(sorted(step.name or step.op for step in live))
+
+    def _without_plate_indices(self, op: str, args: Any) -> tuple[Any, ...] | None:
+        """`y[i]`, where `i` is a whole plate, is just `y`."""
+        table = args[0]
+
+        def is_whole(term: Any, axis: int) -> bool:
+            return id(term) in self._plates and len(term) == table.shape[axis]
+
+        if op == "index_select":
+            return (table,) if len(args) == 3 and is_whole(args[2], args[1]) else None
+        terms = index_terms(args[1], table.dim())
+        others = [axis for axis, term in enumerate(terms) if not isinstance(term, slice | int)]
+        if len(others) != 1 or not is_whole(terms[others[0]], others[0]):
+            return None
+        terms[others[0]] = slice(None)
+        return (table,) if all(term == slice(None) for term in terms) else (table, tuple(terms))
+
+
+def _is_alias(tensor: Tensor, other: Tensor) -> bool:
+    if tensor.shape == other.shape and tensor.dtype == other.dtype:
+        with suppress(RuntimeError):  # a tensor inside `vmap` has no memory of its own
+            return tensor.is_set_to(other)
+    return False

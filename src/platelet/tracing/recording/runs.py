@@ -1,0 +1,227 @@
+"""Run a model as often as it takes to be sure of its structure."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from platelet.errors import DataError, LimitError, ModelError, listing
+from platelet.ir.graph import Node, ancestors, cast
+from platelet.tracing import checks
+from platelet.tracing.binding import Binding
+from platelet.tracing.program import Opacity, Program
+from platelet.tracing.recording.branches import merge_branches
+from platelet.tracing.recording.chains import in_their_plates
+from platelet.tracing.recording.examples import unlike_before
+from platelet.tracing.recording.interner import Interner
+from platelet.tracing.recording.recorder import NeedsValuesError
+from platelet.tracing.recording.tracer import Memory, Tracer
+from platelet.tracing.site import Site
+
+MOST_BRANCHES = 1024
+_MOST_OBSERVED_BRANCHES = 64
+_RANDOM = (
+    "The model gives different distributions each time that it is run. Draw every random number with pyro.sample, "
+    "and keep no state between runs."
+)
+
+
+class Reading:
+    """Axes of size `long` are traced for their shapes alone, or else NeedsValuesError is raised."""
+
+    def __init__(self, binding: Binding, long: int | None) -> None:
+        self.binding, self.long = binding, long
+        self.memory, self.interner = Memory(), Interner()
+        self._untracked: dict[int, list[Tensor]] = {}  # each one once for each run that met it
+        # Until it is known which arguments are observations, the gaps in all of them are papered over.
+        self.filled = {name for name in (*binding.arrays, *binding.absent) if binding.gaps(name) is not None}
+
+    def run(self, values: Mapping[str, Tensor]) -> Tracer:
+        return self._note(Tracer(self.binding, self.memory, self.interner, values, self.filled, self.long).run())
+
+    def _note(self, run: Tracer) -> Tracer:
+        for key, tensor in run.recorder.untracked.items():
+            self._untracked.setdefault(key, []).append(tensor)
+        return run
+
+    def _first_run(self) -> Tracer:
+        """A model that looks for the gaps in an argument itself is shown them."""
+        binding, failure = self.binding, None
+        tracer = Tracer(binding, self.memory, self.interner, {}, self.filled, self.long)
+        try:
+            tracer.run()
+        except (ModelError, DataError) as error:
+            failure = error
+        if inspected := self.filled & tracer.recorder.inspected - set(binding.absent):
+            self.filled = self.filled - inspected
+            return self._first_run()
+        if isinstance(failure, ModelError) and binding.absent:
+            raise checks.absent_argument(binding, binding.absent[0], str(failure)) from failure
+        if failure is not None:
+            raise failure
+        return self._note(tracer)
+
+    def program(self) -> Program:
+        binding = self.binding
+        first = self._first_run()
+        if self.memory.sizes or self.filled - {*first.intake.aliases, *binding.absent}:
+            checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), first)
+            self.filled &= {*first.intake.aliases, *binding.absent}
+            first = self.run({})
+
+        runs, deciders = self._explore(first)
+        sites = (
+            merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
+        )
+        aliases = {argument: site for run in runs.values() for argument, site in run.intake.aliases.items()}
+        sites = in_their_plates(_resolve_aliases(sites, aliases))
+        samples = [name for name, site in sites.items() if site.kind == "sample"]
+        unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
+        binding.check_names(samples, unobserved, set().union(*(run.intake.used for run in runs.values())))
+        checks.check_covariates(binding, sites, first)
+
+        needed = frozenset().union(*(node.arguments for site in sites.values() for node in site.nodes))
+        arguments = {name: torch.from_numpy(binding.dense(name)) for name in sorted(needed)}
+        opacity = self._opacity(runs, deciders, sites)
+        self._check_unseen_reads(runs.values())
+        escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
+        return Program(
+            binding, sites, arguments, aliases, summaries=first.recorder.summaries, opacity=opacity,
+            read_in_python=frozenset(name for name in escaped if not sites[name].is_latent),
+            rerun=partial(_rerun, binding, self.memory, self.filled, sites) if opacity or escaped else None,
+        )  # fmt: skip
+
+    def _explore(self, first: Tracer) -> tuple[dict[tuple[int, ...], Tracer], list[Site]]:
+        """Run the model for every state of the single discrete values that it branches on."""
+        runs: dict[tuple[int, ...], Tracer] = {(): first}
+        deciders: list[Site] = []
+        while True:
+            escaped = {name: run.sites[name] for run in runs.values() for name in _escaped(run)}
+            found = [site for site in escaped.values() if site.n_states and math.prod(site.shape) == 1]
+            latent = [site for site in found if site.is_latent]
+            # Observed ones are explored too, while that is cheap, so that their edges are known.
+            found = found if _count(found) <= _MOST_OBSERVED_BRANCHES else latent
+            if {site.name for site in found} <= {site.name for site in deciders}:
+                return runs, deciders
+            deciders = list({site.name: site for site in deciders + found}.values())
+            if _count(deciders) > MOST_BRANCHES:
+                raise LimitError(
+                    f"The model branches in Python on {listing((site.name for site in deciders), 5)}, which makes "
+                    f"more than {MOST_BRANCHES} paths. Write `torch.where(a == 1, x, y)` or `table[a]` in place of "
+                    "`if a`, `int(a)` or `a.item()`."
+                )
+            choices = itertools.product(*(range(site.n_states or 0) for site in deciders))
+            runs = {choice: self.run(_chosen(deciders, choice)) for choice in choices}
+
+    def _opacity(
+        self, runs: dict[tuple[int, ...], Tracer], deciders: list[Site], sites: dict[str, Site]
+    ) -> Opacity | None:
+        """None if the record is complete, which a run at other values confirms by recording the same."""
+        decided = {site.name for site in deciders}
+        escapes = [
+            (how, node, name)
+            for run in runs.values()
+            for how, node in run.recorder.escapes
+            for name in sorted(node.sites - decided)
+            if sites[name].is_latent
+        ]
+        if draws := set().union(*(run.recorder.draws for run in runs.values())):
+            if not draws.isdisjoint(ancestors(node for site in sites.values() for node in site.nodes)):
+                raise ModelError(_RANDOM)
+        if escapes:
+            how, _, name = escapes[0]
+            reason = f"the value of {name!r} leaves PyTorch through {how}()"
+        elif any(run.recorder.stale for run in runs.values()):
+            reason = "the model writes into a view of a tensor"
+        elif not self._records_the_same(runs, deciders):
+            reason = "the model passes values between sites outside PyTorch's operations"
+        else:
+            return None
+        hidden = (
+            {name for *_, name in escapes} | decided
+            if escapes
+            else {n for n, s in sites.items() if s.kind in ("sample", "param")}
+        )
+        loses_gradient = any(
+            how not in ("bool", "int", "index") and node.dtype.is_floating_point and not sites[name].is_discrete
+            for how, node, name in escapes
+        )
+        return Opacity(reason, frozenset(hidden), bool(escapes), loses_gradient)
+
+    def _records_the_same(self, runs: dict[tuple[int, ...], Tracer], deciders: list[Site]) -> bool:
+        choice, run = next(iter(runs.items()))
+        if self.binding.is_proven and not any(run.recorder.untracked for run in runs.values()):
+            return True
+        if _same_record(run.sites, self.run(unlike_before(run.sites, self.long) | _chosen(deciders, choice)).sites):
+            return True
+        self._check_unseen_reads(runs.values())
+        if not _same_record(run.sites, self.run(run.values).sites):
+            raise ModelError(_RANDOM)
+        return False
+
+    def _check_unseen_reads(self, runs: Collection[Tracer]) -> None:
+        """An untracked tensor that only one run met may come from values that merely stood in for data."""
+        if all(len(meetings) > 1 for meetings in self._untracked.values()):
+            return
+        if self.long is not None:
+            raise NeedsValuesError
+        sites = [site for run in runs for site in run.sites.values()]
+        for name in self.binding.absent:
+            if not any(name in site.fed_by or any(name in node.arguments for node in site.nodes) for site in sites):
+                raise checks.absent_argument(self.binding, name)
+
+
+def _rerun(
+    binding: Binding, memory: Memory, filled: Collection[str], sites: dict[str, Site], values: Mapping[str, Tensor]
+) -> dict[str, Site]:
+    latents = {name: site.example for name, site in sites.items() if site.is_latent and site.data is None}
+    found = Tracer(binding, memory, None, latents | dict(values), filled).run().sites
+    if found.keys() != sites.keys():
+        raise ModelError(
+            f"Site {min(found.keys() ^ sites.keys())!r} exists only for some values of the continuous latents. "
+            "Sample it in every run, and choose with torch.where whether to use it."
+        )
+    return found
+
+
+def _count(sites: list[Site]) -> int:
+    return math.prod(site.n_states or 1 for site in sites)
+
+
+def _chosen(deciders: list[Site], choice: tuple[int, ...]) -> dict[str, Tensor]:
+    return {site.name: site.decode(torch.tensor(code)) for site, code in zip(deciders, choice, strict=True)}
+
+
+def _escaped(run: Tracer) -> list[str]:
+    names = set().union(*(node.sites for _, node in run.recorder.escapes))
+    return [name for name in run.sites if name in names]
+
+
+def _same_record(one: dict[str, Site], other: dict[str, Site]) -> bool:
+    def record(sites: dict[str, Site]) -> list[Any]:
+        return [(site.name, site.shape, site.spec and site.spec.form, site.nodes) for site in sites.values()]
+
+    return record(one) == record(other)
+
+
+def _resolve_aliases(sites: dict[str, Site], aliases: Mapping[str, str]) -> dict[str, Site]:
+    """After an argument has been observed at a site, using the argument is using the site."""
+    resolved: dict[str, Site] = {}
+    for name, site in sites.items():
+        known = {a for node in site.nodes for a in node.arguments if aliases.get(a) in resolved}
+        if known:
+            replacements = {}
+            for node in ancestors(site.nodes, lambda node, known=known: bool(node.arguments & known)):  # type: ignore[misc]
+                if node.op == "argument" and node.name in known:
+                    source = sites[aliases[node.name]]
+                    leaf = cast(Node("site", source.shape, source.dtype, source.name), node.dtype)
+                    if leaf.shape != node.shape:
+                        leaf = Node("reshape", node.shape, leaf.dtype, function=Tensor.reshape, args=(leaf, node.shape))
+                    replacements[node] = leaf
+            site = site.substituted(replacements)
+        resolved[name] = site
+    return resolved

@@ -1,0 +1,98 @@
+"""A program at particular values of its latents."""
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from platelet.factors.gaussian.missing import marginal_log_density
+from platelet.factors.logspace import weighted
+from platelet.ir.graph import Replay
+from platelet.torch_hooks import scale_factor
+from platelet.tracing.site import Site
+from platelet.tracing.supports import base_support, has_moving_bounds
+
+Rerun = Callable[[Mapping[str, Tensor]], Mapping[str, Site]]
+
+
+class State:
+    """Evaluates sites by replaying the recorded operations or, given `rerun`, by running the model again."""
+
+    def __init__(self, base: Replay, values: Mapping[str, Tensor], rerun: Rerun | None = None) -> None:
+        self.values = dict(values)
+        self.replay = base.given(self.values)
+        self._rerun = rerun
+        self._inherited: Mapping[str, Tensor] = {}
+        self._sites: Mapping[str, Site] | None = None
+
+    def given(self, values: Mapping[str, Tensor]) -> "State":
+        """A state with further values, which shares the work that does not depend on them."""
+        child = State(self.replay, values, self._rerun)
+        child._inherited = self._all_values()
+        return child
+
+    def _all_values(self) -> Mapping[str, Tensor]:
+        return ChainMap(self.values, self._inherited) if self._inherited else self.values  # type: ignore[arg-type]
+
+    def set(self, name: str, value: Tensor) -> None:
+        """Add a value, before anything that depends on it is evaluated."""
+        self.values[name] = value
+        self._sites = None
+
+    def _current(self, site: Site) -> Site:
+        if self._rerun is None:
+            return site
+        if self._sites is None:
+            self._sites = self._rerun(self._all_values())
+        return self._sites[site.name]
+
+    def arguments(self, site: Site) -> tuple[Tensor, ...]:
+        spec = self._current(site).spec
+        assert spec is not None
+        return tuple(map(self.replay, spec.nodes))
+
+    def distribution(self, site: Site) -> Any:
+        spec = self._current(site).spec
+        assert spec is not None
+        return spec.build(self.arguments(site))
+
+    def value(self, site: Site, expand: bool = True) -> Tensor:
+        for values in (self.values, self._inherited):
+            if site.name in values:
+                return values[site.name].expand(site.shape) if expand else values[site.name]
+        if site.expression is not None:
+            expression = self._current(site).expression
+            assert expression is not None
+            return self.replay(expression).expand(site.shape)
+        return site.observed_values()
+
+    def log_prob(self, site: Site, value: Tensor, missing: Tensor | None = None) -> Tensor:
+        """By cell, before any mask or scale. The `missing` entries of a normal vector are integrated out."""
+        if site.kind == "factor":
+            return value
+        return log_prob(site, self.distribution(site), value, missing)
+
+    def weigh(self, site: Site, log_density: Tensor) -> Tensor:
+        """Apply the site's mask and scale. A masked latent keeps its prior, so that it integrates to one."""
+        current = self._current(site)
+        if current.scale is not None:
+            log_density = weighted(self.replay(current.scale), log_density)
+        if current.mask is not None and site.is_evidence:
+            mask = self.replay(current.mask)
+            log_density = torch.where(mask if site.gaps is None else mask | site.gaps, log_density, 0.0)
+        return log_density
+
+
+def log_prob(site: Site, distribution: Distribution, value: Tensor, missing: Tensor | None = None) -> Tensor:
+    if missing is not None and isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT):
+        factor, freedom = scale_factor(distribution), getattr(distribution, "df", None)
+        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)
+    density = distribution.log_prob(value)
+    if site.is_evidence and has_moving_bounds(site.support):
+        return torch.where(base_support(distribution.support).check(value), density, -math.inf)
+    return density
