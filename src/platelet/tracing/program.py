@@ -33,6 +33,7 @@ class Program:
     sites: dict[str, Site]  # in the order that the model makes them
     arguments: Mapping[str, Tensor]  # the arrays that the sites are computed from
     aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are a site's data
+    turns: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # a rolled loop's names, as (site, turn)
     rows: Plate | None = None  # the plate of the data's rows
     weights: Tensor | None = None  # how often each row occurs
     groups: Mapping[str, str] = field(default_factory=dict)  # arguments that pick members of a plate

@@ -16,6 +16,7 @@ from platelet.errors import DataError
 from platelet.tracing import checks
 from platelet.tracing.binding import Binding, Model
 from platelet.tracing.isolation import isolated
+from platelet.tracing.loops import rolled
 from platelet.tracing.program import Program
 from platelet.tracing.recording.recorder import NeedsValuesError
 from platelet.tracing.recording.runs import Reading
@@ -52,6 +53,7 @@ def read_bound(binding: Binding, targets: Collection[str] = ()) -> Program:
         claims = Counter(column.name for name in program.sites if (column := binding.column_for(name)))
         if contested := {name for name, count in claims.items() if count > 1} - binding.reserved:
             return read_bound(replace(binding, reserved=binding.reserved | contested), targets)
+        program = rolled(program, keep=targets)
         rows = find_rows(program)
         is_empty = rows is not None and binding.n_rows == 0 and rows.size == 1
         program = replace(program, rows=rows, weights=torch.zeros(1) if is_empty else None)
