@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 
 from platelet import Network, fit, load, models
 from platelet.errors import ModelError, NotApplicableError
+from tests.posterior.closed_forms import CASES, assert_same_fit, part
 from tests.storage.user_models import (
     QUICK,
     ROWS,
@@ -28,7 +29,6 @@ from tests.storage.user_models import (
     standardised,
     switched,
 )
-from tests.streams.closed_forms import CASES, assert_same_fit, part
 
 GROUPS = {"group": ["north", "nowhere"]}
 BITS = pd.DataFrame(np.random.default_rng(1).integers(0, 2, (30, 2)), columns=["a", "b"]).eval("c = a * b")

@@ -9,8 +9,8 @@ from pytest import approx
 
 from platelet import fit, models
 from platelet.errors import NotApplicableError
+from tests.posterior.closed_forms import FLIPS, TABLE, Y, assert_same_fit, by_group
 from tests.storage.user_models import QUICK, ROWS, grouped, normal_mean, reloaded
-from tests.streams.closed_forms import FLIPS, TABLE, Y, assert_same_fit, by_group
 
 
 def trend(y):

@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import torch
 
 from platelet import models
-from tests.driver.test_closed_forms import (
+from tests.engines.test_closed_forms import (
     binomial,
     exponential,
     fair_or_biased,

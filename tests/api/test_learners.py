@@ -14,9 +14,9 @@ from scipy.sparse import csr_array
 from platelet import PlateletError, fit, models
 from platelet.api.active import information_gain, next_to_label
 from platelet.api.streams import Stream
+from tests.posterior.closed_forms import FLIPS, X, Y, known_noise
+from tests.posterior.test_other_updates import autoregression
 from tests.storage.user_models import normal_mean
-from tests.streams.closed_forms import FLIPS, X, Y, known_noise
-from tests.streams.test_other_updates import autoregression
 
 BATCHES = np.split(FLIPS, [1, 7, 8])
 

@@ -12,7 +12,7 @@ import torch
 
 from platelet import fit, models
 from platelet.errors import DataError, UndefinedError
-from tests.streams.closed_forms import CASES, X, Y, assert_same_fit, known_noise, part, unknown_noise
+from tests.posterior.closed_forms import CASES, X, Y, assert_same_fit, known_noise, part, unknown_noise
 
 
 @pytest.mark.parametrize("estimate", ["bayes", "map", "ml"])
