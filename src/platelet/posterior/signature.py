@@ -12,8 +12,10 @@ from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors, unbroadcast
 from platelet.posterior.inputs import scattered
 from platelet.tracing import Observations, Program, Site, isolated
+from platelet.tracing.spec import Copy
 
 _SHAPING = operations.RESHAPES | {"expand", "arange"}  # their arguments say no more than their shape
+_NESTED = "nested "
 _LIBRARIES = ("torch.", "pyro.", "platelet.")
 
 
@@ -47,7 +49,9 @@ def signature_of(program: Program, names: Collection[str], with_data: bool = Tru
                 digests[node] = _digest(node.op, node.name, node.shape, parts)
                 numbers += [] if node.constant is None else [unbroadcast(node.constant)]
         spec, plates = site.spec, [(plate.name, plate.size) for plate in site.plates]
-        form = spec and (spec.family.__name__, spec.names, list(_parts(spec.options, numbers)))
+        is_copy = spec is not None and isinstance(spec.construction, Copy)
+        options = spec and ((("settings", spec.construction.settings),) if is_copy else spec.options)
+        form = spec and (spec.family.__name__, spec.names, list(_parts(options, numbers)))
         if with_data and site.data is not None and not site.is_flat:  # a model may close over its data
             numbers.append(_present(site.data))
         if spec is not None and not spec.family.__module__.startswith(_LIBRARIES):
@@ -56,7 +60,9 @@ def signature_of(program: Program, names: Collection[str], with_data: bool = Tru
             node and digests[node] for node in (*(spec.nodes if spec else ()), site.expression, site.mask, site.scale)
         ]
         described = site.kind, site.shape, plates, site.columns, site.is_flat, form, roots
-        marks[site.name] = Mark(_digest(*described), np.array([*map(_sketch, numbers)]).reshape(-1, 2))
+        is_nested = spec is not None and not (spec.is_plain or is_copy or site.is_chain)
+        structure = _NESTED + _digest(*described) if is_nested else _digest(*described)
+        marks[site.name] = Mark(structure, np.array([*map(_sketch, numbers)]).reshape(-1, 2))
     return marks
 
 
@@ -65,6 +71,8 @@ def difference(old: Signature, new: Signature) -> str | None:
     for name in sorted(old.keys() ^ new.keys()):
         return f"it has {'no' if name in old else 'a new'} site {name!r}"
     for name, mark in old.items():
+        if new[name].structure.startswith(_NESTED) and not mark.structure.startswith(_NESTED):
+            continue  # it was described by the attributes of the traced object
         if mark.structure != new[name].structure:
             return f"site {name!r} has another shape, distribution or formula"
         if not mark.has_numbers_of(new[name]):

@@ -1,14 +1,13 @@
-"""A site's distribution as a recipe: the nodes that it is made from, and how to make it from their values."""
+"""A site's distribution as plain data: the nodes that it is made from, and how to make it from their values."""
 
 import copy
-import inspect
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import ExpandedDistribution
@@ -17,35 +16,69 @@ from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint
 
 from platelet.ir.graph import Node
+from platelet.tracing.constructors import (
+    Call,
+    Dismantler,
+    Slot,
+    UnknownPartError,
+    constructor_arguments,
+    pyro_family,
+)
 from platelet.tracing.exact_zeros import REPLACEMENTS, Poisson
 from platelet.tracing.recording.interner import hashable
 from platelet.tracing.recording.recorder import Recorder
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """For a distribution that is not known by its constructor: the traced object, to be copied with other tensors."""
+
+    template: Distribution = field(compare=False)
+    settings: tuple[Any, ...]
+    is_portable = False
+
+    def build(self, tensors: Iterator[Tensor]) -> Distribution:
+        return _copy(self.template, lambda _: next(tensors), lambda _: None, {})
 
 
 @dataclass(frozen=True)
 class DistributionSpec:
     """The distribution inside any `to_event` and `mask` wrappers.
 
-    A plain spec is rebuilt by its constructor: `names` are the constructor's arguments, and their values may have
-    any batch shape. Any other spec is rebuilt as a copy of the traced object, and keeps its shape.
+    A plain spec is a flat family, and `names` are its constructor's arguments. Any other has a `construction`.
+    Unless that is a copy, the values of the nodes may have any batch shape.
     """
 
     family: type
     nodes: tuple[Node, ...]
     event_dim: int
     names: tuple[str, ...] = ()
-    event_dims: tuple[int, ...] = ()  # of each node of a plain spec
-    options: tuple[tuple[str, Any], ...] = ()
-    rebuild: Callable[[Sequence[Tensor]], Distribution] | None = None
+    event_dims: tuple[int, ...] = ()  # of each node, how many trailing axes are not the site's cells; none for a copy
+    options: tuple[tuple[str, Any], ...] = ()  # of a plain spec, the arguments that are not tensors
+    construction: Call | Copy | None = None
 
     @property
     def is_plain(self) -> bool:
-        return self.rebuild is None
+        return self.construction is None
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it can be made again without the model's code."""
+        return self.call.is_portable
 
     @property
     def form(self) -> tuple[Any, ...]:
         """What two specs must share to differ in their nodes alone."""
-        return self.family, self.names, self.options, len(self.nodes)
+        return self.family, self.names, self.options, self.construction, len(self.nodes)
+
+    @property
+    def call(self) -> Call | Copy:
+        return self.construction or Call(self._exact_family, (*((name, Slot()) for name in self.names), *self.options))
+
+    @property
+    def _exact_family(self) -> type:
+        may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
+        return Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
 
     def argument(self, name: str) -> Node:
         return self.nodes[self.names.index(name)]
@@ -54,11 +87,13 @@ class DistributionSpec:
         return replace(self, nodes=tuple(nodes))
 
     def build(self, tensors: Sequence[Tensor]) -> Distribution:
-        if self.rebuild is not None:
-            return self.rebuild(tensors)
-        may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
-        family = Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
-        return family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
+        if self.construction is None:
+            return self._exact_family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
+        built = self.construction.build(iter(tensors))
+        # A mixture, for one, does not broadcast its parts against each other.
+        cells = [tensor.shape[: -dims or None] for tensor, dims in zip(tensors, self.event_dims, strict=False)]
+        batch_shape = np.broadcast_shapes(built.batch_shape, *cells)
+        return built if batch_shape == built.batch_shape else built.expand(torch.Size(batch_shape))
 
 
 def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, Tensor | bool]:
@@ -78,64 +113,55 @@ def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, 
         fn = fn.base_dist
 
 
-def plain_arguments(fn: Distribution) -> dict[str, Tensor] | None:
-    names = constructor_arguments(fn, _pyro_family(type(fn)))  # type: ignore[arg-type]
-    return None if names is None else {name: getattr(fn, name) for name in names}
+class Pieces(NamedTuple):
+    """A distribution taken apart: its tensors, and their `names` if it is plain, or else the `call` that takes them."""
+
+    tensors: Sequence[Tensor]
+    event_dims: Sequence[int]
+    names: tuple[str, ...] = ()
+    call: Call | None = None
 
 
-def read_spec(fn: Distribution, arguments: dict[str, Tensor] | None, recorder: Recorder) -> DistributionSpec:
-    if arguments is None:
-        return _copied_spec(fn, recorder.node)
-    family = _pyro_family(type(fn))  # type: ignore[arg-type]
-    options = (("total_count", vars(fn)["total_count"]),) if family is dist.Multinomial else ()
-    nodes = tuple([_plain_node(tensor, recorder) for tensor in arguments.values()])
-    event_dims = tuple([fn.arg_constraints[name].event_dim for name in arguments])
-    return DistributionSpec(family, nodes, len(fn.event_shape), tuple(arguments), event_dims, options)
-
-
-@cache
-def _pyro_family(kind: type) -> type:
-    if kind is dist.OrderedLogistic:
-        return dist.Categorical
-    return getattr(dist, kind.__name__, kind) if kind.__module__.startswith("torch.") else kind
-
-
-_ALTERNATIVES = ("probs", "logits", "precision_matrix", "covariance_matrix", "scale_tril")
-
-
-@cache
-def _parameters(family: type) -> tuple[str, ...]:
-    if not family.__module__.startswith(("torch.", "pyro.", "platelet.factors.", "platelet.tracing.exact_zeros")):
-        return ("unknown",)
-    ignored = {"self", "validate_args", "is_sparse"} | (
-        {"total_count"} if issubclass(family, dist.Multinomial) else set()
-    )
-    return tuple(name for name in inspect.signature(family.__init__).parameters if name not in ignored)  # type: ignore[misc]
-
-
-def constructor_arguments(fn: Distribution, family: type) -> tuple[str, ...] | None:
-    """The attributes from which the family's constructor makes the distribution again; None if there are none."""
-    names = _parameters(family)
-    if alternatives := [name for name in _ALTERNATIVES if name in names]:
-        holder = next((part for part in vars(fn).values() if isinstance(part, torch.distributions.Categorical)), fn)
-        chosen = next((name for name in alternatives if name in vars(holder)), None)
-        if chosen is None:
-            return None
-        names = tuple([name for name in names if name not in alternatives or name == chosen])
-    if not names or "gate_logits" in names:
-        return None
+def take_apart(fn: Distribution) -> Pieces | None:
+    """None if it must be copied. Reading an attribute may compute, so the recorder must be watching."""
+    if names := constructor_arguments(fn, pyro_family(type(fn))):  # type: ignore[arg-type]
+        return Pieces([getattr(fn, n) for n in names], [fn.arg_constraints[n].event_dim for n in names], names)
+    dismantler = Dismantler()
     try:
-        known = all(name in fn.arg_constraints and isinstance(getattr(fn, name), Tensor) for name in names)
-    except (NotImplementedError, AttributeError):
+        call = dismantler.distribution(fn)
+    except UnknownPartError:
         return None
-    return names if known else None
+    return Pieces(dismantler.tensors, dismantler.event_dims, call=call)
 
 
-def _plain_node(tensor: Tensor, recorder: Recorder) -> Node:
-    """In float64, and without the plates' broadcasting, so that a matrix is factored once and not once a row."""
-    node = recorder.node(tensor)
-    while node.op == "expand":
-        node = node.inputs[0]
+def read_spec(fn: Distribution, pieces: Pieces | None, recorder: Recorder) -> DistributionSpec:
+    if pieces is None:
+        return _copied_spec(fn, recorder.node)
+    family, event_dims = pyro_family(type(fn)), tuple(pieces.event_dims)  # type: ignore[arg-type]
+    options = (("total_count", vars(fn)["total_count"]),) if family is dist.Multinomial else ()
+    nodes = [_unexpanded(recorder.node(t), dims, recorder) for t, dims in zip(pieces.tensors, event_dims, strict=True)]
+    if pieces.call is None:
+        nodes = [_in_float64(node, recorder) for node in nodes]
+    else:  # masks and permutations keep their types
+        kept = [name in ("mask", "permutation") for name in pieces.call.slot_names()]
+        nodes = [node if is_kept else _in_float64(node, recorder) for node, is_kept in zip(nodes, kept, strict=True)]
+    return DistributionSpec(family, tuple(nodes), len(fn.event_shape), pieces.names, event_dims, options, pieces.call)
+
+
+def _unexpanded(node: Node, event_dim: int, recorder: Recorder) -> Node:
+    """Without the plates' broadcasting, so that a matrix is factored once and not once a row."""
+    source = node
+    while source.op == "expand":
+        source = source.inputs[0]
+    event_shape = node.shape[-event_dim:] if event_dim else ()
+    if source.shape[len(source.shape) - len(event_shape) :] == event_shape:
+        return source
+    shape = source.shape[:-event_dim] + event_shape
+    make = recorder.interner.node if recorder.interner else Node
+    return make("expand", shape, source.dtype, function=Tensor.expand, args=(source, shape))
+
+
+def _in_float64(node: Node, recorder: Recorder) -> Node:
     if node.dtype == torch.float64:
         return node
     make = recorder.interner.node if recorder.interner else Node
@@ -151,13 +177,8 @@ def _copied_spec(fn: Distribution, node_of: Callable[[Tensor], Node]) -> Distrib
         return tensor
 
     template = _copy(fn, note, settings.append, {})
-
-    def rebuild(tensors: Sequence[Tensor]) -> Distribution:
-        fresh = iter(tensors)
-        return _copy(template, lambda _: next(fresh), lambda _: None, {})
-
     return DistributionSpec(
-        type(fn), tuple(nodes), len(fn.event_shape), options=hashable([("settings", settings)]), rebuild=rebuild
+        type(fn), tuple(nodes), len(fn.event_shape), construction=Copy(template, hashable(settings))
     )
 
 

@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 
 from platelet.factors.logspace import weighted_sum
 from platelet.ir.graph import unbroadcast
-from platelet.tracing.spec import constructor_arguments
+from platelet.tracing.constructors import constructor_arguments
 
 _QUANTILE_DRAWS = 20_000
 _MOST_CELLS = 2**13

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from platelet.errors import ModelError
 from platelet.ir.graph import Node, constant
+from platelet.tracing.composites import Switch
+from platelet.tracing.constructors import Call, Slot
 from platelet.tracing.site import Site
 from platelet.tracing.spec import DistributionSpec
 
@@ -34,7 +35,7 @@ def merge_branches(deciders: Sequence[Site], runs: dict[Choice, dict[str, Site]]
 def _merge(deciders: Sequence[Site], versions: dict[Choice, Site | None]) -> Site:
     present = {choice: site for choice, site in versions.items() if site is not None}
     first = next(iter(present.values()))
-    if len({(site.kind, site.shape, site.plates, site.n_states, site.is_flat) for site in present.values()}) > 1:
+    if len({(s.kind, s.shape, s.cell_shape, s.plates, s.n_states, s.is_flat) for s in present.values()}) > 1:
         raise ModelError(
             f"Site {first.name!r} changes its shape, plates or states from one branch of the model to another. "
             "Give the two versions different names."
@@ -108,44 +109,12 @@ def _select(deciders: Sequence[Site], options: dict[Choice, Any]) -> Node:
     return build(0, options)
 
 
-class Switch(dist.TorchDistribution):
-    """One of several distributions of different families."""
-
-    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
-
-    def __init__(self, which: Tensor, options: Sequence[Any]) -> None:
-        self.which, self.options = which, options
-        super().__init__(max((option.batch_shape for option in options), key=len), options[0].event_shape)
-
-    @property
-    def support(self) -> Any:
-        return self.options[0].support
-
-    def _pick(self, results: list[Tensor]) -> Tensor:
-        return reduce(
-            lambda last, case: torch.where(self.which == case[0], case[1], last), enumerate(results), results[0]
-        )
-
-    def expand(self, batch_shape: torch.Size, _instance: Any = None) -> "Switch":
-        return Switch(self.which, [option.expand(batch_shape) for option in self.options])
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self._pick([option.log_prob(value) for option in self.options])
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self._pick([option.sample(sample_shape) for option in self.options])
-
-
 def _switching_spec(
     deciders: Sequence[Site], specs: dict[Choice, DistributionSpec], forms: list[DistributionSpec]
 ) -> DistributionSpec:
     numbers = {spec.form: constant(torch.tensor(number)) for number, spec in enumerate(forms)}
     which = _select(deciders, {choice: numbers[spec.form] for choice, spec in specs.items()})
-
-    def rebuild(tensors: Sequence[Tensor]) -> Switch:
-        rest = iter(tensors[1:])
-        return Switch(tensors[0], [spec.build([next(rest) for _ in spec.nodes]) for spec in forms])
-
-    return DistributionSpec(
-        Switch, (which, *(node for spec in forms for node in spec.nodes)), forms[0].event_dim, rebuild=rebuild
-    )
+    nodes = which, *(node for spec in forms for node in spec.nodes)
+    call = Call(Switch, (("which", Slot()), ("options", tuple(spec.call for spec in forms))))
+    event_dims = (0, *(dims for spec in forms for dims in spec.event_dims)) if call.is_portable else ()
+    return DistributionSpec(Switch, nodes, forms[0].event_dim, event_dims=event_dims, construction=call)

@@ -1,7 +1,6 @@
 """Read a MarkovChain site as a site in the plate of its steps, whose cells are linked."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,25 +8,14 @@ from torch import Tensor
 from platelet.distributions import MarkovChain
 from platelet.errors import ModelError
 from platelet.ir.graph import Node
+from platelet.tracing.composites import ChainSteps
+from platelet.tracing.constructors import Call, Slot
 from platelet.tracing.site import Plate, Site
 from platelet.tracing.spec import DistributionSpec
 
 _OWN_PLATE = "steps"
-
-
-class _ByStep(MarkovChain):
-    """A chain whose steps count as cells, as its site's do."""
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "_ByStep":
-        return self
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self.log_prob_by_step(value)
-
-
-def _rebuild(tensors: Sequence[Tensor]) -> _ByStep:
-    initial, transition, sequence = tensors
-    return _ByStep(initial, transition, len(sequence), sequence)
+_NAMES = ("initial", "transition", "sequence")
+_CALL = Call(ChainSteps, tuple((name, Slot()) for name in _NAMES))
 
 
 def chain_site(site: Site, chain: MarkovChain, node_of: Callable[[Tensor], Node]) -> Site:
@@ -39,7 +27,7 @@ def chain_site(site: Site, chain: MarkovChain, node_of: Callable[[Tensor], Node]
     nodes = tuple(map(node_of, (chain.initial, chain.transition, chain.sequence)))
     if nodes[2].sites:
         raise ModelError(f"The sequence numbers of {site.name!r} depend on a site. Pass them as an argument.")
-    spec = DistributionSpec(MarkovChain, nodes, 0, ("initial", "transition", "sequence"), (1, 2, 0), rebuild=_rebuild)
+    spec = DistributionSpec(MarkovChain, nodes, 0, _NAMES, (1, 2, 0), construction=_CALL)
     return site.but(spec=spec, event_dim=0, dtype=torch.long, plates=(Plate(_OWN_PLATE, site.shape[0], -1),))
 
 

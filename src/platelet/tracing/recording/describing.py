@@ -20,7 +20,7 @@ from platelet.tracing.recording.chains import chain_site
 from platelet.tracing.recording.recorder import Recorder
 from platelet.tracing.recording.spelling import widen
 from platelet.tracing.site import Loop, Plate, Site
-from platelet.tracing.spec import DistributionSpec, read_spec
+from platelet.tracing.spec import DistributionSpec, Pieces, read_spec
 
 IMPLIED_PLATE = "rows"  # around observed rows that the model puts in no plate
 MOST_COUNTS = 10_000  # a Binomial with more states than this is not summed over
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
     """What must be taken from a site's message while the recorder watches, since taking it may compute."""
 
     base: Any  # the distribution inside any wrappers
-    arguments: dict[str, Tensor] | None  # of its constructor, if its spec is plain
+    arguments: Pieces | None  # of its constructor, unless it must be copied
     mask: Tensor | bool
     scale: Tensor | None
 

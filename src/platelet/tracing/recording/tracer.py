@@ -21,7 +21,7 @@ from platelet.tracing.recording.intake import Intake
 from platelet.tracing.recording.interner import Interner
 from platelet.tracing.recording.recorder import NeedsValuesError, Recorder
 from platelet.tracing.site import Site
-from platelet.tracing.spec import plain_arguments, unwrap
+from platelet.tracing.spec import take_apart, unwrap
 
 MOST_SITES = 200_000
 
@@ -141,7 +141,7 @@ class Tracer(Messenger):
             value = base.v if value is None else value
             site, value = self.recorder.unwatched(self.describer.deterministic, msg, value)
         else:
-            parts = Parts(base, plain_arguments(base), mask, _scale(msg, base))
+            parts = Parts(base, take_apart(base), mask, _scale(msg, base))
             site, value = self.recorder.unwatched(self._settle, msg, parts)
         self.sites[name] = site
         msg["value"], msg["done"] = value, True
