@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench install
+.PHONY: demo test slow lint bench install
 
 demo: install
 	$(BIN)/platelet compare naive_bayes examples/penguins.csv --target species
 
 test: install $(VENV)/.test
 	$(BIN)/pytest --numprocesses=auto
+
+slow: install $(VENV)/.test
+	$(BIN)/pytest --numprocesses=auto -m slow
 
 lint: install $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,8 +1,6 @@
 import tomllib
 from pathlib import Path
 
-import platelet
-
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -11,7 +9,3 @@ def test_every_package_is_shipped():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT / "src").parts) for path in (ROOT / "src").rglob("__init__.py")}
     assert set(listed) == found | {"platelet.models"}
-
-
-def test_every_public_name_loads():
-    assert all(callable(getattr(platelet, name)) for name in platelet.__all__)

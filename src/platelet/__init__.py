@@ -1,52 +1,60 @@
 """Learning is inference over parameters: one driver for plain Pyro models."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from platelet.collector import collector_paused
+from platelet.exports import on_first_use
 
-# Names load on first use, so that `import platelet` does not import torch.
-_HOMES = {
-    "Network": "platelet.networks",
-    "PlateletError": "platelet.errors",
-    "Posterior": "platelet.api.posterior",
-    "Prediction": "platelet.predict.prediction",
-    "Stream": "platelet.api.streams",
-    "compare": "platelet.api.comparison",
-    "diagram": "platelet.api.diagram",
-    "edge_probabilities": "platelet.structure",
-    "equivalence_class": "platelet.structure",
-    "explain": "platelet.api.fitting",
-    "fit": "platelet.api.fitting",
-    "hamming_distance": "platelet.structure",
-    "information_gain": "platelet.api.active",
-    "learn_structure": "platelet.structure",
-    "learning_curve": "platelet.api.comparison",
-    "load": "platelet.api.posterior",
-    "next_to_label": "platelet.api.active",
-    "predict_over_graphs": "platelet.structure",
-    "rank_models": "platelet.api.ranking",
-    "read_network": "platelet.networks",
-    "score_structure": "platelet.structure",
-    "simulate": "platelet.api.fitting",
-}
-_PACKAGES = ("estimators", "models", "theory")
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return _imported(f"platelet.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'platelet' has no attribute {name!r}")
-    return getattr(_imported(_HOMES[name]), name)
-
-
-def _imported(module: str) -> Any:
-    """The collector would search PyTorch's heap again and again while modules load, and find nothing."""
-    with collector_paused():
-        return import_module(module)
-
-
-def __dir__() -> list[str]:
-    return __all__
+if TYPE_CHECKING:
+    from platelet import estimators as estimators
+    from platelet import models as models
+    from platelet import theory as theory
+    from platelet.api.active import information_gain as information_gain
+    from platelet.api.active import next_to_label as next_to_label
+    from platelet.api.comparison import compare as compare
+    from platelet.api.comparison import learning_curve as learning_curve
+    from platelet.api.diagram import diagram as diagram
+    from platelet.api.fitting import explain as explain
+    from platelet.api.fitting import fit as fit
+    from platelet.api.fitting import simulate as simulate
+    from platelet.api.posterior import Posterior as Posterior
+    from platelet.api.posterior import load as load
+    from platelet.api.ranking import rank_models as rank_models
+    from platelet.api.streams import Stream as Stream
+    from platelet.errors import PlateletError as PlateletError
+    from platelet.networks import Network as Network
+    from platelet.networks import read_network as read_network
+    from platelet.predict.prediction import Prediction as Prediction
+    from platelet.structure import edge_probabilities as edge_probabilities
+    from platelet.structure import equivalence_class as equivalence_class
+    from platelet.structure import hamming_distance as hamming_distance
+    from platelet.structure import learn_structure as learn_structure
+    from platelet.structure import predict_over_graphs as predict_over_graphs
+    from platelet.structure import score_structure as score_structure
+else:
+    _HOMES = {
+        "Network": "networks",
+        "PlateletError": "errors",
+        "Posterior": "api.posterior",
+        "Prediction": "predict.prediction",
+        "Stream": "api.streams",
+        "compare": "api.comparison",
+        "diagram": "api.diagram",
+        "edge_probabilities": "structure",
+        "equivalence_class": "structure",
+        "explain": "api.fitting",
+        "fit": "api.fitting",
+        "hamming_distance": "structure",
+        "information_gain": "api.active",
+        "learn_structure": "structure",
+        "learning_curve": "api.comparison",
+        "load": "api.posterior",
+        "next_to_label": "api.active",
+        "predict_over_graphs": "structure",
+        "rank_models": "api.ranking",
+        "read_network": "networks",
+        "score_structure": "structure",
+        "simulate": "api.fitting",
+    }
+    __all__ = list(_HOMES)
+    __getattr__ = on_first_use(__name__, _HOMES | {name: name for name in ("estimators", "models", "theory")})
+    __dir__ = __all__.copy
