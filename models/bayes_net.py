@@ -18,7 +18,7 @@ from torch import Tensor
 
 from platelet.data import Table, read_data
 from platelet.errors import LimitError, ModelError, did_you_mean, listing
-from platelet.models.columns import MEAN_WEIGHT, Feature, describe, positive, with_features
+from platelet.models.columns import MEAN_WEIGHT, Feature, Namer, avoiding, describe, labels_of, positive, taking
 from platelet.models.recipes import remembered
 
 MOST_CELLS = 2**24
@@ -52,51 +52,60 @@ def bayes_net(
         for name, states in (hidden or {}).items()
     }
     if isinstance(prior, tuple | list) and prior and _is_network(prior[0]):
-        features = _features_of(prior[0], parents, table, unseen)
+        features, found = _features_of(prior[0], parents, table, unseen), {}
     else:
-        features = describe(table, types, only=[name for name in parents if name not in unseen]) | unseen
+        found = describe(table, types, only=[name for name in parents if name not in unseen])
+        features = found | unseen
     if ignored := [name for name in parents if name not in features]:
         raise ModelError(f"types= ignores {listing(ignored)}, but the graph has them. Remove them from the graph.")
     families = {name: [features[member] for member in (*parents[name], name)] for name in parents}
     for *causes, node in families.values():
         _check_family(node, causes)
     concentrations = {name: _concentration(prior, family) for name, family in families.items() if family[-1].states}
-
-    def sample_table(node: Feature, causes: list[Feature]) -> Conditional:
-        rows = dist.Dirichlet(torch.tensor(concentrations[node.name])).to_event(len(causes))
-        theta = pyro.sample(f"theta_{node.name}", rows, infer={"axes": [f.states for f in (*causes, node)]})
-        return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
-
-    def sample_regression(node: Feature, causes: list[Feature]) -> Conditional:
-        switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
-        shape, axes = [len(switch.states) for switch in switches], [switch.states for switch in switches]
-
-        def parameter(name: str, distribution: dist.Distribution) -> Tensor:
-            return pyro.sample(name, distribution.expand(shape).to_event(len(shape)), infer={"axes": axes})
-
-        tau = parameter(f"tau_{node.name}", dist.Gamma(1.5, node.variance / 20))
-        spread = (MEAN_WEIGHT * tau) ** -0.5
-        mu = parameter(f"mu_{node.name}", dist.Normal(node.centre, spread))  # the mean at the inputs' centres
-        betas = [parameter(f"beta_{node.name}_{x.name}", dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
-
-        def given(values: Mapping[str, Tensor]) -> dist.Distribution:
-            case = tuple(values[switch.name] for switch in switches)
-            effects = [beta[case] * (values[x.name] - x.centre) for beta, x in zip(betas, inputs, strict=True)]
-            return dist.Normal(sum(effects, mu[case]), tau[case] ** -0.5)
-
-        return given
+    own = avoiding(features)
 
     def model(n: int) -> None:
         conditionals = {}
-        for name, causes in parents.items():
-            sample = sample_table if features[name].states else sample_regression
-            conditionals[name] = sample(features[name], [features[cause] for cause in causes])
+        for name, (*causes, node) in families.items():
+            if node.states:
+                conditionals[name] = _sample_table(node, causes, concentrations[name], own)
+            else:
+                conditionals[name] = _sample_regression(node, causes, own)
         with pyro.plate("rows", n):
             values: dict[str, Tensor] = {}
             for name, given in conditionals.items():
                 values[name] = pyro.sample(name, given(values), infer={"states": features[name].states or None})
 
-    return with_features(model, features)
+    # Later rows may show a hidden node, but a column that was there and was called hidden stays unread.
+    nodes = [name for name in features if not (name in unseen and table.find(name))]
+    return taking(model, table, dict.fromkeys(nodes) | labels_of(found.values()), features=features)
+
+
+def _sample_table(node: Feature, causes: list[Feature], concentration: np.ndarray, own: Namer) -> Conditional:
+    rows = dist.Dirichlet(torch.tensor(concentration)).to_event(len(causes))
+    theta = pyro.sample(own(f"theta_{node.name}"), rows, infer={"axes": [f.states for f in (*causes, node)]})
+    return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
+
+
+def _sample_regression(node: Feature, causes: list[Feature], own: Namer) -> Conditional:
+    switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
+    shape, axes = [len(switch.states) for switch in switches], [switch.states for switch in switches]
+
+    def parameter(name: str, distribution: dist.Distribution) -> Tensor:
+        whole = distribution.expand(shape).to_event(len(shape))
+        return pyro.sample(own(name), whole, infer={"axes": axes})
+
+    tau = parameter(f"tau_{node.name}", dist.Gamma(1.5, node.variance / 20))
+    spread = (MEAN_WEIGHT * tau) ** -0.5
+    mu = parameter(f"mu_{node.name}", dist.Normal(node.centre, spread))  # the mean at the inputs' centres
+    betas = [parameter(f"beta_{node.name}_{x.name}", dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
+
+    def given(values: Mapping[str, Tensor]) -> dist.Distribution:
+        case = tuple(values[switch.name] for switch in switches)
+        effects = [beta[case] * (values[x.name] - x.centre) for beta, x in zip(betas, inputs, strict=True)]
+        return dist.Normal(sum(effects, mu[case]), tau[case] ** -0.5)
+
+    return given
 
 
 def _is_network(candidate: Any) -> bool:

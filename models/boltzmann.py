@@ -7,6 +7,7 @@ Z sums exp(-E) over every joint state of the units. It depends on all the parame
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import reduce
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,8 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.errors import LimitError, ModelError, listing
-from platelet.factors.discrete.contraction import Contraction
 from platelet.factors.discrete.elimination import plan_elimination
-from platelet.models.columns import binary_states, positive
+from platelet.models.columns import avoiding, binary_states, positive, taking
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -45,14 +45,15 @@ def boltzmann(data: Any, edges: Any = None, hidden: int | Sequence[str] = 0, pri
     if strangers := [name for name in unseen if name not in units]:
         raise ModelError(f"hidden= names {listing(strangers)}, which the edges lack.")
     states = {unit: (0, 1) if unit in unseen else binary_states(table, unit) for unit in units}
-    log_partition, names = _partition_function(units, pairs), [f"{a}~{b}" for a, b in pairs]
+    own = avoiding(units)
+    log_partition, names = _partition_function(units, pairs), [own(f"{a}~{b}") for a, b in pairs]
 
     def model(n: int) -> None:
         with pyro.plate("units", len(units)):
-            bias = pyro.sample("bias", dist.Normal(0.0, prior), infer={"axes": [units]})
+            bias = pyro.sample(own("bias"), dist.Normal(0.0, prior), infer={"axes": [units]})
         with pyro.plate("edges", len(pairs)):
-            weight = pyro.sample("weight", dist.Normal(0.0, prior), infer={"axes": [names]})
-        log_z = pyro.deterministic("log_Z", log_partition(bias, weight))
+            weight = pyro.sample(own("weight"), dist.Normal(0.0, prior), infer={"axes": [names]})
+        log_z = pyro.deterministic(own("log_Z"), log_partition(bias, weight))
         with pyro.plate("rows", n):
             x = {}
             for i, unit in enumerate(units):
@@ -60,10 +61,10 @@ def boltzmann(data: Any, edges: Any = None, hidden: int | Sequence[str] = 0, pri
             for k, (a, b) in enumerate(pairs):
                 pyro.factor(names[k], weight[k] * x[a] * x[b])
             # Each Bernoulli has divided by 1 + exp(bias) already. Take that back, and divide by Z instead.
-            pyro.factor("1/Z", bias.exp().log1p().sum() - log_z)
+            pyro.factor(own("1/Z"), bias.exp().log1p().sum() - log_z)
 
-    model.graph = _factor_graph(units, dict(zip(names, pairs, strict=True)), unseen)  # type: ignore[attr-defined]
-    return model
+    graph = _factor_graph(units, dict(zip(names, pairs, strict=True)), unseen)
+    return taking(model, table, states, graph=graph)
 
 
 def _undirected(edges: Any) -> tuple[list[Edge], list[str]]:
@@ -88,12 +89,18 @@ def _partition_function(units: Sequence[str], pairs: Sequence[Edge]) -> Callable
             f"{Decimal(plan.cost):.2g} cells, and the limit is {MOST_CELLS:,}. The largest joins "
             f"{listing(plan.widest, 6)}. Pass fewer edges= among them, or join the columns through a few hidden= units."
         )
-    contraction = Contraction([(scope, frozenset()) for scope in scopes], dict.fromkeys(units, (2, frozenset())))
+
+    def along(table: Tensor, scope: Sequence[str], clique: Sequence[str]) -> Tensor:
+        order = [scope.index(unit) for unit in clique if unit in scope]
+        return table.permute(order).reshape([2 if unit in scope else 1 for unit in clique])
 
     def log_partition(bias: Tensor, weight: Tensor) -> Tensor:
         on, both_on = torch.tensor([0.0, 1.0]), torch.tensor([[0.0, 0.0], [0.0, 1.0]])
         tables = [bias[i] * on for i in range(len(units))] + [weight[k] * both_on for k in range(len(pairs))]
-        return contraction.run(tables).log_total
+        for step in plan.steps:
+            parts = [along(tables[place], plan.scopes[place], step.clique) for place in step.inputs]
+            tables.append(reduce(torch.add, sorted(parts, key=Tensor.numel)).logsumexp(0))
+        return reduce(torch.add, [tables[place] for place in plan.remaining])
 
     return log_partition
 

@@ -1,6 +1,6 @@
 """What the builders need to know about a table: each column's states, or its centre and spread."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypeVar
@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from platelet.data import Column, Table, column_types
+from platelet.data.table import loose_name
 from platelet.errors import DataError, PlateletError, did_you_mean
 from platelet.models.recipes import remembered
 
 # A normal mean's prior is worth this many rows: enough to be proper, too few to matter.
 MEAN_WEIGHT = 0.01
 
+Namer = Callable[[str], str]
 Built = TypeVar("Built", bound=Callable[..., None])
 
 
@@ -72,10 +74,31 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def with_features(model: Built, features: Mapping[str, Feature]) -> Built:
-    """Let the user see how each column was typed, as `model.features`."""
-    model.features = dict(features)  # type: ignore[attr-defined]
+def taking(model: Built, table: Table, columns: Mapping[str, tuple[Any, ...] | None], **facts: Any) -> Built:
+    """Tell Platelet which columns the model takes, each with the labels that were found in it, and which it ignores."""
+    used = {column.name for name in columns if (column := table.find(name))}
+    vars(model).update(facts, columns=dict(columns), ignored=tuple(name for name in table.columns if name not in used))
     return model
+
+
+def labels_of(features: Iterable[Feature]) -> dict[str, tuple[Any, ...] | None]:
+    return {f.name: f.states if f.kind in ("categorical", "bernoulli") and f.states else None for f in features}
+
+
+def avoiding(columns: Iterable[str]) -> Namer:
+    """Names the sites that are no columns. One that a column would be matched with gets the prefix "hidden_"."""
+    taken = set(map(loose_name, columns))
+
+    def own(name: str) -> str:
+        return own(f"hidden_{name}") if loose_name(name) in taken else name
+
+    return own
+
+
+def taking_vectors(model: Built, table: Table, features: Mapping[str, Feature]) -> Built:
+    """For a model whose site `x` is made of these columns, or of the matrix that they were split from."""
+    matrices = [name for name, column in table.columns.items() if name not in features and len(column.shape) == 2]
+    return taking(model, table, dict.fromkeys([*features, *matrices]), features=features)
 
 
 def numeric_columns(table: Table) -> Table:

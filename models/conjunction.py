@@ -16,7 +16,7 @@ import torch
 
 from platelet.data import read_data
 from platelet.errors import LimitError
-from platelet.models.columns import binary_states, find_column
+from platelet.models.columns import avoiding, binary_states, find_column, taking
 
 MOST_COLUMNS = 11
 
@@ -36,10 +36,11 @@ def conjunction(data: Any, target: str) -> Callable[[int], None]:
     hypotheses = [" ∧ ".join(filter(None, chosen)) or "always" for chosen in literals]
     # Column j has two bits: 4ʲ stands for false and 2·4ʲ for true. A hypothesis is the set of values that it rules out.
     ruled_out = [sum(bits) for bits in product(*((0, 4**j, 2 * 4**j) for j in range(len(columns))))]
+    own = avoiding(states)
 
     def model(n: int) -> None:
         uniform = dist.Categorical(torch.ones(len(hypotheses)))
-        hypothesis = pyro.sample("hypothesis", uniform, infer={"states": hypotheses})
+        hypothesis = pyro.sample(own("hypothesis"), uniform, infer={"states": hypotheses})
         with pyro.plate("rows", n):
             row = torch.zeros(())
             for j, name in enumerate(columns):
@@ -48,4 +49,4 @@ def conjunction(data: Any, target: str) -> Callable[[int], None]:
             holds = (torch.tensor(ruled_out)[hypothesis] & row.long()) == 0
             pyro.sample(target, dist.Bernoulli(holds.double()), infer={"states": states[target]})
 
-    return model
+    return taking(model, table, states, target=target)

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from platelet.data import Column, SparseColumn, Table
 from platelet.errors import DataError
-from platelet.models.columns import MEAN_WEIGHT, Feature, describe, find_column
+from platelet.models.columns import MEAN_WEIGHT, Feature, Namer, describe, find_column
 from platelet.models.recipes import remembered
 
 KINDS = ("categorical", "gaussian", "bernoulli", "poisson", "multinomial")
 
 
-def sample_emission(column: Feature, classes: Sequence[Any], prior: float) -> Callable[[Tensor], Tensor]:
+def sample_emission(column: Feature, classes: Sequence[Any], prior: float, own: Namer) -> Callable[[Tensor], Tensor]:
     """Draw a column's parameters, inside the plate of classes. Returns a function that samples it given the class."""
 
     def parameter(name: str, distribution: dist.Distribution, *axes: Sequence[Any]) -> Tensor:
-        return pyro.sample(f"{name}_{column.name}", distribution, infer={"axes": [classes, *axes]})
+        return pyro.sample(own(f"{name}_{column.name}"), distribution, infer={"axes": [classes, *axes]})
 
     def cell(distribution: dist.Distribution) -> Tensor:
         return pyro.sample(column.name, distribution, infer={"states": column.states or None})

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.errors import PlateletError, did_you_mean, whole_number
-from platelet.models.columns import MEAN_WEIGHT, describe, numeric_columns, positive, with_features
+from platelet.models.columns import MEAN_WEIGHT, avoiding, describe, numeric_columns, positive, taking_vectors
 
 COVARIANCES = ("full", "tied", "diagonal", "spherical")
 Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
@@ -28,7 +28,9 @@ def gaussian_mixture(
     `covariance` is "full", "tied" (one matrix for all), "diagonal" or "spherical", or else a known matrix or variance.
     """
     components, prior = whole_number("components", components), positive("prior", prior)
-    features = describe(numeric_columns(read_data(data)), types, ["gaussian"])
+    table = read_data(data)
+    features = describe(numeric_columns(table), types, ["gaussian"])
+    own = avoiding(features)
     size, covariance = len(features), _checked(covariance, len(features))
     # Under a tied precision the means would otherwise count as random effects, and be integrated out.
     vectors, matrices = {"axes": [None, features], "role": "parameter"}, {"axes": [None, features, features]}
@@ -42,37 +44,37 @@ def gaussian_mixture(
         if not isinstance(covariance, str):
             with each:
                 means = pyro.sample(
-                    "means", dist.Normal(centre, (spread / MEAN_WEIGHT).sqrt()).to_event(1), infer=vectors
+                    own("means"), dist.Normal(centre, (spread / MEAN_WEIGHT).sqrt()).to_event(1), infer=vectors
                 )
             return lambda cluster: dist.MultivariateNormal(means[cluster], torch.tensor(covariance.tolist()))
 
         if covariance in ("diagonal", "spherical"):
             rate = variance / 2 if covariance == "diagonal" else variance.mean(0, keepdim=True) / 2
             with each:
-                precisions = pyro.sample("precisions", dist.Gamma(1.5, rate).to_event(1))
+                precisions = pyro.sample(own("precisions"), dist.Gamma(1.5, rate).to_event(1))
                 wide = dist.Normal(centre, (MEAN_WEIGHT * precisions) ** -0.5)
-                means = pyro.sample("means", wide.to_event(1), infer=vectors)
+                means = pyro.sample(own("means"), wide.to_event(1), infer=vectors)
             return lambda cluster: dist.Normal(means[cluster], precisions[cluster] ** -0.5).to_event(1)
 
         wishart = dist.Wishart(torch.tensor(size + 2.0), precision_matrix=variance.diag())
         if covariance == "tied":
-            precision = pyro.sample("precision", wishart, infer={"axes": [features, features]})
+            precision = pyro.sample(own("precision"), wishart, infer={"axes": [features, features]})
             precisions = precision.expand(components, size, size)
         with each:
             if covariance == "full":
-                precisions = pyro.sample("precisions", wishart, infer=matrices)
+                precisions = pyro.sample(own("precisions"), wishart, infer=matrices)
             wide = dist.MultivariateNormal(centre, precision_matrix=MEAN_WEIGHT * precisions)
-            means = pyro.sample("means", wide, infer=vectors)
+            means = pyro.sample(own("means"), wide, infer=vectors)
         return lambda cluster: dist.MultivariateNormal(means[cluster], precision_matrix=precisions[cluster])
 
     def model(n: int) -> None:
-        weights = pyro.sample("weights", dist.Dirichlet(torch.full((components,), prior)))
+        weights = pyro.sample(own("weights"), dist.Dirichlet(torch.full((components,), prior)))
         given_cluster = sample_clusters()
         with pyro.plate("rows", n):
-            cluster = pyro.sample("cluster", dist.Categorical(weights))
+            cluster = pyro.sample(own("cluster"), dist.Categorical(weights))
             pyro.sample("x", given_cluster(cluster), infer={"columns": list(features)})
 
-    return with_features(model, features)
+    return taking_vectors(model, table, features)
 
 
 def _checked(covariance: Any, size: int) -> str | np.ndarray:

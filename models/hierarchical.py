@@ -30,22 +30,22 @@ def hierarchical_regression(
     """`effect` is each group's mean at the average predictors. `prior` is the priors' scale, in sds of the target."""
     table = read_data(data)
     y, groups = one_feature(table, target, "gaussian"), one_feature(table, group, "categorical")
-    design = read_design(table, predictors, types, [y.name, groups.name])
+    design = read_design(table, y, predictors, types, groups.name)
     scale = positive("prior", prior) * y.variance**0.5
 
     def model(n: int, /, **columns: Tensor) -> None:
-        level = pyro.sample("level", dist.Normal(y.centre, scale))
-        spread = pyro.sample("spread", dist.HalfNormal(scale))
-        noise = pyro.sample("noise", dist.HalfNormal(scale))
+        level = pyro.sample(design.own("level"), dist.Normal(y.centre, scale))
+        spread = pyro.sample(design.own("spread"), dist.HalfNormal(scale))
+        noise = pyro.sample(design.own("noise"), dist.HalfNormal(scale))
         with pyro.plate("groups", len(groups.states)):
-            effect = pyro.sample("effect", dist.Normal(level, spread))
+            effect = pyro.sample(design.own("effect"), dist.Normal(level, spread))
         mean = effect[columns[groups.name]]
         if design.names:
             belief = dist.Normal(torch.zeros(len(design.names)), scale)
-            weights = pyro.sample("weights", belief.to_event(1), infer={"axes": [design.names]})
+            weights = pyro.sample(design.own("weights"), belief.to_event(1), infer={"axes": [design.names]})
             design.slopes(weights)
             mean = mean + design.matrix(columns, n) @ weights
         with pyro.plate("rows", n):
             pyro.sample(y.name, dist.Normal(mean, noise))
 
-    return Design([groups, *design.features]).attach(model, y)
+    return Design([groups, *design.features], y).attach(model, table)

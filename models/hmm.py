@@ -14,7 +14,7 @@ from torch import Tensor
 from platelet.data import read_data
 from platelet.distributions import MarkovChain
 from platelet.errors import whole_number
-from platelet.models.columns import find_column, positive, with_features
+from platelet.models.columns import avoiding, find_column, labels_of, positive, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -36,16 +36,20 @@ def hmm(
     if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year
         told = dict.fromkeys(describe_emissions(table, told), emission) | told
     features = describe_emissions(table, told)
+    own = avoiding(features)
 
     def model(n: int, **columns: Tensor) -> None:
-        initial = pyro.sample("initial", dist.Dirichlet(torch.full((states,), prior)))
+        initial = pyro.sample(own("initial"), dist.Dirichlet(torch.full((states,), prior)))
         with pyro.plate("states", states):
-            transition = pyro.sample("transition", dist.Dirichlet(torch.full((states,), prior)))
-            emissions = [sample_emission(column, range(states), prior) for column in features.values()]
-        state = pyro.sample("state", MarkovChain(initial, transition, n, columns.get(str(sequence))))
+            transition = pyro.sample(own("transition"), dist.Dirichlet(torch.full((states,), prior)))
+            emissions = [sample_emission(column, range(states), prior, own) for column in features.values()]
+        chain = MarkovChain(initial, transition, n, columns.get(str(sequence)))
+        state = pyro.sample(own("state"), chain)
         with pyro.plate("steps", n):
             for emit in emissions:
                 emit(state)
 
-    model.keywords = [sequence] if sequence else []  # type: ignore[attr-defined]
-    return with_features(model, features)
+    keywords = [sequence] if sequence else []
+    return taking(
+        model, table, labels_of(features.values()) | dict.fromkeys(keywords), features=features, keywords=keywords
+    )

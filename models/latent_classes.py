@@ -12,7 +12,7 @@ import torch
 
 from platelet.data import read_data
 from platelet.errors import whole_number
-from platelet.models.columns import positive, with_features
+from platelet.models.columns import avoiding, labels_of, positive, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -21,15 +21,17 @@ def latent_classes(
 ) -> Callable[[int], None]:
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
     classes, prior = whole_number("classes", classes), positive("prior", prior)
-    features = describe_emissions(read_data(data), types)
+    table = read_data(data)
+    features = describe_emissions(table, types)
+    own = avoiding(features)
 
     def model(n: int) -> None:
-        weights = pyro.sample("weights", dist.Dirichlet(torch.full((classes,), prior)))
+        weights = pyro.sample(own("weights"), dist.Dirichlet(torch.full((classes,), prior)))
         with pyro.plate("classes", classes):
-            emissions = [sample_emission(column, range(classes), prior) for column in features.values()]
+            emissions = [sample_emission(column, range(classes), prior, own) for column in features.values()]
         with pyro.plate("rows", n):
-            cluster = pyro.sample("cluster", dist.Categorical(weights))
+            cluster = pyro.sample(own("cluster"), dist.Categorical(weights))
             for emit in emissions:
                 emit(cluster)
 
-    return with_features(model, features)
+    return taking(model, table, labels_of(features.values()), features=features)

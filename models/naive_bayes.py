@@ -14,7 +14,7 @@ import torch
 
 from platelet.data import read_data
 from platelet.errors import DataError
-from platelet.models.columns import find_column, positive, with_features
+from platelet.models.columns import avoiding, find_column, labels_of, positive, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -28,15 +28,16 @@ def naive_bayes(
     if not (classes := features[name].states):
         raise DataError(f"The target column {name!r} has no values. Give at least one row a class.")
     columns = [feature for feature in features.values() if feature.name != name]
+    own = avoiding(features)
 
     def model(n: int) -> None:
         shares = dist.Dirichlet(torch.full((len(classes),), prior))
-        theta = pyro.sample(f"theta_{target}", shares, infer={"axes": [classes]})
+        theta = pyro.sample(own(f"theta_{target}"), shares, infer={"axes": [classes]})
         with pyro.plate("classes", len(classes)):
-            emissions = [sample_emission(column, classes, prior) for column in columns]
+            emissions = [sample_emission(column, classes, prior, own) for column in columns]
         with pyro.plate("rows", n):
             label = pyro.sample(str(target), dist.Categorical(theta), infer={"states": classes})
             for emit in emissions:
                 emit(label)
 
-    return with_features(model, features)
+    return taking(model, table, labels_of(features.values()), features=features, target=str(target))

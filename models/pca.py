@@ -17,7 +17,7 @@ import torch
 
 from platelet.data import Table, read_data
 from platelet.errors import PlateletError
-from platelet.models.columns import Feature, describe, numeric_columns, positive, with_features
+from platelet.models.columns import Feature, avoiding, describe, numeric_columns, positive, taking_vectors
 from platelet.models.recipes import remembered
 
 
@@ -25,14 +25,15 @@ def probabilistic_pca(
     data: Any, components: int, prior: float = 1, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
     """The vector `x` is made of the table's numeric columns. `prior` is the priors' scale, in sds of a column."""
-    table, prior = numeric_columns(read_data(data)), positive("prior", prior)
-    features = describe(table, types, ["gaussian"])
-    size = len(features)
+    table, prior = read_data(data), positive("prior", prior)
+    numeric = numeric_columns(table)
+    features = describe(numeric, types, ["gaussian"])
+    size, own = len(features), avoiding(features)
     if not (isinstance(components, Integral) and 1 <= components < size):
         raise PlateletError(
             f"components= must be 1 or more, and fewer than the {size} columns, but it is {components!r}."
         )
-    axes = _principal_axes(table, list(features.values()))
+    axes = _principal_axes(numeric, list(features.values()))
     below = np.tril_indices(size, -1, components)
     place = np.zeros((size, components), int)  # of each loading, among a zero, the lengths and the tilts
     place[range(components), range(components)] = 1 + np.arange(components)
@@ -42,18 +43,18 @@ def probabilistic_pca(
         centre = torch.tensor([feature.centre for feature in features.values()])
         spread = torch.tensor([feature.variance for feature in features.values()]).sqrt()
 
-        means = pyro.sample("means", dist.Normal(torch.zeros(size), prior).to_event(1), infer={"axes": [features]})
-        lengths = pyro.sample("lengths", dist.HalfNormal(torch.full((components,), prior * size**0.5)).to_event(1))
-        tilts = pyro.sample("tilts", dist.Normal(torch.zeros(len(below[0])), prior).to_event(1))
+        means = pyro.sample(own("means"), dist.Normal(torch.zeros(size), prior).to_event(1), infer={"axes": [features]})
+        lengths = pyro.sample(own("lengths"), dist.HalfNormal(torch.full((components,), prior * size**0.5)).to_event(1))
+        tilts = pyro.sample(own("tilts"), dist.Normal(torch.zeros(len(below[0])), prior).to_event(1))
         triangle = torch.cat([torch.zeros(1), lengths, tilts])[torch.tensor(place)]
-        loadings = pyro.deterministic("loadings", torch.tensor(axes) @ triangle)
-        noise = pyro.sample("noise", dist.HalfNormal(prior))
+        loadings = pyro.deterministic(own("loadings"), torch.tensor(axes) @ triangle)
+        noise = pyro.sample(own("noise"), dist.HalfNormal(prior))
         with pyro.plate("rows", n):
-            scores = pyro.sample("scores", dist.Normal(torch.zeros(components), 1.0).to_event(1))
+            scores = pyro.sample(own("scores"), dist.Normal(torch.zeros(components), 1.0).to_event(1))
             x = dist.Normal(centre + spread * (means + scores @ loadings.T), spread * noise)
             pyro.sample("x", x.to_event(1), infer={"columns": list(features)})
 
-    return with_features(model, features)
+    return taking_vectors(model, table, features)
 
 
 @remembered

@@ -1,6 +1,6 @@
 """Turn a table's other columns into a regression's design matrix, free of their units and offsets."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from platelet.data import Table
 from platelet.errors import PlateletError
-from platelet.models.columns import Built, Feature, describe, find_column, with_features
+from platelet.models.columns import Built, Feature, avoiding, describe, find_column, labels_of, taking
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Design:
     """A number is standardised. A label has an indicator for each state but the first, which is the baseline."""
 
     features: Sequence[Feature]
+    target: Feature
+
+    def own(self, name: str) -> str:
+        """The name of a site of the model's own. It gives way to the target; a predictor is no site."""
+        return avoiding([self.target.name])(name)
 
     @property
     def names(self) -> list[str]:
@@ -51,15 +56,22 @@ class Design:
     def slopes(self, weights: Tensor, *outer_labels: Sequence[Any]) -> Tensor:
         """The weights for each unit of the raw predictors, recorded as the site `slopes`."""
         with pyro.poutine.infer_config(config_fn=lambda _: {"axes": [*outer_labels, self.names]}):
-            return pyro.deterministic("slopes", weights / self.spreads) if self.names else weights
+            return pyro.deterministic(self.own("slopes"), weights / self.spreads) if self.names else weights
 
-    def attach(self, model: Built, *others: Feature) -> Built:
+    def attach(self, model: Built, table: Table) -> Built:
         """Tell Platelet which columns the model takes as keywords, and the order of their labels."""
         if any(feature.name == "n" for feature in self.features):
             raise PlateletError("A predictor cannot be called 'n', which is the number of rows. Rename the column.")
-        model.keywords = [feature.name for feature in self.features]  # type: ignore[attr-defined]
-        model.labels = {feature.name: feature.states for feature in self.features if feature.states}  # type: ignore[attr-defined]
-        return with_features(model, {feature.name: feature for feature in (*self.features, *others)})
+        features = {feature.name: feature for feature in (*self.features, self.target)}
+        return taking(
+            model,
+            table,
+            labels_of(features.values()),
+            features=features,
+            keywords=[feature.name for feature in self.features],
+            labels={feature.name: feature.states for feature in self.features if feature.states},
+            target=self.target.name,
+        )
 
 
 def one_feature(table: Table, name: str, kind: str) -> Feature:
@@ -68,9 +80,10 @@ def one_feature(table: Table, name: str, kind: str) -> Feature:
 
 
 def read_design(
-    table: Table, predictors: Sequence[str] | None, types: Mapping[str, str] | None, taken: Collection[str]
+    table: Table, target: Feature, predictors: Sequence[str] | None, types: Mapping[str, str] | None, *groups: str
 ) -> Design:
-    """By default every column that is not `taken`. Numbers count as quantities unless `types` says otherwise."""
+    """By default every other column. Numbers count as quantities unless `types` says otherwise."""
+    taken = [target.name, *groups]
     if predictors is None:
         names = [name for name in table.columns if name not in taken]
     else:
@@ -88,4 +101,4 @@ def read_design(
         kind = told.get(name) or (None if predictors is None else "categorical" if is_label else "gaussian")
         kinds = ("categorical", "gaussian") if is_label else ("gaussian",)
         features |= describe(table, {name: kind} if kind else None, kinds, only=[name])
-    return Design(list(features.values()))
+    return Design(list(features.values()), target)

@@ -18,18 +18,19 @@ from torch import Tensor
 
 from platelet.data import read_data
 from platelet.errors import DataError, listing, whole_number
-from platelet.models.columns import MEAN_WEIGHT, Feature, positive
-from platelet.models.predictors import one_feature, read_design
+from platelet.models.columns import MEAN_WEIGHT, positive
+from platelet.models.predictors import Design, one_feature, read_design
 
 MOST_CLASSES = 100
 
 
-def _normal_rows(y: Feature, x: Tensor, names: Sequence[str], prior: float) -> Tensor:
+def _normal_rows(design: Design, x: Tensor, names: Sequence[str], prior: float) -> Tensor:
     """The priors and the plate, for a design whose first column is ones. The priors are worth `prior` rows."""
-    precision = pyro.sample("precision", dist.Gamma(1.5, prior * y.variance / 2))
+    y = design.target
+    precision = pyro.sample(design.own("precision"), dist.Gamma(1.5, prior * y.variance / 2))
     belief = dist.Normal(torch.zeros(len(names)), (prior * precision) ** -0.5)
-    weights = pyro.sample("weights", belief.to_event(1), infer={"axes": [names]})
-    noise = pyro.deterministic("noise", precision**-0.5)
+    weights = pyro.sample(design.own("weights"), belief.to_event(1), infer={"axes": [names]})
+    noise = pyro.deterministic(design.own("noise"), precision**-0.5)
     with pyro.plate("rows", len(x)):
         pyro.sample(y.name, dist.Normal(y.centre + x @ weights, noise))
     return weights
@@ -45,15 +46,15 @@ def linear_regression(
     """By default every other column is a predictor. `intercept`, `slopes` and `noise` are in the data's units."""
     table, prior = read_data(data), positive("prior", prior)
     y = one_feature(table, target, "gaussian")
-    design = read_design(table, predictors, types, [y.name])
+    design = read_design(table, y, predictors, types)
 
     def model(n: int, /, **columns: Tensor) -> None:
         x = design.matrix(columns, n, with_level=True)
-        weights = _normal_rows(y, x, ["level", *design.names], prior)
+        weights = _normal_rows(design, x, ["level", *design.names], prior)
         slopes = design.slopes(weights[1:])
-        pyro.deterministic("intercept", y.centre + weights[0] - (slopes * design.centres).sum())
+        pyro.deterministic(design.own("intercept"), y.centre + weights[0] - (slopes * design.centres).sum())
 
-    return design.attach(model, y)
+    return design.attach(model, table)
 
 
 def polynomial_regression(
@@ -68,7 +69,7 @@ def polynomial_regression(
         raise DataError(
             f"A polynomial has one predictor, but the other columns are [{listing(others)}]. Pass predictor=."
         )
-    design = read_design(table, others, {others[0]: "gaussian"}, [y.name])
+    design = read_design(table, y, others, {others[0]: "gaussian"})
 
     def model(n: int, /, **columns: Tensor) -> None:
         u = design.matrix(columns, n)[:, 0] / math.sqrt(3)  # evenly spread values now run from -1 to 1
@@ -76,9 +77,9 @@ def polynomial_regression(
         for k in range(1, degree):
             legendre.append(((2 * k + 1) * u * legendre[k] - k * legendre[k - 1]) / (k + 1))
         x = torch.stack([math.sqrt(2 * k + 1) * legendre[k] for k in range(degree + 1)], 1)
-        _normal_rows(y, x, [f"degree {k}" for k in range(degree + 1)], prior)
+        _normal_rows(design, x, [f"degree {k}" for k in range(degree + 1)], prior)
 
-    return design.attach(model, y)
+    return design.attach(model, table)
 
 
 def logistic_regression(
@@ -94,13 +95,13 @@ def logistic_regression(
     if not 2 <= len(y.states) <= MOST_CLASSES:
         found = "1 class" if len(y.states) == 1 else len(y.states)
         raise DataError(f"Logistic regression needs 2 to {MOST_CLASSES} classes, but {y.name!r} has {found}.")
-    design = read_design(table, predictors, types, [y.name])
+    design = read_design(table, y, predictors, types)
     names, rivals = ["level", *design.names], y.states[1:]
 
     def model(n: int, /, **columns: Tensor) -> None:
         x = design.matrix(columns, n, with_level=True)
         belief = dist.Normal(torch.zeros(len(rivals), len(names)), prior)
-        weights = pyro.sample("weights", belief.to_event(2), infer={"axes": [rivals, names]})
+        weights = pyro.sample(design.own("weights"), belief.to_event(2), infer={"axes": [rivals, names]})
         with pyro.plate("rows", n):
             if len(rivals) == 1:
                 outcome = dist.Bernoulli(logits=x @ weights[0])
@@ -108,6 +109,6 @@ def logistic_regression(
                 outcome = dist.Categorical(logits=torch.cat([torch.zeros(n, 1), x @ weights.T], 1))
             pyro.sample(y.name, outcome, infer={"states": y.states})
         slopes = design.slopes(weights[:, 1:], rivals)
-        pyro.deterministic("intercept", weights[:, 0] - (slopes * design.centres).sum(1))
+        pyro.deterministic(design.own("intercept"), weights[:, 0] - (slopes * design.centres).sum(1))
 
-    return design.attach(model, y)
+    return design.attach(model, table)

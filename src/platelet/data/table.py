@@ -31,13 +31,13 @@ class Table:
         """The column of this name. A frame also ignores case, spacing and accent composition."""
         if str(name) in self.columns or not self.is_frame:
             return self.columns.get(str(name))
-        return self._by_folded_name.get(_loose_name(str(name)))
+        return self._by_folded_name.get(loose_name(str(name)))
 
     @cached_property
     def _by_folded_name(self) -> dict[str, Column | None]:
         found: dict[str, Column | None] = {}
         for name, column in self.columns.items():
-            key = _loose_name(name)
+            key = loose_name(name)
             found[key] = None if key in found else column
         return found
 
@@ -88,5 +88,5 @@ class Table:
         return DataError(f"Rows are needed here, but the columns differ in length: {lengths}.")
 
 
-def _loose_name(name: str) -> str:
+def loose_name(name: str) -> str:
     return fold(name).replace(" ", "_")  # an argument's name cannot have the header's space

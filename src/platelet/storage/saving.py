@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
             )
         if model is None and saved["recipe"].builder not in BUILDERS:
             raise ModelError(f"There is no built-in model {saved['recipe'].builder!r}. Upgrade Platelet.")
-        return restore(saved["snapshot"], saved["recipe"].follow() if model is None else model)
+        return restore(saved["snapshot"], saved["recipe"].follow() if model is None else model, model is None)
     except PlateletError:
         raise
     except Exception as error:  # a file may hold anything, and so fail anywhere

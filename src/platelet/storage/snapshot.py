@@ -87,7 +87,7 @@ def snapshot_of(posterior: Fit) -> Snapshot:
     )
 
 
-def restore(snapshot: Snapshot, model: Model) -> Fit:
+def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
     memory, options = snapshot.memory, Options.of(**snapshot.options)
     inputs = memory.outline.inputs if memory else snapshot.inputs
     assert inputs is not None
@@ -98,7 +98,7 @@ def restore(snapshot: Snapshot, model: Model) -> Fit:
         raise _mismatch(f"it cannot be read as it was then. {error}".rstrip(".")) from error
     if memory and set(memory.outline.withheld) <= program.sites.keys():
         program = memory.outline.silenced(program)
-    if change := difference(snapshot.signature, _signature(program)):
+    if not is_rebuilt and (change := difference(snapshot.signature, _signature(program))):
         raise _mismatch(change)
     _check_samples(snapshot, program)
     belief: Belief = {
