@@ -18,9 +18,10 @@ from platelet.ir.graph import Shape
 from platelet.tracing.binding import Binding
 from platelet.tracing.recording.chains import chain_site
 from platelet.tracing.recording.recorder import Recorder
+from platelet.tracing.recording.specs import Pieces, read_spec
 from platelet.tracing.recording.spelling import widen
 from platelet.tracing.site import Loop, Plate, Site
-from platelet.tracing.spec import DistributionSpec, Pieces, read_spec
+from platelet.tracing.spec import DistributionSpec
 
 IMPLIED_PLATE = "rows"  # around observed rows that the model puts in no plate
 MOST_COUNTS = 10_000  # a Binomial with more states than this is not summed over

@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +13,7 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 
 from platelet.ir import operations
 from platelet.ir.axes import carried_axes, index_terms
+from platelet.ir.functions import OnCopy, Output
 from platelet.ir.graph import Node, Replay, ancestors, constant, find, flatten, swap
 from platelet.torch_hooks import version_of
 from platelet.tracing.recording.interner import Interner
@@ -26,29 +26,6 @@ _BROADCASTER = torch.distributions.utils.__name__
 
 class NeedsValuesError(Exception):
     """The model wrote into a tensor, or may have read one unseen, so it must be traced with all its rows."""
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One output of an operation that returns several."""
-
-    function: Callable[..., Any]
-    place: int
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        return self.function(*args, **kwargs)[self.place]
-
-
-@dataclass(frozen=True)
-class _OnCopy:
-    """An in-place operation, made to leave its input alone."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        target = target.clone()
-        self.function(target, *args, **kwargs)
-        return target
 
 
 # A tensor, which is held so that no other takes its id; its version when it was tracked; its node.
@@ -247,12 +224,12 @@ class Recorder(TorchFunctionMode):
         else:
             result = function(*args, **kwargs)
         if op.endswith("_"):
-            self._link(args[0], describe(args[0], _OnCopy(function)))
+            self._link(args[0], describe(args[0], OnCopy(function)))
         elif isinstance(result, Tensor):
             if id(result) not in self._tracked or id(result) not in map(id, leaves):
                 result = self._keep(result, describe(result))
         elif isinstance(result, tuple | list) and result and isinstance(result[0], Tensor):
-            result = type(result)([self._keep(t, describe(t, _Part(function, i))) for i, t in enumerate(result)])
+            result = type(result)([self._keep(t, describe(t, Output(function, i))) for i, t in enumerate(result)])
         else:
             self.escapes += [(op, node) for node in find(Node, (inputs, options))]
         if random_state is not None and (kwargs.get("generator") or not torch.get_rng_state().equal(random_state)):

@@ -20,8 +20,8 @@ from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.recording.intake import Intake
 from platelet.tracing.recording.interner import Interner
 from platelet.tracing.recording.recorder import NeedsValuesError, Recorder
+from platelet.tracing.recording.specs import take_apart, unwrap
 from platelet.tracing.site import Site
-from platelet.tracing.spec import take_apart, unwrap
 
 MOST_SITES = 200_000
 
