@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.interfaces.commands import python
 from benchmarks.interfaces.inputs import Inputs
 from benchmarks.interfaces.jobs import seconds, shortest, shown
-from platelet.solvers.kernels import CACHE
+from platelet.codegen.machine import CACHE
 
 README = Path(__file__).resolve().parents[2] / "README.md"
 HELP, COIN = "platelet --help", "the README's coin"

@@ -11,9 +11,8 @@ from scipy import special
 
 from platelet.errors import ModelError
 from platelet.progress import Progress
-from platelet.solvers import kernels
 from platelet.solvers.convergence import diagnose
-from platelet.solvers.nuts import sample, sample_until_trusted, trajectory
+from platelet.solvers.nuts import sample, sample_until_trusted
 from tests.solvers import densities
 
 
@@ -198,21 +197,6 @@ def test_an_impossible_start_is_refused():
     target = densities.native_normals(np.ones(1))
     with pytest.raises(ModelError, match="init="):
         sample(target, np.array([[np.nan]]))
-
-
-@pytest.mark.parametrize("state", ["damaged", "unwritable"])
-def test_a_bad_cache_only_costs_a_compilation(state, tmp_path, monkeypatch):
-    target = densities.native_normals(np.ones(1))
-    expected = sample(target, starts(1), draws=5).positions
-    monkeypatch.setattr(kernels, "CACHE", tmp_path / "cache")
-    if state == "damaged":
-        kernels.Kernel(trajectory, vectorise=True)
-        (stored,) = kernels.CACHE.iterdir()
-        stored.write_bytes(stored.read_bytes()[:1000])
-    else:
-        kernels.CACHE.touch()  # a file in the folder's place stops root too
-    kernels.kernel.cache_clear()
-    assert np.array_equal(sample(target, starts(1), draws=5).positions, expected)
 
 
 def test_the_solvers_import_nothing_slow():

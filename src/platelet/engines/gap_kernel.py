@@ -1,4 +1,4 @@
-"""Gibbs sweeps of one chain through a network of tables, in the subset of Python that `solvers.translate` compiles.
+"""Gibbs sweeps of one chain through a network of tables, in the subset of Python that `codegen.translate` compiles.
 
 The unknown cells of many small blocks are drawn exactly and counted, and then the tables are drawn given the counts.
 A block is eliminated forwards and drawn backwards. One that occurs many times is eliminated once, and its copies
@@ -8,7 +8,7 @@ are shared out among the states by binomial draws.
 from collections.abc import Callable
 from math import exp, log, sqrt
 
-from platelet.solvers.translate import Integers, Vector
+from platelet.codegen.translate import Integers, Vector
 
 # Blocks with the same unknown variables share a pattern: a plan, whose tables start where each block says.
 # The columns of `State.patterns`; ranges are a first and an end.

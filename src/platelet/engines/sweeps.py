@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.codegen.kernels import kernel, private
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Samples
 from platelet.engines import gap_kernel
@@ -21,7 +22,6 @@ from platelet.errors import NotApplicableError
 from platelet.factors.compiling import repeated
 from platelet.factors.discrete.contraction import pick_at_random
 from platelet.factors.discrete.flat_layout import strides_of
-from platelet.solvers.kernels import kernel, private
 from platelet.solvers.threads import thread_pool
 from platelet.solvers.workers import Workers
 

@@ -13,7 +13,8 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from platelet.density.compiler import compile_density, derivatives, machine
+from platelet.codegen import machine
+from platelet.density.compiler import compile_density, derivatives
 from platelet.density.compiler.recorder import Recorder
 from platelet.density.compiler.tape import Tape
 

@@ -8,8 +8,9 @@ import pytest
 import scipy.special
 import torch
 
-from platelet.density.compiler import machine
+from platelet.codegen import machine
 from platelet.density.compiler.graph import Graph
+from platelet.density.compiler.loading import MachineCode
 
 EXACT = {
     "exp": mpmath.exp,
@@ -32,7 +33,7 @@ IN_TORCH = {
 
 def run(op, points):
     graph = Graph(len(points))
-    return machine.MachineCode.of(graph.zero, graph.input.call(op)).value_and_gradient(points)[1]
+    return MachineCode.of(graph.zero, graph.input.call(op)).value_and_gradient(points)[1]
 
 
 @pytest.fixture(params=["host", "baseline"])
@@ -77,6 +78,6 @@ def test_powers(processor):
     bases = np.concatenate([np.repeat(special, len(special)), 10 ** random.uniform(-30, 30, 200)])
     exponents = np.concatenate([np.tile(special, len(special)), random.uniform(-9, 9, 200)])
     graph = Graph(len(bases))
-    code = machine.MachineCode.of(graph.zero, graph.input.call("pow", graph.constant(exponents)))
+    code = MachineCode.of(graph.zero, graph.input.call("pow", graph.constant(exponents)))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(code.value_and_gradient(bases)[1], np.power(bases, exponents), rtol=1e-12)

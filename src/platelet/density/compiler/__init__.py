@@ -1,7 +1,7 @@
 """Compile a log density, written in ordinary PyTorch, to machine code for its value and gradient.
 
 The stages: `recorder` runs it once and builds a `graph`; `derivatives` adds the gradient; `schedule` fuses
-loops; `tape` strings `kernels` together in LLVM IR; `machine` loads it.
+loops; `tape` strings `kernels` together in LLVM IR; `loading` makes it callable.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from platelet.collector import collector_paused
 from platelet.density.compiler.derivatives import gradient
 from platelet.density.compiler.graph import Unsupported
-from platelet.density.compiler.machine import MachineCode
+from platelet.density.compiler.loading import MachineCode
 from platelet.density.compiler.recorder import Recorder
 from platelet.density.target import LogDensity, Target, eager_target
 

@@ -7,7 +7,7 @@ branches. They are good to a few units in the last place, and right on infinitie
 import math
 from collections.abc import Callable, Sequence
 
-from platelet.density.compiler.assembly import Function, Term, Value
+from platelet.codegen.assembly import Function, Term, Value
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 21 trailing zero bits
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2.0**52, 0x4338 << 48  # adding this leaves the nearest integer in the low bits

@@ -7,7 +7,7 @@ So the steps of a time series share their code.
 import math
 from typing import NamedTuple
 
-from platelet.density.compiler.assembly import Function, Module, Value
+from platelet.codegen.assembly import Function, Module, Value
 from platelet.density.compiler.functions import as_number, evaluate
 from platelet.density.compiler.graph import REDUCTIONS
 

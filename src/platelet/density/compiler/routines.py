@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from platelet.density.compiler.assembly import Value
+from platelet.codegen.assembly import Value
 from platelet.density.compiler.kernels import Kernel
 
 _LANES = 8

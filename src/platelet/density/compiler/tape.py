@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from platelet.density.compiler.assembly import Function, Module
+from platelet.codegen.assembly import Function, Module
 from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, WIDE, Node, is_run
 from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop_kernel, scalar_kernel
 from platelet.density.compiler.routines import BODIES
@@ -99,7 +99,7 @@ class Tape:
         cursor = [code.variable(TAPE).load(element="ptr")]
         with code.loop(0, code.literal(sum(map(len, self._calls.values())), "i64"), carried=cursor):
             kernel = cursor[0].load(element="ptr")
-            cursor[0] = code.assign(f"call {kernel}({workspace}, {cursor[0] + 1})", "ptr")
+            cursor[0] = code.call(kernel.name, [workspace, cursor[0] + 1], "ptr")
         gradient.copy_from(workspace + gradient_slot, code.literal(size, "i64"))
         return code.finish((workspace + value_slot).load())
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from platelet.codegen.kernels import kernel, private
 from platelet.density.target import Target
 from platelet.errors import ModelError
 from platelet.progress import Progress
-from platelet.solvers.kernels import kernel, private
 from platelet.solvers.nuts import trajectory
 from platelet.solvers.nuts.metric import Metric, diagonal_metric
 from platelet.solvers.threads import thread_pool

@@ -4,7 +4,7 @@ The sampler does not call the density. It leaves a position at the tip of its tr
 whoever drives it writes the value and gradient there and calls `advance`. So one piece of code serves a
 compiled density, driven by `run` without the GIL, and an eager one, driven by a Python loop.
 
-This is the subset of Python that `translate` turns into machine code. Momenta live in whitened
+This is the subset of Python that `codegen.translate` turns into machine code. Momenta live in whitened
 coordinates z, where x = scale * (I + U' diag(stretch) U) z and the rows of U are `directions`.
 
 A point is laid out as [value, position, gradient, whitened gradient, momentum], and a finished subtree
@@ -15,7 +15,7 @@ counter; the trajectory so far is at its bottom.
 from collections.abc import Callable
 from math import exp, sqrt
 
-from platelet.solvers.translate import Vector
+from platelet.codegen.translate import Vector
 
 # How a trajectory ended.
 TURNED = 0
@@ -23,7 +23,7 @@ SATURATED = 1
 DIVERGED = 2
 LEFT_DOMAIN = 3
 
-# The columns of `State.records`.
+# The columns of `NutsState.records`.
 VALUE = 0
 OUTCOME = 1
 LEAPFROGS = 2
@@ -35,7 +35,7 @@ LARGEST_LOG_WEIGHT = 600.0  # weights are added without logarithms, and must not
 LOWEST_VALUE = -1e300
 
 
-class State:
+class NutsState:
     size: int
     density: Callable[[Vector, Vector, Vector], float]
     workspace: Vector
@@ -77,20 +77,20 @@ class State:
     subtree_weight: float
 
 
-def run(state: State) -> None:
+def run(state: NutsState) -> None:
     tip = state.tip
     while state.done < state.draws:
         tip[0] = state.density(tip[1:], tip[1 + state.size :], state.workspace)
         advance(state)
 
 
-def begin(state: State) -> None:
+def begin(state: NutsState) -> None:
     """Start from the value, position and gradient in `chosen`, under a metric that may be new."""
     whiten_gradient(state, state.chosen)
     begin_draw(state)
 
 
-def begin_draw(state: State) -> None:
+def begin_draw(state: NutsState) -> None:
     size = state.size
     momentum = state.positions[state.done * size :]
     copy(1 + 3 * size, state.tip, state.chosen)
@@ -107,7 +107,7 @@ def begin_draw(state: State) -> None:
     begin_subtree(state)
 
 
-def begin_subtree(state: State) -> None:
+def begin_subtree(state: NutsState) -> None:
     if state.uniform(state.generator) < 0.5:
         state.signed_step = -state.signed_step
         swap(1 + 4 * state.size, state.tip, state.far_end)
@@ -117,7 +117,7 @@ def begin_subtree(state: State) -> None:
     begin_leapfrog(state)
 
 
-def begin_leapfrog(state: State) -> None:
+def begin_leapfrog(state: NutsState) -> None:
     size = state.size
     momentum = state.tip[1 + 3 * size :]
     add_scaled(size, momentum, 0.5 * state.signed_step, state.tip[1 + 2 * size :])
@@ -127,7 +127,7 @@ def begin_leapfrog(state: State) -> None:
     add_scaled(size, state.tip[1:], state.signed_step, state.scratch)
 
 
-def advance(state: State) -> None:
+def advance(state: NutsState) -> None:
     """Finish the leapfrog whose value and gradient are now at the tip, and begin the next."""
     size = state.size
     momentum = state.tip[1 + 3 * size :]
@@ -159,7 +159,7 @@ def advance(state: State) -> None:
         finish_subtree(state)
 
 
-def finish_subtree(state: State) -> None:
+def finish_subtree(state: NutsState) -> None:
     # Favouring the new half over the old carries the draw further, and keeps detailed balance.
     if state.uniform(state.generator) * state.weight < state.subtree_weight:
         copy(1 + 3 * state.size, state.chosen, state.candidate)
@@ -173,7 +173,7 @@ def finish_subtree(state: State) -> None:
         begin_subtree(state)
 
 
-def finish_draw(state: State, outcome: int) -> None:
+def finish_draw(state: NutsState, outcome: int) -> None:
     size = state.size
     copy(size, state.positions[state.done * size :], state.chosen[1:])
     copy(size, state.gradients[state.done * state.gradient_stride :], state.chosen[1 + size :])
@@ -189,7 +189,7 @@ def finish_draw(state: State, outcome: int) -> None:
         begin_draw(state)
 
 
-def adapt_step(state: State, outcome: int) -> None:
+def adapt_step(state: NutsState, outcome: int) -> None:
     """Robbins-Monro with Kesten's rule: the gain falls only when the miss changes sign.
 
     Unlike dual averaging, it settles within the few draws of a short window.
@@ -203,13 +203,13 @@ def adapt_step(state: State, outcome: int) -> None:
     state.step *= exp(miss / sqrt(1.0 - state.target_acceptance) / (1.0 + 0.3 * state.crossings))
 
 
-def push(state: State, momentum: Vector) -> None:
+def push(state: NutsState, momentum: Vector) -> None:
     for part in range(3):
         copy(state.size, state.stack[(3 * state.height + part) * state.size :], momentum)
     state.height += 1
 
 
-def merge_turns(state: State) -> bool:
+def merge_turns(state: NutsState) -> bool:
     """Merge the top two subtrees, and say whether the result makes a U-turn.
 
     Each half is also tested with the nearest point of the other, as in Stan: on a round Gaussian the test
@@ -238,13 +238,13 @@ def turns(size: int, first: Vector, last: Vector, some: Vector, rest: Vector) ->
     return at_first <= 0.0 or at_last <= 0.0
 
 
-def whiten_gradient(state: State, point: Vector) -> None:
+def whiten_gradient(state: NutsState, point: Vector) -> None:
     whitened = point[1 + 2 * state.size :]
     multiply(state.size, whitened, point[1 + state.size :], state.scale)
     apply_stretch(state, whitened)
 
 
-def apply_stretch(state: State, vector: Vector) -> None:
+def apply_stretch(state: NutsState, vector: Vector) -> None:
     size = state.size
     along = state.scratch[size:]
     for k in range(state.rank):

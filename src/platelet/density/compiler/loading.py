@@ -1,13 +1,13 @@
-"""Turn a tape into machine code for this processor, and call it."""
+"""Load a tape and its kernels, and call them."""
 
 import ctypes
 import threading
 from functools import partial
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
+from platelet.codegen import machine
 from platelet.density.compiler.graph import Node, Unsupported
 from platelet.density.compiler.tape import TAPE, Listing, Tape, aligned, aligned_zeros
 from platelet.density.target import Native
@@ -15,18 +15,6 @@ from platelet.density.target import Native
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _MUCH_SCALAR_CODE = 8_000  # instructions; more go to LLVM's quick back end, which does not optimise
 _MOST_INSTRUCTIONS = 100_000
-
-
-def host() -> tuple[str, str]:
-    """The processor's name and features."""
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
-def host_machine(optimisation: int) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*host(), opt=optimisation, jit=True)
 
 
 class MachineCode(Native):
@@ -38,22 +26,20 @@ class MachineCode(Native):
     def __init__(self, listing: Listing) -> None:
         self._listing, self._tables = listing, [aligned(table) for table in listing.tables]
         scalars, vectors = listing.scalars, listing.vectors
-        self._engines = {
-            vectors: _compile(vectors.text(), optimise=True),
-            scalars: _compile(scalars.text(), optimise=scalars.size < _MUCH_SCALAR_CODE),
-        }
+        levels = {vectors: 1, scalars: int(scalars.size < _MUCH_SCALAR_CODE)}
+        self._libraries = {part: machine.Library(machine.object_code(part, level)) for part, level in levels.items()}
         self._tape = tape = listing.entries.copy()
         tape[tape < 0] = -np.array([table.ctypes.data for table in self._tables], np.int64)[~tape[tape < 0]]
         for (module, name), places in listing.calls.items():
-            tape[places] = self._engines[module].get_function_address(name)
-        engine = self._engines[vectors]
-        ctypes.c_void_p.from_address(engine.get_global_value_address(TAPE)).value = tape.ctypes.data
-        super().__init__(engine.get_function_address(listing.player), partial(aligned_zeros, listing.workspace_size))
+            tape[places] = self._libraries[module].address(name)
+        library = self._libraries[vectors]
+        ctypes.c_void_p.from_address(library.address(TAPE)).value = tape.ctypes.data
+        super().__init__(library.address(listing.player), partial(aligned_zeros, listing.workspace_size))
         self._function, self._local = _SIGNATURE(self.address), threading.local()
 
     @staticmethod
     def of(value: Node, gradient: Node) -> "MachineCode":
-        listing = Tape(value, gradient, lanes=8 if "+avx512f" in host()[1] else 4).listing
+        listing = Tape(value, gradient, lanes=8 if "+avx512f" in machine.host()[1] else 4).listing
         if listing.scalars.size / 4 + listing.vectors.size > _MOST_INSTRUCTIONS:
             raise Unsupported("it holds too many different operations to compile in reasonable time")
         return MachineCode(listing)
@@ -73,11 +59,3 @@ class MachineCode(Native):
             raise ValueError(f"Expected a point with {size} coordinates, but got {len(point)}.")
         arrays[0][:] = point
         return self._function(*pointers), arrays[1].copy()
-
-
-def _compile(text: str, optimise: bool) -> llvm.ExecutionEngine:
-    machine, module = host_machine(int(optimise)), llvm.parse_assembly(text)
-    module.triple = machine.triple
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine

@@ -1,7 +1,7 @@
 """LLVM IR written as text, through values that overload Python's operators."""
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Union
 
@@ -124,7 +124,7 @@ class Value:
 
     def _effect(self, intrinsic: str, args: Sequence["Value"]) -> None:
         self.code.module.declare(intrinsic, "void", args)
-        self.code.lines.append(f"call void @{intrinsic}({', '.join(map(str, args))})")
+        self.code.call(f"@{intrinsic}", args, "void")
 
 
 class Module:
@@ -132,7 +132,8 @@ class Module:
 
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
-        self.definitions: dict[tuple[str, str], str] = {}
+        self.definitions: list[str] = []
+        self.names: dict[tuple[str, ...], str] = {}  # of nameless functions, by their text
         self.shared: dict[Hashable, str] = {}  # names of helper functions, by what they do
         self.size = 0  # in instructions
 
@@ -141,8 +142,7 @@ class Module:
             self.declarations[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)}) nounwind"
 
     def text(self) -> str:
-        definitions = [f"define {result} @{name}{body}" for (result, body), name in self.definitions.items()]
-        return "\n".join([*self.declarations.values(), *definitions])
+        return "\n".join([*self.declarations.values(), *self.definitions])
 
 
 class Function:
@@ -150,6 +150,7 @@ class Function:
         self.module = module
         self.lines: list[str] = []
         self._parameters: list[str] = []
+        self._locals: list[str] = []
         self._block = "entry"
         self._computed: dict[str, Value] = {}
 
@@ -167,6 +168,12 @@ class Function:
         self.module.declarations[name] = f"@{name} = global ptr null"
         return Value(self, f"@{name}", "ptr")
 
+    def local(self, element: str) -> Value:
+        """The address of a variable on the stack."""
+        address = Value(self, f"%s{len(self._locals)}", "ptr")
+        self._locals.append(f"{address.name} = alloca {element}")
+        return address
+
     def lane_numbers(self, lanes: int) -> Value:
         return Value(self, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", "i64", lanes)
 
@@ -182,32 +189,67 @@ class Function:
             value = self._computed[text] = self.assign(text, element, lanes)
         return value
 
+    def call(self, callee: str, args: Sequence[Value], element: str) -> Value:
+        """Call a function that may have effects."""
+        text = f"call {element} {callee}({', '.join(map(str, args))})"
+        if element != "void":
+            return self.assign(text, element)
+        self.lines.append(text)
+        return Value(self, "", element)
+
+    def _enter(self, block: str, terminator: str, computed: dict[str, Value]) -> None:
+        """End this block and begin another, which may reuse only what was `computed` on every way to it."""
+        self.lines += [terminator, f"{block}:"]
+        self._block, self._computed = block, dict(computed)
+
+    def branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        label, computed = f"b{len(self.lines)}", self._computed
+        self._enter(f"{label}.yes", f"br {condition}, label %{label}.yes, label %{label}.no", computed)
+        then()
+        self._enter(f"{label}.no", f"br label %{label}.end", computed)
+        otherwise()
+        self._enter(f"{label}.end", f"br label %{label}.end", computed)
+
+    def repeat(self, condition: Callable[[], Value], body: Callable[[], None]) -> None:
+        label, computed = f"r{len(self.lines)}", self._computed
+        self._enter(label, f"br label %{label}", computed)
+        self._enter(f"{label}.body", f"br {condition()}, label %{label}.body, label %{label}.end", computed)
+        body()
+        self._enter(f"{label}.end", f"br label %{label}", computed)
+
     @contextmanager
     def loop(self, start: Term, stop: Value, step: int = 1, carried: list[Value] | None = None) -> Iterator[Value]:
         """Count up to stop. The body replaces the items of `carried`, which then keep their last values."""
         carried = [] if carried is None else carried
-        label, entered_from, computed = f"l{len(self.lines)}", self._block, dict(self._computed)
+        label, entered_from, computed = f"l{len(self.lines)}", self._block, self._computed
         initial = [stop.like(start), *carried]
-        self.lines += [f"br label %{label}", f"{label}:"]
+        self._enter(label, f"br label %{label}", computed)
         first_phi = len(self.lines)
         index, *current = (self.assign("", value.element, value.lanes) for value in initial)
-        self.lines += [f"br {index < stop}, label %{label}.body, label %{label}.end", f"{label}.body:"]
-        self._block = f"{label}.body"
+        self._enter(f"{label}.body", f"br {index < stop}, label %{label}.body, label %{label}.end", computed)
         carried[:] = current
         yield index
         for place, (before, after) in enumerate(zip(initial, [index + step, *carried], strict=True)):
             sources = f"[{before.name}, %{entered_from}], [{after.name}, %{self._block}]"
             self.lines[first_phi + place] += f"phi {before.type} {sources}"
-        self.lines += [f"br label %{label}", f"{label}.end:"]
-        self._block, self._computed = f"{label}.end", computed
+        self._enter(f"{label}.end", f"br label %{label}", computed)
         carried[:] = current
 
+    def leave(self, result: Value | None) -> None:
+        """Return from here. What follows is never reached."""
+        self._enter(f"dead{len(self.lines)}", f"ret {result or 'void'}", {})
+
+    def define(self, name: str, result: str, attributes: str) -> None:
+        """Add the function to its module."""
+        header = f"define {result} @{name}({', '.join(self._parameters)}) nounwind {attributes} {{"
+        self.module.definitions.append("\n".join([header, "entry:", *self._locals, *self.lines, "}"]))
+        self.module.size += len(self.lines)
+
     def finish(self, result: Value) -> str:
-        """Add the function to its module, and return its name."""
-        end = f"ret {result}\n}}"
-        body = "\n".join([f"({', '.join(self._parameters)}) nounwind alignstack(64) {{\nentry:", *self.lines, end])
-        key = (result.type, body)
-        if key not in self.module.definitions:
-            self.module.definitions[key] = f"f{len(self.module.definitions)}"
-            self.module.size += len(self.lines)
-        return self.module.definitions[key]
+        """Return the result, and give the name of this function or of an earlier one with the same text."""
+        self.lines.append(f"ret {result}")
+        names, text = self.module.names, (*self._parameters, *self.lines)
+        if text not in names:
+            names[text] = f"f{len(names)}"
+            self.define(names[text], result.type, "alignstack(64)")
+        return names[text]
