@@ -5,17 +5,15 @@ Each of the two keeps all the dependence within it, so the answer is exact when 
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from torch import Tensor
 
 from platelet.engines.conditionals import Conditionals, require_conjugate, starting_values
-from platelet.engines.conjugate import ClosedForm
+from platelet.engines.conjugate import ClosedForm, Statistics
 from platelet.engines.conjugate.system import Values
 from platelet.engines.em import is_within
 from platelet.engines.gibbs import require_discrete_locals
 from platelet.engines.mcmc import DRAWS, draws_belief
-from platelet.engines.mean_field import shifts_of
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, listing
@@ -36,10 +34,9 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
     problem.conjugacy.require_all()  # which partly missing vectors do not pass
     if only_if_best:
         require_discrete_locals(problem)
-    for system in problem.conjugacy.systems:
-        system.require_joint()
+    problem.conjugacy.require_closed()
     problem.joint.summed  # noqa: B018  refuses an elimination that is too large
-    families = ", ".join(dict.fromkeys(system.description for system in problem.conjugacy.systems))
+    families = problem.conjugacy.description
     given = f" given {listing(problem.joint.variables, 4)}" if problem.joint.variables else ""
     reason = f"every continuous latent is conjugate ({families}){given}, so coordinate ascent fits the guide"
     return Plan(reason, lambda: _fit(problem))
@@ -48,7 +45,7 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
 @dataclass
 class _Ascent:
     marginals: dict[str, Tensor]  # of q(discrete sites)
-    statistics: list[Any] = field(default_factory=list)  # which make q(continuous latents)
+    statistics: list[Statistics] = field(default_factory=list)  # which make q(continuous latents)
     history: list[float] = field(default_factory=list)  # the ELBO after each step
 
     def forms(self, model: Conditionals) -> list[ClosedForm]:
@@ -60,7 +57,7 @@ class _Ascent:
         self.statistics = [system.statistics(self.marginals) for system in model.systems]
         joint, forms = model.joint, self.forms(model)
         centre = {name: value for form in forms for name, value in form.centre().items()}
-        shifts = {name: shift for form in forms for name, shift in shifts_of(form).items()}
+        shifts = {name: shift for form in forms for name, shift in form.expected_logs().items()}
         eliminated = model.eliminate_at(centre, shifts)
         elbo = eliminated.log_total.sum() - sum(form.log_density(centre) for form in forms)
         for name, shift in shifts.items():

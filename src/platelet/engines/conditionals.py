@@ -3,18 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from platelet.engines.conjugate import System
-from platelet.engines.conjugate.gaussian import Gaussians, Statistics
+from platelet.engines.conjugate import Statistics
 from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.problem import Problem
 from platelet.engines.starts import Seeder, has_hidden_states
-from platelet.engines.vector_gaps import VectorGaps
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.factors.compiling import repeated
 from platelet.factors.discrete.contraction import Eliminated
@@ -36,28 +33,11 @@ def require_conjugate(problem: Problem) -> None:
             raise NotApplicableError(f"{site.name!r} has an improper prior")
 
 
-def _is_joint(system: System) -> bool:
-    """Whether its latents have one closed form together, and not only each given the rest."""
-    try:
-        system.require_joint()
-    except NotApplicableError:
-        return False
-    return True
-
-
 class Conditionals:
     """The continuous latents given the discrete ones, and the reverse."""
 
     def __init__(self, problem: Problem) -> None:
         self.joint, self.systems = problem.joint, problem.conjugacy.completed.systems
-        self._are_joint = [_is_joint(system) for system in self.systems]
-        self._gaps = [
-            (place, VectorGaps(system, child))
-            for place, system in enumerate(self.systems)
-            if isinstance(system, Gaussians)
-            for child in system.normal
-            if child.factor.grid.is_partly_missing
-        ]
 
     def eliminate_at(self, values: Values, shifts: Mapping[str, Tensor] | None = None) -> Eliminated:
         """Sum out the discrete sites, with `shifts` added to some factors' tables."""
@@ -72,36 +52,15 @@ class Conditionals:
             raise joint.impossible(joint.program.at(values))
         return eliminated
 
-    def statistics(self, marginals: Mapping[str, Tensor], current: Values) -> list[Any]:
-        """Given one draw of the discrete sites, and with a draw of any entries that vectors lack."""
-        found = [system.statistics_at(marginals, current) for system in self.systems]
-        for place, gaps in self._gaps:
-            found[place] = gaps.filled(found[place], marginals, current)
-        return found
+    def statistics(self, marginals: Mapping[str, Tensor], current: Values) -> list[Statistics]:
+        return [system.drawn_statistics(marginals, current) for system in self.systems]
 
-    def next(self, each_statistics: Sequence[Any], current: Values, at_random: bool) -> Values:
+    def next(self, statistics: Sequence[Statistics], current: Values, at_random: bool) -> Values:
         """A draw, or the centre."""
         values: Values = {}
-        for system, is_joint, statistics in zip(self.systems, self._are_joint, each_statistics, strict=True):
-            if not is_joint:
-                assert isinstance(system, Gaussians)
-                values |= _in_two_steps(system, statistics, current, at_random)
-            elif at_random:
-                values |= {name: draws[0] for name, draws in system.posterior(statistics).sample(1).items()}
-            else:
-                values |= system.posterior(statistics).centre()
+        for system, own in zip(self.systems, statistics, strict=True):
+            values |= system.conditional(own, current, at_random)
         return values
-
-
-def _in_two_steps(system: Gaussians, statistics: Statistics, current: Values, at_random: bool) -> Values:
-    """The coefficients given the precisions, and then the precisions given those."""
-    scales, blocks, start = system.scales, system.blocks, system.coefficients.pack(current)
-    coefficients, covariance, _ = blocks.solve(statistics.normal, scales.pack(current), start, 2)
-    if at_random:
-        noise = torch.linalg.cholesky(covariance) @ torch.randn(blocks.count, blocks.width, 1)
-        coefficients = coefficients + noise.flatten()[blocks.position]
-    form = scales.prior.updated(*system.scale_sums(statistics, coefficients)[:2])
-    return system.coefficients.unpack(coefficients) | scales.unpack(form.sample(1)[0] if at_random else form.mean)
 
 
 def starting_values(problem: Problem, conditionals: Conditionals, count: int) -> list[tuple[float, Values]]:

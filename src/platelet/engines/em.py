@@ -12,7 +12,7 @@ import torch
 from platelet.density.target import Target
 from platelet.engines.acceleration import Anderson
 from platelet.engines.batches import Batches
-from platelet.engines.conjugate import Conjugacy
+from platelet.engines.conjugate import Conjugacy, Statistics
 from platelet.engines.conjugate.system import System, Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.modes import Mode, best_mode, discrete_parameters
@@ -50,11 +50,11 @@ def prepare(problem: Problem) -> Plan:
 class _Run:
     values: Values
     history: list[float]  # the objective at the start and after each step
-    statistics: list[Any]
+    statistics: list[Statistics]
     plain_steps: int = 0  # since the last accelerated one
     anderson: Anderson | None = None
 
-    def move(self, values: Values, objective: float, statistics: list[Any]) -> None:
+    def move(self, values: Values, objective: float, statistics: list[Statistics]) -> None:
         self.values, self.statistics = values, statistics
         self.history.append(objective)
 
@@ -82,7 +82,7 @@ class Search:
         return self._conjugacy.systems
 
     @cached_property
-    def expect(self) -> Callable[[Values], tuple[float, list[Any]]]:
+    def expect(self) -> Callable[[Values], tuple[float, list[Statistics]]]:
         """The E-step."""
         return Expectation(self.problem.joint, self.systems)
 
@@ -184,7 +184,7 @@ class Search:
 
     def _climb(self, run: _Run, max_iter: int, tol: float, progress: Progress | None) -> _Run:
         while len(run.history) <= max_iter and not run.is_within(tol) and math.isfinite(run.history[-1]):
-            values = maximised(self.problem.program, self.systems, run.statistics, run.values)[0]
+            values = maximised(self.systems, run.statistics, run.values)[0]
             if self._conjugacy.others:
                 values = self._gradient_step(values)
             if self._conjugacy.others or not self._leap(run, values, tol):
@@ -244,11 +244,11 @@ class Search:
             if not any(site.data and not site.holds_data for site in problem.joint.sites):
                 raise problem.joint.impossible(problem.program.at(run.values))
             return Mode(run.values, lambda: -math.inf)  # a hypothesis that the data rules out
-        after, rivals = maximised(problem.program, self.systems, run.statistics, run.values, with_rivals=True)
-        rivals = [{name: run.values[name] + (rival[name] - after[name]) for name in rival} for rival in rivals]
+        after, ties = maximised(self.systems, run.statistics, run.values, with_ties=True)
+        ties = [{name: run.values[name] + (tie[name] - after[name]) for name in tie} for tie in ties]
         if not run.is_within(tol):
             notes.append(f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
         if collapsed:
             notes.append(f"{collapsed} of {restarts} restarts collapsed onto a point, and were discarded.")
         diagnostics = {"iterations": steps, "restarts": restarts, "collapsed": collapsed, "history": run.history}
-        return Mode(run.values, lambda: run.history[-1], run.is_within(tol), rivals, diagnostics, tuple(notes))
+        return Mode(run.values, lambda: run.history[-1], run.is_within(tol), ties, diagnostics, tuple(notes))

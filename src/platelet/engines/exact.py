@@ -1,18 +1,20 @@
 """Exact answers: elimination over discrete latents, closed forms for conjugate ones, and both together."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from platelet.density.joint import Joint
-from platelet.engines.conjugate import ClosedForm, Conjugacy, recognise
+from platelet.engines.conjugate import ClosedForm, Conjugacy, Statistics, System, recognise
 from platelet.engines.conjugate.system import Values
 from platelet.engines.modes import Mode, best_mode, discrete_parameters, point_result
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import ClosedForms, Result
-from platelet.engines.starts import closed_step
+from platelet.engines.starts import maximised
 from platelet.errors import NotApplicableError
 from platelet.factors.discrete.contraction import pick_a_best
 from platelet.tracing import Site
@@ -31,7 +33,7 @@ def prepare(problem: Problem) -> Plan:
     hypotheses = discrete_parameters(problem)
     _require_counted(problem.joint, hypotheses)
     for _, rest in problem.hypotheses(hypotheses):
-        _require_closed(rest.conjugacy)
+        rest.conjugacy.require_closed()
     return Plan(_reason(rest.conjugacy, hypotheses), lambda: best_mode(problem, _closed_mode, exact=True))
 
 
@@ -50,16 +52,9 @@ def _require_counted(joint: Joint, hypotheses: list[Site]) -> None:
             raise NotApplicableError(f"{site.name!r} {what}, so its parameters have no closed form")
 
 
-def _require_closed(conjugacy: Conjugacy) -> None:
-    conjugacy.require_all()
-    for system in conjugacy.systems:
-        system.require_joint()
-
-
 def _reason(conjugacy: Conjugacy, hypotheses: list[Site]) -> str:
-    families = ", ".join(dict.fromkeys(system.description for system in conjugacy.systems))
     above = f", under each value of {', '.join(repr(site.name) for site in hypotheses)}" if hypotheses else ""
-    return f"every continuous latent has a closed form ({families}){above}"
+    return f"every continuous latent has a closed form ({conjugacy.description}){above}"
 
 
 def _most_probable(problem: Problem) -> Result:
@@ -74,13 +69,35 @@ def _most_probable(problem: Problem) -> Result:
     return point_result(problem, points, Mode({}, lambda: float(eliminated.log_total.sum())), exact=True)
 
 
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The conjugate systems that are left under one value of the discrete parameters, with their statistics."""
+
+    pinned: Values
+    systems: Sequence[System]
+    statistics: Sequence[Statistics]
+    log_density: Callable[[Values], float]
+
+    def mode(self) -> Mode:
+        start = {site.name: site.example for system in self.systems for site in system.latents}
+        values, ties = maximised(self.systems, self.statistics, start, with_ties=True)
+        return Mode(values, lambda: self.log_density(values), ties=ties)
+
+    def posterior(self) -> "Hypothesis":
+        forms = [system.posterior(own) for system, own in zip(self.systems, self.statistics, strict=True)]
+        return Hypothesis(self.pinned, forms, self.log_density)
+
+
+def _case(pinned: Values, joint: Joint, systems: Sequence[System]) -> Case:
+    return Case(pinned, systems, [system.statistics({}) for system in systems], joint.log_density_at)
+
+
 def _closed_mode(problem: Problem) -> Mode:
     joint = problem.joint
-    values, rivals = closed_step(problem, {}, {site.name: site.example for site in joint.valued}, with_rivals=True)
-    mode = Mode(values, lambda: joint.log_density_at(values), rivals=rivals)
+    mode = _case({}, joint, problem.conjugacy.completed.systems).mode()
     if _is_small(joint) and not any(site.is_discrete and site.data and not site.holds_data for site in joint.sites):
         if not mode.objective() > -math.inf:
-            raise joint.impossible(problem.program.at(values))
+            raise joint.impossible(problem.program.at(mode.values))
     return mode
 
 
@@ -89,12 +106,12 @@ def _is_small(joint: Joint) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Case:
-    """The posterior under one hypothesis."""
+class Hypothesis:
+    """The posterior in one case."""
 
     pinned: Values
-    joint: Joint
     forms: list[ClosedForm]
+    log_density: Callable[[Values], float]
 
     @cached_property
     def centre(self) -> Values:
@@ -103,7 +120,7 @@ class _Case:
     def evidence_at(self, values: Values) -> float:
         """Prior times likelihood over posterior, which is the evidence at every point if the posterior is right."""
         log_posterior = sum(form.log_density(values) for form in self.forms)
-        return self.joint.log_density_at(values) - float(log_posterior)
+        return self.log_density(values) - float(log_posterior)
 
     @cached_property
     def log_evidence(self) -> float:
@@ -138,26 +155,29 @@ def _plan_cases(problem: Problem, spare: list[str]) -> Plan:
     for pinned, rest in problem.hypotheses(hypotheses):
         joint = Joint(rest.program, include=spare) if pinned else whole
         conjugacy = recognise(joint)
-        _require_closed(conjugacy)
-        cases.append(_Case(pinned, joint, [s.posterior(s.statistics({})) for s in conjugacy.systems]))
+        conjugacy.require_closed()
+        cases.append(_case(pinned, joint, conjugacy.systems).posterior())
     if conjugacy.systems and _is_small(whole):
         cases[-1].spot_check()
-    reason = (
-        _reason(conjugacy, hypotheses)
-        if conjugacy.systems
-        else ("every latent that the data depends on is discrete, so they are eliminated exactly")
-    )
-    return Plan(reason, lambda: _posterior(whole, cases))
+    eliminated = "every latent that the data depends on is discrete, so they are eliminated exactly"
+
+    def run() -> Result:
+        is_cheap = _is_small(whole) or whole.variables or not whole.valued
+        if is_cheap and not any(case.log_evidence > -math.inf for case in cases):
+            raise whole.impossible(whole.program.at(cases[0].centre))
+        return mixture_of(cases)
+
+    return Plan(_reason(conjugacy, hypotheses) if conjugacy.systems else eliminated, run)
 
 
-def _posterior(whole: Joint, cases: list[_Case]) -> Result:
-    def log_evidence() -> float:
-        return float(torch.tensor([case.log_evidence for case in cases]).logsumexp(0))
+def mixture_of(cases: Sequence[Hypothesis]) -> Result:
+    """The posterior over all the cases, each weighted by its evidence."""
 
-    if (_is_small(whole) or whole.variables or not whole.valued) and not log_evidence() > -math.inf:
-        raise whole.impossible(whole.program.at(cases[0].centre))
-    weights = torch.tensor([case.log_evidence for case in cases]).softmax(0) if len(cases) > 1 else torch.ones(1)
+    def evidences() -> Tensor:
+        return torch.tensor([case.log_evidence for case in cases])
+
     points = [case.pinned | case.centre for case in cases]
     samples = {name: torch.stack([point[name] for point in points]) for name in points[0]}
+    weights = evidences().softmax(0) if len(cases) > 1 else torch.ones(1)
     belief = ClosedForms(samples, weights, [case.forms for case in cases])
-    return Result(belief, exact=True, converged=True, log_evidence=log_evidence, evidence_kind="exact")
+    return Result(belief, True, True, log_evidence=lambda: float(evidences().logsumexp(0)), evidence_kind="exact")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.proportions import Proportions
+from platelet.engines.conjugate.statistics import Statistics, Sums
 from platelet.engines.conjugate.system import System, Values
 from platelet.errors import NotApplicableError
 from platelet.factors.compiling import pays
@@ -25,21 +25,23 @@ class Expectation:
     joint: Joint
     systems: list[System]
 
-    def __call__(self, values: Values) -> tuple[float, list[Any]]:
+    def __call__(self, values: Values) -> tuple[float, list[Statistics]]:
         if (device := device_of(self.joint.program)) is not None:
             with device.working():
                 objective, found = device.twin(self)(device.send(values))
                 # A regression's statistics are as long as its rows, so they stay, and its M-step goes to them.
-                return objective, [fetched(own) if isinstance(own, Tensor) else own for own in found]
-        log_prior = sum(system.log_prior(values) for system in self._proportions)
+                return objective, [own if own.grows_with_rows else fetched(own) for own in found]
+        log_prior = sum(
+            system.log_prior(values) for system in self.systems if self._priors.keys() & system.quick_priors
+        )
         if self._tabular is not None and (counted := self._tabular(values)) is not None:
-            return counted[0] + log_prior, [counted[1]]
+            return counted[0] + log_prior, [Sums(counted[1])]
         joint = self.joint
         known = {name: table for system in self.systems for name, table in system.terms(values).items()}
         eliminated = joint.summed.run(joint.quick_tables(joint.program.at(values), known | self._priors), remember=True)
         objective = float(eliminated.log_total.sum()) + log_prior
         marginals = joint.marginals(eliminated)
-        return objective, [system.statistics_at(marginals, values) for system in self.systems]
+        return objective, [system.statistics(marginals, values) for system in self.systems]
 
     @cached_property
     def _proportions(self) -> list[Proportions]:
@@ -48,7 +50,8 @@ class Expectation:
     @cached_property
     def _priors(self) -> dict[str, Tensor]:
         """Blank tables for the priors whose densities are known without a replay."""
-        return {name: self.joint.factors[name].blank() for system in self._proportions for name in system.priors}
+        names = [name for system in self.systems for name in system.quick_priors]
+        return {name: self.joint.factors[name].blank() for name in names if name in self.joint.factors}
 
     @cached_property
     def _tabular(self) -> "_Tabular | None":

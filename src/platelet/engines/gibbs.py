@@ -10,7 +10,6 @@ import torch
 from platelet.density.joint import Samples
 from platelet.engines import mcmc
 from platelet.engines.conditionals import require_conjugate, starting_values
-from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.relabel import Relabeller
 from platelet.engines.result import Result
@@ -29,7 +28,6 @@ MOST_SWEEPS = 64_000
 BUDGET = 120.0  # seconds by `Sweeper.cost`, which counts work, so that a seed always gives the same draws
 _START_UP = 1.0  # seconds, to scout for modes and load the loops
 _TASK = 0.5  # seconds of one chain's sweeps, after which progress shows and Ctrl-C is heard
-_FAINTEST = 0.05  # a Dirichlet concentration below this gives NUTS a cliff on one side and a plain on the other
 
 
 def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
@@ -44,7 +42,7 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
     sweeps = 1200 if has_hidden_states(problem.joint) else 800
     if rival < _START_UP + sweeps * sweeper.cost(problem.options.chains):
         raise NotApplicableError("the problem is small enough for NUTS to give effective draws sooner")
-    families = ", ".join(dict.fromkeys(system.description for system in problem.conjugacy.systems))
+    families = problem.conjugacy.description
     turns = f"{listing(variables, 4)} and the conjugate latents" if variables else "the conjugate latents"
     reason = f"blocked Gibbs sampling draws {turns} ({families}) in turn"
     if only_if_best:
@@ -67,8 +65,7 @@ def require_discrete_locals(problem: Problem) -> None:
 def _nuts_cost(problem: Problem) -> float:
     """Roughly the seconds that NUTS would take, on the scale of `Sweeper.cost`."""
     joint, size = problem.joint, problem.coordinates.size
-    tables = [system for system in problem.conjugacy.systems if isinstance(system, Proportions)]
-    if any(system.prior.concentration.min() < _FAINTEST for system in tables):
+    if any(system.has_cliffs for system in problem.conjugacy.systems):
         return math.inf
     try:
         cells = table_cells(joint) + 20 * size

@@ -2,94 +2,118 @@
 
 import math
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.density.variables import MOST_JOINT_STATES
 from platelet.engines import exact
-from platelet.engines.conjugate import ClosedForm
+from platelet.engines.conjugate import ClosedForm, System
+from platelet.engines.conjugate.statistics import Arrays
+from platelet.engines.conjugate.summary import PlainSystem, SystemSummary
 from platelet.engines.conjugate.system import Values
-from platelet.engines.modes import Mode, best_mode
+from platelet.engines.modes import Mode, best_mode, discrete_parameters
 from platelet.engines.problem import Options, Problem
-from platelet.engines.result import Belief, ClosedForms, Result
-from platelet.engines.statistics import empty_tally, form_from
+from platelet.engines.result import Belief, Result
 from platelet.errors import NotApplicableError, UndefinedError, listing
-from platelet.ir.graph import Node
+from platelet.ir.graph import Node, Shape, cast, constant
 from platelet.tracing import Program, Site
 
 EARLIER_ROWS = "(earlier rows)"  # the name of the factor that stands for them
 
 
+class PlainSummary(TypedDict):
+    pinned: list[str]
+    summed: list[str]
+    systems: list[list[PlainSystem]]
+    table: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class LikelihoodSummary:
-    """log P(rows | latents) is `table` at the discrete latents, plus the kernels of the tallies at the continuous ones.
+    """log P(rows | latents) is `table` at the discrete latents, plus the systems' log kernels at the continuous ones.
 
-    There is a list of tallies for each joint state of the `pinned` latents. The `summed` ones meet no continuous one.
+    There is a list of systems for each joint state of the `pinned` latents. The `summed` ones meet no continuous one.
     """
 
     pinned: tuple[str, ...]
     summed: tuple[str, ...]
-    tallies: list[list[Any]]
+    systems: list[list[SystemSummary]]
     table: Tensor  # (states of pinned, states of summed)
 
+    def serialised(self) -> PlainSummary:
+        systems = [[system.serialised() for system in case] for case in self.systems]
+        return PlainSummary(pinned=[*self.pinned], summed=[*self.summed], systems=systems, table=self.table)
+
+    @staticmethod
+    def restored(plain: PlainSummary) -> "LikelihoodSummary":
+        systems = [[SystemSummary.restored(system) for system in case] for case in plain["systems"]]
+        return LikelihoodSummary(tuple(plain["pinned"]), tuple(plain["summed"]), systems, plain["table"])
+
     def scaled(self, factor: float) -> "LikelihoodSummary":
-        tallies = [[tally.scaled(factor) for tally in case] for case in self.tallies]
-        return replace(self, tallies=tallies, table=factor * self.table if factor else torch.zeros_like(self.table))
+        systems = [[system.scaled(factor) for system in case] for case in self.systems]
+        return replace(self, systems=systems, table=factor * self.table if factor else torch.zeros_like(self.table))
 
     def __add__(self, other: "LikelihoodSummary") -> "LikelihoodSummary":
         """For the rows of both."""
-        tallies = [list(map(operator.add, *cases)) for cases in zip(self.tallies, other.tallies, strict=True)]
-        return replace(self, tallies=tallies, table=self.table + other.table)
+        systems = [list(map(operator.add, *cases)) for cases in zip(self.systems, other.systems, strict=True)]
+        return replace(self, systems=systems, table=self.table + other.table)
 
     def plus(self, program: Program, rows: Collection[str]) -> "LikelihoodSummary":
         """With the evidence at these sites too."""
-        tallies, table = [], []
-        for (_, case), old in zip(self._cases(program), self.tallies, strict=True):
-            joint = likelihood_of(case, rows, self.summed)
-            systems = [tally.system(joint, rows) for tally in old]
-            new = [tally.plus(system) for tally, system in zip(old, systems, strict=True)]
-            at = {name: v for tally, s in zip(new, systems, strict=True) for name, v in tally.reference(s).items()}
-            shift = sum(a.kernel(s, at) - b.kernel(s, at) for a, b, s in zip(old, new, systems, strict=True))
-            tallies.append(new)
-            table.append(_by_state(joint, self.summed, at) + shift)
-        return replace(self, tallies=tallies, table=self.table + torch.stack(table))
+        systems, table = [], []
+        for (_, case), summaries in zip(self._hypotheses(program), self.systems, strict=True):
+            joint, grown, added = likelihood_of(case, rows, self.summed), [], torch.zeros(())
+            at: Values = {}
+            for before in summaries:
+                system = before.system(joint, rows)
+                grown.append(after := before.plus(system))
+                at |= system.reference(after.statistics)
+                added = added + system.log_kernel(after.statistics, at) - system.log_kernel(before.statistics, at)
+            systems.append(grown)
+            table.append(_by_state(joint, self.summed, at) - added)
+        return replace(self, systems=systems, table=self.table + torch.stack(table))
 
     def attached(self, program: Program) -> Program:
         """The program with the table as a factor."""
-        sites = [program.sites[name] for name in (*self.pinned, *self.summed)]
-        leaves = tuple(Node("site", site.shape, site.dtype, site.name) for site in sites)
-        node = Node("take", (), torch.float64, function=partial(_look_up, self.table.flatten(), sites), args=leaves)
+        if not self.summed:
+            return program
+        node = _looked_up(self.table.flatten(), [program.sites[name] for name in (*self.pinned, *self.summed)])
         factor = Site(EARLIER_ROWS, "factor", (), node.dtype, 0, (), (), constraints.real, torch.zeros(()), None, node)
-        return replace(program, sites=program.sites | {EARLIER_ROWS: factor}) if self.summed else program
+        return replace(program, sites=program.sites | {EARLIER_ROWS: factor})
 
-    def _cases(self, program: Program) -> Iterator[tuple[Values, Program]]:
+    def _hypotheses(self, program: Program) -> Iterator[tuple[Values, Program]]:
         hypotheses = Problem(program, Options()).hypotheses([program.sites[name] for name in self.pinned])
         return ((pinned, rest.program) for pinned, rest in hypotheses)
 
-    def _joined(self, program: Program, case: int, omit: Collection[str]) -> tuple[Joint, list[tuple[Any, Any]]]:
-        """What is left of the program under one hypothesis, and each of its systems with all its statistics."""
-        tallies = self.tallies[case]
-        joint = Joint(program, include=[name for tally in tallies for name in tally.latents], omit=omit)
-        return joint, [tally.joined(tally.system(joint, program.sites)) for tally in tallies]
+    def _systems(self, program: Program, place: int, omit: Collection[str]) -> tuple[Joint, list[System]]:
+        """What is left of a program under the hypothesis at this place, and its systems."""
+        summaries = self.systems[place]
+        joint = Joint(program, include=[name for summary in summaries for name in summary.latents], omit=omit)
+        return joint, [summary.system(joint, program.sites) for summary in summaries]
 
-    def _log_density(self, joint: Joint, case: int, systems: Sequence[Any], values: Values) -> float:
-        kernels = sum(tally.kernel(s, values) for tally, (s, _) in zip(self.tallies[case], systems, strict=True))
-        constant = 0.0 if self.summed else self.table[case, 0]
+    def _case(self, pinned: Values, program: Program, place: int, omit: Collection[str]) -> exact.Case:
+        joint, systems = self._systems(program, place, omit)
+        statistics = [summary.total(system) for summary, system in zip(self.systems[place], systems, strict=True)]
+        return exact.Case(pinned, systems, statistics, partial(self._log_density, joint, place, systems))
+
+    def _log_density(self, joint: Joint, place: int, systems: Sequence[System], values: Values) -> float:
+        pairs = zip(self.systems[place], systems, strict=True)
+        kernels = sum(system.log_kernel(summary.statistics, values) for summary, system in pairs)
+        constant = 0.0 if self.summed else self.table[place, 0]
         return float((joint.log_density(joint.program.at(values)) if joint.sites else 0.0) + kernels + constant)
 
-    def forms(self, program: Program, rows: Collection[str], arrays: list[Any]) -> list[list[ClosedForm]]:
-        """Saved closed forms, on systems that hold no rows."""
+    def forms(self, program: Program, rows: Collection[str], arrays: list[list[Arrays]]) -> list[list[ClosedForm]]:
+        """Serialised closed forms, on systems that hold no rows."""
         return [
-            [form_from(system, own) for (system, _), own in zip(self._joined(rest, case, rows)[1], saved, strict=True)]
-            for case, ((_, rest), saved) in enumerate(zip(self._cases(program), arrays, strict=True))
+            [system.restored(own) for system, own in zip(self._systems(rest, place, rows)[1], saved, strict=True)]
+            for place, ((_, rest), saved) in enumerate(zip(self._hypotheses(program), arrays, strict=True))
         ]
 
     def solve(self, program: Program, rows: Collection[str], options: Options) -> Result:
@@ -97,55 +121,26 @@ class LikelihoodSummary:
         problem = Problem(program, options)
         if not self.table.max() > -math.inf:
             raise UndefinedError("The rows are impossible under the model, given the earlier ones. Check the data.")
-        if not self.tallies[0] and self.summed:
+        if not self.systems[0] and self.summed:
             return exact.prepare(problem).run()
-        if options.estimate == "bayes" and not problem.maximised:
-            return self._posterior(program, rows)
-        return self._mode(problem, rows)
+        if options.estimate != "bayes" or problem.maximised:
+            return best_mode(problem, partial(self._mode, problem, rows), exact=True)
+        hypotheses = enumerate(self._hypotheses(program))
+        cases = [self._case(pinned, rest, place, rows) for place, (pinned, rest) in hypotheses]
+        for system in (system for case in cases for system in case.systems):
+            system.require_joint()
+        return exact.mixture_of([case.posterior() for case in cases])
 
-    def _posterior(self, program: Program, rows: Collection[str]) -> Result:
-        points, forms, evidences = [], [], []
-        for case, (pinned, rest) in enumerate(self._cases(program)):
-            joint, systems = self._joined(rest, case, rows)
-            for system, _ in systems:
-                system.require_joint()
-            forms.append([system.posterior(statistics) for system, statistics in systems])
-            centre = {name: value for form in forms[-1] for name, value in form.centre().items()}
-            log_posterior = float(sum(form.log_density(centre) for form in forms[-1]))
-            evidences.append(self._log_density(joint, case, systems, centre) - log_posterior)
-            points.append(pinned | centre)
-        samples = {name: torch.stack([point[name] for point in points]) for name in points[0]}
-        belief = ClosedForms(samples, torch.tensor(evidences).softmax(0), forms)
-        log_evidence = float(torch.tensor(evidences).logsumexp(0))
-        return Result(belief, exact=True, converged=True, log_evidence=lambda: log_evidence, evidence_kind="exact")
-
-    def _mode(self, problem: Problem, rows: Collection[str]) -> Result:
-        program, omit = problem.program, [*rows, *problem.dropped_priors]
-        sites = [program.sites[name] for name in self.pinned]
-
-        def find(rest: Problem) -> Mode:
-            case = int(_place(sites, [rest.program.sites[name].observed_values() for name in self.pinned]))
-            joint, systems = self._joined(rest.program, case, omit)
-            values: Values = {}
-            rival: Values = {}
-            for system, statistics in systems:
-                start = {site.name: site.example for site in system.latents}
-                step = system.maximise(statistics, start, start)
-                values |= step.values
-                if step.undetermined:
-                    coordinates = Coordinates(program, system.latents)
-                    spare = coordinates.values(torch.randn(coordinates.size).numpy())
-                    rival |= system.maximise(statistics, start, spare).values
-            objective = self._log_density(joint, case, systems, values)
-            return Mode(values, lambda: objective, rivals=[values | rival] if rival else [])
-
-        result = best_mode(problem, find, exact=True)
-        best = {name: value[0] for name, value in result.belief.samples.items()}
-        case = int(_place(sites, [best[name] for name in self.pinned]))
-        systems = self._joined(program.pinning({name: best[name] for name in self.pinned}), case, omit)[1]
-        log_likelihood = self._log_density(Joint(program, given=best, omit=[*rows, *best]), case, systems, best)
-        log_evidence = result.log_evidence and (lambda: log_likelihood)
-        return replace(result, log_likelihood=lambda: log_likelihood, log_evidence=log_evidence)
+    def _mode(self, whole: Problem, rows: Collection[str], rest: Problem) -> Mode:
+        """Under the value that the discrete parameters have in the `rest`."""
+        known = {site.name: rest.program.sites[site.name].observed_values() for site in discrete_parameters(whole)}
+        sites = [whole.program.sites[name] for name in self.pinned]
+        place = sum(int((s.encode(known[s.name]) * stride).sum()) for s, stride in _strides(sites))
+        case = self._case({}, rest.program, place, [*rows, *whole.dropped_priors])
+        mode = case.mode()
+        best = known | mode.values
+        likelihood = Joint(whole.program, given=best, omit=[*rows, *best])
+        return replace(mode, log_likelihood=partial(self._log_density, likelihood, place, case.systems, best))
 
 
 def exact_summary(program: Program, rows: Collection[str], options: Options, belief: Belief) -> LikelihoodSummary:
@@ -166,9 +161,9 @@ def empty_summary(
         systems = [[form.system for form in case] for case in forms]
     else:
         systems = [rest.conjugacy.systems for _, rest in problem.hypotheses(pinned)]
-    tallies = [[empty_tally(system, problem.dropped_priors) for system in case] for case in systems]
+    empty = [[SystemSummary.empty(system, problem.dropped_priors) for system in case] for case in systems]
     names = tuple(site.name for site in pinned)
-    return LikelihoodSummary(names, _summed(program, rows, names), tallies, torch.zeros(()))
+    return LikelihoodSummary(names, _summed(program, rows, names), empty, torch.zeros(()))
 
 
 def point_summary(program: Program, rows: Collection[str], belief: Belief) -> LikelihoodSummary:
@@ -215,14 +210,27 @@ def _by_state(joint: Joint, summed: Sequence[str], values: Values) -> Tensor:
     return joint.contraction(keep=summed).run(joint.quick_tables(joint.program.at(values), blank)).log_total.flatten()
 
 
-def _place(sites: Sequence[Site], values: Sequence[Tensor]) -> Tensor:
-    """The number of a joint state, counting as `Problem.hypotheses` and `Variable.codes` do."""
-    place = torch.zeros((), dtype=torch.long)
-    for site, value in zip(sites, values, strict=True):
+def _strides(sites: Sequence[Site]) -> Iterator[tuple[Site, Tensor]]:
+    """What each cell's code adds to the number of a joint state, as `Problem.hypotheses` and `Variable.codes` count."""
+    unit = 1
+    for site in reversed(sites):
         base, cells = site.n_states or 1, math.prod(site.cell_shape)
-        place = place * base**cells + (site.encode(value).flatten() * base ** torch.arange(cells).flip(0)).sum()
-    return place
+        yield site, unit * base ** torch.arange(cells).flip(0).reshape(site.cell_shape)
+        unit *= base**cells
 
 
-def _look_up(table: Tensor, sites: Sequence[Site], *values: Tensor) -> Tensor:
-    return table[_place(sites, values)[None]][0]
+def _looked_up(table: Tensor, sites: Sequence[Site]) -> Node:
+    """The entry of a flat table at the sites' joint state."""
+
+    def step(function: Callable[..., Tensor], shape: Shape, *args: object, dtype: torch.dtype = torch.long) -> Node:
+        return Node(function.__name__, shape, dtype, function=function, args=args)
+
+    place = constant(torch.zeros(1, dtype=torch.long))
+    for site, strides in _strides(sites):
+        value = Node("site", site.shape, site.dtype, site.name)
+        is_one_hot = site.shape != site.cell_shape
+        codes = step(Tensor.argmax, site.cell_shape, value, -1) if is_one_hot else cast(value, torch.long)
+        own = step(Tensor.sum, (), step(Tensor.mul, site.cell_shape, codes, constant(strides)))
+        place = step(Tensor.add, (1,), place, own)
+    entry = step(Tensor.index_select, (1,), constant(table), 0, place, dtype=table.dtype)
+    return step(Tensor.sum, (), entry, dtype=table.dtype)

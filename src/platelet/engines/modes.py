@@ -20,10 +20,11 @@ class Mode:
     values: Values
     objective: Callable[[], float]
     converged: bool = True
-    rivals: Sequence[Values] = ()  # other values that do as well
+    ties: Sequence[Values] = ()  # other values that do as well
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     locals: Locals | None = None
+    log_likelihood: Callable[[], float] | None = None  # if it does not follow from the program's own rows
 
 
 def discrete_parameters(problem: Problem) -> list[Site]:
@@ -40,7 +41,7 @@ def best_mode(problem: Problem, find: Callable[[Problem], Mode], exact: bool = F
         found = [
             pair for pair, score in zip(found, scores, strict=True) if not score < best - slack and score == score
         ] or found
-    points = [pinned | values for pinned, mode in found for values in (mode.values, *mode.rivals)]
+    points = [pinned | values for pinned, mode in found for values in (mode.values, *mode.ties)]
     return point_result(problem, points, found[0][1], exact)
 
 
@@ -51,16 +52,18 @@ def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool
         for name in best
         if any(not torch.allclose(best[name].double(), other[name].double(), 1e-6, 1e-9) for other in points[1:])
     ]
-    ties = [site.name for site in unsettled if site.is_discrete]
+    tied = [site.name for site in unsettled if site.is_discrete]
     undetermined = [site.name for site in unsettled if not site.is_discrete]
     notes = list(mode.notes)
-    if ties:
-        notes.append(f"There is a tie: several states of {listing(ties)} are equally good.")
+    if tied:
+        notes.append(f"There is a tie: several states of {listing(tied)} are equally good.")
     if undetermined:
         notes.append(f"The data leaves some of {listing(undetermined)} undetermined: other values fit as well.")
     points = points if unsettled else [best]
 
     def log_likelihood() -> float:
+        if mode.log_likelihood is not None:
+            return mode.log_likelihood()
         priors = [site.name for site in problem.maximised]
         if mode.locals is None:
             return float(Joint(program, given=best, omit=priors).log_density(program.at(best)))
@@ -76,7 +79,7 @@ def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool
         PointEstimate(samples, torch.eye(len(points))[0], locals=mode.locals),
         exact,
         mode.converged,
-        mode.diagnostics | {"ties": ties, "undetermined": undetermined},
+        mode.diagnostics | {"ties": tied, "undetermined": undetermined},
         tuple(notes),
         log_evidence=log_likelihood if is_bayes else None,
         evidence_kind="exact" if is_bayes else None,

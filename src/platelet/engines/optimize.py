@@ -105,9 +105,9 @@ def _mode(problem: Problem, target: Target) -> Mode:
     notes = verdict.notes + ([] if best.converged else [f"The search stopped before it converged: {best.reason}."])
     if collapsed:
         notes.append(f"{collapsed} of {restarts} restarts collapsed onto a point, and were discarded.")
-    rivals = [coordinates.values(point) for point in verdict.rivals]
+    ties = [coordinates.values(point) for point in verdict.ties]
     diagnostics = {"iterations": best.iterations, "restarts": restarts, "collapsed": collapsed}
-    mode = Mode(coordinates.values(best.point), lambda: best.value, best.converged, rivals, diagnostics, tuple(notes))
+    mode = Mode(coordinates.values(best.point), lambda: best.value, best.converged, ties, diagnostics, tuple(notes))
     if not isinstance(problem, Marginalised):
         return mode
     found, integral = problem.integrated_at(best.point), problem.integral

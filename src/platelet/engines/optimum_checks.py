@@ -33,7 +33,7 @@ _BESIDE_ZERO = 1e-150
 class Verdict:
     optimum: Optimum
     notes: list[str]
-    rivals: list[np.ndarray]  # other points that are as good
+    ties: list[np.ndarray]  # other points that are as good
 
 
 def has_kinks(joint: Joint) -> bool:
@@ -177,7 +177,7 @@ class Survey:
         notes = [f"The best value of {self._names(edges)} is on the edge of its support."] if edges else []
         if endless:
             return self._endless(best, endless, notes)
-        return Verdict(best, notes, self._rivals(best, flat, edges) if best.converged else [])
+        return Verdict(best, notes, self._ties(best, flat, edges) if best.converged else [])
 
     def _names(self, indices: list[int]) -> str:
         return listing(dict.fromkeys(self.sites[index].name for index in sorted(indices)), 4)
@@ -214,7 +214,7 @@ class Survey:
         falls = self._value(best.point - best.point[large].min() * large) < best.value - _FALL
         return np.flatnonzero(large).tolist() if falls else []
 
-    def _rivals(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray], edges: list[int]) -> list[np.ndarray]:
+    def _ties(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray], edges: list[int]) -> list[np.ndarray]:
         """Another point that is as good, found by stepping along the flat directions and climbing back."""
         step = flat[1].sum(1) * flat[0]
         step[edges] = 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,46 +10,33 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates, make_family
 from platelet.density.joint import Joint
 from platelet.density.target import Target
-from platelet.engines.conjugate.proportions import Proportions
+from platelet.engines.conjugate import Statistics
 from platelet.engines.conjugate.system import System, Values
 from platelet.engines.initialisation import Guesser
 from platelet.engines.problem import Problem
 from platelet.solvers.quasi_newton import maximize
-from platelet.tracing import Program, Site
+from platelet.tracing import Site
 
 _ATTEMPTS = 100
 
 
-def closed_step(
-    problem: Problem, marginals: Mapping[str, Tensor], current: Values, with_rivals: bool = False
-) -> tuple[Values, list[Values]]:
-    """`maximised`, from the posterior over each factor's scope."""
-    systems = problem.conjugacy.completed.systems
-    statistics = [system.statistics(marginals) for system in systems]
-    return maximised(problem.program, systems, statistics, current, with_rivals)
-
-
 def maximised(
-    program: Program, systems: Sequence[System], statistics: Sequence[Any], current: Values, with_rivals: bool = False
+    systems: Sequence[System], statistics: Sequence[Statistics], current: Values, with_ties: bool = False
 ) -> tuple[Values, list[Values]]:
     """The M-step of every conjugate system, and other values that do as well where the data leaves some open."""
-    values, rivals = dict(current), []
+    values, ties = dict(current), []
     for system, own in zip(systems, statistics, strict=True):
         step = system.maximise(own, current, current)
         values |= step.values
-        if with_rivals and step.undetermined:
-            coordinates = Coordinates(program, [s for s in system.latents if s.name in step.undetermined])
+        if with_ties and step.undetermined:
+            coordinates = Coordinates(system.program, [s for s in system.latents if s.name in step.undetermined])
             spare = coordinates.values(torch.randn(coordinates.size).numpy(), current)
-            rivals.append(system.maximise(own, current, current | spare).values)
-    return values, [reduce(dict.__or__, rivals, values)] if rivals else []
+            ties.append(system.maximise(own, current, current | spare).values)
+    return values, [reduce(dict.__or__, ties, values)] if ties else []
 
 
 def softened(systems: Sequence[System], values: Values, n_rows: int) -> Values:
-    """What a sample never shows may be in other rows, and EM cannot raise a probability from zero."""
-    for system in systems:
-        if isinstance(system, Proportions):
-            values = values | system.from_roots((system.pack(values) + 1 / n_rows).sqrt())
-    return values
+    return reduce(lambda found, system: system.softened(found, n_rows), systems, values)
 
 
 def has_hidden_states(joint: Joint) -> bool:
@@ -82,7 +68,8 @@ class Seeder:
         conjugacy = problem.conjugacy.completed
         if conjugacy.systems or self._guesser.has_clues:
             marginals = self._marginals(self._guesser.guess())
-            values = closed_step(problem, marginals, self._origin)[0]
+            statistics = [system.statistics(marginals) for system in conjugacy.systems]
+            values = maximised(conjugacy.systems, statistics, self._origin)[0]
             values = self._gradient_step(conjugacy.others, marginals, values) if conjugacy.others else values
         else:
             values = problem.coordinates.values(4 * torch.rand(problem.coordinates.size).numpy() - 2)

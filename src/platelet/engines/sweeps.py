@@ -214,7 +214,9 @@ class BlockSweeper(Sweeper):
     def _workers(self) -> Workers[_Network]:
         blocks, (entry, fixed) = self.blocks, self._cells
         nothing = {factor.site.name: torch.zeros_like(factor.blank()) for factor in self.factors}
-        prior = self.system.prior.updated(self.system.statistics(nothing))  # after the factors that have no variables
+        prior = self.system.prior.updated(
+            self.system.statistics(nothing).totals
+        )  # after the factors that have no variables
         counted = np.bincount(entry.numpy(), blocks.known_counts[: len(entry)], self.n_entries + 1)[:-1]
         arrays = {
             "entry": entry.long().numpy(),

@@ -145,7 +145,7 @@ def _optimum(problem: Partitioned) -> Fitted:
         # What the sample leaves open may be settled by other rows, so each doubt is put to them all.
         is_endless = is_open and best.value > near.value + 10 * tol and is_as_good(3 * best.point - 2 * near.point)
         shifted = [] if is_endless else [best.point + other - start for other in others]
-        rivals = list(filter(is_as_good, shifted))
+        ties = list(filter(is_as_good, shifted))
     notes: tuple[str, ...] = ()
     if is_endless:
         name = coordinates.site_at(int(np.abs(best.point - near.point).argmax()))
@@ -153,7 +153,7 @@ def _optimum(problem: Partitioned) -> Fitted:
     elif not best.gradient @ inverse.times(best.gradient) / 2 <= tol:
         notes = (f"The search stopped after {steps + more} steps, before it converged.",)
     values, diagnostics = coordinates.values(best.point), {"iterations": steps + more, "passes": passes.count}
-    mode = Mode(values, lambda: best.value, not notes, [*map(coordinates.values, rivals)], diagnostics, notes)
+    mode = Mode(values, lambda: best.value, not notes, [*map(coordinates.values, ties)], diagnostics, notes)
     return problem.at_mode(mode, best.value - problem.prior.log_density_at(values))
 
 

@@ -93,7 +93,7 @@ class Partitioned:
         return _points(found := find(sample)), found.converged
 
     def at_mode(self, mode: Mode, log_likelihood: float) -> Fitted:
-        result = point_result(self.sample, [mode.values, *mode.rivals], mode, exact=False)
+        result = point_result(self.sample, [mode.values, *mode.ties], mode, exact=False)
         log_evidence = result.log_evidence and (lambda: log_likelihood)
         return self.fitted(replace(result, log_likelihood=lambda: log_likelihood, log_evidence=log_evidence))
 

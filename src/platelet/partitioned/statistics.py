@@ -7,11 +7,11 @@ from typing import Any
 
 from platelet.engines import em, exact
 from platelet.engines.conjugate import System
+from platelet.engines.conjugate.summary import SystemSummary
 from platelet.engines.conjugate.system import Values
 from platelet.engines.expectation import Expectation
 from platelet.engines.likelihood_summary import empty_summary, likelihood_of
 from platelet.engines.starts import softened
-from platelet.engines.statistics import Tally, empty_tally
 from platelet.errors import NotApplicableError, listing
 from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan
 from platelet.posterior.memory import Memory
@@ -49,7 +49,7 @@ def prepare_em(problem: Partitioned) -> Plan:
     conjugacy = sample.conjugacy.completed
     if conjugacy.others:
         raise NotApplicableError(f"the M-step of {listing((s.name for s in conjugacy.others), 4)} has no closed form")
-    tallies = [empty_tally(system, sample.dropped_priors) for system in conjugacy.systems]
+    tallies = [SystemSummary.empty(system, sample.dropped_priors) for system in conjugacy.systems]
     origin = sample.coordinates.values(sample.coordinates.vector(sample.initial))
     _expected(tallies, problem.rows, origin, sample.program)  # refuses statistics that would grow with the rows
 
@@ -68,7 +68,9 @@ def prepare_em(problem: Partitioned) -> Plan:
     return Plan(f"{plan.reason}; it starts from a sample's fit, and each step is a pass over {problem.passes}", run)
 
 
-def _expected(tallies: Sequence[Tally], rows: Collection[str], values: Values, program: Program) -> tuple[Any, ...]:
+def _expected(
+    tallies: Sequence[SystemSummary], rows: Collection[str], values: Values, program: Program
+) -> tuple[Any, ...]:
     """The E-step on some rows: their log likelihood, and then each tally."""
     joint = likelihood_of(program, rows, ())
     systems: list[Any] = [tally.system(joint, rows, is_expected=True) for tally in tallies]
@@ -88,14 +90,13 @@ class _Search(em.Search):
     @cached_property
     def expect(self) -> Callable[[Values], tuple[float, list[Any]]]:
         whole, prior = self.whole, self.whole.prior
-        bare = [tally.system(prior, prior.factors) for tally in self.tallies]
-        none = [tally.system(prior, ()) for tally in self.tallies]
 
         def expect(values: Values) -> tuple[float, list[Any]]:
             log_prior, step = prior.log_density_at(values), partial(_expected, self.tallies, whole.rows, values)
             log_likelihood, *found = sum_over(whole.partitions, whole.reader, step).total or ()
-            joined = [tally.plus(empty).joined(system) for tally, empty, system in zip(found, none, bare, strict=True)]
-            self.systems[:] = [system for system, _ in joined]
-            return log_likelihood + log_prior, [statistics for _, statistics in joined]
+            self.systems[:] = [summary.system(prior, prior.factors) for summary in found]
+            return log_likelihood + log_prior, [
+                summary.total(own) for summary, own in zip(found, self.systems, strict=True)
+            ]
 
         return expect

@@ -9,7 +9,6 @@ from platelet.data import Table
 from platelet.engines.likelihood_summary import LikelihoodSummary, discrete_parents, exact_summary, point_summary
 from platelet.engines.problem import Options
 from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
-from platelet.engines.statistics import arrays_of
 from platelet.errors import NotApplicableError
 from platelet.posterior.inputs import Blank
 from platelet.posterior.new_rows import new_rows
@@ -78,7 +77,7 @@ def without_rows(program: Program, options: Options, result: Result) -> tuple[Pr
         if likelihood is not None:
             blank = likelihood.attached(blank)
             if belief.forms:
-                arrays = [[arrays_of(form) for form in forms] for forms in belief.forms]
+                arrays = [[form.serialised() for form in forms] for forms in belief.forms]
                 belief = replace(belief, forms=likelihood.forms(blank, rows, arrays))
         elif isinstance(result.belief, Draws):
             belief = _drawn(program, belief, rows, len(belief.weights), belief.chains)

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 
 from platelet.data.cells import is_instance
+from platelet.engines.conjugate.gaussian.statistics import Squares
+from platelet.engines.likelihood_summary import LikelihoodSummary
 from platelet.errors import LimitError, NotApplicableError
 
 MOST_NESTING = 32
@@ -32,7 +34,7 @@ DTYPES = (
     "float32",
     "float64",
 )
-_RENAMED = {"Ledger": "LikelihoodSummary", "ledger": "likelihood", "worlds": "samples"}
+_RENAMED = {"ledger": "likelihood", "worlds": "samples"}
 _TIMES = {"datetime": datetime.datetime, "date": datetime.date, "time": datetime.time}  # a datetime is also a date
 
 
@@ -75,6 +77,8 @@ class Encoder:
             if all(isinstance(key, str) and key != "$" for key in value):
                 return {key: self(item, depth + 1) for key, item in value.items()}
             return {"$": "dict", "items": [[self(k, depth + 1), self(v, depth + 1)] for k, v in value.items()]}
+        if isinstance(value, LikelihoodSummary):
+            return {"$": "likelihood", "parts": self(value.serialised(), depth + 1)}
         if dataclasses.is_dataclass(value) and self.records.get(type(value).__name__) is type(value):
             fields = {field.name: self(getattr(value, field.name), depth + 1) for field in dataclasses.fields(value)}
             return {"$": type(value).__name__, **fields}
@@ -125,6 +129,8 @@ class Decoder:
                 from platelet.networks import Network
 
                 return Network(*self(tree["parts"], depth + 1))
+            case "likelihood":
+                return LikelihoodSummary.restored(self(tree["parts"], depth + 1))
             case "float":
                 return float(tree["text"])
             case "decimal":
@@ -134,6 +140,8 @@ class Decoder:
         fields = {key: self(item, depth + 1) for key, item in tree.items() if key != "$"}
         if "$" not in tree:
             return fields
+        if tree["$"] in ("Ledger", "Counts", "Squares"):
+            return _from_format_1(tree["$"], fields)
         return self.records[_RENAMED.get(tree["$"], tree["$"])](**{_RENAMED.get(k, k): v for k, v in fields.items()})
 
     def _array(self, tree: dict[str, Any]) -> np.ndarray:
@@ -143,6 +151,16 @@ class Decoder:
             raise ValueError("an array is larger than the file")
         stored = np.frombuffer(self.arrays, dtype.newbyteorder("<"), math.prod(shape), tree["start"])
         return stored.astype(dtype).reshape(shape)
+
+
+def _from_format_1(kind: str, fields: dict[str, Any]) -> Any:
+    if kind == "Ledger":
+        fields["systems"] = fields.pop("tallies")
+        return LikelihoodSummary.restored(fields)  # type: ignore[arg-type]
+    names = {key: fields.pop(key) for key in ("latents", "priors")}
+    if kind == "Counts":
+        return {"family": "dirichlet", "arrays": {"totals": fields["counts"]}, **names}
+    return {"family": "normal-wishart", "arrays": Squares.about(**fields).serialised(), **names}
 
 
 def _check_depth(depth: int) -> None:

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from platelet.engines.likelihood_summary import LikelihoodSummary
-from platelet.engines.statistics import Counts, Squares
 from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError
 from platelet.models.recipes import BUILDERS, Recipe
 from platelet.posterior.fit import Fit
@@ -25,9 +23,7 @@ from platelet.storage.codec import Decoder, Encoder, record_types
 from platelet.storage.snapshot import Snapshot, restore, snapshot_of
 from platelet.tracing.binding import Model
 
-_RECORDS = record_types(
-    [Blank, Cells, Counts, Inputs, LikelihoodSummary, Mark, Memory, Outline, Particles, Snapshot, Squares, StoredLocals]
-)
+_RECORDS = record_types([Blank, Cells, Inputs, Mark, Memory, Outline, Particles, Snapshot, StoredLocals])
 
 
 def save(posterior: Fit, path: str | os.PathLike[str], rows: bool = False) -> Path:

@@ -13,7 +13,6 @@ from platelet.engines import exact
 from platelet.engines.likelihood_summary import EARLIER_ROWS
 from platelet.engines.problem import Options, Problem
 from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
-from platelet.engines.statistics import arrays_of
 from platelet.errors import LimitError, ModelError, PlateletError
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.fit import Fit
@@ -42,7 +41,7 @@ class Snapshot:
     samples: dict[str, Tensor]
     weights: Tensor
     chains: int
-    forms: list[list[list[Tensor]]]
+    forms: list[list[Any]]
     locals: StoredLocals | None
     particles: Particles | None
     exact: bool
@@ -73,7 +72,7 @@ def snapshot_of(posterior: Fit) -> Snapshot:
         dict(belief.samples),
         belief.weights,
         belief.chains,
-        [[arrays_of(form) for form in forms] for forms in belief.forms] if memory else [],
+        [[form.serialised() for form in forms] for forms in belief.forms] if memory else [],
         stored_locals(posterior.program, belief.locals),
         posterior.particles,
         result.exact,
@@ -111,7 +110,7 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
             program = memory.likelihood.attached(program)
             if isinstance(belief, ClosedForms):
                 belief = replace(
-                    belief, forms=memory.likelihood.forms(program, memory.outline.withheld, snapshot.forms)
+                    belief, forms=memory.likelihood.forms(program, memory.outline.withheld, _named(snapshot.forms))
                 )
         elif isinstance(belief, ClosedForms):
             belief = exact.prepare(Problem(program, options)).run().belief
@@ -127,6 +126,12 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
         snapshot.sample_stats,
     )
     return Fit(program, options, snapshot.method, snapshot.reason, result, memory, snapshot.particles)
+
+
+def _named(forms: list[list[Any]]) -> list[list[dict[str, Tensor]]]:
+    """Format 1 lists a closed form's arrays without their names."""
+    names = {1: ["concentration"], 4: ["mean", "covariance", "shape", "rate"]}
+    return [[f if isinstance(f, dict) else dict(zip(names[len(f)], f, strict=True)) for f in case] for case in forms]
 
 
 def _signature(program: Program) -> Signature:

@@ -1,6 +1,7 @@
 """Conjugate structure, recognised in the user's own code."""
 
-from platelet.engines.conjugate.recognition import Conjugacy, recognise
-from platelet.engines.conjugate.system import ClosedForm, Step, System
+from platelet.engines.conjugate.recognition import FAMILIES, Conjugacy, recognise
+from platelet.engines.conjugate.statistics import Statistics
+from platelet.engines.conjugate.system import ClosedForm, System
 
-__all__ = ["ClosedForm", "Conjugacy", "Step", "System", "recognise"]
+__all__ = ["FAMILIES", "ClosedForm", "Conjugacy", "Statistics", "System", "recognise"]

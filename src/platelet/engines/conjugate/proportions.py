@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +16,18 @@ from platelet.density.factor import Factor
 from platelet.density.joint import Samples
 from platelet.density.terms import Table
 from platelet.engines.conjugate.probing import Alike, agree, nearest, prior_arguments, probes
-from platelet.engines.conjugate.system import Child, ClosedForm, Predictive, Step, System, Values, family_name
+from platelet.engines.conjugate.statistics import Arrays, Sums
+from platelet.engines.conjugate.system import (
+    Child,
+    ClosedForm,
+    Component,
+    MStep,
+    Predictive,
+    System,
+    Values,
+    family_name,
+    table_of,
+)
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.factors.families.dirichlet import Dirichlets
 from platelet.ir.dependence import obstacle_to_analytic
@@ -26,13 +37,7 @@ from platelet.tracing.placement import on_device
 from platelet.tracing.supports import base_support
 
 _BINARY = (dist.Bernoulli, dist.Binomial)
-
-
-def is_proportion(site: Site) -> bool:
-    support = base_support(site.support)
-    if isinstance(support, constraints.interval):
-        return bool(torch.as_tensor((support.lower_bound == 0) & (support.upper_bound == 1)).all())
-    return support is constraints.simplex
+_FAINTEST = 0.05  # a concentration below this gives NUTS a cliff on one side and a plain on the other
 
 
 def _is_binary(site: Site) -> bool:
@@ -44,7 +49,7 @@ def _both_ways(probability: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class _Child(Child):
+class TableChild(Child):
     entry: Tensor  # (settings, groups, cells, states): the entry that is each probability, or one past the last
     fixed: Tensor  # the probabilities that are constants, and zero elsewhere
 
@@ -69,21 +74,35 @@ class _Child(Child):
             return counts.index_add_(1, factor.positions, weights.flatten(1))
         return grid.pool(weights[..., None] * self._outcomes(site.observed_values()))
 
+    def expected(self, per_entry: Tensor) -> Tensor:
+        """The table that adds up a number for each entry, as often as the entry is drawn."""
+        factor, per_state = self.factor, torch.cat([per_entry, torch.zeros(1)])[self.entry]
+        if factor.is_looked_up:
+            return factor.from_states(per_state)
+        per_state = factor.grid.by_item(per_state.flatten(0, 2), 1)
+        return table_of(factor, lambda values: (per_state * self._occurrences(values)).sum(-1))
+
     def _outcomes(self, values: Tensor) -> Tensor:
+        return self.factor.grid.by_row(self._occurrences(values), 1)
+
+    def _occurrences(self, values: Tensor) -> Tensor:
         """How often each state occurs in each value."""
         site, spec = self.factor.site, self.factor.site.spec
         assert spec is not None
         if spec.family in _BINARY:
             total = self.program.fixed(spec.argument("total_count")) if spec.family is dist.Binomial else 1
-            values = torch.stack(torch.broadcast_tensors(total - values, values), -1)
-        elif spec.family is dist.Categorical:
-            values = torch.nn.functional.one_hot(values, site.n_states or 0)
-        return self.factor.grid.by_row(values, 1)
+            return torch.stack(torch.broadcast_tensors(total - values, values), -1)
+        return torch.nn.functional.one_hot(values, site.n_states or 0) if spec.family is dist.Categorical else values
 
 
-class Proportions(System):
-    def __init__(self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str]) -> None:
-        self.latents, self.priors = latents, priors
+class Proportions(System[Sums]):
+    """Its statistics are how often each entry was drawn."""
+
+    family, statistics_type = "dirichlet", Sums
+
+    def __init__(self, component: Component) -> None:
+        super().__init__(component)
+        program, latents, priors = self.program, self.latents, self.priors
         self._shapes = {site.name: (*site.shape, 2) if _is_binary(site) else site.shape for site in latents}
         parts = [_concentration(program, site) if site.name in priors else torch.ones(()) for site in latents]
         parts = [
@@ -93,14 +112,22 @@ class Proportions(System):
         self.prior = Dirichlets(torch.cat([part.flatten() for part in parts]), torch.repeat_interleave(widths))
         self._sizes = [part.numel() for part in parts]
         self._alike = Alike(latents, self._shapes)
-        self.children = [self.read(factor) for factor in children]
+        self.children = [self.read(factor) for factor in component.children]
 
     @staticmethod
-    def joined(systems: Sequence["Proportions"]) -> "Proportions":
-        """Several systems as one, whose steps then take a few large operations instead of many small ones."""
+    def supports(site: Site) -> bool:
+        support = base_support(site.support)
+        if isinstance(support, constraints.interval):
+            return bool(torch.as_tensor((support.lower_bound == 0) & (support.upper_bound == 1)).all())
+        return support is constraints.simplex
+
+    @classmethod
+    def merged(cls, systems: Sequence["Proportions"]) -> Sequence["Proportions"]:
+        if len(systems) == 1:
+            return systems
         whole = copy.copy(systems[0])
         whole.latents = [site for system in systems for site in system.latents]
-        whole.priors = {name for system in systems for name in system.priors}
+        whole.priors = frozenset(name for system in systems for name in system.priors)
         whole._shapes = {name: shape for system in systems for name, shape in system._shapes.items()}
         whole._alike = Alike(whole.latents, whole._shapes)
         whole._sizes = [size for system in systems for size in system._sizes]
@@ -113,7 +140,7 @@ class Proportions(System):
                 replace(c, entry=torch.where(c.entry < size, c.entry + start, end)) for c in system.children
             ]
             start += size
-        return whole
+        return [whole]
 
     @property
     def description(self) -> str:
@@ -132,7 +159,7 @@ class Proportions(System):
         parts = self.split(entries)
         return {site.name: parts[site.name][..., 1] if _is_binary(site) else parts[site.name] for site in self.latents}
 
-    def read(self, factor: Factor) -> _Child:
+    def read(self, factor: Factor) -> TableChild:
         """Prove that each of a child's probabilities is one entry or a constant, and find which."""
         site, spec, names = factor.site, factor.site.spec, self._shapes.keys()
         if spec is None or spec.family not in (*REPLACEMENTS, dist.OneHotCategorical):
@@ -141,7 +168,7 @@ class Proportions(System):
             raise NotApplicableError(f"the total count of {site.name!r} is unknown")
         if obstacle := obstacle_to_analytic(spec.nodes[-1], names):
             raise NotApplicableError(f"it reaches {site.name!r} through {obstacle}()")
-        return _Child(factor, *self._alike.probed(factor, lambda: self._probe(factor, spec.family in _BINARY)))
+        return TableChild(factor, *self._alike.probed(factor, lambda: self._probe(factor, spec.family in _BINARY)))
 
     def _probe(self, factor: Factor, is_binary: bool) -> tuple[Tensor, Tensor]:
         def probabilities(state: State, shared: Site) -> Tensor:
@@ -156,15 +183,27 @@ class Proportions(System):
             raise NotApplicableError(f"the probabilities of {factor.site.name!r} are not simply its entries")
         return torch.where(is_entry, entry, len(tried[0])), torch.where(is_entry, 0.0, first)
 
-    def statistics(self, marginals: Mapping[str, Tensor]) -> Tensor:
+    def statistics(self, marginals: Mapping[str, Tensor], values: Values | None = None) -> Sums:
         counts = torch.zeros(len(self.prior.simplex) + 1)
         for child in self.children:
             marginal = marginals.get(child.factor.site.name, torch.ones(()))
             counts.index_add_(0, child.entry.flatten(), child.counts(marginal).flatten())
-        return counts[:-1]
+        return Sums(counts[:-1])
 
-    def maximise(self, statistics: Tensor, current: Values, spare: Values) -> Step:
-        excess = statistics + (self.prior.concentration - 1)
+    def empty_statistics(self) -> Sums:
+        return Sums(torch.zeros_like(self.prior.concentration))
+
+    def log_kernel(self, statistics: Sums, values: Values) -> Tensor:
+        return torch.xlogy(statistics.totals, self.pack(values)).sum()
+
+    def reference(self, statistics: Sums) -> Values:
+        return self._normalised(statistics.totals + 1)
+
+    def _normalised(self, entries: Tensor) -> Values:
+        return self.unpack(entries / self.prior.totals(entries))
+
+    def maximise(self, statistics: Sums, current: Values, spare: Values) -> MStep:
+        excess = statistics.totals + (self.prior.concentration - 1)
         if excess.min() < 0:
             name = next(name for name, part in self.split(excess < 0).items() if part.any())
             raise UndefinedError(
@@ -173,27 +212,38 @@ class Proportions(System):
             )
         totals = self.prior.totals(excess)
         if totals.min() > 0:
-            return Step(self.unpack(excess / totals))
+            return MStep(self.unpack(excess / totals))
         empty = totals == 0
         names = tuple(name for name, part in self.split(empty).items() if part.any() and part.shape[-1] > 1)
-        return Step(self.unpack(torch.where(empty, self.pack(spare), excess / totals)), names)
+        return MStep(self.unpack(torch.where(empty, self.pack(spare), excess / totals)), names)
+
+    @property
+    def has_cliffs(self) -> bool:
+        return bool(self.prior.concentration.min() < _FAINTEST)
+
+    @property
+    def quick_priors(self) -> Collection[str]:
+        return self.priors
 
     def log_prior(self, values: Values) -> float:
-        """The log density of the latents that have priors."""
         if not self.priors:
             return 0.0
         flat = [shape for name, shape in self._shapes.items() if name not in self.priors]
         uniform = sum(math.prod(shape[:-1]) * math.lgamma(shape[-1]) for shape in flat)
         return float(self.prior.log_density(self.pack(values))) - uniform
 
-    def roots(self, values: Values) -> Tensor:
+    def softened(self, values: Values, n_rows: int) -> Values:
+        """What a sample never shows may be in other rows, and EM cannot raise a probability from zero."""
+        return values | self._normalised(self.pack(values) + 1 / n_rows)
+
+    def unconstrained(self, values: Values) -> Tensor:
         return self.pack(values).sqrt()
 
-    def from_roots(self, roots: Tensor) -> Values:
-        return self.unpack(roots**2 / self.prior.totals(roots**2))
+    def constrained(self, vector: Tensor) -> Values:
+        return self._normalised(vector**2)
 
-    def metric(self, statistics: Tensor, values: Values) -> Tensor:
-        return 2 * self.prior.totals(statistics + self.prior.concentration).sqrt()
+    def metric(self, statistics: Sums, values: Values) -> Tensor:
+        return 2 * self.prior.totals(statistics.totals + self.prior.concentration).sqrt()
 
     def terms(self, values: Values) -> dict[str, Table]:
         entries = self.pack(values)
@@ -202,8 +252,12 @@ class Proportions(System):
             child.factor.site.name: terms.of_states(child.factor, child.probs(entries).log()) for child in looked_up
         }
 
-    def posterior(self, statistics: Tensor) -> "_Posterior":
-        return _Posterior(self, self.prior.updated(statistics))
+    def posterior(self, statistics: Sums) -> "DirichletPosterior":
+        return DirichletPosterior(self, self.prior.updated(statistics.totals))
+
+    def restored(self, arrays: Mapping[str, Tensor]) -> "DirichletPosterior":
+        self.require_shapes(arrays, concentration=self.prior.concentration.shape)
+        return DirichletPosterior(self, replace(self.prior, concentration=arrays["concentration"]))
 
 
 def _concentration(program: Program, site: Site) -> Tensor:
@@ -217,7 +271,7 @@ def _concentration(program: Program, site: Site) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class _Posterior(ClosedForm):
+class DirichletPosterior(ClosedForm):
     system: Proportions
     dirichlets: Dirichlets
 
@@ -236,6 +290,15 @@ class _Posterior(ClosedForm):
 
     def log_density(self, values: Values) -> Tensor:
         return self.dirichlets.log_density(self.system.pack(values))
+
+    def expected_logs(self) -> dict[str, Tensor]:
+        gaps = self.dirichlets.mean_log - self._mean.log()
+        return {
+            child.factor.site.name: child.expected(gaps) for child in self.system.children if child.factor.variables
+        }
+
+    def serialised(self) -> Arrays:
+        return {"concentration": self.dirichlets.concentration}
 
     def distribution(self, name: str) -> Distribution:
         concentration = self.system.split(self.dirichlets.concentration.clone())[name]

@@ -1,6 +1,6 @@
 """Split a program's continuous latents into conjugate systems, and say why the rest are not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyro.distributions as dist
@@ -8,12 +8,12 @@ import pyro.distributions as dist
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.gaussian import Gaussians
-from platelet.engines.conjugate.linear import is_coefficient
-from platelet.engines.conjugate.proportions import Proportions, is_proportion
-from platelet.engines.conjugate.scales import POWERS, is_scale
-from platelet.engines.conjugate.system import System
+from platelet.engines.conjugate.proportions import Proportions
+from platelet.engines.conjugate.system import Component, System
 from platelet.errors import NotApplicableError, listing
 from platelet.tracing import Site
+
+FAMILIES: list[type[System]] = [Proportions, Gaussians]  # the first that fits a component takes it
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,25 @@ class Conjugacy:
 
     @cached_property
     def completed(self) -> "Conjugacy":
-        """For EM, which can also fill in partly missing vectors, and takes all tables as one system."""
+        """For EM, which can also fill in partly missing vectors, and takes a family's systems together."""
         has_gaps = self.others and any(map(can_complete, self.joint.factors.values()))
         found = recognise(self.joint, completes=True) if has_gaps else self
-        tables = [system for system in found.systems if isinstance(system, Proportions)]
-        if len(tables) < 2:
-            return found
-        rest = [system for system in found.systems if not isinstance(system, Proportions)]
-        return Conjugacy([Proportions.joined(tables), *rest], found.others, found.reasons, self.joint)
+        groups = {family: [system for system in found.systems if type(system) is family] for family in FAMILIES}
+        return replace(found, systems=[one for family, own in groups.items() if own for one in family.merged(own)])
+
+    @property
+    def description(self) -> str:
+        return ", ".join(dict.fromkeys(system.description for system in self.systems))
 
     def require_all(self) -> None:
         if self.reasons:
             raise NotApplicableError(self.reasons[0])
+
+    def require_closed(self) -> None:
+        """That all the latents have a closed form, and have it jointly."""
+        self.require_all()
+        for system in self.systems:
+            system.require_joint()
 
 
 def recognise(joint: Joint, completes: bool = False) -> Conjugacy:
@@ -85,19 +92,14 @@ def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes:
     names = {site.name for site in latents}
     for factor in factors:
         check_child(factor, is_prior=factor.site.name in names, whole_vectors=not (completes and can_complete(factor)))
-    priors = {factor.site.name for factor in factors} & names
-    children = [factor for factor in factors if factor.site.name not in names or is_coefficient(factor.site)]
-    if all(map(is_proportion, latents)):
-        return Proportions(program, latents, children, priors)
-    if not all(is_coefficient(site) or is_scale(site) for site in latents):
-        raise NotApplicableError("no conjugate family has this mix of supports")
+    component = Component(program, latents, factors, frozenset(factor.site.name for factor in factors) & names)
     failures = []
-    for power in POWERS if any(is_scale(site) and site.name not in priors for site in latents) else POWERS[:1]:
+    for family in (family for family in FAMILIES if all(map(family.supports, latents))):
         try:
-            return Gaussians(program, latents, children, priors, power)
+            return family.recognise(component)
         except NotApplicableError as why:
             failures.append(why)
-    raise failures[0]
+    raise failures[0] if failures else NotApplicableError("no conjugate family has this mix of supports")
 
 
 def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = True) -> None:

@@ -1,25 +1,30 @@
-"""What every conjugate family provides."""
+"""What a conjugate family provides: a `System`, its `Statistics` and its `ClosedForm`."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 
+from platelet.density.coordinates import Coordinates
 from platelet.density.factor import Factor
 from platelet.density.joint import Samples
 from platelet.density.terms import Table
+from platelet.engines.conjugate.statistics import Arrays, Statistics
+from platelet.errors import NotApplicableError
 from platelet.tracing import Program, Site
 
 Values = dict[str, Tensor]
+Own = TypeVar("Own", bound=Statistics)
 
 
 @dataclass(frozen=True)
-class Step:
+class MStep:
     """The most probable values given some statistics."""
 
     values: Values
@@ -47,6 +52,21 @@ class Child:
         return self.factor.program
 
 
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Latents that share no factor with any other continuous latent."""
+
+    program: Program
+    latents: list[Site]
+    factors: list[Factor]  # those that count and hold any of the latents, priors included
+    priors: frozenset[str]  # the latents whose priors count
+
+    @property
+    def children(self) -> list[Factor]:
+        names = {site.name for site in self.latents}
+        return [factor for factor in self.factors if factor.site.name not in names]
+
+
 class ClosedForm(ABC):
     """The exact posterior of a system's latents."""
 
@@ -56,9 +76,9 @@ class ClosedForm(ABC):
     def moments(self) -> tuple[Values, Values]:
         """The mean and the variance of each site."""
 
-    @abstractmethod
     def centre(self) -> Values:
         """A point well inside the posterior."""
+        return self.moments()[0]
 
     @abstractmethod
     def sample(self, count: int) -> Samples: ...
@@ -67,56 +87,139 @@ class ClosedForm(ABC):
     def log_density(self, values: Values) -> Tensor: ...
 
     @abstractmethod
-    def distribution(self, name: str) -> Distribution:
-        """A site's marginal posterior. Raises NotApplicableError if Pyro has no such distribution."""
+    def expected_logs(self) -> dict[str, Tensor]:
+        """For each child that has summed-out variables, its expected table less its table at the centre."""
 
     @abstractmethod
+    def serialised(self) -> Arrays:
+        """The numbers that define it, for `System.restored`. Saved fits hold them, so their names are fixed."""
+
+    def distribution(self, name: str) -> Distribution:
+        """A site's marginal posterior. Raises NotApplicableError if Pyro has no such distribution."""
+        raise NotApplicableError(f"the posterior of {name!r} is no distribution of Pyro's")
+
     def predictive(self, factor: Factor) -> Predictive:
         """For a child in any program of the same model. Raises NotApplicableError if there is no closed form."""
+        raise NotApplicableError(f"the predictive distribution of {factor.site.name!r} has no closed form")
 
 
-class System(ABC):
-    """Latents that are conjugate to all of their children, and share none with other latents."""
+class System(ABC, Generic[Own]):
+    """A component whose latents are conjugate to all of their children. Each subclass is a family."""
 
-    latents: list[Site]
+    family: ClassVar[str]  # its name in saved fits
+    statistics_type: ClassVar[type[Statistics]]
+
+    def __init__(self, component: Component) -> None:
+        """Raises NotApplicableError, with the reason, unless every prior and every child fits the family."""
+        self.program, self.latents, self.priors = component.program, component.latents, component.priors
+
+    @staticmethod
+    @abstractmethod
+    def supports(site: Site) -> bool:
+        """Whether the family has latents with this site's support."""
+
+    @classmethod
+    def recognise(cls, component: Component, earlier: Own | None = None) -> Self:
+        """The system, ready for statistics that include the `earlier` ones of other rows."""
+        return cls(component)
 
     @property
     @abstractmethod
     def description(self) -> str: ...
 
     @abstractmethod
-    def statistics(self, marginals: Mapping[str, Tensor]) -> Any:
-        """Sufficient statistics, expected under the posterior over each child's summed-out variables."""
+    def statistics(self, marginals: Mapping[str, Tensor], values: Values | None = None) -> Own:
+        """Expected under the posterior over each child's summed-out variables.
 
-    def statistics_at(self, marginals: Mapping[str, Tensor], values: Values | None) -> Any:
-        """The same, with the missing entries of vectors expected under `values`, or roughly if there are none yet."""
-        return self.statistics(marginals)
+        The missing entries of vectors are expected under `values`, or roughly if there are none yet.
+        """
 
     @abstractmethod
-    def maximise(self, statistics: Any, current: Values, spare: Values) -> Step:
+    def maximise(self, statistics: Own, current: Values, spare: Values) -> MStep:
         """Climb from `current`; in one step to the mode if `require_joint` passes. Undetermined entries take
         their `spare` values. Raises UndefinedError where the density is unbounded."""
 
     @abstractmethod
-    def posterior(self, statistics: Any) -> ClosedForm: ...
+    def posterior(self, statistics: Own) -> ClosedForm: ...
 
     @abstractmethod
-    def roots(self, values: Values) -> Tensor:
-        """The values as a vector in which any point is valid: what must be positive is held by its square root."""
+    def restored(self, arrays: Mapping[str, Tensor]) -> ClosedForm:
+        """The closed form that was serialised."""
 
     @abstractmethod
-    def from_roots(self, roots: Tensor) -> Values: ...
+    def log_kernel(self, statistics: Own, values: Values) -> Tensor:
+        """The log likelihood of the rows that gave these statistics, up to a constant."""
 
     @abstractmethod
-    def metric(self, statistics: Any, values: Values) -> Tensor:
-        """For each of the roots, about one over its standard error if nothing were hidden."""
+    def reference(self, statistics: Own) -> Values:
+        """A point at which those rows' likelihood is moderate, so that its logarithm keeps its digits."""
 
-    def require_joint(self) -> None:  # noqa: B027
+    # The rest serve a family as they are, unless its latents are coupled or it has a faster way.
+
+    def require_shapes(self, arrays: Mapping[str, Tensor], **shapes: Sequence[int]) -> None:
+        """For `restored`, whose arrays may come from a file."""
+        if any(arrays[name].shape != tuple(shape) for name, shape in shapes.items()):
+            raise NotApplicableError(f"the closed form of {self.latents[0].name!r} has another shape in this model")
+
+    def require_joint(self) -> None:
         """Raise NotApplicableError if each latent is conjugate only given the others."""
+
+    def empty_statistics(self) -> Own:
+        return self.statistics({}).scaled(0.0)
+
+    def compressed(self, statistics: Own) -> Own:
+        """The same statistics, in a size that does not grow with the rows."""
+        return statistics
+
+    def drawn_statistics(self, marginals: Mapping[str, Tensor], values: Values) -> Own:
+        """Given marginals that are certain, and with a draw of any entries that vectors lack."""
+        return self.statistics(marginals, values)
+
+    def conditional(self, statistics: Own, current: Values, at_random: bool) -> Values:
+        """A Gibbs step from `current`: a draw, or else the centre."""
+        form = self.posterior(statistics)
+        return {name: draws[0] for name, draws in form.sample(1).items()} if at_random else form.centre()
+
+    def softened(self, values: Values, n_rows: int) -> Values:
+        """Values fitted to a sample, moved so that they rule out none of the other rows."""
+        return values
+
+    @cached_property
+    def _coordinates(self) -> Coordinates:
+        return Coordinates(self.program, self.latents)
+
+    def unconstrained(self, values: Values) -> Tensor:
+        """The values as a vector in which any point is valid, for EM to extrapolate in."""
+        return torch.from_numpy(self._coordinates.vector(values))
+
+    def constrained(self, vector: Tensor) -> Values:
+        return self._coordinates.values(vector.numpy())
+
+    def metric(self, statistics: Own, values: Values) -> Tensor:
+        """For each entry of that vector, about one over its standard error if nothing were hidden."""
+        return torch.ones(self._coordinates.size)
 
     def terms(self, values: Values) -> dict[str, Table]:
         """The children's tables for `Joint.quick_tables`, where the system can make them faster than a replay."""
         return {}
+
+    @property
+    def quick_priors(self) -> Collection[str]:
+        """The latents whose priors `log_prior` adds up, faster than a replay."""
+        return ()
+
+    def log_prior(self, values: Values) -> float:
+        return 0.0
+
+    @property
+    def has_cliffs(self) -> bool:
+        """Whether a prior is too steep for a sampler that follows gradients."""
+        return False
+
+    @classmethod
+    def merged(cls, systems: Sequence[Self]) -> Sequence[Self]:
+        """The same latents in fewer systems, whose steps take a few large operations instead of many small ones."""
+        return systems
 
 
 class Packing:
@@ -145,3 +248,16 @@ class Packing:
 
 def family_name(site: Site) -> str:
     return site.spec.family.__name__ if site.spec else site.kind
+
+
+@dataclass(frozen=True)
+class _ByValue:
+    """Stands in for a distribution, so that a factor lays a function out with its masks and gaps."""
+
+    log_prob: Callable[[Tensor], Tensor]
+    support = constraints.real
+
+
+def table_of(factor: Factor, by_value: Callable[[Tensor], Tensor]) -> Tensor:
+    """The factor's table, if this function of the site's value were its log density."""
+    return factor.from_distribution(cast(Distribution, _ByValue(by_value)))

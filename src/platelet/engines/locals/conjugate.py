@@ -56,9 +56,7 @@ class ConjugateIntegral:
         if any(factor.scope and names & (factor.site.sources | {name}) for name, factor in joint.factors.items()):
             raise NotApplicableError("a discrete latent meets the locals")
         conjugacy = recognise(joint)
-        conjugacy.require_all()
-        for system in conjugacy.systems:
-            system.require_joint()
+        conjugacy.require_closed()
         return ClosedLocals([system.posterior(system.statistics({})) for system in conjugacy.systems])
 
     def new_target(self) -> Target:

@@ -32,6 +32,10 @@ class Dirichlets:
         return self.concentration / self.totals(self.concentration)
 
     @property
+    def mean_log(self) -> Tensor:
+        return self.concentration.digamma() - self.totals(self.concentration).digamma()
+
+    @property
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self.totals(self.concentration) + 1)
 

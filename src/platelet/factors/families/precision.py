@@ -33,6 +33,11 @@ class Precisions:
         """The mean of the covariance; infinite when the tails are too heavy for one."""
         return self.rate / (self.shape - (self.size + 1) / 2).clamp(min=0)[:, None, None]
 
+    @property
+    def log_gap(self) -> Tensor:
+        """E log |P| - log |E P|."""
+        return ((self.shape[:, None] - torch.arange(self.size) / 2).digamma() - self.shape[:, None].log()).sum(1)
+
     def log_density(self, precision: Tensor) -> Tensor:
         kernel = (self.shape - (self.size + 1) / 2) * precision.logdet() - (self.rate * precision).sum((1, 2))
         return (kernel + self.shape * self.rate.logdet() - torch.mvlgamma(self.shape, self.size)).sum()

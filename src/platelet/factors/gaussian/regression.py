@@ -49,6 +49,9 @@ class Moments:
     mean: Tensor  # (items, d)
     scatter: Tensor | None  # (items, d, d) about the mean; None if each item is one observation
 
+    def scaled(self, factor: float) -> "Moments":
+        return Moments(factor * self.count, self.mean, None if self.scatter is None else factor * self.scatter)
+
 
 _Pull = tuple[Items, Tensor, Tensor]  # with the items' observed means, and the precision of those
 _CACHED_CELLS = 2**17
@@ -79,12 +82,16 @@ class Blocks:
     def padding(self) -> Tensor:
         return (torch.arange(self.width) >= self.sizes[:, None]).double().diag_embed()
 
-    def normal_equations(
-        self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor, coefficients: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The curvature (blocks, width, width) and gradient (blocks, width) of the log density at the coefficients."""
-        pulls = list(_pulls(terms, unknown))
-        return self._curvature(pulls), self._gradient(pulls, coefficients)
+    def among(self, matrices: Tensor, index: Tensor) -> Tensor:
+        """From a matrix for each block, the one among the coefficients along the last axis of `index`."""
+        block, slot = self.block[index], self.slot[index]
+        return matrices[block[..., None], slot[..., None], slot[..., None, :]] * (
+            block[..., None] == block[..., None, :]
+        )
+
+    def curvature(self, terms: Sequence[tuple[Items, Moments]], unknown: Tensor) -> Tensor:
+        """Of the log density: (blocks, width, width)."""
+        return self._curvature(list(_pulls(terms, unknown)))
 
     def _curvature(self, pulls: Sequence[_Pull]) -> Tensor:
         curvature = self.padding.flatten().clone()
@@ -155,6 +162,22 @@ def _invert(curvature: Tensor) -> tuple[Tensor, Tensor]:
     return inverse * units, (vectors**2 * flat[:, None, :]).sum(-1) > 1e-8
 
 
+def _squares(items: Items, moments: Moments, mean: Tensor) -> Tensor:
+    """Each item's scatter about this mean, times its `base` entry by entry."""
+    residual = moments.mean - mean
+    squares = (moments.count[:, None] * residual)[:, :, None] * residual[:, None, :]
+    return items.base * (squares if moments.scatter is None else squares + moments.scatter)
+
+
+def known_squares(terms: Sequence[tuple[Items, Moments]], coefficients: Tensor) -> Tensor:
+    """The sum of squared standard residuals, over the items whose precision is known."""
+    total = torch.zeros(())
+    for items, moments in terms:
+        squares = _squares(items, moments, items.mean(coefficients))
+        total = total + (squares if items.cell is None else squares[items.cell < 0]).sum()
+    return total
+
+
 def residual_sums(
     terms: Sequence[tuple[Items, Moments]], coefficients: Tensor, n_cells: int, size: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -165,14 +188,12 @@ def residual_sums(
         if items.cell is None:
             continue
         mean, count = items.mean(coefficients), moments.count
-        residual = moments.mean - mean
-        squares = (count[:, None] * residual)[:, :, None] * residual[:, None, :]
-        squares = items.base * (squares if moments.scatter is None else squares + moments.scatter)
+        squares = _squares(items, moments, mean)
         rounding = 1e-28 * count[:, None] * items.base.diagonal(dim1=-2, dim2=-1) * (mean**2 + moments.mean**2)
         if size == 1:
             squares, rounding = squares.sum((1, 2), keepdim=True), rounding.sum(1, keepdim=True)
         cell = items.cell % (n_cells + 1)
-        shape.index_add_(0, cell, count * residual.shape[1] / size / 2)
+        shape.index_add_(0, cell, count * mean.shape[1] / size / 2)
         rate.index_add_(0, cell, squares / 2)
         noise.index_add_(0, cell, rounding)
     return shape[:-1], rate[:-1], noise[:-1]

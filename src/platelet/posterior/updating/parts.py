@@ -84,7 +84,7 @@ def with_partitions(
 ) -> tuple[LikelihoodSummary, int]:
     """The likelihood with these rows too, and their number."""
     found = sum_over(partitions, reader, partial(likelihood.scaled(0).plus, rows=reader.memory.outline.withheld))
-    # Adding no rows makes one of the tallies that stand side by side.
+    # Adding no rows compresses the partitions' statistics into one.
     return likelihood if found.total is None else (likelihood + found.total).plus(reader.program, ()), found.n_rows
 
 

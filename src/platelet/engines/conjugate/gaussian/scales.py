@@ -1,6 +1,6 @@
 """Positive latents that act as precisions or rates: which of their cells each child uses, and with what multiplier."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import pyro.distributions as dist
@@ -35,7 +35,7 @@ def is_scale(site: Site) -> bool:
 class Scales:
     """Holds the latents as precisions, (cells, size, size). `free_power` is the power of those with no prior."""
 
-    def __init__(self, program: Program, latents: list[Site], priors: set[str], free_power: int) -> None:
+    def __init__(self, program: Program, latents: list[Site], priors: Collection[str], free_power: int) -> None:
         sizes = {site.shape[-1] if is_matrix(site) else 1 for site in latents}
         if len(sizes) > 1 or (free_power == -2 and max(sizes, default=1) > 1):
             raise NotApplicableError("it is tied to scales of another size")
@@ -58,6 +58,10 @@ class Scales:
     @property
     def prior(self) -> Precisions:
         return Precisions(self.shape, self.rate)
+
+    @property
+    def identity(self) -> Tensor:
+        return torch.eye(self.size).expand(self.count, -1, -1)
 
     def pack(self, values: Mapping[str, Tensor]) -> Tensor:
         return self.packing.pack({name: self._raised(values[name], power) for name, power in self.powers.items()})
@@ -87,7 +91,7 @@ class Scales:
         def at(precisions: Tensor) -> Tensor:
             return factor.grid.evaluate(factor.program.at(self.unpack(precisions)), precision, 2).flatten(0, 2)
 
-        base = at(torch.eye(self.size).expand(self.count, -1, -1))
+        base = at(self.identity)
         if node.sites.isdisjoint(names):
             return base, None
         base = base if self.size == 1 else base[:, :1, :1]

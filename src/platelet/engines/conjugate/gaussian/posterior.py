@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyro.distributions as dist
 import torch
@@ -11,7 +12,8 @@ from torch.distributions import Distribution
 from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.joint import Samples
-from platelet.engines.conjugate.gaussian import Gaussians, NormalChild, RateChild, Statistics
+from platelet.engines.conjugate.gaussian.children import NormalChild, RateChild
+from platelet.engines.conjugate.statistics import Arrays
 from platelet.engines.conjugate.system import ClosedForm, Predictive, Values
 from platelet.errors import NotApplicableError
 from platelet.factors.families.compounds import GammaGamma
@@ -20,28 +22,28 @@ from platelet.factors.gaussian.regression import with_one
 from platelet.ir.graph import unbroadcast
 from platelet.tracing.placement import device_of
 
+if TYPE_CHECKING:
+    from platelet.engines.conjugate.gaussian.system import Gaussians
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianPosterior(ClosedForm):
-    system: Gaussians
+    system: "Gaussians"
     mean: Tensor
     covariance: Tensor  # by block, when every unknown precision is the identity
     precisions: Precisions
 
-    @staticmethod
-    def of(system: Gaussians, statistics: Statistics) -> "GaussianPosterior":
-        scales, blocks = system.scales, system.blocks
-        identity = torch.eye(scales.size).expand(scales.count, -1, -1)
-        mean, covariance, loose = system.solve(statistics, identity, torch.zeros(system.coefficients.size), 3)
-        for name in system.coefficients.names(loose):
-            raise NotApplicableError(f"the normal equations of {name!r} are singular to working precision")
-        shape, rate, _ = system.scale_sums(statistics, mean)
-        integrated = torch.zeros(scales.count + 1).index_add_(
-            0, system.cell_of_block % (scales.count + 1), blocks.sizes.double()
-        )
-        return GaussianPosterior(
-            system, mean, covariance, scales.prior.updated(shape - integrated[:-1] / scales.size / 2, rate)
-        )
+    def serialised(self) -> Arrays:
+        precisions = self.precisions
+        return {"mean": self.mean, "covariance": self.covariance, "shape": precisions.shape, "rate": precisions.rate}
+
+    def expected_logs(self) -> dict[str, Tensor]:
+        system, shifts = self.system, {}
+        gaps = torch.cat([self.precisions.log_gap / system.scales.size, torch.zeros(1)])
+        for child in (child for child in system.normal if child.factor.variables):
+            covariance = system.blocks.among(self.covariance, child.items.index)
+            shifts[child.factor.site.name] = child.expected_log(covariance, gaps)
+        return shifts | {c.factor.site.name: c.expected_log(gaps) for c in system.rated if c.factor.variables}
 
     def _scaled(self, covariances: Tensor) -> Tensor:
         """The covariance of each block, given the inverses of the unknown precisions: (..., cells, size, size)."""
@@ -112,13 +114,11 @@ class GaussianPosterior(ClosedForm):
         index = torch.arange(place.start, place.stop).reshape(site.shape)
         is_vector = site.shape != site.cell_shape or len(blocks.block[place].unique()) < index.numel()
         index = index if is_vector else index[..., None]
-        block, slot = blocks.block[index], blocks.slot[index]
-        cell = system.cell_of_block[block]
-        joined = block[..., None] == block[..., None, :]
+        cell = system.cell_of_block[blocks.block[index]]
         if (cell != cell[..., :1]).any() or ((cell < 0).any() and (cell >= 0).any()):
             raise NotApplicableError(f"the entries of {name!r} have different precisions")
         freedom, spread = self._student()
-        covariance = self._scaled(spread)[block[..., None], slot[..., None], slot[..., None, :]] * joined
+        covariance = blocks.among(self._scaled(spread), index)
         return _from_root(
             self.mean[index], _root(covariance), None if (cell < 0).all() else freedom[cell[..., 0]], is_vector
         )
@@ -154,15 +154,13 @@ class GaussianPosterior(ClosedForm):
     def _normal_predictive(self, child: NormalChild) -> tuple[Tensor, Tensor | None, Tensor]:
         """Each item's covariance or shape matrix, its degrees of freedom, and the units that it uses."""
         system, items = self.system, child.items
-        block, slot = system.blocks.block[items.index], system.blocks.slot[items.index]
-        count = len(items.design)
+        block, count = system.blocks.block[items.index], len(items.design)
         cell = torch.full((1,), -1) if items.cell is None else items.cell
         cell, base = unbroadcast(cell), items.base[: 1 if items.base.stride(0) == 0 else None]  # often one for all rows
         is_foreign = system.cell_of_block[block] != cell[:, None]
         if (is_foreign.any() and (is_foreign & (items.design != 0).any(1)).any()) or cell.min() < 0 <= cell.max():
             raise NotApplicableError("its mean and its noise have different precisions")
-        joined = block[..., None] == block[..., None, :]
-        unsure = items.spread(self.covariance[block[..., None], slot[..., None], slot[..., None, :]] * joined)
+        unsure = items.spread(system.blocks.among(self.covariance, items.index))
         if (cell < 0).all():
             return unsure + _inverse(base), None, (system.scales.count + block).expand(count, -1)
         freedom, spread = self._student()

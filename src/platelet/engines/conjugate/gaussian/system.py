@@ -1,159 +1,71 @@
-"""Normal, Gamma and Wishart latents: regression coefficients, precisions, and the rates of counts and waits."""
+"""Recognise a Gaussian system, and take its steps."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.density import terms
 from platelet.density.factor import Factor
 from platelet.density.terms import Table
-from platelet.engines.conjugate.linear import MOST_ENTRIES, is_coefficient, read_design
+from platelet.engines.conjugate.gaussian.children import NormalChild, RateChild
+from platelet.engines.conjugate.gaussian.linear import MOST_ENTRIES, is_coefficient, read_design
+from platelet.engines.conjugate.gaussian.posterior import GaussianPosterior
+from platelet.engines.conjugate.gaussian.scales import POWERS, Scales, is_scale
+from platelet.engines.conjugate.gaussian.statistics import Squares
 from platelet.engines.conjugate.probing import Alike
-from platelet.engines.conjugate.scales import Scales, is_scale
-from platelet.engines.conjugate.system import Child, Packing, Step, System, Values, family_name
+from platelet.engines.conjugate.system import Component, MStep, Packing, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
-from platelet.factors.gaussian import row_kernels
-from platelet.factors.gaussian.missing import completed, moments_about
-from platelet.factors.gaussian.regression import Blocks, Items, Moments, residual_sums, with_one
+from platelet.factors.families.precision import Precisions
+from platelet.factors.gaussian.regression import Blocks, Items, Moments, known_squares, residual_sums
 from platelet.ir.graph import Node
-from platelet.tracing import Program, Site, State
+from platelet.tracing import Site, State
 from platelet.tracing.placement import on_device
-
-if TYPE_CHECKING:
-    from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior
 
 NORMALS = (dist.Normal, dist.MultivariateNormal)
 _RATED = (dist.Poisson, dist.Exponential, dist.Gamma)
-_FEW_GROUPS = 32  # the compiled moments pass over the rows once for each group
 
 
-@dataclass(frozen=True, eq=False)
-class NormalChild(Child):
-    items: Items
+class Gaussians(System[Squares]):
+    family, statistics_type = "normal-wishart", Squares
 
-    @cached_property
-    def observations(self) -> Tensor:
-        """(rows, cells, width). A latent's are zero, since its value is part of its design."""
-        site, width = self.factor.site, self.items.offset.shape[1]
-        values = torch.zeros(()) if site.data is None else site.observed_values().reshape(*site.cell_shape, width)
-        return self.factor.grid.by_row(values.expand(*site.cell_shape, width), 1)
-
-    def table(self, coefficients: Tensor, precisions: Tensor) -> Table:
-        factor, precision = self.factor, self.items.precision(precisions)
-        mean = factor.grid.by_item(self.items.mean(coefficients), 1)
-        if factor.site.shape == factor.site.cell_shape:
-            normal = dist.Normal(mean[..., 0], factor.grid.by_item(precision[:, 0, 0].rsqrt()))
-        else:
-            normal = dist.MultivariateNormal(mean, precision_matrix=factor.grid.by_item(precision, 2))
-        return terms.of_distribution(factor, normal)
-
-    def moments(self, marginal: Tensor) -> Moments:
-        if self.factor.grid.is_shared:
-            return self._pooled_moments(marginal)
-        weights = self.factor.responsibilities(marginal)
-        return Moments(weights.flatten(), self.observations.expand(*weights.shape, -1).flatten(0, 2), None)
-
-    @on_device
-    def _pooled_moments(self, marginal: Tensor) -> Moments:
-        factor, grid, values = self.factor, self.factor.grid, self.observations
-        weights = factor.responsibilities(marginal)
-        if factor.is_plain_data and grid.n_groups <= _FEW_GROUPS and terms.is_worth_it(factor):
-            is_plain = not factor.variables and grid.frequencies is None
-            cells = [
-                row_kernels.moments(vectors, None if is_plain else weights[..., cell], grid.narrow_group, grid.n_groups)
-                for cell, vectors in enumerate(grid.vectors)
-            ]
-            return Moments(*(torch.stack(part, 1).flatten(0, 1) for part in zip(*cells, strict=True)))
-        count = grid.pool(weights)
-        mean = grid.pool(weights[..., None] * values) / count.clamp(min=1e-300)[..., None]
-        # A second pass about the mean, so that a large offset costs no precision.
-        centred = values - grid.spread(mean)
-        pulled = weights[..., None] * centred
-        if grid.group is None and values.shape[-1] > 1:
-            scatter = (pulled.permute(0, 2, 3, 1) @ centred.transpose(1, 2))[:, None]
-        else:
-            scatter = grid.pool(pulled[..., None] * centred[..., None, :])
-        return Moments(count.flatten(), mean.flatten(0, 2), scatter.flatten(0, 2))
-
-    @on_device
-    def completed_moments(self, marginal: Tensor, at: tuple[Tensor, Tensor] | None) -> Moments:
-        """With missing entries expected under these coefficients and precisions, or else under each column's own."""
-        (patterns, pattern), values = self.factor.grid.patterns, self.observations[:, 0]
-        weights = self.factor.responsibilities(marginal)[..., 0]
-        if at is None:
-            present = weights[..., None] * ~patterns[pattern] + 1e-12 * ~patterns[pattern]
-            totals = present.sum(1).clamp(min=1e-300)
-            means = (present * values).sum(1) / totals
-            variances = (present * (values - means[:, None]) ** 2).sum(1) / totals
-            precisions = torch.where(variances > 0, 1 / variances, 1.0).diag_embed()
-        else:
-            means, precisions = self.items.mean(at[0]), self.items.precision(at[1])
-        found = []
-        for weight, mean, precision in zip(weights, means, precisions, strict=True):
-            residual, covariances = completed(values - mean, precision, patterns, pattern)
-            count, centre, scatter = moments_about(mean, residual, weight)
-            unseen = torch.tensordot(torch.bincount(pattern, weight, len(patterns)), covariances, 1)
-            found.append((count, centre, scatter + unseen))
-        return Moments(*map(torch.stack, zip(*found, strict=True)))
-
-
-@dataclass(frozen=True, eq=False)
-class RateChild(Child):
-    """A Poisson, Exponential or Gamma site whose rate is `multiple` times a cell."""
-
-    multiple: Tensor
-    cell: Tensor
-    concentration: Tensor | None  # None for a Poisson
-
-    def table(self, precisions: Tensor) -> Tensor:
-        grid = self.factor.grid
-        rate = grid.by_item(self.multiple * with_one(precisions)[self.cell, 0, 0])
-        shape = self.concentration
-        return self.factor.from_distribution(
-            dist.Poisson(rate) if shape is None else dist.Gamma(grid.by_item(shape), rate)
-        )
-
-    @on_device
-    def sums(self, marginal: Tensor) -> tuple[Tensor, Tensor]:
-        """What each item adds to its cell's shape and rate."""
-        grid, weights = self.factor.grid, self.factor.responsibilities(marginal)
-        count = grid.pool(weights).flatten()
-        total = grid.pool(weights * grid.by_row(self.factor.site.observed_values())).flatten()
-        if self.concentration is None:
-            return total, self.multiple * count
-        return self.concentration * count, self.multiple * total
-
-
-@dataclass(frozen=True)
-class Statistics:
-    normal: list[tuple[Items, Moments]]
-    shape: Tensor  # from the rate children
-    rate: Tensor
-
-
-class Gaussians(System):
-    def __init__(
-        self, program: Program, latents: list[Site], children: Sequence[Factor], priors: set[str], free_power: int
-    ) -> None:
-        """The children include the coefficients' own priors."""
-        self.program, self.latents = program, latents
+    def __init__(self, component: Component, power: int = 1, earlier: Sequence[Items] = ()) -> None:
+        """`power` makes a precision of each scale that has no prior. The `earlier` items tie coefficients too."""
+        super().__init__(component)
+        latents, self.power = self.latents, power
         self.coefficients = Packing([site for site in latents if is_coefficient(site)])
-        self.scales = Scales(program, [site for site in latents if is_scale(site)], priors, free_power)
+        self.scales = Scales(self.program, [site for site in latents if is_scale(site)], self.priors, power)
         self._alike = Alike(
             latents, {site.name: (self.scales.powers.get(site.name), self.scales.size) for site in latents}
         )
-        read = [self.read(factor) for factor in children]
+        # A coefficient's prior is one more normal child.
+        read = [self.read(factor) for factor in component.factors if factor.site.name not in self.scales.powers]
         self.normal = [child for child in read if isinstance(child, NormalChild)]
         self.rated = [child for child in read if isinstance(child, RateChild)]
-        self.blocks = Blocks(self.coefficients.size, [child.items for child in self.normal])
+        self._all_items = [*(child.items for child in self.normal), *earlier]
+        self.blocks = Blocks(self.coefficients.size, self._all_items)
         pairs = max((child.items.index.numel() * child.items.index.shape[1] for child in self.normal), default=0)
         if max(self.blocks.count * self.blocks.width**2 * 4, pairs) > MOST_ENTRIES:
             raise NotApplicableError("too many coefficients depend on one another")
+
+    @staticmethod
+    def supports(site: Site) -> bool:
+        return is_coefficient(site) or is_scale(site)
+
+    @classmethod
+    def recognise(cls, component: Component, earlier: Squares | None = None) -> "Gaussians":
+        if earlier is not None:
+            return cls(component, earlier.power, [items for items, _ in earlier.normal])
+        has_free_scale = any(is_scale(site) and site.name not in component.priors for site in component.latents)
+        failures = []
+        for power in POWERS if has_free_scale else POWERS[:1]:
+            try:
+                return cls(component, power)
+            except NotApplicableError as why:
+                failures.append(why)
+        raise failures[0]
 
     @property
     def description(self) -> str:
@@ -194,7 +106,7 @@ class Gaussians(System):
     def cell_of_block(self) -> Tensor:
         """The one unknown precision that scales all of a block's items, or -1."""
         low, high = torch.full((self.blocks.count,), self.scales.count), torch.full((self.blocks.count,), -1)
-        for items in (child.items for child in self.normal if child.items.index.shape[1]):
+        for items in (items for items in self._all_items if items.index.shape[1]):
             live = (items.design != 0).flatten(1).any(1)
             block = self.blocks.block[items.index[:, 0]].expand(len(live))[live]
             cell = torch.full_like(block, -1) if items.cell is None else items.cell[live]
@@ -208,8 +120,16 @@ class Gaussians(System):
         if (self.cell_of_block >= 0).any() and self.scales.size > 1:
             if (self.blocks.sizes != self.scales.size).any():
                 raise NotApplicableError("a mean vector with an unknown covariance is tied to others")
-            for child in self.normal:
-                self.multiples(child.items)
+            for items in self._all_items:
+                self.multiples(items)
+
+    @cached_property
+    def _is_joint(self) -> bool:
+        try:
+            self.require_joint()
+        except NotApplicableError:
+            return False
+        return True
 
     def multiples(self, items: Items) -> Tensor:
         """Under a Wishart, each item's mean must be a multiple of one whole block."""
@@ -220,10 +140,17 @@ class Gaussians(System):
             raise NotApplicableError("the entries of a mean vector with an unknown covariance are mixed")
         return placed[:, 0, 0]
 
-    def statistics(self, marginals: Mapping[str, Tensor]) -> Statistics:
-        return self.statistics_at(marginals, None)
+    def statistics(self, marginals: Mapping[str, Tensor], values: Values | None = None) -> Squares:
+        return self._statistics(marginals, values, NormalChild.completed_moments)
 
-    def statistics_at(self, marginals: Mapping[str, Tensor], values: Values | None) -> Statistics:
+    def drawn_statistics(self, marginals: Mapping[str, Tensor], values: Values) -> Squares:
+        return self._statistics(marginals, values, NormalChild.drawn_moments)
+
+    def _statistics(
+        self, marginals: Mapping[str, Tensor], values: Values | None, filled: Callable[..., Moments]
+    ) -> Squares:
+        """`filled` gives the moments of a child whose vectors lack some entries."""
+
         def marginal(child: NormalChild | RateChild) -> Tensor:
             return marginals.get(child.factor.site.name, torch.ones(()))
 
@@ -231,7 +158,7 @@ class Gaussians(System):
             if not child.factor.grid.is_partly_missing:
                 return child.moments(marginal(child))
             at = None if values is None else (self.coefficients.pack(values), self.scales.pack(values))
-            return child.completed_moments(marginal(child), at)
+            return filled(child, marginal(child), at)
 
         shape, rate = torch.zeros(2, self.scales.count + 1)
         for child in self.rated:
@@ -239,29 +166,62 @@ class Gaussians(System):
             shape.index_add_(0, child.cell, more_shape)
             rate.index_add_(0, child.cell, more_rate)
         normal = [(child.items, moments(child)) for child in self.normal]
-        return Statistics(normal, shape[:-1], rate[:-1, None, None])
+        return Squares(normal, shape[:-1], rate[:-1, None, None].expand_as(self.scales.rate), self.power)
+
+    def empty_statistics(self) -> Squares:
+        return Squares([], torch.zeros_like(self.scales.shape), torch.zeros_like(self.scales.rate), self.power)
+
+    def compressed(self, statistics: Squares) -> Squares:
+        self.require_joint()
+        blocks, best = self.blocks, self.best_fit(statistics)[0]
+        curvature = self.curvature(statistics, self.scales.identity) - blocks.padding
+        index = torch.full((blocks.count * blocks.width,), -1).index_copy(0, blocks.position, torch.arange(len(best)))
+        index = index.reshape(blocks.count, blocks.width)
+        index = torch.where(index < 0, index[:, :1], index)
+        is_seen = curvature.diagonal(dim1=1, dim2=2) > 0
+        kept, cell = is_seen.any(1) | (blocks.sizes > 1), torch.where(is_seen.any(1), self.cell_of_block, -1)
+        shape, rate, _ = self.scale_sums(statistics, best)
+        return Squares.about(
+            index[kept], (best[index] * is_seen)[kept], curvature[kept], cell[kept], shape, rate, self.power
+        )
+
+    def log_kernel(self, statistics: Squares, values: Values) -> Tensor:
+        coefficients, precisions = self.coefficients.pack(values), self.scales.pack(values)
+        shape, rate, _ = self.scale_sums(statistics, coefficients)
+        powers = torch.xlogy(shape, precisions.det()) if self.scales.size == 1 else shape * precisions.logdet()
+        return powers.sum() - (rate * precisions).sum() - known_squares(statistics.normal, coefficients) / 2
+
+    def reference(self, statistics: Squares) -> Values:
+        best = self.best_fit(statistics)[0]
+        shape, rate, _ = self.scale_sums(statistics, best)
+        spread = 1 + rate.diagonal(dim1=1, dim2=2) / (shape[:, None] + 1)
+        return self.coefficients.unpack(best) | self.scales.unpack((1 / spread).diag_embed())
+
+    def best_fit(self, statistics: Squares) -> tuple[Tensor, ...]:
+        """As `Blocks.solve`. If `require_joint` passes, the unknown precisions do not move it."""
+        return self.solve(statistics, self.scales.identity, torch.zeros(self.coefficients.size), 3)
 
     @on_device
-    def solve(self, statistics: Statistics, precisions: Tensor, start: Tensor, passes: int) -> tuple[Tensor, ...]:
+    def solve(self, statistics: Squares, precisions: Tensor, start: Tensor, passes: int) -> tuple[Tensor, ...]:
         return self.blocks.solve(statistics.normal, precisions, start, passes)
 
     @on_device
-    def curvature(self, statistics: Statistics, precisions: Tensor, coefficients: Tensor) -> Tensor:
-        return self.blocks.normal_equations(statistics.normal, precisions, coefficients)[0]
+    def curvature(self, statistics: Squares, precisions: Tensor) -> Tensor:
+        return self.blocks.curvature(statistics.normal, precisions)
 
     @on_device
-    def scale_sums(self, statistics: Statistics, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def scale_sums(self, statistics: Squares, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shape, rate, noise = residual_sums(statistics.normal, coefficients, self.scales.count, self.scales.size)
         return shape + statistics.shape, rate + statistics.rate, noise
 
-    def maximise(self, statistics: Statistics, current: Values, spare: Values) -> Step:
+    def maximise(self, statistics: Squares, current: Values, spare: Values) -> MStep:
         scales, precisions = self.scales, self.scales.pack(current)
         coefficients, _, loose = self.solve(statistics, precisions, self.coefficients.pack(current), 2)
         if loose.any():
             coefficients = self.solve(statistics, precisions, self.coefficients.pack(spare), 3)[0]
         values, undetermined = self.coefficients.unpack(coefficients), self.coefficients.names(loose)
         if not scales.count:
-            return Step(values, undetermined)
+            return MStep(values, undetermined)
 
         shape, rate, noise = self.scale_sums(statistics, coefficients)
         exponent, rate = scales.exponent + shape, scales.rate + rate
@@ -284,21 +244,33 @@ class Gaussians(System):
         precisions = exponent[:, None, None] * torch.cholesky_inverse(factor)
         if empty.any():
             precisions = torch.where(empty[:, None, None], scales.pack(spare), precisions)
-        return Step(values | scales.unpack(precisions), undetermined + scales.packing.names(empty))
+        return MStep(values | scales.unpack(precisions), undetermined + scales.packing.names(empty))
 
-    def roots(self, values: Values) -> Tensor:
+    def conditional(self, statistics: Squares, current: Values, at_random: bool) -> Values:
+        """Without a joint closed form: the coefficients given the precisions, and then the precisions given those."""
+        if self._is_joint:
+            return super().conditional(statistics, current, at_random)
+        scales, blocks = self.scales, self.blocks
+        coefficients, covariance, _ = self.solve(statistics, scales.pack(current), self.coefficients.pack(current), 2)
+        if at_random:
+            noise = torch.linalg.cholesky(covariance) @ torch.randn(blocks.count, blocks.width, 1)
+            coefficients = coefficients + noise.flatten()[blocks.position]
+        form = scales.prior.updated(*self.scale_sums(statistics, coefficients)[:2])
+        return self.coefficients.unpack(coefficients) | scales.unpack(form.sample(1)[0] if at_random else form.mean)
+
+    def unconstrained(self, values: Values) -> Tensor:
         return torch.cat(
             [self.coefficients.pack(values), torch.linalg.cholesky_ex(self.scales.pack(values)).L.flatten()]
         )
 
-    def from_roots(self, roots: Tensor) -> Values:
+    def constrained(self, vector: Tensor) -> Values:
         count, size = self.coefficients.size, self.scales.size
-        factor = roots[count:].reshape(self.scales.count, size, size)
-        return self.coefficients.unpack(roots[:count]) | self.scales.unpack(factor @ factor.mT)
+        factor = vector[count:].reshape(self.scales.count, size, size)
+        return self.coefficients.unpack(vector[:count]) | self.scales.unpack(factor @ factor.mT)
 
-    def metric(self, statistics: Statistics, values: Values) -> Tensor:
+    def metric(self, statistics: Squares, values: Values) -> Tensor:
         coefficients, precisions = self.coefficients.pack(values), self.scales.pack(values)
-        curvature = self.curvature(statistics, precisions, coefficients)
+        curvature = self.curvature(statistics, precisions)
         shape = self.scale_sums(statistics, coefficients)[0] + self.scales.shape
         of_factor = (4 * shape[:, None] / precisions.diagonal(dim1=-2, dim2=-1))[..., None].expand_as(precisions)
         of_mean = curvature.diagonal(dim1=-2, dim2=-1).flatten()[self.blocks.position]
@@ -310,10 +282,23 @@ class Gaussians(System):
         tables = {child.factor.site.name: child.table(coefficients, precisions) for child in normal}
         return tables | {c.factor.site.name: c.table(precisions) for c in self.rated if c.factor.is_plain_data}
 
-    def posterior(self, statistics: Statistics) -> "GaussianPosterior":
-        from platelet.engines.conjugate.gaussian_posterior import GaussianPosterior
+    def posterior(self, statistics: Squares) -> GaussianPosterior:
+        scales = self.scales
+        mean, covariance, loose = self.best_fit(statistics)
+        for name in self.coefficients.names(loose):
+            raise NotApplicableError(f"the normal equations of {name!r} are singular to working precision")
+        shape, rate, _ = self.scale_sums(statistics, mean)
+        integrated = torch.zeros(scales.count + 1)
+        integrated.index_add_(0, self.cell_of_block % (scales.count + 1), self.blocks.sizes.double())
+        precisions = scales.prior.updated(shape - integrated[:-1] / scales.size / 2, rate)
+        return GaussianPosterior(self, mean, covariance, precisions)
 
-        return GaussianPosterior.of(self, statistics)
+    def restored(self, arrays: Mapping[str, Tensor]) -> GaussianPosterior:
+        self.require_shapes(arrays, mean=[self.coefficients.size], covariance=self.blocks.padding.shape)
+        self.require_shapes(arrays, shape=self.scales.shape.shape, rate=self.scales.rate.shape)
+        return GaussianPosterior(
+            self, arrays["mean"], arrays["covariance"], Precisions(arrays["shape"], arrays["rate"])
+        )
 
 
 def _precision(state: State, site: Site) -> Tensor:
