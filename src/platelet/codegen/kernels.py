@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from platelet.codegen.machine import Library, cached, object_code
+from platelet.codegen.memory import private
 from platelet.codegen.translate import record_fields, translate
 
 _C_TYPES: dict[object, Any] = {int: ctypes.c_int64, float: ctypes.c_double}
-_PADDING = 16
 
 
 class Record(ctypes.Structure):
@@ -51,8 +51,3 @@ class CompiledModule:
 @functools.cache
 def kernel(module: ModuleType, vectorise: bool) -> CompiledModule:
     return CompiledModule(module, vectorise)
-
-
-def private(length: int, dtype: type = np.float64) -> np.ndarray:
-    """Zeros that share no cache line with anything that another core writes."""
-    return np.zeros(length + 2 * _PADDING, dtype)[_PADDING:-_PADDING]

@@ -68,46 +68,54 @@ def _as_told(column: Column, kind: str) -> ColumnType:
 def _infer(column: Column, kinds: Sequence[str]) -> ColumnType:
     n_missing = column.n_missing()
     filled = math.prod(column.shape) - n_missing
-
-    def refuse(finding: str, kind: str) -> DataError:
-        drop = f"Pass types={{{column.name!r}: 'ignore'}}" if "ignore" in kinds else "Remove it from the data"
-        keep = f", or pass types={{{column.name!r}: {kind!r}}} to model it" if kind in kinds else ""
-        where = f" of {column.origin.file!r}" if column.origin.file else ""
-        return DataError(f"Column {column.name!r}{where} {finding}. {drop}{keep}.")
-
-    def categorical(reason: str) -> ColumnType:
-        if "categorical" not in kinds:
-            raise refuse(f"holds labels, but this model takes only {listing(kinds)} columns", "bernoulli")
-        return ColumnType("categorical", column.labels(), n_missing, reason)
-
     if column.declared_states is not None:
-        return categorical("declared categories")
-    if not filled:
-        raise refuse("has no values", "gaussian")
-    if column.is_text:
-        count = len(column.labels())
-        if _too_many_labels(column.name, count, filled):
-            raise refuse(f"looks like an identifier or free text: {count} labels in {filled} rows", "categorical")
-        merged = sorted(column.merged_spellings().items(), key=str)[:3]
-        notes = "".join(f"; {spelling!r} read as {label!r}" for spelling, label in merged)
-        return categorical(f"text with {count} labels{notes}")
+        reason: str | None = "declared categories"
+    elif not filled:
+        raise _refusal(column, kinds, "has no values", "gaussian")
+    else:
+        reason = (_why_text_is_labels if column.is_text else _why_numbers_are_labels)(column, kinds, filled)
+    if reason is None:
+        return ColumnType("gaussian", None, n_missing, "numbers")
+    if "categorical" not in kinds:
+        raise _refusal(column, kinds, f"holds labels, but this model takes only {listing(kinds)} columns", "bernoulli")
+    return ColumnType("categorical", column.labels(), n_missing, reason)
 
+
+def _why_text_is_labels(column: Column, kinds: Sequence[str], filled: int) -> str:
+    count = len(column.labels())
+    if _too_many_labels(column.name, count, filled):
+        finding = f"looks like an identifier or free text: {count} labels in {filled} rows"
+        raise _refusal(column, kinds, finding, "categorical")
+    merged = sorted(column.merged_spellings().items(), key=str)[:3]
+    return f"text with {count} labels" + "".join(f"; {spelling!r} read as {label!r}" for spelling, label in merged)
+
+
+def _why_numbers_are_labels(column: Column, kinds: Sequence[str], filled: int) -> str | None:
+    """None if they are measurements."""
     glance = np.unique(column.numbers().flat[:_GLANCE])
     glance = glance[~np.isnan(glance)]
     if _are_whole(glance) and _is_identifier(column, len(glance), filled):
-        raise refuse("looks like an identifier: it numbers the rows", "gaussian")
+        raise _refusal(column, kinds, "looks like an identifier: it numbers the rows", "gaussian")
     if "gaussian" not in kinds:
         labels = column.labels()
         if _too_many_labels("", len(labels), filled) or (len(labels) > FEW and not _are_whole(labels)):
-            raise refuse(f"holds {len(labels)} different numbers, too many for states unless binned", "categorical")
-        return categorical(f"{len(labels)} different numbers")
+            finding = f"holds {len(labels)} different numbers, too many for states unless binned"
+            raise _refusal(column, kinds, finding, "categorical")
+        return f"{len(labels)} different numbers"
     if "categorical" in kinds and len(glance) <= FEW and _are_whole(glance):
         labels = column.labels()
         # In a handful of rows, ages are few too; codes repeat, or are small.
         are_codes = 2 * len(labels) <= filled or max(map(abs, labels)) <= FEW
         if len(labels) <= FEW and _are_whole(labels) and are_codes:
-            return categorical("true or false" if isinstance(labels[0], bool) else f"{len(labels)} whole numbers")
-    return ColumnType("gaussian", None, n_missing, "numbers")
+            return "true or false" if isinstance(labels[0], bool) else f"{len(labels)} whole numbers"
+    return None
+
+
+def _refusal(column: Column, kinds: Sequence[str], finding: str, kind: str) -> DataError:
+    drop = f"Pass types={{{column.name!r}: 'ignore'}}" if "ignore" in kinds else "Remove it from the data"
+    keep = f", or pass types={{{column.name!r}: {kind!r}}} to model it" if kind in kinds else ""
+    where = f" of {column.origin.file!r}" if column.origin.file else ""
+    return DataError(f"Column {column.name!r}{where} {finding}. {drop}{keep}.")
 
 
 def _are_whole(numbers: Any) -> bool:

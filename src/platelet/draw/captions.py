@@ -66,11 +66,12 @@ def _formula(outline: Outline, node: Any, depth: int) -> str:
         return _numbers(outline, node)
     if node.op in _SILENT:
         return _formula(outline, node.inputs[0], depth)
-    if depth == 0:
-        return "…"
+    return _operation(outline, node, depth - 1) if depth else "…"
 
+
+def _operation(outline: Outline, node: Node, depth: int) -> str:
     def operand(part: Any) -> str:
-        text = _formula(outline, part, depth - 1)
+        text = _formula(outline, part, depth)
         return f"({text})" if any(sign in text for sign in (" + ", " − ", "/")) else text
 
     if node.op in _SIGNS and len(node.args) == 2 and not node.kwargs:
@@ -78,12 +79,12 @@ def _formula(outline: Outline, node: Any, depth: int) -> str:
         left, right = node.args[::-1] if is_reflected else node.args
         if node.op == "mul" and not isinstance(right, Node):
             left, right = right, left
-        first = _formula(outline, left, depth - 1) if node.op in ("add", "sub") else operand(left)
-        second = _formula(outline, right, depth - 1) if node.op == "add" else operand(right)
+        first = _formula(outline, left, depth) if node.op in ("add", "sub") else operand(left)
+        second = _formula(outline, right, depth) if node.op == "add" else operand(right)
         return first + _SIGNS[node.op] + (f"({second})" if node.op == "div" and "·" in second else second)
     if node.op == "getitem":
-        indices = [_formula(outline, index, depth - 1) for index in node.inputs[1:] if index.sites or index.arguments]
+        indices = [_formula(outline, index, depth) for index in node.inputs[1:] if index.sites or index.arguments]
         return operand(node.inputs[0]) + (f"[{', '.join(indices)}]" if indices else "")
     if len(node.args) == 1 and not node.kwargs and len(node.inputs) == 1:
-        return f"{node.op}({_formula(outline, node.inputs[0], depth - 1)})"
+        return f"{node.op}({_formula(outline, node.inputs[0], depth)})"
     return "…"

@@ -99,17 +99,23 @@ def _parents(outline: Outline, family: Family) -> dict[str, dict[str, Any]]:
                         whole[parent].add(plate)
             lags[parent] |= back
 
-    edges = {}
     inputs = (outline.inputs[name].name for name in outline.program.arguments if name in outline.inputs)
     order = {name: place for place, name in enumerate([*outline.families, *inputs])}
-    for parent in sorted(lags, key=lambda name: order.get(name, len(order))):
-        edge: dict[str, Any] = {"lags": tuple(sorted(lags[parent])), "whole": tuple(sorted(whole[parent]))}
-        if chain and any(edge["lags"]):
-            letter = outline.plates[chain].letter
-            edge["steps"] = tuple("…" if lag is None else step_name(letter, lag) for lag in shortened(edge["lags"]))
-        elif chain and len(used_first[parent]) == 1 and len(outline.ranges[chain]) > 1:
-            edge["only"] = "first" if True in used_first[parent] else "later"
-            if edge["only"] == "first":
-                edge["steps"] = (f"{outline.plates[chain].letter} = {start}",)
-        edges[parent] = edge
-    return edges
+    return {
+        parent: {"whole": tuple(sorted(whole[parent]))} | _timing(outline, family, lags[parent], used_first[parent])
+        for parent in sorted(lags, key=lambda name: order.get(name, len(order)))
+    }
+
+
+def _timing(outline: Outline, family: Family, lags: set[int], used_first: set[bool]) -> dict[str, Any]:
+    """An edge's `lags`, `only`, and the `steps` that label it."""
+    chain, start = _chain(outline, family)
+    edge: dict[str, Any] = {"lags": tuple(sorted(lags))}
+    if chain and any(lags):
+        letter = outline.plates[chain].letter
+        edge["steps"] = tuple("…" if lag is None else step_name(letter, lag) for lag in shortened(edge["lags"]))
+    elif chain and len(used_first) == 1 and len(outline.ranges[chain]) > 1:
+        edge["only"] = "first" if True in used_first else "later"
+        if edge["only"] == "first":
+            edge["steps"] = (f"{outline.plates[chain].letter} = {start}",)
+    return edge

@@ -92,19 +92,8 @@ def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
             reach = complex(text.box.width + 14)
             rooms[head] = Box.around([rooms[head].top_left, rooms[head].bottom_right, -reach, reach])
     links = [Link(*pair, ranks=0 in data.get("lags", (0,))) for pair, data in edges.items() if pair[0] != pair[1]]
-    labelled = any(text for (tail, head), text in texts.items() if tail != head)
-    gaps = 34 + 48j if labelled else 20 + 30j
-    gaps += 1j * min(len(links) / 8, 25)  # more edges need more room to be told apart
-
-    frames = _frames(graph)
-    if mirror:
-        centres, frames, suggested = plates.arrange_mirrored(rooms, links, frames, gaps, mirror)
-    elif frames:
-        centres, frames, suggested = plates.arrange(rooms, links, frames, gaps)
-    elif rows := [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]:
-        centres, _, suggested = plates.arrange_rows(rooms, links, rows, gaps + 6)
-    else:
-        centres, suggested = layered(rooms, links, gaps=gaps)
+    is_labelled = any(text for (tail, head), text in texts.items() if tail != head)
+    centres, frames, suggested = _arranged(graph, rooms, links, is_labelled, mirror)
     nodes = [
         Node(name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks))
         for name, (box, marks), centre in zip(names, looks, centres, strict=True)
@@ -121,6 +110,22 @@ def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
         if text := texts[edge.tail, edge.head]:
             drawn[position] = edge._replace(label=placer.place(text, _along(edge, text)))
     return Layout(nodes, drawn, frames, notes)
+
+
+def _arranged(
+    graph: nx.Graph, rooms: list[Box], links: list[Link], is_labelled: bool, mirror: Mirror | None
+) -> plates.Arrangement:
+    gaps = 34 + 48j if is_labelled else 20 + 30j
+    gaps += 1j * min(len(links) / 8, 25)  # more edges need more room to be told apart
+    frames, numbers = _frames(graph), {name: number for number, name in enumerate(graph)}
+    if mirror:
+        return plates.arrange_mirrored(rooms, links, frames, gaps, mirror)
+    if frames:
+        return plates.arrange(rooms, links, frames, gaps)
+    if rows := [[numbers[name] for name in row] for row in graph.graph.get("rows", ())]:
+        return plates.arrange_rows(rooms, links, rows, gaps + 6)
+    centres, curves = layered(rooms, links, gaps=gaps)
+    return plates.Arrangement(centres, [], curves)
 
 
 def _room(node: Look, looped: bool, aside: Text | None) -> Box:

@@ -64,8 +64,7 @@ class Outline:
             plate: PlateInfo(letter, None if plate in ragged else len(self.ranges[plate]))
             for plate, letter in self._letters().items()
         }
-        self.inputs: dict[str, Input] = {}
-        self._find_inputs()
+        self.inputs = self._inputs()
 
     def _ranges(self) -> dict[str, range]:
         ends = defaultdict(list)
@@ -189,35 +188,36 @@ class Outline:
         members = (family.members.get(tuple(at)) for at in table[:, 1 : 1 + len(family.loops)].tolist())
         return family if all(site and self._order[site.name] < self._order[user.name] for site in members) else None
 
-    def _find_inputs(self) -> None:
-        """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
-        found: dict[str, dict[int, str]] = {}
+    def _inputs(self) -> dict[str, Input]:
+        found: dict[str, dict[int, str]] = defaultdict(dict)
         for family in self.families.values():
-            agreed: dict[str, set[tuple[int, str]]] = {}
-            for at, site in list(family.members.items())[-3:]:
-                if not any(node.arguments for node in site.nodes):
-                    continue
-                cells = self.samples(site)
-                own = np.column_stack([np.tile(at, (len(cells), 1)), cells])
-                for node, table in self._sources(site, cells):
-                    if node.op == "argument" and not self._holder(node, site, table):
-                        matches = {
-                            (axis, plate)
-                            for axis, size in enumerate(node.shape)
-                            for column, plate in enumerate(family.axes)
-                            if size == self.ranges[plate].stop
-                            and (table[:, 1 + axis] % size == own[table[:, 0], column]).all()
-                        }
-                        agreed[node.name] = agreed.get(node.name, matches) & matches
-            for name, matches in agreed.items():
-                axes = found.setdefault(name, {})
+            for name, matches in self._paired_axes(family).items():
                 for axis, plate in sorted(matches):
-                    if plate not in axes.values():
-                        axes.setdefault(axis, plate)
-        for site in self.program.sites.values():
-            for name in self.program.inputs(site) if any(node.arguments for node in site.nodes) else ():
-                axes = dict(sorted(found.get(name, {}).items()))
-                self.inputs.setdefault(name, Input(unused(name, self.families), axes))
+                    if plate not in found[name].values():
+                        found[name].setdefault(axis, plate)
+        users = [site for site in self.program.sites.values() if any(node.arguments for node in site.nodes)]
+        names = dict.fromkeys(name for site in users for name in self.program.inputs(site))
+        return {name: Input(unused(name, self.families), dict(sorted(found[name].items()))) for name in names}
+
+    def _paired_axes(self, family: Family) -> dict[str, set[tuple[int, str]]]:
+        """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
+        agreed: dict[str, set[tuple[int, str]]] = {}
+        for at, site in list(family.members.items())[-3:]:
+            if not any(node.arguments for node in site.nodes):
+                continue
+            cells = self.samples(site)
+            own = np.column_stack([np.tile(at, (len(cells), 1)), cells])
+            for node, table in self._sources(site, cells):
+                if node.op == "argument" and not self._holder(node, site, table):
+                    matches = {
+                        (axis, plate)
+                        for axis, size in enumerate(node.shape)
+                        for column, plate in enumerate(family.axes)
+                        if size == self.ranges[plate].stop
+                        and (table[:, 1 + axis] % size == own[table[:, 0], column]).all()
+                    }
+                    agreed[node.name] = agreed.get(node.name, matches) & matches
+        return agreed
 
     def axes(self, name: str) -> tuple[str, ...]:
         """The plates of a family or an input."""

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, product
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, product
 
 from platelet.draw.engine import steered
 from platelet.draw.geometry import Box, Curve, Obstacles, line, sample, trim_end, trim_start
@@ -18,18 +18,6 @@ Pair = tuple[int, int]
 def route(boxes: Sequence[Box], pairs: Sequence[Pair], suggested: Mapping[Pair, Curve]) -> dict[Pair, Curve]:
     """A curve from centre to centre for each pair of boxes, clear of all the other boxes."""
     obstacles, wanted = Obstacles(boxes), set(pairs)
-
-    def in_the_way(pair: Pair, curve: Curve, margin: float) -> set[int]:
-        return set(obstacles.within(margin, sample(curve, 4.0))) - {*pair}
-
-    def steer(pair: Pair) -> Curve:
-        # Graphviz's time is cubic in the obstacles, so it is told of them only as they are met.
-        curve, known = line(*(boxes[end].centre for end in pair)), list(pair)
-        while met := sorted(in_the_way(pair, curve, 2.0).difference(known)):
-            known += met
-            curve = steered([boxes[number] for number in known])
-        return curve
-
     curves: dict[Pair, Curve] = {}
     arrivals: dict[int, list[complex]] = defaultdict(list)
     for tail, head in pairs:
@@ -37,7 +25,7 @@ def route(boxes: Sequence[Box], pairs: Sequence[Pair], suggested: Mapping[Pair, 
             curves[tail, head] = _loop(boxes[head])
         elif (head, tail) not in wanted:
             straight = line(boxes[tail].centre, boxes[head].centre)
-            if not in_the_way((tail, head), straight, CLEARANCE):
+            if not _in_the_way(obstacles, (tail, head), straight, CLEARANCE):
                 curves[tail, head] = straight
                 arrivals[head].append(trim_end(straight, boxes[head])[-1])
     for pair in (pair for pair in pairs if pair not in curves):
@@ -46,18 +34,34 @@ def route(boxes: Sequence[Box], pairs: Sequence[Pair], suggested: Mapping[Pair, 
             () if pair[::-1] in wanted else _guesses(start, end, suggested.get(pair), suggested.get(pair[::-1])),
             _bows(start, end, sides=(1,) if pair[::-1] in wanted else (1, -1)),
         )
-        tried: list[tuple[float, complex, Curve]] = []
-        for curve in (curve for curve, margin in guesses if not in_the_way(pair, curve, margin)):
-            tip = trim_end(curve, boxes[pair[1]])[-1]
-            tried.append((min((abs(tip - other) for other in arrivals[pair[1]]), default=math.inf), tip, curve))
-            if tried[-1][0] > ARROW_ROOM or len(tried) == 3:
-                break
-        if tried:
-            _, tip, curves[pair] = tried[-1] if tried[-1][0] > ARROW_ROOM else tried[0]
-            arrivals[pair[1]].append(tip)
-        else:
-            curves[pair] = steer(pair)
+        clear = (curve for curve, margin in guesses if not _in_the_way(obstacles, pair, curve, margin))
+        if curve := _with_room_to_land(islice(clear, 3), boxes[pair[1]], arrivals[pair[1]]):
+            arrivals[pair[1]].append(trim_end(curve, boxes[pair[1]])[-1])
+        curves[pair] = curve or _steer(obstacles, boxes, pair)
     return curves
+
+
+def _in_the_way(obstacles: Obstacles, pair: Pair, curve: Curve, margin: float) -> set[int]:
+    return set(obstacles.within(margin, sample(curve, 4.0))) - {*pair}
+
+
+def _with_room_to_land(curves: Iterable[Curve], head: Box, arrivals: Sequence[complex]) -> Curve:
+    """The first whose arrowhead is clear of the others, or else the very first. Empty if there is none."""
+    first: Curve = ()
+    for curve in curves:
+        tip, first = trim_end(curve, head)[-1], first or curve
+        if all(abs(tip - other) > ARROW_ROOM for other in arrivals):
+            return curve
+    return first
+
+
+def _steer(obstacles: Obstacles, boxes: Sequence[Box], pair: Pair) -> Curve:
+    """Graphviz's time is cubic in the obstacles, so it is told of them only as they are met."""
+    curve, known = line(*(boxes[end].centre for end in pair)), list(pair)
+    while met := sorted(_in_the_way(obstacles, pair, curve, 2.0).difference(known)):
+        known += met
+        curve = steered([boxes[number] for number in known])
+    return curve
 
 
 def _guesses(

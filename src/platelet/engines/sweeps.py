@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.codegen.kernels import kernel, private
+from platelet.codegen.kernels import kernel
+from platelet.codegen.memory import private
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Samples
 from platelet.engines import gap_kernel

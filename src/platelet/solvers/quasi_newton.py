@@ -21,6 +21,8 @@ BEYOND_ANY_UNIT = 200.0  # no real scale has so large a logarithm
 POLISHED = 1e-9  # in standard deviations
 MOST_POLISHES, MOST_MISSES = 15, 3
 MOST_TRIALS = 80
+_ARRIVED = "nothing was left to gain"
+_STUCK = "no step improves the objective, though its gradient is not zero (an edge or a kink)"
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,17 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
         return Optimum(here.point, here.value, False, 0, reason)
     if not target.size:
         return Optimum(here.point, here.value, True, 0, "there is nothing to optimise")
+    here, iterations, reason, peak = _climb_in_rounds(target, here, max_iter, tol)
+    if runaway := _runaway(target, here):
+        return Optimum(here.point, here.value, False, iterations, "the objective is unbounded", runaway)
+    return Optimum(here.point, here.value, reason == _ARRIVED, iterations, reason, peak=peak)
+
+
+def _climb_in_rounds(target: Target, here: Probe, max_iter: int, tol: float) -> tuple[Probe, int, str, Peak | None]:
+    """Where it ended, after how many steps, why, and the curvature there if it was confirmed."""
     steepest = np.abs(here.gradient).max() or 1.0
     inverse = InverseHessian(np.full(target.size, steepest**-0.5))  # the first step has length one
-    iterations, converged, stalls, peak = 0, False, 0, None
-    reason = f"it reached the limit of {max_iter} iterations"
-    dense = target.size <= LARGEST_DENSE
+    iterations, stalls, dense = 0, 0, target.size <= LARGEST_DENSE
     while iterations < max_iter:
         before = here
         steps = min(max_iter - iterations, 30 + 2 * target.size if dense else 100)
@@ -66,29 +74,21 @@ def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: fl
             here, guess = _polish(target, here, inverse), inverse.base
             most_left = MISFIT * np.square(spread(guess.T, here.gradient)).sum() / 2
             if most_left <= tol / 100 and (peak := confirm(target, here, guess)):
-                converged = True
-                break
-        if dense:
-            factor, upward = whitening(target, here, inverse.base)
-            inverse = InverseHessian(factor)
-            if upward is not None and taken < steps and (higher := _leave_saddle(target, here, upward, tol)):
-                here, stalls = higher, 0
-                continue
-        else:
-            inverse = InverseHessian(equilibrate(target, here, inverse.base))
+                return here, iterations, _ARRIVED, peak
+        guess = inverse.base
+        factor, upward = whitening(target, here, guess) if dense else (equilibrate(target, here, guess), None)
+        inverse = InverseHessian(factor)
+        if upward is not None and taken < steps and (higher := _leave_saddle(target, here, upward, tol)):
+            here, stalls = higher, 0
+            continue
         left = here.gradient @ inverse.times(here.gradient) / 2
         # Without the whole curvature, only a fresh start that gains nothing shows that nothing is left.
         if (left <= tol and (dense or stalls)) or (stalls >= 3 and left <= np.sqrt(tol)):
-            here, converged = _polish(target, here, inverse), True
-            peak = confirm(target, here, inverse.base) if dense else None
-            break
+            here = _polish(target, here, inverse)
+            return here, iterations, _ARRIVED, confirm(target, here, inverse.base) if dense else None
         if stalls >= 3:
-            reason = "no step improves the objective, though its gradient is not zero (an edge or a kink)"
-            break
-    if runaway := _runaway(target, here):
-        return Optimum(here.point, here.value, False, iterations, "the objective is unbounded", runaway)
-    reason = "nothing was left to gain" if converged else reason
-    return Optimum(here.point, here.value, converged, iterations, reason, peak=peak)
+            return here, iterations, _STUCK, None
+    return here, iterations, f"it reached the limit of {max_iter} iterations", None
 
 
 def climb(target: Target, here: Probe, inverse: InverseHessian, steps: int, tol: float) -> tuple[Probe, int]:

@@ -16,9 +16,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from platelet.structure.constraints import MOST_PARENTS
+from platelet.codegen.memory import aligned_zeros
 from platelet.structure.kernels import helper, kernel
-from platelet.structure.scores import Scorer
+from platelet.structure.variables import MOST_PARENTS, Variables
 
 LANES = 8  # 64-bit words in a block; LLVM splits a block to suit the processor
 CELL_WORK = 16  # what a cell costs beyond its blocks, in blocks
@@ -54,30 +54,29 @@ NOTHING = Bitsets(
 )  # fmt: skip
 
 
-def pack(scorer: Scorer) -> Bitsets:
-    variables, score = scorer.variables, scorer.score
-    length = len(variables.values[0])
+def pack(variables: Variables, concentration: float, spread: bool, penalty: float) -> Bitsets:
+    size, length = len(variables.names), len(variables.values[0])
     first = np.cumsum([0, *variables.states, 1])
     words = -(-length // (64 * LANES)) * LANES
-    sets = _aligned_zeros(first[-1] + MOST_PARENTS + 1, words)
+    sets = aligned_zeros((first[-1] + MOST_PARENTS + 1) * words, np.int64).reshape(-1, words)
     filled = sets.view(np.uint8)[:, : -(-length // 8)]
     for start, states, codes in zip(first, variables.states, variables.values, strict=False):
         each_state = np.arange(states, dtype=codes.dtype)[:, None]
         filled[start : start + states] = np.packbits(codes == each_state, axis=1)
     filled[first[-2]] = np.packbits(np.ones(length, bool))
-    counts = np.arange(0 if score.concentration else length + 1) / variables.copies
+    counts = np.arange(0 if concentration else length + 1) / variables.copies
     return Bitsets(
         sets,
         first,
-        _keys(scorer.size),
-        np.zeros(min(1 << (SUMS_PER_PAIR * scorer.size**2).bit_length(), MOST_SUMS), SUM),
-        np.empty((2, scorer.size), TASK),
+        _keys(size),
+        np.zeros(min(1 << (SUMS_PER_PAIR * size**2).bit_length(), MOST_SUMS), SUM),
+        np.empty((2, size), TASK),
         np.zeros(MOST_PARENTS + 2, np.int64),
         np.zeros(first[-1], np.int64),
-        scorer.discrete.cell_term(counts, 1.0),
-        score.concentration,
-        score.spread,
-        scorer.penalty,
+        counts * np.log(np.maximum(counts, 1e-300)),
+        concentration,
+        spread,
+        penalty,
         1 / variables.copies,
     )
 
@@ -86,13 +85,6 @@ def pack(scorer: Scorer) -> Bitsets:
 def _keys(size: int) -> np.ndarray:
     """The constant changes no table, so its key is 0."""
     return np.append(np.random.default_rng(0).integers(-(1 << 63), 1 << 63, size), 0)
-
-
-def _aligned_zeros(count: int, words: int) -> np.ndarray:
-    """A block that straddles two cache lines takes twice as long to load."""
-    memory = np.zeros(count * words + LANES, np.int64)
-    start = -memory.ctypes.data // 8 % LANES
-    return memory[start : start + count * words].reshape(count, words)
 
 
 def _emit_intersection(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -13,9 +13,7 @@ import numpy as np
 from platelet.errors import PlateletError, whole_number
 from platelet.executors import Item, Outcome, each
 from platelet.structure.scores import Parents
-from platelet.structure.variables import Variables
-
-MOST_PARENTS = 63  # a set of parents is one word of bits
+from platelet.structure.variables import MOST_PARENTS, Variables
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numba
 import numpy as np
 
 from platelet.structure.bitsets import Bitsets, score_additions
-from platelet.structure.constraints import MOST_PARENTS
 from platelet.structure.kernels import helper, inlined
 from platelet.structure.scores import TOLERANCE, Scorer
+from platelet.structure.variables import MOST_PARENTS
 
 CAPACITY = 2048  # sets of parents kept for a variable
 MIX = -0x61C8864680B583EB  # the golden ratio, as a multiplier that scatters bits

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from platelet.structure.constraints import MOST_PARENTS
 from platelet.structure.families import CAPACITY, Lists, best, consider, forget, record, score
 from platelet.structure.kernels import helper, inlined, kernel
 from platelet.structure.scores import TOLERANCE
+from platelet.structure.variables import MOST_PARENTS
 
 FIRST_CANDIDATES = 16  # a variable starts with this many: its best single parents
 MORE_CANDIDATES = 6  # and gains up to this many from each look at what to add to its parents
@@ -91,6 +91,14 @@ def _shift(lists: Lists, walk: Walk, moved: int, target: int) -> None:
 
 
 @inlined
+def _last_free_place(lists: Lists, order: np.ndarray, moved: int, place: int, step: int) -> int:
+    """How far a variable can slide before it passes one that it is linked to."""
+    while 0 <= place + step < len(order) and not lists.linked[moved, order[place + step]]:
+        place += step
+    return place
+
+
+@inlined
 def _best_place(lists: Lists, walk: Walk, moved: int) -> tuple[int, float]:
     """Slide a variable each way, in thought. Returns one of its best places, at random, and the gain there."""
     _refresh(lists, walk, moved)
@@ -102,8 +110,7 @@ def _best_place(lists: Lists, walk: Walk, moved: int) -> tuple[int, float]:
         place, losses, previous = node.place, 0, 0.0
         while True:
             start = place
-            while 0 <= place + step < len(order) and not lists.linked[moved, order[place + step]]:
-                place += step
+            place = _last_free_place(lists, order, moved, place, step)
             gain = others_gain + own_score - node.score
             if gain > top + TOLERANCE:
                 top, ties = gain, np.int64(0)

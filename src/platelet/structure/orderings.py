@@ -14,8 +14,9 @@ import numpy as np
 
 from platelet.progress import Progress
 from platelet.structure import bitsets, families, moves
-from platelet.structure.constraints import MOST_PARENTS, Constraints, Deadline, parents_first
+from platelet.structure.constraints import Constraints, Deadline, parents_first
 from platelet.structure.scores import TOLERANCE, Found, Scorer
+from platelet.structure.variables import MOST_PARENTS
 from platelet.structure.windows import WINDOW_WORK, rearrange
 
 IDLE_SWEEPS = 2  # a climb ends after this many sweeps of kicks without a gain

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from platelet.structure.kernels import kernel
+from platelet.structure.kernels import inlined, kernel
 
 NEGLIGIBLE = -18.0  # log weight, against the best of its class
 
@@ -24,6 +24,74 @@ class Menu(NamedTuple):
     first: np.ndarray
 
 
+class Classes(NamedTuple):
+    """Of the block's sets of parents. A class is the set of members that its sets descend from."""
+
+    log_weights: np.ndarray  # members x classes
+    totals: np.ndarray  # scratch, for one member
+    picked: np.ndarray  # members x classes: a row of the menu, drawn within the class
+
+
+@inlined
+def _mark_descendants(menu: Menu, rows: np.ndarray, block: np.ndarray, sources: np.ndarray, inside: np.ndarray) -> None:
+    """Fill `sources` with the set of block members that each node descends from, once the block's parents are gone."""
+    for node in range(len(rows)):
+        sources[node] = inside[node] = 0
+    for member in range(len(block)):
+        sources[block[member]] = inside[block[member]] = 1 << member
+    spreading = True
+    while spreading:
+        spreading = False
+        for node in range(len(rows)):
+            found = inside[node]
+            for k in range(0 if found else menu.parents.shape[1]):
+                found |= sources[menu.parents[rows[node], k]]
+            spreading |= found != sources[node]
+            sources[node] = found
+
+
+@inlined
+def _draw_in_each_class(
+    menu: Menu, node: int, member: int, sources: np.ndarray, heat: float, random: np.random.Generator, classes: Classes
+) -> None:
+    log_weights, totals, picked = classes
+    for kind in range(len(totals)):
+        log_weights[member, kind], totals[kind] = -np.inf, 0.0  # at first the best score, which `totals` multiplies
+    for row in range(menu.first[node], menu.first[node + 1]):
+        score = menu.scores[row] / heat
+        if score - log_weights[member, 0] < NEGLIGIBLE:  # class 0 can stand in for any other
+            break
+        kind = 0
+        for k in range(menu.parents.shape[1]):
+            kind |= sources[menu.parents[row, k]]
+        log_weights[member, kind] = max(log_weights[member, kind], score)
+        if kind >> member & 1 == 0 and score - log_weights[member, kind] > NEGLIGIBLE:
+            weight = math.exp(score - log_weights[member, kind])
+            totals[kind] += weight
+            if random.random() * totals[kind] <= weight:
+                picked[member, kind] = row
+    for kind in range(len(totals)):
+        log_weights[member, kind] += math.log(max(totals[kind], 1.0))
+
+
+@inlined
+def _draw_pattern(patterns: np.ndarray, by_class: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> int:
+    largest = -np.inf
+    for pattern in range(len(patterns)):
+        weights[pattern] = 0.0
+        for member in range(patterns.shape[1]):
+            weights[pattern] += by_class[member, patterns[pattern, member]]
+        largest = max(largest, weights[pattern])
+    chosen, mass = 0, 0.0
+    for pattern in range(len(patterns)):
+        if weights[pattern] - largest > NEGLIGIBLE:
+            weight = math.exp(weights[pattern] - largest)
+            mass += weight
+            if random.random() * mass <= weight:
+                chosen = pattern
+    return chosen
+
+
 @partial(kernel, allocates=True)
 def run_chain(
     menu: Menu, blocks: np.ndarray, patterns: np.ndarray, draws: np.ndarray, heat: float, random: np.random.Generator
@@ -34,58 +102,16 @@ def run_chain(
     """
     size, members = draws.shape[1], blocks.shape[2]
     sources, inside = np.zeros(size + 1, np.int64), np.zeros(size, np.int64)
-    top, total = np.zeros((members, 1 << members)), np.zeros((members, 1 << members))
-    picked, weights = np.zeros((members, 1 << members), np.int64), np.zeros(len(patterns))
+    shape, weights = (members, 1 << members), np.zeros(len(patterns))
+    classes = Classes(np.zeros(shape), np.zeros(1 << members), np.zeros(shape, np.int64))
     for draw in range(1, len(draws)):
+        rows = draws[draw]
         for node in range(size):
-            draws[draw, node] = draws[draw - 1, node]
-        for step in range(blocks.shape[1]):
-            block = blocks[draw - 1, step]
-            for node in range(size):
-                sources[node] = inside[node] = 0
+            rows[node] = draws[draw - 1, node]
+        for block in blocks[draw - 1]:
+            _mark_descendants(menu, rows, block, sources, inside)
             for member in range(members):
-                sources[block[member]] = inside[block[member]] = 1 << member
-            spreading = True
-            while spreading:
-                spreading = False
-                for node in range(size):
-                    found = inside[node]
-                    for k in range(0 if found else menu.parents.shape[1]):
-                        found |= sources[menu.parents[draws[draw, node], k]]
-                    spreading |= found != sources[node]
-                    sources[node] = found
-
+                _draw_in_each_class(menu, block[member], member, sources, heat, random, classes)
+            chosen = _draw_pattern(patterns, classes.log_weights, weights, random)
             for member in range(members):
-                for kind in range(1 << members):
-                    top[member, kind], total[member, kind] = -np.inf, 0.0
-                for row in range(menu.first[block[member]], menu.first[block[member] + 1]):
-                    score = menu.scores[row] / heat
-                    if score - top[member, 0] < NEGLIGIBLE:  # class 0 can stand in for any other
-                        break
-                    kind = 0
-                    for k in range(menu.parents.shape[1]):
-                        kind |= sources[menu.parents[row, k]]
-                    top[member, kind] = max(top[member, kind], score)
-                    if kind >> member & 1 == 0 and score - top[member, kind] > NEGLIGIBLE:
-                        weight = math.exp(score - top[member, kind])
-                        total[member, kind] += weight
-                        if random.random() * total[member, kind] <= weight:
-                            picked[member, kind] = row
-                for kind in range(1 << members):
-                    top[member, kind] += math.log(max(total[member, kind], 1.0))
-
-            largest = -np.inf
-            for pattern in range(len(patterns)):
-                weights[pattern] = 0.0
-                for member in range(members):
-                    weights[pattern] += top[member, patterns[pattern, member]]
-                largest = max(largest, weights[pattern])
-            chosen, mass = 0, 0.0
-            for pattern in range(len(patterns)):
-                if weights[pattern] - largest > NEGLIGIBLE:
-                    weight = math.exp(weights[pattern] - largest)
-                    mass += weight
-                    if random.random() * mass <= weight:
-                        chosen = pattern
-            for member in range(members):
-                draws[draw, block[member]] = picked[member, patterns[chosen, member]]
+                rows[block[member]] = classes.picked[member, patterns[chosen, member]]

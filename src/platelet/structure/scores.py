@@ -81,7 +81,7 @@ class Scorer:
     def bitsets(self) -> "Bitsets":
         from platelet.structure.bitsets import pack
 
-        return pack(self)
+        return pack(self.variables, self.score.concentration, self.score.spread, self.penalty)
 
     @cached_property
     def gaussian(self) -> GaussianScores:

@@ -9,6 +9,8 @@ import numpy as np
 from platelet.data import Table, column_types, read_data
 from platelet.errors import DataError, did_you_mean, listing
 
+MOST_PARENTS = 63  # a set of parents is one word of bits
+
 
 @dataclass(frozen=True)
 class Variables:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ _FLAT = frozenset({"constant", "detach", "finite", "larger", "lt", "le", "eq", "
 def gradient(value: Node, wanted: int | None = None) -> Node:
     """The derivative of a scalar with respect to the graph's input. Only its first `wanted` entries are right."""
     graph = value.graph
-    dense: dict[Node, list[Node]] = defaultdict(list)
+    dense: dict[Node, list[Node]] = defaultdict(list, {value: [graph.one]})
     sparse: dict[Node, list[tuple[Node, Any]]] = defaultdict(list)
 
     def adjoint_of(node: Node) -> Node:
@@ -86,33 +86,36 @@ def gradient(value: Node, wanted: int | None = None) -> Node:
             parts.append(graph.scatter(sparse.pop(node), node.length))
         return fold("add", parts) if parts else graph.zero
 
-    def add(node: Node, part: Node) -> None:
-        # A scalar's adjoint grows as its parts come, so that each step of a Python loop has the same code.
-        parts = dense[node]
-        parts.append(parts.pop() + part if parts and node.length == 1 else part)
-
-    add(value, graph.one)
     for node in reversed(ancestors([value])):
         if node.op == "unknown":
             raise Unsupported(node.data)
         if node.op in _FLAT or node is graph.input or (adjoint := adjoint_of(node)) is graph.zero:
             continue
-        if node.op == "take":
-            if wanted is None or node.args[0] is not graph.input or np.min(node.data) < wanted:
-                sparse[node.args[0]].append((adjoint, node.data))
-        elif node.op == "scatter":
-            for arg, place in zip(node.args, node.data, strict=True):
-                add(arg, (graph.element if isinstance(place, int) else graph.take)(adjoint, place))
-        elif node.op in ROUTINES:
-            for arg, rule in zip(node.args, _routine_rules(graph, node, adjoint), strict=True):
-                if arg.op != "constant":
-                    add(arg, vector(graph, rule()))
-        else:
-            for arg, formula in zip(node.args, RULES[node.op], strict=True):
-                if formula is not None and arg.op not in _FLAT:
-                    part = formula(adjoint, node, *node.args)
-                    add(arg, plain_total(part, node.length) if arg.length < node.length else part)
+        if node.op != "take":
+            for arg, part in _pulled_back(node, adjoint):
+                # A scalar's adjoint grows as its parts come, so that each step of a Python loop has the same code.
+                parts = dense[arg]
+                parts.append(parts.pop() + part if parts and arg.length == 1 else part)
+        elif wanted is None or node.args[0] is not graph.input or np.min(node.data) < wanted:
+            sparse[node.args[0]].append((adjoint, node.data))
     return graph.spread(adjoint_of(graph.input), graph.input.length)
+
+
+def _pulled_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
+    """Each argument, with what the node adds to its adjoint."""
+    graph = node.graph
+    if node.op == "scatter":
+        for arg, place in zip(node.args, node.data, strict=True):
+            yield arg, (graph.element if isinstance(place, int) else graph.take)(adjoint, place)
+    elif node.op in ROUTINES:
+        for arg, rule in zip(node.args, _routine_rules(graph, node, adjoint), strict=True):
+            if arg.op != "constant":
+                yield arg, vector(graph, rule())
+    else:
+        for arg, formula in zip(node.args, RULES[node.op], strict=True):
+            if formula is not None and arg.op not in _FLAT:
+                part = formula(adjoint, node, *node.args)
+                yield arg, plain_total(part, node.length) if arg.length < node.length else part
 
 
 def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[], Array]]:

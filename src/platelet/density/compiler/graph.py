@@ -130,40 +130,8 @@ class Graph:
                 varies = True
         if not varies and op in _FOLDS:
             return self.constant(_FOLDS[op](*[arg.data for arg in args]))
-        return self._simplified(op, args) or self.node(op, args, length)
-
-    def _simplified(self, op: str, args: tuple[Node, ...]) -> Node | None:
-        first, last = args[0], args[-1]
-        if op == "mul":
-            if first is self.one or last is self.one:
-                return last if first is self.one else first
-            if first is self.minus_one or last is self.minus_one:
-                return -last if first is self.minus_one else -first
-            # Signs move outwards, where they cancel or join a subtraction.
-            if first.op == "neg":
-                return -(first.args[0] * last)
-            if last.op == "neg":
-                return -(first * last.args[0])
-        elif op in ("add", "sub"):
-            if last is self.zero:
-                return first
-            if first is self.zero:
-                return last if op == "add" else -last
-            if last.op == "neg":
-                return self.call("sub" if op == "add" else "add", first, last.args[0])
-            if first.op == "neg" and op == "add":
-                return last - first.args[0]
-        elif op == "div":
-            if last.op == "constant":
-                if np.all((np.abs(last.data) > 1e-300) & (np.abs(last.data) < 1e300)):
-                    return first * (1.0 / last)
-            elif last.length < first.length:
-                return first * (1.0 / last)
-        elif (op, first.op) in (("neg", "neg"), ("log", "exp")):
-            return first.args[0]
-        elif op == "where" and first.op == "constant" and first.length == 1:
-            return args[1] if first.data else last
-        return None
+        simpler = _SIMPLIFIERS[op](*args) if op in _SIMPLIFIERS else None
+        return simpler or self.node(op, args, length)
 
     def spread(self, node: Node, length: int) -> Node:
         """A true vector, for an operation that reads memory."""
@@ -207,6 +175,56 @@ class Graph:
             places.append(positions)
             keys.append(positions if single else positions.astype(np.int32).tobytes())
         return self.node("scatter", tuple(args), length, places, tuple(keys))
+
+
+def _simpler_product(first: Node, last: Node) -> Node | None:
+    graph = first.graph
+    if first is graph.one or last is graph.one:
+        return last if first is graph.one else first
+    if first is graph.minus_one or last is graph.minus_one:
+        return -last if first is graph.minus_one else -first
+    # Signs move outwards, where they cancel or join a subtraction.
+    if first.op == "neg":
+        return -(first.args[0] * last)
+    return -(first * last.args[0]) if last.op == "neg" else None
+
+
+def _simpler_sum(first: Node, last: Node) -> Node | None:
+    if last is first.graph.zero or first is first.graph.zero:
+        return first if last is first.graph.zero else last
+    if last.op == "neg":
+        return first - last.args[0]
+    return last - first.args[0] if first.op == "neg" else None
+
+
+def _simpler_difference(first: Node, last: Node) -> Node | None:
+    if last is first.graph.zero or first is first.graph.zero:
+        return first if last is first.graph.zero else -last
+    return first + last.args[0] if last.op == "neg" else None
+
+
+def _simpler_quotient(first: Node, last: Node) -> Node | None:
+    if last.op == "constant":
+        has_reciprocal = np.all((np.abs(last.data) > 1e-300) & (np.abs(last.data) < 1e300))
+        return first * (1.0 / last) if has_reciprocal else None
+    return first * (1.0 / last) if last.length < first.length else None
+
+
+def _simpler_choice(condition: Node, if_true: Node, if_false: Node) -> Node | None:
+    if condition.op == "constant" and condition.length == 1:
+        return if_true if condition.data else if_false
+    return None
+
+
+_SIMPLIFIERS: dict[str, Callable[..., Node | None]] = {
+    "mul": _simpler_product,
+    "add": _simpler_sum,
+    "sub": _simpler_difference,
+    "div": _simpler_quotient,
+    "where": _simpler_choice,
+    "neg": lambda x: x.args[0] if x.op == "neg" else None,
+    "log": lambda x: x.args[0] if x.op == "exp" else None,
+}
 
 
 def is_run(positions: np.ndarray) -> bool:

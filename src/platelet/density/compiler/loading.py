@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from platelet.codegen import machine
+from platelet.codegen.memory import aligned_zeros
 from platelet.density.compiler.graph import Node, Unsupported
-from platelet.density.compiler.tape import TAPE, Listing, Tape, aligned, aligned_zeros
+from platelet.density.compiler.tape import TAPE, Listing, Tape
 from platelet.density.target import Native
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -24,7 +25,7 @@ class MachineCode(Native):
     """
 
     def __init__(self, listing: Listing) -> None:
-        self._listing, self._tables = listing, [aligned(table) for table in listing.tables]
+        self._listing, self._tables = listing, [_aligned(table) for table in listing.tables]
         scalars, vectors = listing.scalars, listing.vectors
         levels = {vectors: 1, scalars: int(scalars.size < _MUCH_SCALAR_CODE)}
         self._libraries = {part: machine.Library(machine.object_code(part, level)) for part, level in levels.items()}
@@ -59,3 +60,12 @@ class MachineCode(Native):
             raise ValueError(f"Expected a point with {size} coordinates, but got {len(point)}.")
         arrays[0][:] = point
         return self._function(*pointers), arrays[1].copy()
+
+
+def _aligned(table: np.ndarray) -> np.ndarray:
+    """The table, or a copy if unpickling has moved it off its cache line."""
+    if table.ctypes.data % 64 == 0:
+        return table
+    copy = aligned_zeros(table.nbytes // 8).view(table.dtype)
+    copy[:] = table
+    return copy

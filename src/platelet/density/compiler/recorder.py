@@ -33,6 +33,13 @@ _EXPORTS = frozenset(
 )
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _READS_A_NUMBER = "it turns a value that depends on the parameters into a Python number or branches on it"
+_REFUSALS = {
+    **dict.fromkeys(
+        ["_local_scalar_dense", "is_nonzero", "equal", "allclose"],
+        f"{_READS_A_NUMBER} (.item(), float(), bool() or if)",
+    ),
+    "_is_all_true": "it builds a distribution that validates its arguments (validate_args=True)",
+}
 
 
 @cache
@@ -140,47 +147,39 @@ class Recorder(TorchFunctionMode):
                 return operation(*args, **kwargs)
             if name == "_linalg_check_errors":
                 return None  # a failed factorisation gives NaN instead
-            return self._translate(operation, name, writes, args, kwargs)
+            if writes not in ((), (0,)):
+                raise Unsupported(f"it calls {name} with out=")
+            if writes and args[0].numel() and not self._varies(args[0]):
+                whole = torch.empty(0, dtype=args[0].dtype).set_(args[0].untyped_storage())
+                self._write(whole, self._read(whole))
+            arrays = self._translate(operation, name, args, kwargs)
+            return self._attach(operation(*args, **kwargs), arrays, name)
         except Unsupported as refusal:
             self._refusal = self._refusal or refusal
             raise
 
-    def _translate(
-        self,
-        operation: Any,
-        name: str,
-        writes: tuple[int, ...],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        if writes not in ((), (0,)):
-            raise Unsupported(f"it calls {name} with out=")
-        if writes and args[0].numel() and not self._varies(args[0]):
-            whole = torch.empty(0, dtype=args[0].dtype).set_(args[0].untyped_storage())
-            self._write(whole, self._read(whole))
+    def _translate(self, operation: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An array for each result that the graph can compute."""
         if name.startswith("bitwise_") and all(tensor.dtype == torch.bool for tensor in _tensors(args)):
             name = name.replace("bitwise", "logical")
         if name == "index_put" and self._fills_by_mask(*args):
             mask = args[1][0].reshape(args[1][0].shape + (1,) * (args[0].ndim - args[1][0].ndim))
-            arrays: Any = self._elementwise(FORMULAS["masked_fill"], (args[0], mask, args[2]), {})
-        elif name in FORMULAS:
-            arrays = self._elementwise(FORMULAS[name], args, kwargs)
-        elif name in MOVES:
-            arrays = self._move(operation, name, args, kwargs)
-        elif name in OPERATIONS:
-            options = {key: _convert(item, self._read) for key, item in kwargs.items()}
-            arrays = OPERATIONS[name](self.graph, *_convert(args, self._read), **options)
-            if name == "amax" and args[0] is self._last_detached:
-                # Elsewhere detach() is ignored. This is the usual shift of exponents, whose gradient cancels.
-                arrays = apply(self.graph, lambda peak: peak.call("detach"), arrays)
-        elif name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
-            raise Unsupported(f"{_READS_A_NUMBER} (.item(), float(), bool() or if)")
-        elif name == "_is_all_true":
-            raise Unsupported("it builds a distribution that validates its arguments (validate_args=True)")
-        else:
-            raise Unsupported(f"the compiler has no rule for the operation {name}")
+            return self._elementwise(FORMULAS["masked_fill"], (args[0], mask, args[2]), {})
+        if name in FORMULAS:
+            return self._elementwise(FORMULAS[name], args, kwargs)
+        if name in MOVES:
+            return self._move(operation, name, args, kwargs)
+        if name not in OPERATIONS:
+            raise Unsupported(_REFUSALS.get(name, f"the compiler has no rule for the operation {name}"))
+        options = {key: _convert(item, self._read) for key, item in kwargs.items()}
+        arrays: Any = OPERATIONS[name](self.graph, *_convert(args, self._read), **options)
+        if name == "amax" and args[0] is self._last_detached:
+            # Elsewhere detach() is ignored. This is the usual shift of exponents, whose gradient cancels.
+            return apply(self.graph, lambda peak: peak.call("detach"), arrays)
+        return arrays
 
-        result = operation(*args, **kwargs)
+    def _attach(self, result: Any, arrays: Array | tuple[Array, ...], name: str) -> Any:
+        """PyTorch's result, with the arrays as its tensors' twins."""
         given = list(arrays) if isinstance(arrays, tuple) else [arrays]
         for tensor in _tensors([result]):
             if given:

@@ -36,7 +36,29 @@ def schedule(outputs: Sequence[Node]) -> tuple[list[Node], list[Step]]:
     """
     nodes = ancestors(outputs)
     family = _families(nodes)
+    rounds = _rounds(nodes, family)
+    count = max(rounds.values()) + 1
+    sources = []
+    singles: list[list[Node]] = [[] for _ in range(count)]
+    loops: list[dict[Node, list[Node]]] = [defaultdict(list) for _ in range(count)]
+    for node in nodes:
+        if node in family:
+            loops[rounds[node]][family[node]].append(node)
+        elif not node.args or (node.op == "take" and (node.length == 1 or is_run(node.data))):
+            sources.append(node)
+        else:
+            singles[rounds[node]].append(node)
+    steps: list[Step] = []
+    for first, then in zip(singles, loops, strict=True):
+        for scalar, group in groupby(first, lambda node: node.length == 1):
+            members = list(group)
+            steps += _runs(members) if scalar else [Step([node]) for node in members]
+        for loop in then.values():
+            steps += [Loop(loop[at : at + _LONGEST_LOOP]) for at in range(0, len(loop), _LONGEST_LOOP)]
+    return sources, steps
 
+
+def _rounds(nodes: Sequence[Node], family: dict[Node, Node]) -> dict[Node, int]:
     def delay(arg: Node, user: Node) -> bool:
         """Whether the user must wait for the argument's loop to end."""
         return arg in family and (user not in family or arg.op in REDUCTIONS)
@@ -60,25 +82,7 @@ def schedule(outputs: Sequence[Node]) -> tuple[list[Node], list[Step]]:
         rounds[node] = latest
         for arg in node.args:
             deadlines[arg] = min(deadlines.get(arg, last), latest - delay(arg, node))
-
-    sources = []
-    singles: list[list[Node]] = [[] for _ in range(last + 1)]
-    loops: list[dict[Node, list[Node]]] = [defaultdict(list) for _ in range(last + 1)]
-    for node in nodes:
-        if node in family:
-            loops[rounds[node]][family[node]].append(node)
-        elif not node.args or (node.op == "take" and (node.length == 1 or is_run(node.data))):
-            sources.append(node)
-        else:
-            singles[rounds[node]].append(node)
-    steps: list[Step] = []
-    for first, then in zip(singles, loops, strict=True):
-        for scalar, group in groupby(first, lambda node: node.length == 1):
-            members = list(group)
-            steps += _runs(members) if scalar else [Step([node]) for node in members]
-        for loop in then.values():
-            steps += [Loop(loop[at : at + _LONGEST_LOOP]) for at in range(0, len(loop), _LONGEST_LOOP)]
-    return sources, steps
+    return rounds
 
 
 def _runs(nodes: list[Node]) -> list[Step]:

@@ -5,6 +5,7 @@ Squared affine residuals shrink to a triangular factor. Rows that repeat are com
 """
 
 import heapq
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -94,12 +95,11 @@ def _terms(root: Node) -> Terms:
         terms[node] = _merged(terms[node])
         if parts is None or len(terms[node]) > _MANY_SCALARS:
             continue
-        for scale, weights in terms.pop(node).items():
-            for factor, arg in parts:
-                if factor.op == "constant":
-                    add(arg, scale, weights if factor is graph.one else weights * factor.data)
-                else:
-                    add(arg, scale * factor, weights)
+        for (scale, weights), (factor, arg) in itertools.product(terms.pop(node).items(), parts):
+            if factor.op == "constant":
+                add(arg, scale, weights if factor is graph.one else weights * factor.data)
+            else:
+                add(arg, scale * factor, weights)
     if None in terms:
         terms[None] = _merged(terms[None])
     return terms

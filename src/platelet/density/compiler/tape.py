@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from platelet.codegen.assembly import Function, Module
+from platelet.codegen.memory import aligned_zeros
 from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, WIDE, Node, is_run
 from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop_kernel, scalar_kernel
 from platelet.density.compiler.routines import BODIES
@@ -18,22 +19,6 @@ _PADDING = 16  # the most lanes that a loop uses
 _WIDEST = 32  # and that a routine uses
 _SCATTER_BLOCK = 1024
 _CACHED_BLOCKS = 512  # that are filled together
-
-
-def aligned_zeros(length: int) -> np.ndarray:
-    """Starts on a cache line."""
-    room = np.zeros(length + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + length]
-
-
-def aligned(table: np.ndarray) -> np.ndarray:
-    """The table, or a copy if unpickling has moved it off its cache line."""
-    if table.ctypes.data % 64 == 0:
-        return table
-    copy = aligned_zeros(table.nbytes // 8).view(table.dtype)
-    copy[:] = table
-    return copy
 
 
 @dataclass(frozen=True)

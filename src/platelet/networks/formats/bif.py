@@ -76,27 +76,9 @@ def _names(listed: str) -> list[str]:
 def _table(
     draft: Draft, node: str, parents: list[str], statements: list[Token], labels: dict[str, list[str]]
 ) -> np.ndarray:
-    """Single rows go over a whole `table`, which goes over the `default` row.
-
-    `labels` keeps the names in each row's head, since a file repeats few heads many times.
-    """
+    """Single rows go over a whole `table`, which goes over the `default` row."""
     shape = draft.connect(node, parents)
-    codes = [{state: code for code, state in enumerate(draft.states[parent])} for parent in parents]
-    rows: dict[Any, list[str]] = {}
-    for head, numbers in _ENTRY.findall("".join(token for token in statements if token.type == "ENTRIES")):
-        key = head
-        if head[0] == "(":
-            if head not in labels:
-                labels[head] = _names(head[1:-1])
-            key = _row_number(node, parents, codes, labels[head])
-        if key in rows:
-            raise DataError(f"The table of {node!r} has the entry {head} twice. Remove one.")
-        rows[key] = words = numbers.replace(",", " ").split()
-        if len(words) != shape[-1] and head != "table":
-            raise DataError(
-                f"The entry {head} of {node!r} has {len(words)} numbers, but the node has "
-                f"{shape[-1]} states. Decimals take a point, not a comma."
-            )
+    rows = _entries(draft, node, parents, statements, labels)
     table = np.empty(shape)
     default, whole = rows.pop("default", None), rows.pop("table", None)
     if whole is not None:
@@ -116,6 +98,30 @@ def _table(
         words = list(itertools.chain.from_iterable(rows.values()))
         table.reshape(-1, shape[-1])[list(rows)] = as_table(node, words, (len(rows), shape[-1]))
     return table
+
+
+def _entries(
+    draft: Draft, node: str, parents: list[str], statements: list[Token], labels: dict[str, list[str]]
+) -> dict[Any, list[str]]:
+    """The numbers by row, or under "table" and "default". `labels` keeps each head's names, since heads repeat."""
+    codes = [{state: code for code, state in enumerate(draft.states[parent])} for parent in parents]
+    size = len(draft.states[node])
+    rows: dict[Any, list[str]] = {}
+    for head, numbers in _ENTRY.findall("".join(token for token in statements if token.type == "ENTRIES")):
+        key = head
+        if head[0] == "(":
+            if head not in labels:
+                labels[head] = _names(head[1:-1])
+            key = _row_number(node, parents, codes, labels[head])
+        if key in rows:
+            raise DataError(f"The table of {node!r} has the entry {head} twice. Remove one.")
+        rows[key] = words = numbers.replace(",", " ").split()
+        if len(words) != size and head != "table":
+            raise DataError(
+                f"The entry {head} of {node!r} has {len(words)} numbers, but the node has "
+                f"{size} states. Decimals take a point, not a comma."
+            )
+    return rows
 
 
 def _row_number(node: str, parents: list[str], codes: list[dict[str, int]], labels: list[str]) -> int:

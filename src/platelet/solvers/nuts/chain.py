@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from platelet.codegen.kernels import kernel, private
+from platelet.codegen.kernels import kernel
+from platelet.codegen.memory import private
 from platelet.density.target import Target
 from platelet.errors import ModelError
 from platelet.progress import Progress
