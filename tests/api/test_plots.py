@@ -13,7 +13,8 @@ import torch
 from scipy import stats
 
 from platelet import PlateletError, compare, fit, learning_curve
-from platelet.draw.plots import Plot, beliefs, predictions
+from platelet.api.plots import panels
+from platelet.draw.plots import Plot
 from platelet.models import candy, coin, naive_bayes
 
 FLIPS = {"flip": [1] * 6 + [0] * 2}
@@ -119,7 +120,7 @@ def test_checks_respect_weights_and_gaps():
 def test_calibration_bins():
     plot = Plot.of()
     forecasts, happened, weights = {"ml": np.array([0.11, 0.19, 1, np.nan])}, [0, 1, 1, 0], [3, 1, 1, 1]
-    predictions.calibration(plot.axes[0], forecasts, np.array(happened), np.array(weights))
+    panels.calibration(plot.axes[0], forecasts, np.array(happened), np.array(weights))
     assert np.array(plot.axes[0].collections[0].get_offsets()) == pytest.approx(np.array([[0.13, 0.25], [1, 1]]))
 
 
@@ -132,7 +133,7 @@ def test_a_true_model_is_calibrated():
 
 def test_smoothing_does_not_sag_at_a_bound():
     draws = np.random.default_rng(0).random(40_000)
-    assert beliefs.smoothed(draws, np.linspace(0, 1, 50), 0, 1) == pytest.approx(1, abs=0.1)
+    assert panels.smoothed(draws, np.linspace(0, 1, 50), 0, 1) == pytest.approx(1, abs=0.1)
 
 
 def test_names_stay_text():
@@ -178,7 +179,7 @@ def test_a_plot_that_does_not_apply_says_why(options, message):
 
 def test_the_names_of_many_states_do_not_run_together():
     plot = Plot.of(2)
-    beliefs.bars(plot.axes[0], range(100), {"bayes": np.full(100, 0.01)})
+    panels.bars(plot.axes[0], range(100), {"bayes": np.full(100, 0.01)})
     plot.draw_without_rendering()
     labels = plot.axes[0].get_xticklabels()
     assert [int(label.get_text()) for label in labels] == plot.axes[0].get_xticks().tolist()

@@ -17,7 +17,7 @@ from platelet.estimators import Committee, GaussianMixture, NaiveBayes
 from platelet.models import coin
 from platelet.structure import chains, edge_probabilities, learn_structure, predict_over_graphs, searches
 from platelet.structure.hill_climb import _Climber
-from platelet.structure.orderings import _Search
+from platelet.structure.orderings import _OrderingSearch
 from platelet.theory import bias_variance, cross_validated_risk
 from tests.structure.samples import discrete_table, gaussian_table, mixed_table
 
@@ -53,8 +53,8 @@ def elsewhere(monkeypatch):
 @pytest.mark.parametrize(
     ("table", "options", "work"),
     [
-        (discrete_table(30, 200), {}, (_Search, "run")),
-        (gaussian_table(9, 100), {"search": "orderings"}, (_Search, "run")),
+        (discrete_table(30, 200), {}, (_OrderingSearch, "run")),
+        (gaussian_table(9, 100), {"search": "orderings"}, (_OrderingSearch, "run")),
         (discrete_table(14, 300), {"search": "hill_climb", "tabu": 2}, (_Climber, "move_at_random")),
     ],
 )

@@ -95,7 +95,7 @@ def assert_same(found, expected):
 
 def forbid_local_work(monkeypatch):
     """Worker processes that were not forked from here import the real thing."""
-    monkeypatch.setattr(chain._Run, "finish", None)
+    monkeypatch.setattr(chain._ChainRun, "finish", None)
     monkeypatch.setattr(sweeps, "_draw_states", None)
     monkeypatch.setattr(sweeps, "private", None)
     monkeypatch.setattr(conditionals.Expectation, "__call__", None)

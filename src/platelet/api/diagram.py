@@ -17,9 +17,9 @@ from platelet.draw.folding import fold
 from platelet.draw.layout import lay_out
 from platelet.draw.learning import learning_picture
 from platelet.draw.outline import Outline
-from platelet.draw.placeholder_data import Reading, read_without_data
-from platelet.draw.separation import Independence, markov_blanket, separation
+from platelet.draw.placeholder_data import PlaceholderProgram, read_without_data
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean, whole_number
+from platelet.networks.separation import Independence, markov_blanket, separation
 from platelet.tracing import read_program
 from platelet.tracing.binding import Model
 
@@ -50,7 +50,7 @@ def diagram(
     if data is None:
         reading = read_without_data(model, n)
     else:
-        reading = Reading(read_program(model, data, n=n), frozenset(), frozenset())
+        reading = PlaceholderProgram(read_program(model, data, n=n), frozenset(), frozenset())
     if not reading.program.sites:
         raise ModelError("The model has no sites to draw. If it builds another model, call it first: coin().")
     outline = Outline(reading.program, _listed(observed), reading.invented, reading.unsized)

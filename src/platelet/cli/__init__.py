@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
-from platelet.cli.output import Output, in_flags, printable
+from platelet.cli.output import CommandOutput, in_flags, printable
 from platelet.cli.parser import parse
 from platelet.errors import PlateletError
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with _sparing_the_collector() if argv is None else contextlib.nullcontext():
         command = getattr(import_module(f"platelet.cli.{arguments.home}"), f"run_{arguments.command}")
     try:
-        output = Output(arguments)
+        output = CommandOutput(arguments)
         # What a user's model prints must not end up inside the JSON.
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.note(str(message))

@@ -6,14 +6,14 @@ from typing import Any
 
 from platelet.api.diagram import diagram
 from platelet.cli.models import fit_options, read_case, read_job, show_columns
-from platelet.cli.output import Output
+from platelet.cli.output import CommandOutput
 from platelet.errors import PlateletError
 from platelet.report.tables import features_of, fixed, side_by_side
 from platelet.report.trial import run_trial
 from platelet.report.wording import SCORES, counted, describe_trial
 
 
-def run_compare(arguments: argparse.Namespace, output: Output) -> None:
+def run_compare(arguments: argparse.Namespace, output: CommandOutput) -> None:
     job, given = read_job(arguments), read_case(arguments.given)
     trial = run_trial(job.build, job.data, arguments.target, _test(arguments.test), given, **fit_options(arguments))
     comparison = trial.comparison
@@ -47,7 +47,7 @@ def run_compare(arguments: argparse.Namespace, output: Output) -> None:
             output.note(f"No diagram was written. {error}")
 
 
-def run_report(arguments: argparse.Namespace, output: Output) -> None:
+def run_report(arguments: argparse.Namespace, output: CommandOutput) -> None:
     from platelet.report import report
 
     job = read_job(arguments)

@@ -4,10 +4,10 @@ import argparse
 
 from platelet.api.diagram import diagram
 from platelet.cli.models import read_job
-from platelet.cli.output import Output
+from platelet.cli.output import CommandOutput
 
 
-def run_draw(arguments: argparse.Namespace, output: Output) -> None:
+def run_draw(arguments: argparse.Namespace, output: CommandOutput) -> None:
     job = read_job(arguments)
     drawn = diagram(
         job.model,

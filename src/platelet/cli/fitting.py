@@ -4,12 +4,12 @@ import argparse
 
 from platelet.api.fitting import explain, fit
 from platelet.cli.models import fit_options, read_job, show_columns
-from platelet.cli.output import Output
+from platelet.cli.output import CommandOutput
 from platelet.report.tables import features_of, significant, without_unlikely_states
 from platelet.report.wording import NAMES, counted, fit_measure, status
 
 
-def run_fit(arguments: argparse.Namespace, output: Output) -> None:
+def run_fit(arguments: argparse.Namespace, output: CommandOutput) -> None:
     job = read_job(arguments, by_partition=True)
     posterior = fit(job.model, job.data, **fit_options(arguments))
     rows, summary = posterior.n_rows, posterior.summary().rename_axis("site")
@@ -46,7 +46,7 @@ def run_fit(arguments: argparse.Namespace, output: Output) -> None:
         output.save("plot", "the plot", arguments.plot, posterior.plot().save)
 
 
-def run_explain(arguments: argparse.Namespace, output: Output) -> None:
+def run_explain(arguments: argparse.Namespace, output: CommandOutput) -> None:
     job = read_job(arguments, by_partition=True)
     plan = explain(job.model, job.data, **fit_options(arguments))
     output.say(model=job.name, sites=plan.sites.to_dict("index"))

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any
 
-from platelet.cli.output import Output
+from platelet.cli.output import CommandOutput
 from platelet.cli.parser import FIT_OPTIONS
 from platelet.cli.values import edges, literal, pairs, paths
 from platelet.data import Table, read_data
@@ -60,13 +60,13 @@ def read_job(arguments: argparse.Namespace, by_partition: bool = False) -> Job:
     if builder is not None:
         return _built_in(builder, data, given, arguments)
     if not is_own:
-        _refuse_strangers(given, [], "A network file", arguments.flags)
+        _refuse_unknown(given, [], "A network file", arguments.flags)
         network = read_network(text)
         return Job(Path(text).name.split(".")[0] or "network", data, lambda _: network)
     from platelet.tracing import Binding
 
     function = read_function(text)
-    _refuse_strangers(given, list(Binding(function, Table()).parameters), repr(text), arguments.flags)
+    _refuse_unknown(given, list(Binding(function, Table()).parameters), repr(text), arguments.flags)
     if given and isinstance(data, str):
         raise ModelError(f"With a folder as DATA, give the function a default in place of {flag(next(iter(given)))}.")
     return Job(
@@ -113,7 +113,7 @@ def _builder(text: str) -> Callable[..., Model]:
 def _built_in(builder: Callable[..., Model], data: Data, given: dict[str, Any], arguments: argparse.Namespace) -> Job:
     name, parameters, target = builder.__name__, inspect.signature(builder).parameters, arguments.target
     table = data if isinstance(data, Table) else None
-    _refuse_strangers(given, [key for key in parameters if key != "data"], name, arguments.flags)
+    _refuse_unknown(given, [key for key in parameters if key != "data"], name, arguments.flags)
     if target is not None and "target" in parameters:
         column = table and table.find(target)
         given["target"] = column.name if column else target
@@ -144,7 +144,7 @@ def flag(parameter: str) -> str:
     return _FLAGS.get(parameter, f"--{parameter.replace('_', '-')}")
 
 
-def _refuse_strangers(given: Mapping[str, Any], known: list[str], model: str, flags: list[str]) -> None:
+def _refuse_unknown(given: Mapping[str, Any], known: list[str], model: str, flags: list[str]) -> None:
     for key in given:
         if key not in known:
             own = [flag(name) for name in known]
@@ -218,7 +218,7 @@ def read_case(texts: list[str]) -> Table | None:
     return replace(read_data(pd.DataFrame(cells, ["--given"])), is_frame=False, index=None) if case else None
 
 
-def show_columns(output: Output, features: Mapping[str, Any]) -> None:
+def show_columns(output: CommandOutput, features: Mapping[str, Any]) -> None:
     if (table := column_table(features)) is not None:
         output.say(columns=table.to_dict("index"))
         output.table(table, str, most=40)

@@ -9,7 +9,7 @@ import pandas as pd
 
 import platelet
 from platelet.cli.models import column_arguments, is_network_file, show_columns
-from platelet.cli.output import Output
+from platelet.cli.output import CommandOutput
 from platelet.cli.values import edges, pairs
 from platelet.data import column_types, read_data, write_table
 from platelet.errors import PlateletError, listing
@@ -19,7 +19,7 @@ from platelet.report.tables import fixed
 from platelet.report.wording import counted
 
 
-def run_query(arguments: argparse.Namespace, output: Output) -> None:
+def run_query(arguments: argparse.Namespace, output: CommandOutput) -> None:
     network = read_network(arguments.network)
     stated, do = pairs(arguments.given, "--given"), pairs(arguments.do, "--do")
     given = {node: _evidence(network, node, text) for node, text in stated.items()}
@@ -52,7 +52,7 @@ def _evidence(network: Network, node: str, text: str) -> str | set[str]:
 
 
 def _most_probable(
-    arguments: argparse.Namespace, network: Network, given: Any, do: Any, output: Output
+    arguments: argparse.Namespace, network: Network, given: Any, do: Any, output: CommandOutput
 ) -> pd.DataFrame:
     if arguments.targets or arguments.samples is not None:
         raise PlateletError("--most-probable is exact and covers every node, so it takes no NODE and no --samples.")
@@ -67,7 +67,7 @@ def _most_probable(
 
 
 def _probabilities(
-    arguments: argparse.Namespace, network: Network, given: Any, do: Any, condition: str, output: Output
+    arguments: argparse.Namespace, network: Network, given: Any, do: Any, condition: str, output: CommandOutput
 ) -> pd.DataFrame:
     sampling = {"samples": arguments.samples, "seed": arguments.seed}
     if arguments.targets:
@@ -89,7 +89,7 @@ def _probabilities(
     return table.iloc[:, 1:].set_axis(pd.Index(table.iloc[:, 0]))
 
 
-def run_learn(arguments: argparse.Namespace, output: Output) -> None:
+def run_learn(arguments: argparse.Namespace, output: CommandOutput) -> None:
     if arguments.output and not is_network_file(arguments.output):
         raise PlateletError(f"-o writes a network, so end {arguments.output!r} in one of {listing(FORMATS)}.")
     table, columns = read_data(arguments.data), column_arguments(arguments)

@@ -47,7 +47,7 @@ def _dashed(found: re.Match[str]) -> str:
     return f"--{found[1].replace('_', '-')}"
 
 
-class Output:
+class CommandOutput:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._blocks: list[str] = []
         self._facts: dict[str, Any] = {}
@@ -156,7 +156,7 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
     """Refuse, before any work, an output that cannot be written or would destroy another file of the command."""
     given: Mapping[str, Any] = vars(arguments)
     if given.get("plot"):
-        from platelet.draw.plots.canvas import format_of
+        from platelet.draw.plots import format_of
 
         format_of(given["plot"])
     if given.get("diagram"):

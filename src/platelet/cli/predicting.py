@@ -12,7 +12,7 @@ import pandas as pd
 
 import platelet
 from platelet.cli.models import is_network_file, read_case, read_function
-from platelet.cli.output import Output, Records
+from platelet.cli.output import CommandOutput, Records
 from platelet.data import read_data, write_table
 from platelet.data.partitions import is_partitioned, open_folder
 from platelet.data.spelling import fold
@@ -28,7 +28,7 @@ class _Answer(NamedTuple):
     error: float | None = None
 
 
-def run_predict(arguments: argparse.Namespace, output: Output) -> None:
+def run_predict(arguments: argparse.Namespace, output: CommandOutput) -> None:
     if arguments.data and arguments.given:
         raise PlateletError("Pass DATA to predict its rows, or --given to predict one case, but not both.")
     if not Path(arguments.fit).is_file():
@@ -47,7 +47,7 @@ def run_predict(arguments: argparse.Namespace, output: Output) -> None:
         output.table(table, fixed if answer.has_states else significant)
 
 
-def _from_fit(arguments: argparse.Namespace, output: Output) -> _Answer:
+def _from_fit(arguments: argparse.Namespace, output: CommandOutput) -> _Answer:
     if (is_folder := is_partitioned(arguments.data)) and not arguments.output:
         raise PlateletError("A folder is predicted by partition, so name a file for the predictions with -o.")
     rows = read_data(open_folder(arguments.data).head(1) if is_folder else arguments.data or read_case(arguments.given))

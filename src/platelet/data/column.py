@@ -143,11 +143,11 @@ class Column:
         index, pool, _ = self._pooled
         values, faults = self._meaning.values, self._meaning.faults
         codes = match_states(pool, values, states)
-        strangers = [place for place, code in enumerate(codes) if code is None]
-        self._refuse({place: faults[place] for place in strangers if place in faults})
-        if unknown == "error" and strangers:
+        unmatched = [place for place, code in enumerate(codes) if code is None]
+        self._refuse({place: faults[place] for place in unmatched if place in faults})
+        if unknown == "error" and unmatched:
             fault = f"is not one of the known states: {listing(states)}. Correct it, or declare it as a state."
-            self._refuse(dict.fromkeys(strangers, fault))
+            self._refuse(dict.fromkeys(unmatched, fault))
         return look_up(np.array([-1 if c is None else c for c in (*codes, -1)], code_type(len(states))), index)
 
     def missing(self) -> np.ndarray | None:
@@ -181,7 +181,7 @@ class Column:
     def take(self, rows: np.ndarray | slice, origin: Origin) -> "Column":
         """These rows, which `origin` names."""
         verbatim = self.load_verbatim and (lambda: _rows_of(self._verbatim._cells, rows))
-        return _Rows(self.name, lambda: _rows_of(self._cells, rows), len(origin.rows), origin, verbatim, self)
+        return _RowSubset(self.name, lambda: _rows_of(self._cells, rows), len(origin.rows), origin, verbatim, self)
 
     def split(self, names: Sequence[str]) -> list["Column"]:
         """The columns of a 2-D column."""
@@ -294,7 +294,7 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows(Column):
+class _RowSubset(Column):
     """Some rows of a column. What the cells mean was settled on all of its rows."""
 
     whole: Column = field(default=None, repr=False)  # type: ignore[assignment]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from platelet.draw import labels
-from platelet.draw.families import Family
+from platelet.draw.families import SiteFamily
 from platelet.draw.outline import Outline
 from platelet.ir import operations
 from platelet.ir.graph import Node, unbroadcast
@@ -14,7 +14,7 @@ _SILENT = operations.COPIES | operations.RESHAPES | {"expand"}
 _USUAL_NAMES = {"concentration1": "a", "concentration0": "b"}
 
 
-def distribution(outline: Outline, family: Family) -> str:
+def distribution(outline: Outline, family: SiteFamily) -> str:
     """Such as "∼ Normal(a + b·x, σ)". A loop is shown by its last turn, since the first is often special."""
     site = list(family.members.values())[-1]
     if site.kind == "deterministic":
@@ -28,7 +28,7 @@ def distribution(outline: Outline, family: Family) -> str:
     return f"∼ {site.spec.family.__name__}" + (f"({', '.join(arguments)})" if arguments else "")
 
 
-def hyperparameters(outline: Outline, family: Family) -> str:
+def hyperparameters(outline: Outline, family: SiteFamily) -> str:
     """The fixed arguments that all members of a family share, such as "a = 2, b = 2"."""
 
     def fixed(spec: Any) -> list[str]:

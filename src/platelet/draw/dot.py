@@ -6,7 +6,7 @@ from html import escape
 from platelet.draw import labels
 from platelet.draw.engine import INCH
 from platelet.draw.geometry import Box
-from platelet.draw.layout import Layout, Node
+from platelet.draw.layout import Layout, PlacedNode
 from platelet.draw.marks import PLATE_INK, SHADE, Shape, Text
 from platelet.draw.writers import number, pair
 
@@ -48,7 +48,7 @@ def _panel(layout: Layout, offset: complex, prefix: str, taken: set[str]) -> lis
     return lines + [_note(note, offset, taken) for note in layout.notes]
 
 
-def _node(node: Node, offset: complex) -> str:
+def _node(node: PlacedNode, offset: complex) -> str:
     box, kind = node.box, node.attributes.get("kind")
     rows: dict[float, list[str]] = {}
     for mark in node.marks:
@@ -88,10 +88,10 @@ def _identifier(name: object, taken: set[str]) -> str:
 
 def _html(text: Text) -> str:
     parts = []
-    for run in filter(lambda run: run.text, text.label):
-        part = escape(run.text).replace("\\", "\\\\")  # Graphviz expands \N and \G even in HTML labels
-        part = f"<i>{part}</i>" if run.italic else part
-        part = f"<sub>{part}</sub>" if run.subscript else part
+    for span in filter(lambda span: span.text, text.label):
+        part = escape(span.text).replace("\\", "\\\\")  # Graphviz expands \N and \G even in HTML labels
+        part = f"<i>{part}</i>" if span.italic else part
+        part = f"<sub>{part}</sub>" if span.subscript else part
         # A little smaller than planned, since Graphviz cannot narrow a font that is wider than Times.
-        parts.append(f'<font point-size="{0.82 * labels.run_size(run, text.size):.0f}">{part}</font>')
+        parts.append(f'<font point-size="{0.82 * labels.span_size(span, text.size):.0f}">{part}</font>')
     return "".join(parts) or " "

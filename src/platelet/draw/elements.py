@@ -24,7 +24,7 @@ _FIRST_TAG = 2.0**40 + 0.5  # unlike any number that an operation pads or fills 
 
 
 @dataclass(frozen=True)
-class Walk:
+class DependencyWalk:
     value: Callable[[Node], torch.Tensor]  # of a node that the data fixes
     invented: frozenset[str]  # arguments whose values are stand-ins, and could be anything
 

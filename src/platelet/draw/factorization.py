@@ -1,23 +1,20 @@
 """The joint distribution of a folded graph, as a product over its plates."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import networkx as nx
 
 from platelet.draw import labels
-from platelet.draw.separation import FIXED_KINDS
+from platelet.draw.nodes import FIXED_KINDS
 from platelet.errors import PlateletError, did_you_mean
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 MOST_LAGS = 3
 _LOWERED = str.maketrans("0123456789−+=aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₋₊₌ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ")
 
 
-class _Text:
+class _TextStyle:
     bar, comma, space, dots = "|", ",", " ", "…"
     where, brackets = ", where ", ("[", "]")
 
@@ -30,7 +27,7 @@ class _Text:
         return "∏" + (f"{letter}={start}" if start else letter).translate(_LOWERED)
 
 
-class _Latex(_Text):
+class _LatexStyle(_TextStyle):
     bar, comma, space, dots = r" \mid ", ", ", r" \, ", r"\ldots"
     where, brackets = r", \quad \text{where } ", (r"\Big[", r"\Big]")
 
@@ -48,7 +45,7 @@ class _Term(NamedTuple):
 
 
 def factorization(graph: nx.DiGraph, format: str) -> str:
-    styles = {"text": _Text(), "latex": _Latex()}
+    styles = {"text": _TextStyle(), "latex": _LatexStyle()}
     if format not in styles:
         raise PlateletError(f"There is no format {format!r}.{did_you_mean(format, styles)}")
     style = styles[format]
@@ -70,7 +67,9 @@ def factorization(graph: nx.DiGraph, format: str) -> str:
     return joint + (style.where + ", ".join(definitions) if definitions else "")
 
 
-def _term(graph: nx.DiGraph, node: str, first: bool | None, style: _Text) -> tuple[tuple[tuple[str, int], ...], str]:
+def _term(
+    graph: nx.DiGraph, node: str, first: bool | None, style: _TextStyle
+) -> tuple[tuple[tuple[str, int], ...], str]:
     """One node's factor: at every step (None), at the first step of its chain, or at the later ones."""
     attributes, plates = graph.nodes[node], graph.graph["plates"]
     chain, start = attributes["chain"], attributes["first_step"]
@@ -115,7 +114,7 @@ def step_name(letter: str, lag: int) -> str:
     return f"{letter}{-lag:+}".replace("-", "−") if lag else letter
 
 
-def _nest(terms: list[_Term], depth: int, style: _Text) -> str:
+def _nest(terms: list[_Term], depth: int, style: _TextStyle) -> str:
     """A product reaches to the end of the line, so it is bracketed unless it comes last."""
     groups = defaultdict(list)
     for term in terms:

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class SiteFamily:
     """One node of the folded picture. A site outside any loop is a family of one."""
 
     name: str
@@ -30,7 +30,7 @@ class Family:
         return self.loops + self.plates
 
 
-def gather(sites: Sequence[Site]) -> tuple[list[Family], set[str]]:
+def gather(sites: Sequence[Site]) -> tuple[list[SiteFamily], set[str]]:
     """The families in the model's order, and the names of the loops that are chains."""
     chains = _chain_names(sites)
     alike = defaultdict(list)
@@ -59,11 +59,11 @@ def gather(sites: Sequence[Site]) -> tuple[list[Family], set[str]]:
     families = []
     for site in sites:
         if site.name not in owners:
-            families.append(Family(site.name, (), tuple(plate.name for plate in site.plates), {(): site}))
+            families.append(SiteFamily(site.name, (), tuple(plate.name for plate in site.plates), {(): site}))
         elif members := found.pop(owners[site.name], {}):
             name, loops = owners[site.name]
             plates = _shared_names([plate.name for plate in member.plates] for member in members.values())
-            families.append(Family(unused(name or "x", taken), loops, plates, dict(sorted(members.items()))))
+            families.append(SiteFamily(unused(name or "x", taken), loops, plates, dict(sorted(members.items()))))
             taken.add(families[-1].name)
     return families, set(chains.values())
 

@@ -10,7 +10,7 @@ import numpy as np
 from platelet.draw import captions
 from platelet.draw.elements import ALL
 from platelet.draw.factorization import MOST_LAGS, shortened, step_name
-from platelet.draw.families import Family, Index, unused
+from platelet.draw.families import Index, SiteFamily, unused
 from platelet.draw.outline import Outline
 from platelet.tracing import Site
 
@@ -53,7 +53,7 @@ def fold(outline: Outline, *, distributions: bool, hyperparameters: bool) -> nx.
     return graph
 
 
-def _chain(outline: Outline, family: Family) -> tuple[str | None, int]:
+def _chain(outline: Outline, family: SiteFamily) -> tuple[str | None, int]:
     """A family's innermost chain, along which it may look back, and its first index there."""
     for depth, loop in reversed(list(enumerate(family.loops))):
         if loop in outline.chains:
@@ -61,7 +61,7 @@ def _chain(outline: Outline, family: Family) -> tuple[str | None, int]:
     return None, 0
 
 
-def _representatives(outline: Outline, family: Family) -> list[tuple[Index, Site]]:
+def _representatives(outline: Outline, family: SiteFamily) -> list[tuple[Index, Site]]:
     """The first few members, and any later one whose parents are of another pattern."""
     patterns: set[Hashable] = set()
     chosen = []
@@ -74,7 +74,7 @@ def _representatives(outline: Outline, family: Family) -> list[tuple[Index, Site
     return chosen
 
 
-def _parents(outline: Outline, family: Family) -> dict[str, dict[str, Any]]:
+def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
     """Each parent with the attributes of its edge.
 
     `lags` say how many steps back it lies in the chain, `whole` names the shared plates that it is not paired
@@ -107,7 +107,7 @@ def _parents(outline: Outline, family: Family) -> dict[str, dict[str, Any]]:
     }
 
 
-def _timing(outline: Outline, family: Family, lags: set[int], used_first: set[bool]) -> dict[str, Any]:
+def _timing(outline: Outline, family: SiteFamily, lags: set[int], used_first: set[bool]) -> dict[str, Any]:
     """An edge's `lags`, `only`, and the `steps` that label it."""
     chain, start = _chain(outline, family)
     edge: dict[str, Any] = {"lags": tuple(sorted(lags))}

@@ -19,7 +19,7 @@ SUBSCRIPT_SCALE = 0.72
 SUBSCRIPT_DROP = 0.22  # of the type size
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
     """A stretch of text in one style."""
 
     text: str
@@ -27,15 +27,15 @@ class Run(NamedTuple):
     subscript: bool = False
 
 
-Label = tuple[Run, ...]
+Label = tuple[Span, ...]
 
 
 def plain(text: object) -> Label:
     """Upright text on one line. Control characters, which no format can print, become spaces."""
     if str(text).isprintable():
-        return (Run(str(text)),)
+        return (Span(str(text)),)
     unprintable = ("Cc", "Cs", "Cn", "Zl", "Zp")
-    return (Run("".join(" " if unicodedata.category(c) in unprintable else c for c in str(text))),)
+    return (Span("".join(" " if unicodedata.category(c) in unprintable else c for c in str(text))),)
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -50,15 +50,15 @@ def split_name(name: str) -> tuple[str, str]:
 def symbol(name: object, subscripts: Sequence[str] = ()) -> Label:
     """A variable as a textbook sets it: one letter in italics, a word upright, indices below the line."""
     base, qualifier = split_name(plain(name)[0].text)
-    letter = Run(base, italic=len(base) == 1 and base.isalpha())
+    letter = Span(base, italic=len(base) == 1 and base.isalpha())
     below = ",".join(filter(None, (qualifier, *subscripts)))
-    return (letter, *(run._replace(subscript=True) for run in formula(below)))
+    return (letter, *(span._replace(subscript=True) for span in formula(below)))
 
 
 def formula(text: str) -> Label:
     """Text in which a letter that stands alone is a variable: t−1."""
     parts = re.split(r"\b([A-Za-z])\b", plain(text)[0].text)
-    return tuple(Run(part, italic=bool(position % 2)) for position, part in enumerate(parts) if part)
+    return tuple(Span(part, italic=bool(position % 2)) for position, part in enumerate(parts) if part)
 
 
 def font_file(italic: bool) -> Path:
@@ -83,16 +83,16 @@ def _advance(character: str, italic: bool) -> float:
     return _font(italic).getlength(character) / 1000
 
 
-def run_size(run: Run, size: float) -> float:
-    return size * SUBSCRIPT_SCALE if run.subscript else size
+def span_size(span: Span, size: float) -> float:
+    return size * SUBSCRIPT_SCALE if span.subscript else size
 
 
-def run_width(run: Run, size: float) -> float:
-    return run_size(run, size) * sum(_advance(character, run.italic) for character in run.text)
+def span_width(span: Span, size: float) -> float:
+    return span_size(span, size) * sum(_advance(character, span.italic) for character in span.text)
 
 
 def width(label: Label, size: float) -> float:
-    return sum(run_width(run, size) for run in label)
+    return sum(span_width(span, size) for span in label)
 
 
 _MATH = {letter: "\\" + name for name, letter in GREEK.items()} | {
@@ -122,12 +122,12 @@ _TEXT = {character: "\\" + character for character in "#$%&"} | {
 }
 
 
-def _latex_run(run: Run) -> str:
+def _latex_span(span: Span) -> str:
     pieces = []
-    for part in filter(None, re.split(f"([{re.escape(''.join(_MATH))}])", run.text)):
+    for part in filter(None, re.split(f"([{re.escape(''.join(_MATH))}])", span.text)):
         if part in _MATH:
-            pieces.append("{" + _MATH[part] + "}" if len(run.text) > 1 or run.subscript else _MATH[part])
-        elif part.isascii() and (set(part) <= set("0123456789,") or (run.italic and part.isalpha())):
+            pieces.append("{" + _MATH[part] + "}" if len(span.text) > 1 or span.subscript else _MATH[part])
+        elif part.isascii() and (set(part) <= set("0123456789,") or (span.italic and part.isalpha())):
             pieces.append(part)
         else:
             pieces.append(r"\text{" + "".join(_TEXT.get(character, character) for character in part) + "}")
@@ -136,6 +136,6 @@ def _latex_run(run: Run) -> str:
 
 def latex(label: Label) -> str:
     """The label in math mode. Whatever the name holds is printed, never obeyed."""
-    line = " ".join(_latex_run(run) for run in label if not run.subscript)
-    below = "".join(_latex_run(run) for run in label if run.subscript)
+    line = " ".join(_latex_span(span) for span in label if not span.subscript)
+    below = "".join(_latex_span(span) for span in label if span.subscript)
     return f"{line}_{{{below}}}" if below else line

@@ -29,14 +29,14 @@ class PlateInfo(NamedTuple):
     size: int | None = None
 
 
-class Node(NamedTuple):
+class PlacedNode(NamedTuple):
     name: Hashable
     attributes: Mapping[str, Any]
     box: Box
     marks: tuple[Mark, ...]
 
 
-class Edge(NamedTuple):
+class PlacedEdge(NamedTuple):
     tail: int
     head: int
     shaft: Shape
@@ -46,8 +46,8 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    nodes: list[Node]
-    edges: list[Edge]
+    nodes: list[PlacedNode]
+    edges: list[PlacedEdge]
     frames: list[plates.Frame]
     notes: list[Text]  # names that stand beside their nodes
 
@@ -95,7 +95,7 @@ def lay_out(graph: nx.Graph, mirror: Mirror | None = None) -> Layout:
     is_labelled = any(text for (tail, head), text in texts.items() if tail != head)
     centres, frames, suggested = _arranged(graph, rooms, links, is_labelled, mirror)
     nodes = [
-        Node(name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks))
+        PlacedNode(name, graph.nodes[name], box._replace(centre=centre), tuple(mark.moved(centre) for mark in marks))
         for name, (box, marks), centre in zip(names, looks, centres, strict=True)
     ]
 
@@ -154,7 +154,7 @@ def _plate_label(name: Hashable, info: PlateInfo | None) -> labels.Label:
         return labels.plain(name)
     size = "" if info.size is None else f" ({info.size:,})"
     return (
-        labels.Run(info.letter, italic=True),
+        labels.Span(info.letter, italic=True),
         *labels.plain(size if name == info.letter else f" ∈ {name}{size}"),
     )
 
@@ -169,12 +169,14 @@ def _edge_text(tail: Hashable, head: Hashable, data: Mapping[str, Any]) -> Text 
     return None
 
 
-def _edge(pair: tuple[int, int], curve: Curve, nodes: list[Node], data: Mapping[str, Any], directed: bool) -> Edge:
+def _edge(
+    pair: tuple[int, int], curve: Curve, nodes: list[PlacedNode], data: Mapping[str, Any], directed: bool
+) -> PlacedEdge:
     confidence = data.get("confidence")
     weight = 0.9 if confidence is None else 0.35 + 1.85 * float(confidence)
     length = 5.6 + 1.9 * weight if directed and not data.get("undirected") else 0
     shaft, arrow = with_arrow(curve, nodes[pair[0]].box, nodes[pair[1]].box, length)
-    return Edge(*pair, Shape(shaft, INK, weight=weight, dashed=0 not in data.get("lags", (0,))), arrow)
+    return PlacedEdge(*pair, Shape(shaft, INK, weight=weight, dashed=0 not in data.get("lags", (0,))), arrow)
 
 
 def _label_in_the_clear(frame: plates.Frame, placer: _Placer) -> Text:
@@ -190,7 +192,7 @@ def _around(box: Box, text: Text) -> list[complex]:
     return [box.centre + offset for offset in (x, -x, x - 0.6j * y, x + 0.6j * y, -1j * y, 1j * y)]
 
 
-def _along(edge: Edge, text: Text) -> list[complex]:
+def _along(edge: PlacedEdge, text: Text) -> list[complex]:
     """Spots on either side of an edge, from its middle outwards."""
     assert not isinstance(edge.shaft.form, Box)
     points = sample(edge.shaft.form, 1.0)

@@ -1,17 +1,13 @@
 """Learning as inference: the training plate, one test case outside it, and the parameters between."""
 
-from __future__ import annotations
-
 import itertools
-from typing import TYPE_CHECKING
+
+import networkx as nx
 
 from platelet.draw.layout import Layout, lay_out
 from platelet.draw.picture import Picture
 from platelet.draw.sketches import Mirror
 from platelet.errors import PlateletError, did_you_mean, listing
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 def learning_picture(graph: nx.DiGraph, target: str | None, plate: str | None) -> Picture:

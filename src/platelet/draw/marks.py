@@ -51,12 +51,12 @@ class Text(NamedTuple):
     def moved(self, offset: complex) -> "Text":
         return self._replace(centre=self.centre + offset)
 
-    def runs(self) -> Iterator[tuple[labels.Run, complex]]:
-        """Each run, with the left end of its baseline."""
+    def spans(self) -> Iterator[tuple[labels.Span, complex]]:
+        """Each span, with the left end of its baseline."""
         x = self.box.top_left.real
-        for run in self.label:
-            yield run, complex(x, self.baseline + run.subscript * labels.SUBSCRIPT_DROP * self.size)
-            x += labels.run_width(run, self.size)
+        for span in self.label:
+            yield span, complex(x, self.baseline + span.subscript * labels.SUBSCRIPT_DROP * self.size)
+            x += labels.span_width(span, self.size)
 
 
 Mark = Shape | Text

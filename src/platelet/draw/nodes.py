@@ -9,6 +9,7 @@ from platelet.draw.geometry import Box, line, pieces
 from platelet.draw.marks import BAR, INK, NOTE_SIZE, PAPER, SHADE, TRACK, Mark, Shape, Text
 from platelet.errors import PlateletError
 
+FIXED_KINDS = ("param", "input", "constant")  # those that are not random
 DIAMETER = 34.0
 BAR_LENGTH = 46.0
 BAR_PITCH = 12.0

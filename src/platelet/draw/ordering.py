@@ -6,7 +6,7 @@ from typing import Any
 import kiwisolver
 
 
-class Axis:
+class AxisConstraints:
     """Constraints `before + gap <= after`, and wishes of the form `expression == 0`.
 
     Gaps are positive, so the constraints can be met exactly when they form no cycle. Keeping the transitive

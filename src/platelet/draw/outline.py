@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from platelet.draw.elements import ALL, Walk
-from platelet.draw.families import Family, Index, gather, unused
+from platelet.draw.elements import ALL, DependencyWalk
+from platelet.draw.families import Index, SiteFamily, gather, unused
 from platelet.draw.layout import PlateInfo
 from platelet.errors import ModelError, did_you_mean
 from platelet.ir.graph import Node
@@ -37,7 +37,7 @@ class Outline:
         self, program: Program, observed: Collection[str], invented: Collection[str], unsized: Collection[str]
     ) -> None:
         self.program = program
-        self._walk = Walk(program.fixed, frozenset(invented))
+        self._walk = DependencyWalk(program.fixed, frozenset(invented))
         families, self.chains = gather(list(program.sites.values()))
         self.families = {family.name: family for family in families}
         self.places = {site.name: (family, at) for family in families for at, site in family.members.items()}
@@ -177,7 +177,7 @@ class Outline:
             columns.append(table[:, axis] if known else np.full(len(table), ALL if plate.size > 1 else 0))
         return Need(family.name, np.column_stack(columns))
 
-    def _holder(self, argument: Node, user: Site, table: np.ndarray) -> Family | None:
+    def _holder(self, argument: Node, user: Site, table: np.ndarray) -> SiteFamily | None:
         """The family that has observed these parts of an argument: `y[t - 1]` after `obs=y[t - 1]`."""
         family = self.families.get(argument.name)
         if family is None or not family.loops or not family.first.holds_data:
@@ -199,7 +199,7 @@ class Outline:
         names = dict.fromkeys(name for site in users for name in self.program.inputs(site))
         return {name: Input(unused(name, self.families), dict(sorted(found[name].items()))) for name in names}
 
-    def _paired_axes(self, family: Family) -> dict[str, set[tuple[int, str]]]:
+    def _paired_axes(self, family: SiteFamily) -> dict[str, set[tuple[int, str]]]:
         """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
         agreed: dict[str, set[tuple[int, str]]] = {}
         for at, site in list(family.members.items())[-3:]:

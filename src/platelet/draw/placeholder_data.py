@@ -18,7 +18,7 @@ MOST_TRIES = 400
 _COUNT = re.compile(r"(n|num)_.*|.*_(size|count)|size|[A-W]|[dkm]")
 
 
-class Reading(NamedTuple):
+class PlaceholderProgram(NamedTuple):
     program: Program
     invented: frozenset[str]  # arguments that hold stand-ins
     unsized: frozenset[str]  # plates whose size came from them
@@ -62,7 +62,7 @@ def _read(model: Model, kinds: Mapping[str, str], rows: int) -> Program:
     return read_program(model, {name: _value(kind, rows) for name, kind in kinds.items()}, n=rows)
 
 
-def read_without_data(model: Model, n: int | None) -> Reading:
+def read_without_data(model: Model, n: int | None) -> PlaceholderProgram:
     parameters = Binding(model, read_data(None)).parameters
     open_ones = {
         name: _kinds(parameter)
@@ -78,7 +78,9 @@ def read_without_data(model: Model, n: int | None) -> Reading:
             errors.append(error)
             continue
         is_sized = n is not None or not (kinds or "n" in parameters)
-        return Reading(program, frozenset(kinds), frozenset() if is_sized else _unsized(model, kinds, program))
+        return PlaceholderProgram(
+            program, frozenset(kinds), frozenset() if is_sized else _unsized(model, kinds, program)
+        )
     if not open_ones:
         raise errors[0]
     raise DataError(

@@ -17,7 +17,7 @@ import numpy as np
 from platelet.draw.engine import Link
 from platelet.draw.geometry import Box, Curve, Obstacles, line, sample
 from platelet.draw.marks import Text
-from platelet.draw.ordering import Axis
+from platelet.draw.ordering import AxisConstraints
 from platelet.draw.sketches import SMALL, Mirror, Sketch, cross, mirrored, sketches
 
 PAD = 11.0  # between a plate's border and what it holds
@@ -49,7 +49,7 @@ def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], ga
     while True:
         found, blamed = [], []
         for sketch in sketches(boxes, links, [frame.members for frame in frames], gaps):
-            problem = _Problem(boxes, links, frames, sketch, gaps)
+            problem = _ConstrainedLayout(boxes, links, frames, sketch, gaps)
             if stuck := problem.choose_sides():
                 blamed += [(number, sketch.clusters) for number in stuck if sketch.clusters]
             elif len(boxes) > SMALL:
@@ -70,7 +70,7 @@ def arrange_mirrored(
 ) -> Arrangement:
     """As `arrange`, but symmetrical if the plates allow it."""
     sketch = mirrored(boxes, links, [frame.members for frame in frames], gaps, mirror)
-    problem = _Problem(boxes, links, frames, sketch, gaps)
+    problem = _ConstrainedLayout(boxes, links, frames, sketch, gaps)
     return arrange(boxes, links, frames, gaps) if problem.choose_sides() else problem.solve()
 
 
@@ -82,7 +82,7 @@ def arrange_rows(boxes: Sequence[Box], links: Sequence[Link], rows: list[list[in
         for level, row in enumerate(rows)
         for place, node in enumerate(row)
     }
-    problem = _Problem(boxes, links, [], Sketch([spots[node] for node in range(len(boxes))], {}, []), gaps)
+    problem = _ConstrainedLayout(boxes, links, [], Sketch([spots[node] for node in range(len(boxes))], {}, []), gaps)
     problem.choose_sides()
     return problem.solve()
 
@@ -127,7 +127,7 @@ def _part(point: complex, axis: int) -> float:
     return point.imag if axis == Y else point.real
 
 
-class _Problem:
+class _ConstrainedLayout:
     def __init__(
         self,
         boxes: Sequence[Box],
@@ -138,7 +138,7 @@ class _Problem:
     ) -> None:
         self.links, self.frames, self.guess, self.gaps = links, frames, guess, gaps
         self.sketch = sketch = guess.centres
-        self.axes = (Axis(), Axis())
+        self.axes = (AxisConstraints(), AxisConstraints())
         self.nodes = [
             _Thing(number, number, box, Box(centre, 1, 1))
             for number, (box, centre) in enumerate(zip(boxes, sketch, strict=True))
@@ -319,7 +319,7 @@ class _Problem:
     def _label_level(self, number: int, y: dict[Hashable, float]) -> float:
         return y["low", number] + 9.5 if self.label_on_top[number] else y["high", number] - 9.5
 
-    def _align(self, axis: Axis, weight: float) -> None:
+    def _align(self, axis: AxisConstraints, weight: float) -> None:
         """Short edges, above all within a plate; and a slight pull together for nodes that have none."""
         homes = [[node in frame.members for frame in self.frames] for node in range(len(self.nodes))]
         is_down = {(tail, head): self.sketch[tail].imag < self.sketch[head].imag for tail, head, _ in self.links}

@@ -66,15 +66,15 @@ def _svg_shape(shape: Shape) -> str:
 
 def _svg_text(text: Text) -> str:
     elements = []
-    for run, start in text.runs():
-        style = ' font-style="italic"' if run.italic else ""
+    for span, start in text.spans():
+        style = ' font-style="italic"' if span.italic else ""
         # Whatever font the viewer has, the text keeps to the room that it was given.
-        style += f' textLength="{number(labels.run_width(run, text.size))}" lengthAdjust="spacingAndGlyphs"'
-        if " " in run.text:
+        style += f' textLength="{number(labels.span_width(span, text.size))}" lengthAdjust="spacingAndGlyphs"'
+        if " " in span.text:
             style += ' xml:space="preserve"'
         elements.append(
             f'<text x="{number(start.real)}" y="{number(start.imag)}" fill="{text.colour}" '
-            f'font-size="{number(labels.run_size(run, text.size))}"{style}>{escape(run.text)}</text>'
+            f'font-size="{number(labels.span_size(span, text.size))}"{style}>{escape(span.text)}</text>'
         )
     return "".join(elements)
 
@@ -159,10 +159,10 @@ def to_image(marks: Sequence[Mark], size: complex, format: str) -> bytes:
         page = Affine2D().scale(1 / size.real, -1 / size.imag).translate(0, 1) + figure.transFigure
         for mark in marks:
             if isinstance(mark, Text):
-                for run, start in mark.runs():
-                    letters = Letters(start.real, start.imag, run.text, color=mark.colour, parse_math=False)
-                    letters.set(family=families, style="italic" if run.italic else "normal", transform=page)
-                    letters.set_fontsize(labels.run_size(run, mark.size))
+                for span, start in mark.spans():
+                    letters = Letters(start.real, start.imag, span.text, color=mark.colour, parse_math=False)
+                    letters.set(family=families, style="italic" if span.italic else "normal", transform=page)
+                    letters.set_fontsize(labels.span_size(span, mark.size))
                     figure.add_artist(letters)
                 continue
             curve = mark.form.outline() if isinstance(mark.form, Box) else mark.form

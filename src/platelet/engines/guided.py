@@ -25,7 +25,7 @@ from platelet.errors import ModelError, NotApplicableError, did_you_mean
 from platelet.progress import Progress
 from platelet.solvers.pareto import pareto_k
 from platelet.solvers.quasi_newton import maximize
-from platelet.solvers.stochastic import Ascent, Estimate, ascend
+from platelet.solvers.stochastic import Estimate, NoisyOptimum, ascend
 from platelet.tracing import Site
 
 MAX_ITER = 20_000
@@ -156,7 +156,7 @@ class Training:
 
         return estimate
 
-    def _climb(self, estimate: Estimate, start: np.ndarray, is_weight: np.ndarray, progress: Progress) -> Ascent:
+    def _climb(self, estimate: Estimate, start: np.ndarray, is_weight: np.ndarray, progress: Progress) -> NoisyOptimum:
         """A small guide first climbs by quasi-Newton on fixed draws: first-order steps only crawl along a ridge."""
         limit = MAX_ITER if self._problem.options.max_iter is None else self._problem.options.max_iter
         random_state, is_near = torch.get_rng_state(), False

@@ -20,7 +20,7 @@ from platelet.engines.result import Belief, Draws, Result
 from platelet.engines.starts import finite_start, has_hidden_states
 from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
-from platelet.solvers.nuts import Attempt, sample_until_trusted
+from platelet.solvers.nuts import Reparameterisation, sample_until_trusted
 
 DRAWS = 1000
 _SCOUTS = 6
@@ -119,16 +119,16 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
     def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
         return varying_numbers(samples_at(view, positions), len(positions))
 
-    def rivals(positions: np.ndarray) -> Iterator[Attempt]:
+    def rivals(positions: np.ndarray) -> Iterator[Reparameterisation]:
         for view in non_centrings(coordinates, target, positions):
             rival = view.target(problem.joint.log_density, jacobian=True)
             tried[rival] = view
-            yield Attempt(rival, view.vectors(coordinates.samples(positions[:, -1])), partial(aligned, view))
+            yield Reparameterisation(rival, view.vectors(coordinates.samples(positions[:, -1])), partial(aligned, view))
 
     with Progress("Sampling", None, options.progress) as progress:
         verdict = sample_until_trusted(
             target, starts, draws=options.draws, warmup=options.warmup, seed=options.seed, progress=progress,
-            align=partial(aligned, coordinates) if relabeller.symmetries else None, rivals=rivals,
+            align=partial(aligned, coordinates) if relabeller.symmetries else None, alternatives=rivals,
             executor=options.executor,
         )  # fmt: skip
     chains, found = verdict.chains, verdict.diagnostics

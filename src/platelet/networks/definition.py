@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from platelet.errors import DataError, LimitError, did_you_mean, listing
+from platelet.reachability import reachable
 
 MOST_TABLE_CELLS = 2**25  # of all of a network's tables together: 256 MiB
 MOST_PARENTS = 60  # NumPy allows 64 axes
@@ -28,13 +29,7 @@ class Definition:
 
     def ancestors(self, nodes: Sequence[str]) -> set[str]:
         """The nodes with all their ancestors. Every other node sums to one in a query about these."""
-        found, waiting = set(nodes), list(nodes)
-        while waiting:
-            for parent in self.parents[waiting.pop()]:
-                if parent not in found:
-                    found.add(parent)
-                    waiting.append(parent)
-        return found
+        return reachable(nodes, self.parents.__getitem__)
 
     def require(self, node: str) -> str:
         if not isinstance(node, str) or node not in self.states:

@@ -13,7 +13,7 @@ from platelet.density.joint import Samples
 from platelet.engines.problem import Problem
 from platelet.engines.relabel import Relabeller, Symmetry, features_of, renamed
 from platelet.posterior.fit import Fit
-from platelet.solvers.bridge import Evidence, bridge_evidence
+from platelet.solvers.bridge import BridgeEstimate, bridge_evidence
 from platelet.tracing import isolated
 
 _SMALL_ERROR = 0.02
@@ -42,7 +42,7 @@ def evidence_of(posterior: Fit) -> LogEvidence:
     return LogEvidence(found.log_evidence, "estimate", found.error, notes)
 
 
-def _bridged(problem: Problem, posterior: Fit) -> Evidence:
+def _bridged(problem: Problem, posterior: Fit) -> BridgeEstimate:
     belief = posterior.result.belief
     samples = {site.name: belief.samples[site.name] for site in problem.joint.valued}
     sorters = [_Sorter.of(size, symmetry, samples) for size, symmetry in Relabeller(problem.joint).symmetries]

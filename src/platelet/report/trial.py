@@ -100,7 +100,7 @@ def _count(table: Table, rows: int, weights: Any) -> int:
 def _declaring(table: Table, target: Site, model: Model) -> Table:
     """A builder must know of every class, even one whose few rows are all held out."""
     column = table.find(target.name)
-    if column is None or not target.states or not hasattr(model, "features") or column.is_text:
+    if column is None or not target.states or not hasattr(model, "columns") or column.is_text:
         return table
     declared = pd.Categorical.from_codes(column.codes(target.states), list(target.states))
     return replace(table, columns=table.columns | {column.name: Column.of(column.name, declared)})

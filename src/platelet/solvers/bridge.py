@@ -8,7 +8,7 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.errors import PlateletError
 from platelet.solvers.convergence import diagnose
-from platelet.solvers.factors import log_normaliser, spread, triangular
+from platelet.solvers.covariance import log_normaliser, spread, triangular
 
 FEWEST_DRAWS = 20  # per chain
 DRAWS_PER_COORDINATE = 5  # with fewer, the Gaussian is given no correlations
@@ -16,7 +16,7 @@ RELIABLE_ERROR = 0.3  # the error is a first-order estimate, and is too small be
 
 
 @dataclass(frozen=True)
-class Evidence:
+class BridgeEstimate:
     log_evidence: float
     error: float  # its Monte Carlo standard error
     reliable: bool  # false if the Gaussian and the posterior hardly overlap
@@ -30,7 +30,7 @@ def bridge_evidence(
     *,
     seed: int = 0,
     are_inside: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> Evidence:
+) -> BridgeEstimate:
     """`positions` is (chains, draws, size), with `log_density` at each. Modes that no chain saw are left out.
 
     The Gaussian is fitted to the first half of each chain and bridged to the second, since using the same
@@ -61,7 +61,7 @@ def bridge_evidence(
     return _solve(at_draws.reshape(chains, -1), at_proposals)
 
 
-def _solve(at_draws: np.ndarray, at_proposals: np.ndarray) -> Evidence:
+def _solve(at_draws: np.ndarray, at_proposals: np.ndarray) -> BridgeEstimate:
     """From log(density / Gaussian) at equally many draws from each.
 
     At the right log evidence, a point is as likely to be mistaken for the other kind from either side. The
@@ -85,4 +85,4 @@ def _solve(at_draws: np.ndarray, at_proposals: np.ndarray) -> Evidence:
     )
     # Where few points are mistaken their spread means little, but Bennett's (1976) bound still holds.
     error = np.fmax(error, np.sqrt((1 / from_draws.mean() - 2) / from_draws.size))
-    return Evidence(float(low), float(error), bool(error < RELIABLE_ERROR))
+    return BridgeEstimate(float(low), float(error), bool(error < RELIABLE_ERROR))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.density.target import Target
-from platelet.solvers.factors import sds, spread
+from platelet.solvers.covariance import sds, spread
 
 DIFFERENCE = 1e-4  # in standard deviations
 ROUNDING = 1e-13  # relative noise of a value that sums many terms

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.density.target import Target
+from platelet.solvers.covariance import sds, spread, triangular
 from platelet.solvers.differences import covariance_factor, equilibrate, probe
-from platelet.solvers.factors import sds, spread, triangular
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.secant import InverseHessian
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from platelet.density.target import Target
-from platelet.solvers.factors import log_normaliser, sds, spread
+from platelet.solvers.covariance import log_normaliser, sds, spread
 from platelet.solvers.quasi_newton import Optimum, maximize
 from platelet.solvers.variational import Variational
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from platelet.density.target import Target
+from platelet.solvers.covariance import spread
 from platelet.solvers.differences import MISFIT, Peak, Probe, confirm, equilibrate, probe, whitening
-from platelet.solvers.factors import spread
 from platelet.solvers.secant import InverseHessian
 
 LARGEST_DENSE = 400  # above this size the curvature is never measured whole

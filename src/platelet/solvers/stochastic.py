@@ -22,13 +22,13 @@ MOST_QUIET = 4
 FAR = 1e15
 
 
-class Ascent(NamedTuple):
+class NoisyOptimum(NamedTuple):
     point: np.ndarray
     converged: bool
     iterations: int
 
 
-class _Window(NamedTuple):
+class _Epoch(NamedTuple):
     last: np.ndarray
     average: np.ndarray
     values: np.ndarray  # of the steps where it and its gradient were finite
@@ -45,7 +45,7 @@ def ascend(
     max_iter: int,
     progress: Progress,
     is_near: bool = False,
-) -> Ascent:
+) -> NoisyOptimum:
     """`estimate` gives the objective and its gradient without bias.
 
     A coordinate that `has_units` may be of any size, so its rate grows while its gradient keeps one sign, and no
@@ -57,9 +57,9 @@ def ascend(
     if is_near:  # so the first steps must not throw it away
         probed = _run(estimate, point, 0 * rates, PROBING_STEPS, progress)
         if len(probed.values) == PROBING_STEPS and not np.ptp(probed.values):  # with no noise, it is the top
-            return Ascent(point, True, PROBING_STEPS)
+            return NoisyOptimum(point, True, PROBING_STEPS)
         rates = np.fmin(rates * np.maximum(np.abs(point), 1), WIDEST_STEP / probed.size)
-    quiet: list[_Window] = []  # in the last stage, since anything moved
+    quiet: list[_Epoch] = []  # in the last stage, since anything moved
     relapses = 0
     while iterations < max_iter and np.abs(point).max(initial=0) < FAR:
         steps = min(WINDOWS[stage], max_iter - iterations)
@@ -80,12 +80,12 @@ def ascend(
         elif len(quiet) < min(relapses, MOST_QUIET):  # a crawl along a ridge takes longer to tell from noise
             quiet.append(window)
         else:
-            return Ascent(window.average, len(window.values) == steps, iterations)
+            return NoisyOptimum(window.average, len(window.values) == steps, iterations)
         before = window
-    return Ascent(point, False, iterations)
+    return NoisyOptimum(point, False, iterations)
 
 
-def _run(estimate: Estimate, point: np.ndarray, rates: np.ndarray, steps: int, progress: Progress) -> _Window:
+def _run(estimate: Estimate, point: np.ndarray, rates: np.ndarray, steps: int, progress: Progress) -> _Epoch:
     """The gradients' size is measured afresh, since those of an earlier window may have been far larger."""
     values: list[float] = []
     velocity, positions, slopes, squares = np.zeros((4, len(point)))
@@ -98,7 +98,7 @@ def _run(estimate: Estimate, point: np.ndarray, rates: np.ndarray, steps: int, p
             point = point + rates * velocity
         positions += point
         progress.advance()
-    return _Window(point, positions / steps, np.array(values), slopes / steps, np.sqrt(squares / steps))
+    return _Epoch(point, positions / steps, np.array(values), slopes / steps, np.sqrt(squares / steps))
 
 
 def _rose(before: np.ndarray, after: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
 from platelet.progress import Progress
-from platelet.solvers.factors import log_normaliser, sds, spread
+from platelet.solvers.covariance import log_normaliser, sds, spread
 from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirrored, rough_fit
 from platelet.solvers.pareto import pareto_k
 from platelet.solvers.quasi_newton import LARGEST_DENSE
@@ -87,7 +87,7 @@ def fit_gaussian(
     current = family(*rough_fit(rough, _evaluator(rough, None, start, rng), start, dense, rng))
 
     count = max(FIRST_PAIRS, target.size // 2 if family is FullRank else 0)
-    average, converged, iterations, outside = _Average(current), False, 0, 0
+    average, converged, iterations, outside = _IterateAverage(current), False, 0, 0
     while iterations < max_iter and not converged and outside < MOST_OUTSIDE and np.max(current.factor) < WIDEST:
         evaluate = _evaluator(target, minibatch, current.mean, rng)
         pairs = mirrored(evaluate, current.mean, current.factor, rng.standard_normal((count, target.size)))
@@ -115,7 +115,7 @@ def fit_gaussian(
     )
 
 
-class _Average:
+class _IterateAverage:
     """Of the iterates since the last large move, weighted towards the later ones."""
 
     def __init__(self, guide: FullRank | MeanField) -> None:

@@ -15,14 +15,14 @@ from platelet.errors import LimitError, PlateletError, did_you_mean, whole_numbe
 from platelet.executors import each, require_executor
 from platelet.structure.constraints import Constraints, Deadline, read_constraints
 from platelet.structure.exact import exact_edge_probabilities
-from platelet.structure.problem import Problem, read_problem
+from platelet.structure.problem import StructureProblem, read_problem
 from platelet.structure.scores import Parents, ScoreName
-from platelet.structure.searches import Search
+from platelet.structure.searches import GraphSearch
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from platelet.structure.chains import Draws
+    from platelet.structure.chains import GraphDraws
 
 METHODS = ("auto", "exact", "mcmc")
 USUALLY_EXACT, MOST_EXACT = 14, 17  # variables; the sum has 3 ** variables terms
@@ -73,21 +73,21 @@ def edge_probabilities(
     return table
 
 
-def _check(caller: str, problem: Problem, constraints: Constraints, seed: int, executor: Any) -> None:
+def _check(caller: str, problem: StructureProblem, constraints: Constraints, seed: int, executor: Any) -> None:
     require_executor(executor)
     seed = whole_number("seed", seed, 0)
     problem.variables.refuse_gaps(caller)
     problem.refuse_undefined(constraints.required)
 
 
-def _prior(problem: Problem) -> str:
+def _prior(problem: StructureProblem) -> str:
     prior = "uniform over the acyclic graphs that meet the constraints"
     if problem.score.concentration and problem.score.penalty:
         return f"{prior}, times exp(-{problem.score.penalty:.4g} × parameters)"
     return prior
 
 
-def _draw(problem: Problem, constraints: Constraints, seed: int, executor: Any, keep: int = 0) -> "Draws":
+def _draw(problem: StructureProblem, constraints: Constraints, seed: int, executor: Any, keep: int = 0) -> "GraphDraws":
     from platelet.structure.chains import draw_graphs
 
     draws = draw_graphs(problem.scorer, constraints, seed, keep, executor)
@@ -131,7 +131,7 @@ def predict_over_graphs(
     constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)
     _check("predict_over_graphs()", problem, constraints, seed, executor)
     evidence = _without(read_data(given), str(target))
-    best = Search("auto").run(problem.scorer, constraints, seed, Deadline()).parents
+    best = GraphSearch("auto").run(problem.scorer, constraints, seed, Deadline()).parents
     predict = partial(_predict, problem, node, evidence, seed)
     alone, _ = predict(best)
     draws = _draw(problem, constraints, seed, executor, graphs)
@@ -162,7 +162,7 @@ def _without(rows: Table, target: str) -> Table:
 
 
 def _predict(
-    problem: Problem, node: int, given: Table, seed: int, parents: Parents
+    problem: StructureProblem, node: int, given: Table, seed: int, parents: Parents
 ) -> tuple["pd.DataFrame", np.ndarray]:
     """One graph's answer for each row, and the log probability that it gives to the row."""
     from platelet.api.fitting import fit

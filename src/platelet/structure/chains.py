@@ -15,7 +15,7 @@ from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.sampler import Menu, run_chain
 from platelet.structure.scores import Parents, Scorer
-from platelet.structure.searches import Search
+from platelet.structure.searches import GraphSearch
 
 CHAINS = 4
 BLOCK = 4  # nodes redrawn together
@@ -26,7 +26,7 @@ HOPELESS = 10.0  # a set this far below one of its subsets has a probability und
 TARGET_ERROR = 0.02
 
 
-class Draws(NamedTuple):
+class GraphDraws(NamedTuple):
     graphs: list[Parents]  # those kept, evenly spaced through the chains
     probabilities: np.ndarray  # parents x children
     error: float  # the largest standard error of a probability, from the spread among the chains' halves
@@ -36,8 +36,8 @@ class Draws(NamedTuple):
         return self.error <= TARGET_ERROR
 
 
-def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int, executor: Any) -> Draws:
-    chains = _Chains(scorer, constraints, seed, executor)
+def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int, executor: Any) -> GraphDraws:
+    chains = _GraphSampler(scorer, constraints, seed, executor)
     with Progress("Sampling graphs") as progress:
         for heat in WARM_UP:
             chains.widen([chains.sets[row] for row in np.unique(chains.run(WARM_UP_DRAWS, heat, progress))])
@@ -49,14 +49,14 @@ def draw_graphs(scorer: Scorer, constraints: Constraints, seed: int, keep: int, 
                 break
             draws = np.concatenate([draws, chains.run(draws.shape[1], 1.0, progress)], axis=1)
     spaced = draws.reshape(-1, scorer.size)[np.linspace(0, CHAINS * draws.shape[1] - 1, keep).astype(int)]
-    return Draws([[chains.sets[row][1] for row in draw] for draw in spaced.tolist()], halves.mean(axis=0), error)
+    return GraphDraws([[chains.sets[row][1] for row in draw] for draw in spaced.tolist()], halves.mean(axis=0), error)
 
 
-class _Chains:
+class _GraphSampler:
     def __init__(self, scorer: Scorer, constraints: Constraints, seed: int, executor: Any) -> None:
         self._scorer, self._constraints, self._executor = scorer, constraints, executor
         self._random = np.random.default_rng(seed)
-        search = partial(Search("auto").run, scorer, constraints, deadline=Deadline())
+        search = partial(GraphSearch("auto").run, scorer, constraints, deadline=Deadline())
         seeds = self._random.integers(1 << 62, size=CHAINS).tolist()
         self._graphs = [found.parents for found in each(executor, search, seeds)]
         self._offered: dict[tuple[int, tuple[int, ...]], float] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from platelet.errors import LimitError
 from platelet.structure.constraints import Constraints, Deadline
-from platelet.structure.scores import FEW_VARIABLES, TOLERANCE, Found, Parents, Scorer
+from platelet.structure.scores import FEW_VARIABLES, TOLERANCE, Parents, ScoredGraph, Scorer
 
 MOST_VARIABLES = 22  # the table of scores then takes 740 MB
 
@@ -22,12 +22,12 @@ def refuse_size(size: int) -> None:
         )
 
 
-def search_exactly(scorer: Scorer, constraints: Constraints, deadline: Deadline) -> Found:
+def search_exactly(scorer: Scorer, constraints: Constraints, deadline: Deadline) -> ScoredGraph:
     table = _legal_scores(scorer, constraints, _useful_parents(scorer, constraints), deadline)
     return best_graph(table, deadline)
 
 
-def best_graph(table: np.ndarray, deadline: Deadline) -> Found:
+def best_graph(table: np.ndarray, deadline: Deadline) -> ScoredGraph:
     """The best graph under a table of family scores, laid out as by `Scorer.table`, which is overwritten.
 
     The best graph on a set is the best on all but one sink, plus that sink (Silander and Myllymäki, 2006).
@@ -41,7 +41,7 @@ def best_graph(table: np.ndarray, deadline: Deadline) -> Found:
 
     parents: Parents = [()] * size
     if total[-1] == -np.inf:
-        return Found(parents, [-math.inf] * size)
+        return ScoredGraph(parents, [-math.inf] * size)
     scores, left, nodes, best = [0.0] * size, (1 << size) - 1, list(range(size)), table.item
     while nodes:
         sink = next(v for v in nodes if total.item(left ^ 1 << v) + best(left ^ 1 << v, v) == total.item(left))
@@ -54,7 +54,7 @@ def best_graph(table: np.ndarray, deadline: Deadline) -> Found:
             else:
                 parents[sink] += (node,)
         scores[sink] = best(chosen, sink)
-    return Found(parents, scores)
+    return ScoredGraph(parents, scores)
 
 
 def _layers(size: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

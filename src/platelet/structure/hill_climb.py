@@ -20,7 +20,7 @@ class Step(NamedTuple):
     why: str  # "climb" if the score rose, "tabu" if no allowed move raised it, or "restart" for a random move
 
 
-class _Peak(NamedTuple):
+class _LocalOptimum(NamedTuple):
     parents: Parents
     steps: list[Step]  # from the graph of the required edges
     score: float
@@ -41,7 +41,7 @@ def climb_hill(
     at once; when one does, those after it begin anew from there.
     """
 
-    def restart(start: _Peak, seed: int) -> _Peak:
+    def restart(start: _LocalOptimum, seed: int) -> _LocalOptimum:
         climber, own = _Climber(scorer, constraints, start.parents, list(start.steps)), np.random.default_rng(seed)
         for _ in range(max(3, scorer.size // 2)):
             climber.move_at_random(own)
@@ -59,7 +59,7 @@ def climb_hill(
     return best.parents, best.steps
 
 
-def _climb(climber: "_Climber", tabu: int, deadline: Deadline) -> _Peak:
+def _climb(climber: "_Climber", tabu: int, deadline: Deadline) -> _LocalOptimum:
     """Until `tabu` steps give no new best graph. Only such a step may touch a pair that one of the last `tabu` did."""
     recent: deque[tuple[int, int]] = deque(maxlen=tabu)
     best, fruitless = climber.peak(), 0
@@ -89,8 +89,8 @@ class _Climber:
         self._toggles = np.empty(self._edges.shape)  # the gain from adding an absent edge or removing a present one
         self._stale = set(range(scorer.size))
 
-    def peak(self) -> _Peak:
-        return _Peak(list(self._parents), list(self.steps), self.score)
+    def peak(self) -> _LocalOptimum:
+        return _LocalOptimum(list(self._parents), list(self.steps), self.score)
 
     def gains(self) -> np.ndarray:
         """Moves x children x parents; -inf for a move that is not legal."""

@@ -16,9 +16,9 @@ from platelet.errors import PlateletError, listing
 from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline, parents_first
 from platelet.structure.gaussian_gaps import GaussianGaps
-from platelet.structure.problem import Problem
+from platelet.structure.problem import StructureProblem
 from platelet.structure.scores import Parents, Scorer
-from platelet.structure.searches import Outcome, Search
+from platelet.structure.searches import GraphSearch, Outcome
 from platelet.structure.variables import Variables
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
     complete: Callable[[int, np.random.Generator], list[np.ndarray]]  # copies of the columns, with gaps drawn
 
 
-def fit_graph(problem: Problem, parents: Parents, seed: int, executor: Any = None) -> Fitted:
+def fit_graph(problem: StructureProblem, parents: Parents, seed: int, executor: Any = None) -> Fitted:
     if problem.score.concentration:
         raise PlateletError(
             f"A Bayesian score has no closed form with missing values in {listing(problem.variables.incomplete)}. "
@@ -60,7 +60,7 @@ def fit_graph(problem: Problem, parents: Parents, seed: int, executor: Any = Non
 
 
 def run_structural_em(
-    problem: Problem, search: Search, constraints: Constraints, seed: int, deadline: Deadline
+    problem: StructureProblem, search: GraphSearch, constraints: Constraints, seed: int, deadline: Deadline
 ) -> tuple[Outcome, bool]:
     """The best graph, and whether the rounds ended by themselves."""
     random, variables = np.random.default_rng(seed), problem.variables
@@ -87,7 +87,7 @@ def run_structural_em(
     return Outcome(best.parents, best.score, "structural_em"), idle == PATIENCE and not deadline.was_hit
 
 
-def _first_graph(problem: Problem, constraints: Constraints) -> Parents:
+def _first_graph(problem: StructureProblem, constraints: Constraints) -> Parents:
     """Hidden nodes start as parents of all the columns that they may, since a node with no edges learns nothing."""
     variables, parents = problem.variables, list(constraints.required)
     for hidden in sorted(map(variables.names.index, problem.hidden)):

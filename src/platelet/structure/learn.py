@@ -10,7 +10,7 @@ from platelet.structure.incomplete import fit_graph, run_structural_em
 from platelet.structure.problem import read_problem
 from platelet.structure.result import Structure
 from platelet.structure.scores import ScoreName
-from platelet.structure.searches import Search
+from platelet.structure.searches import GraphSearch
 
 
 def learn_structure(
@@ -44,7 +44,7 @@ def learn_structure(
     "gaussian", or leaves it out with "ignore".
     """
     deadline = Deadline(time_limit)
-    method = Search(search, tabu, restarts, target, alpha, executor)
+    method = GraphSearch(search, tabu, restarts, target, alpha, executor)
     seed = whole_number("seed", seed, 0)
     problem = read_problem(data, score, types, hidden)
     constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents)

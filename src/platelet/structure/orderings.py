@@ -15,7 +15,7 @@ import numpy as np
 from platelet.progress import Progress
 from platelet.structure import bitsets, families, moves
 from platelet.structure.constraints import Constraints, Deadline, parents_first
-from platelet.structure.scores import TOLERANCE, Found, Scorer
+from platelet.structure.scores import TOLERANCE, ScoredGraph, Scorer
 from platelet.structure.variables import MOST_PARENTS
 from platelet.structure.windows import WINDOW_WORK, rearrange
 
@@ -31,9 +31,9 @@ STRIDE = 10**8  # work between looks at the clock; a unit is about the time to c
 
 def search_orderings(
     scorer: Scorer, constraints: Constraints, random: np.random.Generator, deadline: Deadline
-) -> Found:
+) -> ScoredGraph:
     """With a scorer that remembers nothing, since what it remembered would change the work counted."""
-    search = _Search(copy(scorer), constraints, random, deadline)
+    search = _OrderingSearch(copy(scorer), constraints, random, deadline)
     try:
         families.SCORERS[id(search)] = search.scorer, search.lists
         with Progress("Searching orderings") as search.progress:
@@ -42,7 +42,7 @@ def search_orderings(
         del families.SCORERS[id(search)]
 
 
-class _Search:
+class _OrderingSearch:
     progress: Progress
 
     def __init__(
@@ -82,7 +82,7 @@ class _Search:
         )
         self.walk.status["random"] = random.integers(1 << 62)
 
-    def run(self) -> Found:
+    def run(self) -> ScoredGraph:
         """Where two climbs that agree are seldom both wrong, that ends the search, and each waits less."""
         trusts_agreement = _has_few_peaks(self.scorer) and self.size <= SMALL
         patience = 1 if trusts_agreement else IDLE_SWEEPS
@@ -96,7 +96,7 @@ class _Search:
                 break
         return best
 
-    def climb(self, start: Found | None, patience: int) -> Found:
+    def climb(self, start: ScoredGraph | None, patience: int) -> ScoredGraph:
         """From this graph, or else from a random ordering, until `patience` sweeps in a row gain nothing."""
         work, scores, idle = self.lists.work, self.walk.nodes["score"], 0
         self.place(start)
@@ -113,13 +113,13 @@ class _Search:
             idle = 0 if scores.sum() > before + TOLERANCE else idle + 1
         return self.found()
 
-    def found(self) -> Found:
+    def found(self) -> ScoredGraph:
         nodes, parents = self.walk.nodes, list[tuple[int, ...]]([()] * self.size)
         for edge in np.flatnonzero(self.lists.bit & nodes["parents"][:, None] != 0).tolist():
             parents[edge // self.size] += (edge % self.size,)
         for child in np.flatnonzero(self.lists.variables["known"] == 0).tolist():  # time ran out before its turn
             nodes["score"][child] = self.scorer.family(child, parents[child])
-        return Found(parents, nodes["score"].tolist())
+        return ScoredGraph(parents, nodes["score"].tolist())
 
     def enlist(self, child: int, parents: tuple[int, ...]) -> None:
         """Begin a variable's candidates afresh, with these and its required parents."""
@@ -132,7 +132,7 @@ class _Search:
         lists.bit[child, candidates] = 1 << np.arange(len(candidates))
         lists.linked[child] = lists.linked[:, child] = lists.bit[child] | lists.bit[:, child]
 
-    def place(self, start: Found | None) -> None:
+    def place(self, start: ScoredGraph | None) -> None:
         walk, bit = self.walk, self.lists.bit
         nodes, graph = walk.nodes, start.parents if start else self.required
         # A hub's list fills with its children and their other parents, which may crowd its own parents out.
@@ -188,7 +188,7 @@ def _has_few_peaks(scorer: Scorer) -> bool:
     return scorer.counts_bits and scorer.score.penalty is None
 
 
-def merge(best: Found, other: Found) -> Found:
+def merge(best: ScoredGraph, other: ScoredGraph) -> ScoredGraph:
     """Take from `other` each connected region in which it differs and scores better, unless that makes a cycle."""
     differing = {node for node, own in enumerate(best.parents) if own != other.parents[node]}
     links = nx.Graph()
@@ -205,4 +205,4 @@ def merge(best: Found, other: Found) -> Found:
                 continue
             parents = mixed
             scores = [other.scores[node] if node in region else own for node, own in enumerate(scores)]
-    return other if other.total > sum(scores) + TOLERANCE else Found(parents, scores)
+    return other if other.total > sum(scores) + TOLERANCE else ScoredGraph(parents, scores)

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from scipy.special import chdtrc
 
+from platelet.reachability import reachable
 from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.equivalence import Edge, Pattern
 from platelet.structure.scores import Parents, Score, Scorer
@@ -83,8 +84,5 @@ class _AcyclicPattern(Pattern):
     def direct(self, parent: int, child: int) -> None:
         if child not in self.loose[parent]:
             return
-        ancestors, frontier = set[int](), {parent}
-        while frontier:
-            ancestors |= frontier
-            frontier = {above for node in frontier for above in self.parents[node]} - ancestors
+        ancestors = reachable([parent], self.parents.__getitem__)
         super().direct(*((child, parent) if child in ancestors else (parent, child)))

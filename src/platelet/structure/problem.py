@@ -17,7 +17,7 @@ from platelet.structure.variables import Variables, read_variables
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class StructureProblem:
     table: Table
     variables: Variables  # a hidden node is a column of gaps
     hidden: dict[str, int]
@@ -67,7 +67,7 @@ def read_problem(
     types: Mapping[str, str] | None = None,
     hidden: Mapping[str, int] | None = None,
     only: Collection[str] | None = None,
-) -> Problem:
+) -> StructureProblem:
     settings = read_score(score)
     if not isinstance(hidden, Mapping | None):
         raise PlateletError(f"hidden= takes names with their numbers of states, such as {{'H': 2}}, not {hidden!r}.")
@@ -79,7 +79,7 @@ def read_problem(
         if not isinstance(states, Integral) or states < 2:
             raise PlateletError(f"The hidden node {name!r} needs a number of states, 2 or more, not {states!r}.")
         variables = _with_hidden(variables, name, int(states))
-    return Problem(table, variables, hidden, settings)
+    return StructureProblem(table, variables, hidden, settings)
 
 
 def _with_hidden(variables: Variables, name: str, states: int) -> Variables:

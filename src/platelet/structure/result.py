@@ -11,7 +11,7 @@ from platelet.errors import PlateletError
 from platelet.structure.constraints import Constraints
 from platelet.structure.graphs import equivalence_class, to_graph
 from platelet.structure.hill_climb import Step
-from platelet.structure.problem import Problem
+from platelet.structure.problem import StructureProblem
 from platelet.structure.scores import Parents
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Structure:
     exact: bool  # no graph that meets the constraints scores higher
     finished: bool  # the search ended by itself, not at a limit
     steps: list[Step] | None  # a hill climb's moves, from the graph of the required edges
-    _problem: Problem
+    _problem: StructureProblem
     _constraints: Constraints
 
     def __repr__(self) -> str:

@@ -27,7 +27,7 @@ _SETTINGS = {"bdeu": 1.0, "bge": 1.0, "dirichlet": 2.0, "map": 0.5}  # the defau
 _NAMES = ["loglik", "aic", "bic", "mdl", "k2", *_SETTINGS]
 
 
-class Found(NamedTuple):
+class ScoredGraph(NamedTuple):
     parents: Parents
     scores: list[float]  # of each family
 

@@ -13,7 +13,7 @@ from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.discrete import fits_cube
 from platelet.structure.exact import refuse_size, search_exactly
 from platelet.structure.hill_climb import Step, climb_hill
-from platelet.structure.scores import FEW_VARIABLES, Found, Parents, Scorer
+from platelet.structure.scores import FEW_VARIABLES, Parents, ScoredGraph, Scorer
 from platelet.structure.trees import grow_tree
 
 NAMES = ("auto", "exact", "orderings", "hill_climb", "chow_liu", "tan", "pc")
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class GraphSearch:
     name: str
     tabu: int | None = None
     restarts: int | None = None
@@ -83,7 +83,7 @@ class Search:
         return _summed(reduce(merge, found), "orderings")
 
 
-def _summed(found: Found, search: str) -> Outcome:
+def _summed(found: ScoredGraph, search: str) -> Outcome:
     return Outcome(found.parents, found.total, search)
 
 

@@ -8,16 +8,19 @@ from collections import Counter
 
 import numpy as np
 
+from platelet.reachability import reachable
 from platelet.structure.constraints import Deadline
 from platelet.structure.exact import best_graph
 from platelet.structure.families import Lists
-from platelet.structure.scores import TOLERANCE, Found
+from platelet.structure.scores import TOLERANCE, ScoredGraph
 
 WIDTH = 12  # variables in a window
 WINDOW_WORK = 1_500_000
 
 
-def rearrange(found: Found, lists: Lists, random: np.random.Generator, limit: float, deadline: Deadline) -> Found:
+def rearrange(
+    found: ScoredGraph, lists: Lists, random: np.random.Generator, limit: float, deadline: Deadline
+) -> ScoredGraph:
     """Try a window round each corner of a triangle, until the work reaches `limit`."""
     parents, scores = list(found.parents), list(found.scores)
     children = _children(parents)
@@ -29,9 +32,7 @@ def rearrange(found: Found, lists: Lists, random: np.random.Generator, limit: fl
         window = _grow_window(centre, parents, children, random)
         # The window goes after all that does not descend from it, and before the rest.
         is_below = np.zeros(len(parents), bool)
-        frontier = set(window)
-        while frontier := {child for node in frontier for child in children[node] if not is_below[child]}:
-            is_below[list(frontier)] = True
+        is_below[list(reachable(window, children.__getitem__))] = True
         is_below[window] = False
         offers = [_offers(lists, node, window, is_below) for node in window]
         table = np.full((1 << len(window), len(window)), -np.inf)
@@ -44,7 +45,7 @@ def rearrange(found: Found, lists: Lists, random: np.random.Generator, limit: fl
                 parents[node] = tuple(np.flatnonzero(lists.bit[node] & family["parents"]).tolist())
                 scores[node] = float(family["score"])
             children = _children(parents)
-    return Found(parents, scores)
+    return ScoredGraph(parents, scores)
 
 
 def _children(parents: list[tuple[int, ...]]) -> list[list[int]]:

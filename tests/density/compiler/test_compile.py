@@ -15,7 +15,7 @@ import torch
 
 from platelet.codegen import machine
 from platelet.density.compiler import compile_density, derivatives
-from platelet.density.compiler.recorder import Recorder
+from platelet.density.compiler.recorder import AtenRecorder
 from platelet.density.compiler.tape import Tape
 
 
@@ -136,7 +136,7 @@ def test_steps_of_a_python_loop_share_their_code():
                 state = (state * x[1] + value).tanh()
             return state
 
-        value = Recorder(2).record(log_density, torch.zeros(2))
+        value = AtenRecorder(2).record(log_density, torch.zeros(2))
         return Tape(value, derivatives.gradient(value), lanes=4).scalars.size
 
     assert instructions(1000) < 2 * instructions(100)

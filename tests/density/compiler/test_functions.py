@@ -9,7 +9,7 @@ import scipy.special
 import torch
 
 from platelet.codegen import machine
-from platelet.density.compiler.graph import Graph
+from platelet.density.compiler.graph import ExprGraph
 from platelet.density.compiler.loading import MachineCode
 
 EXACT = {
@@ -32,7 +32,7 @@ IN_TORCH = {
 
 
 def run(op, points):
-    graph = Graph(len(points))
+    graph = ExprGraph(len(points))
     return MachineCode.of(graph.zero, graph.input.call(op)).value_and_gradient(points)[1]
 
 
@@ -77,7 +77,7 @@ def test_powers(processor):
     random = np.random.default_rng(0)
     bases = np.concatenate([np.repeat(special, len(special)), 10 ** random.uniform(-30, 30, 200)])
     exponents = np.concatenate([np.tile(special, len(special)), random.uniform(-9, 9, 200)])
-    graph = Graph(len(bases))
+    graph = ExprGraph(len(bases))
     code = MachineCode.of(graph.zero, graph.input.call("pow", graph.constant(exponents)))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(code.value_and_gradient(bases)[1], np.power(bases, exponents), rtol=1e-12)

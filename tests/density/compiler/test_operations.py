@@ -195,7 +195,7 @@ def test_factorisations(agrees_on_arrays, name, shape):
 def test_every_rule_has_a_case():
     seen = set()
 
-    class Spy(recorder.Recorder):
+    class Spy(recorder.AtenRecorder):
         def _translate(self, operation, name, *rest):
             seen.add(name.replace("bitwise", "logical"))
             return super()._translate(operation, name, *rest)

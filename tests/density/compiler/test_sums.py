@@ -11,14 +11,14 @@ import torch
 from platelet.density.compiler import compile_density
 from platelet.density.compiler.derivatives import gradient
 from platelet.density.compiler.graph import ancestors
-from platelet.density.compiler.recorder import Recorder
+from platelet.density.compiler.recorder import AtenRecorder
 
 ROWS, SIZE = 600, 12
 
 
 def longest_vector(log_density):
     with np.errstate(all="ignore"):
-        value = Recorder(SIZE).record(log_density, torch.zeros(SIZE))
+        value = AtenRecorder(SIZE).record(log_density, torch.zeros(SIZE))
         return max(node.length for node in ancestors([value, gradient(value)]))
 
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from platelet.api.plots import plot_posterior, with_options
-from platelet.draw.plots import Plot, beliefs, predictions
-from platelet.draw.plots.canvas import ESTIMATES, title
+from platelet.api.plots import panels, plot_posterior, with_options
+from platelet.draw.plots import ESTIMATES, Plot, title
 from platelet.errors import PlateletError, did_you_mean
 from platelet.predict.prediction import Prediction
 
@@ -35,9 +34,9 @@ def _predictions(comparison: Comparison) -> Plot:
         rows = {estimate: table.iloc[place] for estimate, table in tables.items()}
         if states is None:
             ranges = {estimate: (row["mean"], row["5%"], row["95%"]) for estimate, row in rows.items()}
-            predictions.spreads(axes, comparison.target, ranges)
+            panels.spreads(axes, comparison.target, ranges)
         else:
-            beliefs.bars(axes, states, {estimate: row.to_numpy() for estimate, row in rows.items()})
+            panels.bars(axes, states, {estimate: row.to_numpy() for estimate, row in rows.items()})
         if states or len(cases) > 1:
             title(axes, comparison.target + f": {cases[place]} (of {len(cases)})" * (len(cases) > 1))
     return plot
@@ -52,7 +51,7 @@ def _calibration(comparison: Comparison) -> Plot:
         shares = {
             estimate: _coverage(prediction, truth, weights) for estimate, prediction in comparison.predictions.items()
         }
-        predictions.coverage(plot.axes[0], _LEVELS, shares)
+        panels.coverage(plot.axes[0], _LEVELS, shares)
     else:
         # Each state is an event. Of two states, one would only mirror the other.
         events = np.arange(len(states))[len(states) == 2 :]
@@ -61,7 +60,7 @@ def _calibration(comparison: Comparison) -> Plot:
             for estimate, prediction in comparison.predictions.items()
         }
         happened = (truth[truth >= 0, None] == events).ravel()
-        predictions.calibration(plot.axes[0], forecasts, happened, weights[truth >= 0].repeat(len(events)))
+        panels.calibration(plot.axes[0], forecasts, happened, weights[truth >= 0].repeat(len(events)))
     title(plot.axes[0], f"{comparison.target} in the held-out rows")
     return plot
 
@@ -93,12 +92,12 @@ def _curve(curve: LearningCurve, state: Any = None, estimate: str | None = None)
     if not is_number and state is None and (len(states) > 2 or estimate):
         plot = Plot.of(len(estimates), sharey=True)
         for axes, name in zip(plot.axes, estimates, strict=True):
-            predictions.states_by_rows(axes, sizes, f"P({curve.target})", {s: table[name][s] for s in states})
+            panels.states_by_rows(axes, sizes, f"P({curve.target})", {s: table[name][s] for s in states})
             title(axes, ESTIMATES[name]["label"])
         return plot
     part = state if state is not None else "mean" if is_number else states[-1]
     spreads = {name: table[name]["sd"] for name in estimates} if part == "mean" and is_number else {}
     what = f"{curve.target}: {part}{' ± sd' * bool(spreads)}" if is_number else f"P({curve.target} = {part})"
     plot = Plot.of()
-    predictions.estimates_by_rows(plot.axes[0], sizes, what, {name: table[name][part] for name in estimates}, spreads)
+    panels.estimates_by_rows(plot.axes[0], sizes, what, {name: table[name][part] for name in estimates}, spreads)
     return plot

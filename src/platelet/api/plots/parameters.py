@@ -13,11 +13,11 @@ import pyro.distributions as dist
 import torch
 from matplotlib.axes import Axes
 
+from platelet.api.plots import panels
 from platelet.api.plots.refitting import has_likelihood, refit
 from platelet.density.forward import draw_missing
 from platelet.density.joint import Joint
-from platelet.draw.plots import Plot, beliefs
-from platelet.draw.plots.canvas import literal
+from platelet.draw.plots import Plot, literal
 from platelet.engines.result import PointEstimate
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError, listing
 from platelet.posterior.summary import default_sites
@@ -46,15 +46,15 @@ def plot_parameters(
     height = None if is_dense else max(2.0, 0.9 + 0.24 * min(max(sizes), MOST_ENTRIES))
     is_wordy = not is_dense and any(len(entry) > 24 for site in shown for entry in _entries(posterior.program, site))
     plot = Plot.of(sum(sizes) if is_dense else len(shown), 2 if is_wordy else 3, height)
-    panels = iter(plot.axes)
+    free = iter(plot.axes)
     for site in shown:
         if site.n_states:
-            _states(next(panels), posterior, site)
+            _states(next(free), posterior, site)
         elif is_dense:
             for entry in range(math.prod(site.shape)):
-                _density(next(panels), posterior, site, entry, _values(others, site))
+                _density(next(free), posterior, site, entry, _values(others, site))
         else:
-            _intervals(next(panels), posterior, site, _values(others, site))
+            _intervals(next(free), posterior, site, _values(others, site))
     _count_the_rest(plot, len(shown), len(sites), "sites")
     return plot
 
@@ -64,7 +64,7 @@ def plot_trace(posterior: Posterior, sites: Sequence[Site]) -> Plot:
     if "history" in posterior.diagnostics and isinstance(posterior.result.belief, PointEstimate):
         plot = Plot.of()
         objective = "log-likelihood" if posterior.estimate == "ml" else "log-likelihood + log prior"
-        beliefs.climb(plot.axes[0], objective, posterior.diagnostics["history"])
+        panels.climb(plot.axes[0], objective, posterior.diagnostics["history"])
         return plot
     if posterior.method != "mcmc":
         raise NotApplicableError(f"Only MCMC and EM leave a trace, and this fit's method is {posterior.method!r}.")
@@ -76,7 +76,7 @@ def plot_trace(posterior: Posterior, sites: Sequence[Site]) -> Plot:
         entries += zip(_names(posterior.program, site), by_entry, strict=False)
     plot = Plot.of(min(len(entries), MOST_PANELS), height=2.0)
     for axes, (name, draws) in zip(plot.axes, entries, strict=False):
-        beliefs.traces(axes, name, draws)
+        panels.traces(axes, name, draws)
     _count_the_rest(plot, len(plot.axes), sum(math.prod(site.shape) for site in sites), "entries")
     return plot
 
@@ -131,13 +131,13 @@ def _intervals(axes: Axes, posterior: Posterior, site: Site, points: Mapping[str
         draws = posterior.draws(site.name).reshape(-1, size)[:, :MOST_ENTRIES].astype(float)
     marks = {posterior.estimate: posterior.mean(site.name).ravel(), **points}
     name = site.name if size <= MOST_ENTRIES else f"{site.name} ({MOST_ENTRIES} of {size:,})"
-    beliefs.intervals(axes, name, entries, draws, {k: v[:MOST_ENTRIES] for k, v in marks.items()})
+    panels.intervals(axes, name, entries, draws, {k: v[:MOST_ENTRIES] for k, v in marks.items()})
 
 
 def _states(axes: Axes, posterior: Posterior, site: Site) -> None:
     probs = posterior.probs(site.name).to_numpy()
     if probs.ndim > 1:
-        beliefs.memberships(axes, site.name, site.labels, probs)
+        panels.memberships(axes, site.name, site.labels, probs)
         return
     heights = {}
     if posterior.estimate == "bayes" and (prior := _own_prior(posterior.program, site)) is not None:
@@ -146,7 +146,7 @@ def _states(axes: Axes, posterior: Posterior, site: Site) -> None:
             heights["prior"] = prior.log_prob(states).exp().numpy()
             if (likelihood := _likelihood(posterior, site, states)) is not None:
                 heights["likelihood"] = likelihood / likelihood.sum()
-    beliefs.bars(axes, site.labels, heights | {"posterior" if heights else posterior.estimate: probs})
+    panels.bars(axes, site.labels, heights | {"posterior" if heights else posterior.estimate: probs})
     axes.set_xlabel(literal(site.name))
 
 
@@ -161,7 +161,7 @@ def _density(axes: Axes, posterior: Posterior, site: Site, entry: int, points: M
     with isolated():
         if prior_draws is not None:
             exact = _marginal(_own_prior(program, site), site, entry, grid)
-            curves["prior"] = beliefs.smoothed(prior_draws, grid, low, high) if exact is None else exact
+            curves["prior"] = panels.smoothed(prior_draws, grid, low, high) if exact is None else exact
         if size == 1 and (likelihood := _likelihood(posterior, site, torch.from_numpy(grid))) is not None:
             curves["likelihood"] = likelihood / np.trapezoid(likelihood, grid)
         try:
@@ -170,8 +170,8 @@ def _density(axes: Axes, posterior: Posterior, site: Site, entry: int, points: M
             exact = None
     if exact is None and posterior.method == "mcmc" and posterior.converged and "likelihood" in curves:
         exact = _product(_marginal(_own_prior(program, site), site, entry, grid), curves["likelihood"], grid)
-    curves["posterior"] = beliefs.smoothed(draws, grid, low, high) if exact is None else exact
-    beliefs.densities(axes, _names(program, site)[entry], grid, curves, marks)
+    curves["posterior"] = panels.smoothed(draws, grid, low, high) if exact is None else exact
+    panels.densities(axes, _names(program, site)[entry], grid, curves, marks)
 
 
 def _product(prior: np.ndarray | None, likelihood: np.ndarray, grid: np.ndarray) -> np.ndarray | None:

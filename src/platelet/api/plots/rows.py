@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from platelet.api.plots import panels
 from platelet.api.plots.parameters import MOST_PANELS
 from platelet.api.plots.refitting import refit
 from platelet.data import Column
-from platelet.draw.plots import Plot, predictions
-from platelet.draw.plots.canvas import colour, literal, title
+from platelet.draw.plots import Plot, colour, literal, title
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
 from platelet.tracing import Site
 
@@ -111,11 +111,11 @@ def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30
         ]
         values, weights = quantity.values[present], posterior.program.frequencies[present]
         if states is None:
-            predictions.check_values(axes, values, np.array(arrays, float), weights)
+            panels.check_values(axes, values, np.array(arrays, float), weights)
         else:
             codes = [values.astype(int), *(Column.of(quantity.key, array).codes(states) for array in arrays)]
             shares = np.array([np.bincount(row, weights, len(states)) for row in codes]) / weights.sum()
-            predictions.check_shares(axes, states, shares[0], shares[1:])
+            panels.check_shares(axes, states, shares[0], shares[1:])
         axes.set_xlabel(literal(quantity.name))
     return plot
 
@@ -152,14 +152,14 @@ def plot_bands(
             array.reshape(_LINE, -1)[:, place]
             for array in (prediction.mean, *prediction.interval(0.9), *prediction.interval(0.5))
         )
-        predictions.bands(axes, grid, mean, {0.9: ends[:2], 0.5: ends[2:]})
-        predictions.dots(axes, across.values[alike], y.values[alike])
+        panels.bands(axes, grid, mean, {0.9: ends[:2], 0.5: ends[2:]})
+        panels.dots(axes, across.values[alike], y.values[alike])
         axes.set_ylabel(literal(y.name))
     else:
         for place, state in list(enumerate(y.states))[len(y.states) == 2 :]:
             axes.plot(grid, prediction.probs.iloc[:, place], color=colour(place), label=literal(f"{y.name} = {state}"))
         if len(y.states) == 2:
-            predictions.dots(axes, across.values[alike], y.values[alike])
+            panels.dots(axes, across.values[alike], y.values[alike])
         axes.set(ylabel="probability", ylim=(-0.04, 1.04))
     axes.set(xlabel=literal(across.name), xlim=(grid[0], grid[-1]))
     if held:
@@ -214,8 +214,8 @@ def _components(axes: Axes, posterior: Posterior, cluster: Site, shown: Sequence
     labels = [f"{cluster.name} {state}" for state in cluster.labels]
     axes.set_xlabel(literal(shown[0].name))
     if len(shown) == 1:
-        predictions.components(axes, grids[0], labels, joint, shown[0].values[~np.isnan(shown[0].values)])
+        panels.components(axes, grids[0], labels, joint, shown[0].values[~np.isnan(shown[0].values)])
         return
-    predictions.dots(axes, shown[0].values, shown[1].values, posterior.probs(cluster.name).to_numpy())
-    predictions.contours(axes, grids, labels, joint.reshape(*mesh[0].shape, -1))
+    panels.dots(axes, shown[0].values, shown[1].values, posterior.probs(cluster.name).to_numpy())
+    panels.contours(axes, grids, labels, joint.reshape(*mesh[0].shape, -1))
     axes.set_ylabel(literal(shown[1].name))

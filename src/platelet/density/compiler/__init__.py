@@ -11,7 +11,7 @@ from platelet.collector import collector_paused
 from platelet.density.compiler.derivatives import gradient
 from platelet.density.compiler.graph import Unsupported
 from platelet.density.compiler.loading import MachineCode
-from platelet.density.compiler.recorder import Recorder
+from platelet.density.compiler.recorder import AtenRecorder
 from platelet.density.target import LogDensity, Target, eager_target
 
 __all__ = ["compile_density"]
@@ -27,7 +27,7 @@ def compile_density(log_density: LogDensity, example: torch.Tensor, wanted: int 
     size = len(example)
     try:
         with collector_paused(), np.errstate(all="ignore"):  # constants may hold infinities and NaN
-            recorder = Recorder(size)
+            recorder = AtenRecorder(size)
             value = recorder.record(log_density, example)
             code = MachineCode.of(value, gradient(value, wanted))
             compiled = Target(size, code.value_and_gradient, code)

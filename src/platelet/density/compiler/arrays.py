@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from platelet.density.compiler.graph import Graph, Node, fold
+from platelet.density.compiler.graph import Expr, ExprGraph, fold
 from platelet.density.compiler.sums import total
 
 Array = np.ndarray
@@ -24,31 +24,31 @@ _MOST_SCALARS = 32
 _MOST_COLUMNS = 64
 
 
-def addresses(node: Node, shape: Shape) -> Array:
+def addresses(node: Expr, shape: Shape) -> Array:
     if node.length == 1:
         return np.full(shape, node.number << _SHIFT)
     start = node.number << _SHIFT
     return np.arange(start, start + node.length).reshape(shape)
 
 
-def as_addresses(graph: Graph, array: Array) -> Array:
+def as_addresses(graph: ExprGraph, array: Array) -> Array:
     if array.dtype == np.int64:
         return array
     return addresses(graph.constant(array), array.shape) if array.size else array.astype(np.int64)
 
 
-def stack(graph: Graph, arrays: Sequence[Array], axis: int) -> Array:
+def stack(graph: ExprGraph, arrays: Sequence[Array], axis: int) -> Array:
     return np.stack([as_addresses(graph, array) for array in arrays], axis)
 
 
-def _scalars(graph: Graph, array: Array) -> list[Node]:
+def _scalars(graph: ExprGraph, array: Array) -> list[Expr]:
     items = array.ravel().tolist()
     if array.dtype != np.int64:
         return [graph.scalar(item) for item in items]
     return [graph.element(graph.nodes[item >> _SHIFT], item & _POSITION) for item in items]
 
 
-def vector(graph: Graph, array: Array) -> Node:
+def vector(graph: ExprGraph, array: Array) -> Expr:
     """The node that holds the array's elements in order; a scalar if they are all one value."""
     if array.dtype != np.int64:
         return graph.constant(array)
@@ -98,7 +98,7 @@ def _without_repeats(array: Array) -> Array:
     return array
 
 
-def _columns(graph: Graph, array: Array, shape: Shape, axis: int) -> list[Node]:
+def _columns(graph: ExprGraph, array: Array, shape: Shape, axis: int) -> list[Expr]:
     array = np.moveaxis(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), axis, -1)
     nodes = [vector(graph, column) for column in array.reshape(-1, array.shape[-1])]
     places = np.arange(len(nodes)).reshape(array.shape[:-1])
@@ -113,7 +113,7 @@ def _expanded(array: Array, shape: Shape) -> Array:
     return full
 
 
-def apply(graph: Graph, formula: Callable[..., Node], *arrays: Array) -> Array:
+def apply(graph: ExprGraph, formula: Callable[..., Expr], *arrays: Array) -> Array:
     """An element-wise formula, with broadcasting. What is merely repeated is computed once."""
     full = shape = _common_shape(arrays)
     if 0 in full:
@@ -152,7 +152,7 @@ def merge_axes(array: Array, axes: Sequence[int]) -> Array:
     return array.transpose([*kept, *axes]).reshape(*shape, math.prod(array.shape[axis] for axis in axes))
 
 
-def reduce(graph: Graph, op: str, array: Array, axes: Sequence[int]) -> Array:
+def reduce(graph: ExprGraph, op: str, array: Array, axes: Sequence[int]) -> Array:
     """Combine along the axes by "add", "mul", "maximum" or "larger". Those axes remain, with length one."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(array.shape))
     if array.size == 0:
@@ -182,13 +182,13 @@ def reduce(graph: Graph, op: str, array: Array, axes: Sequence[int]) -> Array:
     return reduce(graph, op, rest, [rest.ndim - 1]).reshape(shape)
 
 
-def _whole(op: str, node: Node, rows: int) -> Node:
+def _whole(op: str, node: Expr, rows: int) -> Expr:
     if op == "add":
         return total(node, rows)
     return node if node.length == 1 else node.graph.node("max", (node,), 1)
 
 
-def scan(graph: Graph, op: str, array: Array, axis: int) -> Array:
+def scan(graph: ExprGraph, op: str, array: Array, axis: int) -> Array:
     """Running sums or products."""
     if array.ndim == 0 or array.size == 0:
         return array
@@ -202,7 +202,7 @@ def scan(graph: Graph, op: str, array: Array, axis: int) -> Array:
     return stack(graph, steps, axis)
 
 
-def routine(graph: Graph, name: str, arrays: Sequence[Array], shape: Shape, sizes: Shape) -> Array:
+def routine(graph: ExprGraph, name: str, arrays: Sequence[Array], shape: Shape, sizes: Shape) -> Array:
     """Call one of the loops in `routines` on arrays laid out in memory."""
     args = tuple(graph.spread(vector(graph, array), array.size) for array in arrays)
     return addresses(graph.node(name, args, math.prod(shape), sizes), shape)

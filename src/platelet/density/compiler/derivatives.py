@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 
 from platelet.density.compiler.arrays import Array, addresses, apply, scan, vector
-from platelet.density.compiler.graph import ROUTINES, WIDE, Graph, Node, Unsupported, ancestors, fold
+from platelet.density.compiler.graph import ROUTINES, WIDE, Expr, ExprGraph, Unsupported, ancestors, fold
 from platelet.density.compiler.matrices import matmul, solve_triangular
 from platelet.density.compiler.sums import plain_total
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-def _share_of_maximum(g: Node, mine: Node, other: Node) -> Node:
+def _share_of_maximum(g: Expr, mine: Expr, other: Expr) -> Expr:
     return (mine < other).choose(0.0, mine.call("eq", other).choose(g * 0.5, g))
 
 
-def _gap(a: Node, b: Node) -> Node:
+def _gap(a: Expr, b: Expr) -> Expr:
     return a.call("gap", b)
 
 
 # For each argument, its adjoint in terms of the result's adjoint g, the result y and the arguments.
-RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
+RULES: dict[str, tuple[Callable[..., Expr] | None, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
@@ -74,13 +74,13 @@ RULES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
 _FLAT = frozenset({"constant", "detach", "finite", "larger", "lt", "le", "eq", "ne", "floor", "ceil", "trunc"})
 
 
-def gradient(value: Node, wanted: int | None = None) -> Node:
+def gradient(value: Expr, wanted: int | None = None) -> Expr:
     """The derivative of a scalar with respect to the graph's input. Only its first `wanted` entries are right."""
     graph = value.graph
-    dense: dict[Node, list[Node]] = defaultdict(list, {value: [graph.one]})
-    sparse: dict[Node, list[tuple[Node, Any]]] = defaultdict(list)
+    dense: dict[Expr, list[Expr]] = defaultdict(list, {value: [graph.one]})
+    sparse: dict[Expr, list[tuple[Expr, Any]]] = defaultdict(list)
 
-    def adjoint_of(node: Node) -> Node:
+    def adjoint_of(node: Expr) -> Expr:
         parts = dense.pop(node, [])
         if node in sparse:
             parts.append(graph.scatter(sparse.pop(node), node.length))
@@ -101,7 +101,7 @@ def gradient(value: Node, wanted: int | None = None) -> Node:
     return graph.spread(adjoint_of(graph.input), graph.input.length)
 
 
-def _pulled_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
+def _pulled_back(node: Expr, adjoint: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Each argument, with what the node adds to its adjoint."""
     graph = node.graph
     if node.op == "scatter":
@@ -118,14 +118,14 @@ def _pulled_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:
                 yield arg, plain_total(part, node.length) if arg.length < node.length else part
 
 
-def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[], Array]]:
+def _routine_rules(graph: ExprGraph, node: Expr, adjoint: Expr) -> list[Callable[[], Array]]:
     """For each argument of a routine, a function that builds its adjoint."""
     batch, order, *sizes = node.data
 
-    def shaped(source: Node, rows: int, columns: int) -> Array:
+    def shaped(source: Expr, rows: int, columns: int) -> Array:
         return addresses(source, (batch, rows, columns))
 
-    def right_hand(source: Node, rows: int) -> Array:
+    def right_hand(source: Expr, rows: int) -> Array:
         return shaped(source, rows, sizes[-1]) if sizes[-1] >= WIDE else shaped(source, sizes[-1], rows).mT
 
     def as_stored(array: Array) -> Array:
@@ -140,7 +140,7 @@ def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[],
     if node.op == "solve_lower":
         lower, solved = shaped(node.args[0], order, order), right_hand(node, order)
         pulled = solve_triangular(graph, lower.mT, right_hand(adjoint, order), upper=True)
-        negated = apply(graph, Node.__neg__, pulled)
+        negated = apply(graph, Expr.__neg__, pulled)
         return [lambda: np.tril(matmul(graph, negated, solved.mT)), lambda: as_stored(pulled)]
     if node.op == "cholesky":
         return [lambda: _cholesky_adjoint(graph, shaped(node, order, order), shaped(adjoint, order, order))]
@@ -148,7 +148,7 @@ def _routine_rules(graph: Graph, node: Node, adjoint: Node) -> list[Callable[[],
     return [lambda: _inverse_adjoint(graph, packed, bar, order)]
 
 
-def _cholesky_adjoint(graph: Graph, factor: Array, bar: Array) -> Array:
+def _cholesky_adjoint(graph: ExprGraph, factor: Array, bar: Array) -> Array:
     """With Φ the lower triangle with its diagonal halved, and S = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹, this is Φ(S + Sᵀ)."""
     halves = 1 - np.eye(factor.shape[-1]) / 2
     inner = np.tril(apply(graph, lambda x, half: x * half, matmul(graph, factor.mT, np.tril(bar)), halves))
@@ -157,7 +157,7 @@ def _cholesky_adjoint(graph: Graph, factor: Array, bar: Array) -> Array:
     return np.tril(apply(graph, lambda a, b, half: (a + b) * half, inner, inner.mT, halves))
 
 
-def _inverse_adjoint(graph: Graph, packed: Array, bar: Array, order: int) -> Array:
+def _inverse_adjoint(graph: ExprGraph, packed: Array, bar: Array, order: int) -> Array:
     inverse, inverse_bar = (each[..., : order**2].reshape(-1, order, order) for each in (packed, bar))
     through_inverse = matmul(graph, matmul(graph, inverse.mT, inverse_bar), inverse.mT)
     return apply(graph, lambda g, slope, rest: g * slope - rest, bar[..., -2:-1], inverse.mT, through_inverse)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from platelet.density.compiler.graph import Node, Operand, Unsupported
+from platelet.density.compiler.graph import Expr, Operand, Unsupported
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma eq erf erfc exp expm1 floor fmod le
@@ -17,17 +17,17 @@ _SAME_NAME = """
 _NO_REDUCTION = 0
 
 
-def _known(node: Node) -> float | None:
+def _known(node: Expr) -> float | None:
     return node.data if node.op == "constant" and node.length == 1 else None
 
 
-def _divide(a: Node, b: Node, rounding_mode: str | None = None) -> Node:
+def _divide(a: Expr, b: Expr, rounding_mode: str | None = None) -> Expr:
     if rounding_mode is not None:
         raise Unsupported("it divides with rounding")
     return a / b
 
 
-def power(base: Node, exponent: Node) -> Node:
+def power(base: Expr, exponent: Expr) -> Expr:
     known = _known(exponent)
     if known is None:
         positive = base.op == "constant" and np.all((base.data > 0) & (base.data != 1) & (base.data < math.inf))
@@ -43,13 +43,13 @@ def power(base: Node, exponent: Node) -> Node:
     return result if known > 0 else 1.0 / result
 
 
-def _clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+def _clamp(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     if min is not None:
         x = (x < min).choose(min, x)
     return x if max is None else (x > max).choose(max, x)
 
 
-def _times_log(x: Node, y: Node, log: str, harmless: float) -> Node:
+def _times_log(x: Expr, y: Expr, log: str, harmless: float) -> Expr:
     """x log y, which is zero where x is, unless y is NaN."""
     logarithm = y.call(log)
     if (log, y.op) == ("log", "exp") or (logarithm.op == "constant" and np.isfinite(logarithm.data).all()):
@@ -63,17 +63,17 @@ def _times_log(x: Node, y: Node, log: str, harmless: float) -> Node:
     return x * vanishes.choose(harmless, y).call(log)
 
 
-def _softplus(x: Node, beta: Operand = 1.0, threshold: Operand = 20.0) -> Node:
+def _softplus(x: Expr, beta: Operand = 1.0, threshold: Operand = 20.0) -> Expr:
     return (x * beta > threshold).choose(x, (x * beta).call("softplus") / beta)
 
 
 def _cross_entropy(
-    logits: Node,
-    target: Node,
-    weight: Node | None = None,
-    pos_weight: Node | None = None,
-    reduction: Node | None = None,
-) -> Node:
+    logits: Expr,
+    target: Expr,
+    weight: Expr | None = None,
+    pos_weight: Expr | None = None,
+    reduction: Expr | None = None,
+) -> Expr:
     if pos_weight is not None or reduction is None or _known(reduction) != _NO_REDUCTION:
         raise Unsupported("it calls binary_cross_entropy_with_logits with a reduction or pos_weight")
     if target.op == "constant" and np.all((target.data == 0) | (target.data == 1)):
@@ -83,25 +83,25 @@ def _cross_entropy(
     return loss if weight is None else loss * weight
 
 
-def _logit(x: Node, eps: Node | None = None) -> Node:
+def _logit(x: Expr, eps: Expr | None = None) -> Expr:
     if eps is not None:
         x = _clamp(x, eps, 1.0 - eps)
     return (x / (1.0 - x)).call("log")
 
 
-def _mvlgamma(x: Node, p: Node) -> Node:
+def _mvlgamma(x: Expr, p: Expr) -> Expr:
     order = int(p.data)
     terms = [(x - step / 2).call("lgamma") for step in range(order)]
     return sum(terms[1:], terms[0]) + order * (order - 1) / 4 * math.log(math.pi)
 
 
-def _nan_to_num(x: Node, nan: Node | None = None, posinf: Node | None = None, neginf: Node | None = None) -> Node:
+def _nan_to_num(x: Expr, nan: Expr | None = None, posinf: Expr | None = None, neginf: Expr | None = None) -> Expr:
     largest = float(np.finfo(np.float64).max)
     finite = x.call("eq", math.inf).choose(posinf or largest, x.call("eq", -math.inf).choose(neginf or -largest, x))
     return x.call("ne", x).choose(nan or 0.0, finite)
 
 
-def _log_ndtr(x: Node) -> Node:
+def _log_ndtr(x: Expr) -> Expr:
     """Far to the left erfc underflows, and the asymptotic series of Mills' ratio takes over."""
     far = x < -30.0
     near, tail = far.choose(0.0, x), far.choose(x, -30.0)
@@ -114,30 +114,30 @@ def _log_ndtr(x: Node) -> Node:
     return far.choose(asymptote, (x > 0.0).choose((-mass).call("log1p"), left))
 
 
-def _remainder(a: Node, b: Node) -> Node:
+def _remainder(a: Expr, b: Expr) -> Expr:
     rest = a.call("fmod", b)
     return (rest * b < 0.0).choose(rest + b, rest)
 
 
-def _elu(x: Node, alpha: Operand = 1.0, scale: Operand = 1.0, input_scale: Operand = 1.0) -> Node:
+def _elu(x: Expr, alpha: Operand = 1.0, scale: Operand = 1.0, input_scale: Operand = 1.0) -> Expr:
     return (x > 0.0).choose(x, ((x > 0.0).choose(0.0, x) * input_scale).call("expm1") * alpha) * scale
 
 
-def _gelu(x: Node, approximate: str = "none") -> Node:
+def _gelu(x: Expr, approximate: str = "none") -> Expr:
     if approximate == "none":
         return x * 0.5 * (x * -math.sqrt(0.5)).call("erfc")
     return x * ((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi)).call("sigmoid")
 
 
-def _truth(x: Node) -> Node:
+def _truth(x: Expr) -> Expr:
     return x.call("ne", 0.0)
 
 
-def _same_name(op: str) -> Callable[..., Node]:
+def _same_name(op: str) -> Callable[..., Expr]:
     return lambda x, *others: x.call(op, *others)
 
 
-FORMULAS: dict[str, Callable[..., Node]] = {
+FORMULAS: dict[str, Callable[..., Expr]] = {
     **{name: _same_name(name) for name in _SAME_NAME.split()},
     "add": lambda a, b, alpha=1.0: a + b * alpha,
     "sub": lambda a, b, alpha=1.0: a - b * alpha,

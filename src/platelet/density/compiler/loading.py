@@ -9,7 +9,7 @@ import numpy as np
 
 from platelet.codegen import machine
 from platelet.codegen.memory import aligned_zeros
-from platelet.density.compiler.graph import Node, Unsupported
+from platelet.density.compiler.graph import Expr, Unsupported
 from platelet.density.compiler.tape import TAPE, Listing, Tape
 from platelet.density.target import Native
 
@@ -39,7 +39,7 @@ class MachineCode(Native):
         self._function, self._local = _SIGNATURE(self.address), threading.local()
 
     @staticmethod
-    def of(value: Node, gradient: Node) -> "MachineCode":
+    def of(value: Expr, gradient: Expr) -> "MachineCode":
         listing = Tape(value, gradient, lanes=8 if "+avx512f" in machine.host()[1] else 4).listing
         if listing.scalars.size / 4 + listing.vectors.size > _MOST_INSTRUCTIONS:
             raise Unsupported("it holds too many different operations to compile in reasonable time")

@@ -16,14 +16,14 @@ from platelet.density.compiler.arrays import (
     slices,
     stack,
 )
-from platelet.density.compiler.graph import WIDE, Graph, Node, Unsupported, fold
+from platelet.density.compiler.graph import WIDE, Expr, ExprGraph, Unsupported, fold
 
 _UNROLLED_ORDER = 5
 _UNROLLED_PRODUCTS = 256
 _MOST_WORK = 2e7  # multiplications; beyond this a blocked BLAS wins, whatever PyTorch's overhead
 
 
-def _dot(*nodes: Node) -> Node:
+def _dot(*nodes: Expr) -> Expr:
     """The first half of the nodes times the second."""
     half = len(nodes) // 2
     return fold("add", [a * b for a, b in zip(nodes[:half], nodes[half:], strict=True)])
@@ -40,7 +40,7 @@ def _batched(left: Array, right: Array) -> tuple[Array, Array, tuple[int, ...]]:
     return left, right, batch
 
 
-def matmul(graph: Graph, left: Array, right: Array) -> Array:
+def matmul(graph: ExprGraph, left: Array, right: Array) -> Array:
     left, right, batch = _batched(left, right)
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     shape = (*batch, rows, columns)
@@ -65,20 +65,20 @@ def matmul(graph: Graph, left: Array, right: Array) -> Array:
     return routine(graph, "matmul", [left, right if columns >= WIDE else right.mT], shape, sizes)
 
 
-def _eliminated(start: Node, *products: Node) -> Node:
+def _eliminated(start: Expr, *products: Expr) -> Expr:
     return start - _dot(*products) if products else start
 
 
-def _pivot(*nodes: Node) -> Node:
+def _pivot(*nodes: Expr) -> Expr:
     square = _eliminated(*nodes)
     return (square + (square > 0.0).choose(0.0, math.nan)).call("sqrt")
 
 
-def _substituted(pivot: Node, *nodes: Node) -> Node:
+def _substituted(pivot: Expr, *nodes: Expr) -> Expr:
     return _eliminated(*nodes) / pivot
 
 
-def cholesky(graph: Graph, matrix: Array) -> Array:
+def cholesky(graph: ExprGraph, matrix: Array) -> Array:
     """The lower factor, from the lower triangle. A pivot that is not positive gives NaN."""
     order = matrix.shape[-1]
     if order > _UNROLLED_ORDER:
@@ -95,7 +95,7 @@ def cholesky(graph: Graph, matrix: Array) -> Array:
     return factor
 
 
-def solve_triangular(graph: Graph, matrix: Array, right: Array, upper: bool = False) -> Array:
+def solve_triangular(graph: ExprGraph, matrix: Array, right: Array, upper: bool = False) -> Array:
     if upper:
         return solve_triangular(graph, matrix[..., ::-1, ::-1], right[..., ::-1, :])[..., ::-1, :]
     matrix, right, batch = _batched(matrix, right)
@@ -113,7 +113,7 @@ def solve_triangular(graph: Graph, matrix: Array, right: Array, upper: bool = Fa
     return stack(graph, rows, -2)
 
 
-def invert(graph: Graph, matrix: Array) -> tuple[Array, Array, Array]:
+def invert(graph: ExprGraph, matrix: Array) -> tuple[Array, Array, Array]:
     """The inverse, and the determinant's log magnitude and sign."""
     order, batch = matrix.shape[-1], matrix.shape[:-2]
     if order == 1:
@@ -129,6 +129,6 @@ def invert(graph: Graph, matrix: Array) -> tuple[Array, Array, Array]:
     return packed[..., : order**2].reshape(matrix.shape), packed[..., -2], packed[..., -1]
 
 
-def with_unit_diagonal(graph: Graph, matrix: Array) -> Array:
+def with_unit_diagonal(graph: ExprGraph, matrix: Array) -> Array:
     one = as_addresses(graph, np.ones(()))
     return np.where(np.eye(matrix.shape[-1], dtype=bool), one, as_addresses(graph, matrix))

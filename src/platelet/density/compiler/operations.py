@@ -22,7 +22,7 @@ from platelet.density.compiler.arrays import (
     vector,
 )
 from platelet.density.compiler.elementwise import FORMULAS, power
-from platelet.density.compiler.graph import Graph, Node, Unsupported
+from platelet.density.compiler.graph import Expr, ExprGraph, Unsupported
 from platelet.density.compiler.matrices import cholesky, invert, matmul, solve_triangular, with_unit_diagonal
 
 Dims = int | Sequence[int] | None
@@ -44,7 +44,7 @@ def _axes(x: Array, dim: Dims) -> list[int]:
 
 
 # Reductions may ignore `keepdim`, as the recorder gives every result the shape that PyTorch gave it.
-def _reduce(op: str, graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
+def _reduce(op: str, graph: ExprGraph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
     return reduce(graph, op, x, _axes(x, dim))
 
 
@@ -52,29 +52,31 @@ def _count(x: Array, dim: Dims) -> int:
     return math.prod(x.shape[axis] for axis in _axes(x, dim))
 
 
-def _mean(graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
+def _mean(graph: ExprGraph, x: Array, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
     return apply(graph, lambda total: total / float(_count(x, dim)), _reduce("add", graph, x, dim))
 
 
-def _amin(graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
-    return apply(graph, Node.__neg__, _reduce("maximum", graph, apply(graph, Node.__neg__, x), dim))
+def _amin(graph: ExprGraph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    return apply(graph, Expr.__neg__, _reduce("maximum", graph, apply(graph, Expr.__neg__, x), dim))
 
 
 def _variance(
-    graph: Graph, x: Array, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+    graph: ExprGraph, x: Array, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> Array:
     squares = apply(graph, lambda a, mean: (a - mean) * (a - mean), x, _mean(graph, x, dim))
     freedom = max(0.0, _count(x, dim) - (1.0 if correction is None else correction))
     return apply(graph, lambda total: total / freedom, _reduce("add", graph, squares, dim))
 
 
-def _root(total: Node, order: float = 2.0) -> Node:
+def _root(total: Expr, order: float = 2.0) -> Expr:
     """With a gradient of zero at zero, as PyTorch's norms have."""
     zero = total.call("eq", 0.0)
     return zero.choose(0.0, power(zero.choose(1.0, total), total.graph.scalar(1 / order)))
 
 
-def _norm(graph: Graph, x: Array, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
+def _norm(
+    graph: ExprGraph, x: Array, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
     if ord == math.inf:
         return _reduce("maximum", graph, apply(graph, FORMULAS["abs"], x), dim)
     if ord < 1:
@@ -83,18 +85,18 @@ def _norm(graph: Graph, x: Array, ord: float = 2, dim: Dims = None, keepdim: boo
     return apply(graph, lambda total: _root(total, ord), _reduce("add", graph, powers, dim))
 
 
-def _distances(graph: Graph, left: Array, right: Array, p: float, compute_mode: Any = None) -> Array:
-    return _norm(graph, apply(graph, Node.__sub__, left[..., :, None, :], right[..., None, :, :]), p, -1)
+def _distances(graph: ExprGraph, left: Array, right: Array, p: float, compute_mode: Any = None) -> Array:
+    return _norm(graph, apply(graph, Expr.__sub__, left[..., :, None, :], right[..., None, :, :]), p, -1)
 
 
-def _shifted_exponentials(graph: Graph, x: Array, dim: Dims) -> tuple[Array, Array, Array]:
+def _shifted_exponentials(graph: ExprGraph, x: Array, dim: Dims) -> tuple[Array, Array, Array]:
     """A finite shift near the maximum, exp(x - shift), and the sum of that."""
     shift = apply(graph, lambda peak: peak.call("finite"), _reduce("larger", graph, x, dim))
     exponentials = apply(graph, lambda a, b: (a - b).call("exp"), x, shift)
     return shift, exponentials, _reduce("add", graph, exponentials, dim)
 
 
-def _logsumexp(graph: Graph, x: Array, dim: Dims, keepdim: bool = False) -> Array:
+def _logsumexp(graph: ExprGraph, x: Array, dim: Dims, keepdim: bool = False) -> Array:
     if _count(x, dim) == 1:
         return x
     if _count(x, dim) == 2:
@@ -103,63 +105,63 @@ def _logsumexp(graph: Graph, x: Array, dim: Dims, keepdim: bool = False) -> Arra
     return apply(graph, lambda a, b: a.call("log_of_sum") + b, total, shift)
 
 
-def _softmax(graph: Graph, x: Array, dim: int, half_to_float: bool = False) -> Array:
+def _softmax(graph: ExprGraph, x: Array, dim: int, half_to_float: bool = False) -> Array:
     return apply(graph, lambda a, total: a * (1.0 / total), *_shifted_exponentials(graph, x, dim)[1:])
 
 
-def _log_softmax(graph: Graph, x: Array, dim: int, half_to_float: bool = False) -> Array:
+def _log_softmax(graph: ExprGraph, x: Array, dim: int, half_to_float: bool = False) -> Array:
     shift, _, total = _shifted_exponentials(graph, x, dim)
     return apply(graph, lambda a, b, c: (a - b) - c.call("log"), x, shift, total)
 
 
-def _any(graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+def _any(graph: ExprGraph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     return _reduce("add", graph, apply(graph, lambda a: a.call("ne", 0.0), x), dim)
 
 
-def _all(graph: Graph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+def _all(graph: ExprGraph, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     negate = FORMULAS["logical_not"]
     return apply(graph, negate, _reduce("add", graph, apply(graph, negate, x), dim))
 
 
-def _product(graph: Graph, left: Array, right: Array) -> Array:
+def _product(graph: ExprGraph, left: Array, right: Array) -> Array:
     """Of two matrices, a matrix and a vector, or two vectors."""
     result = matmul(graph, left if left.ndim > 1 else left[None], right if right.ndim > 1 else right[:, None])
     return result if right.ndim > 1 else result[..., 0]
 
 
-def _add_product(graph: Graph, x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1) -> Array:
+def _add_product(graph: ExprGraph, x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1) -> Array:
     return apply(graph, lambda a, b: a * beta + b * alpha if beta else b * alpha, x, _product(graph, left, right))
 
 
-def _cholesky(graph: Graph, x: Array, upper: bool = False, check_errors: bool = False) -> Array:
+def _cholesky(graph: ExprGraph, x: Array, upper: bool = False, check_errors: bool = False) -> Array:
     return cholesky(graph, x.mT).mT if upper else cholesky(graph, x)
 
 
 def _solve_triangular(
-    graph: Graph, x: Array, right: Array, upper: bool, left: bool = True, unitriangular: bool = False
+    graph: ExprGraph, x: Array, right: Array, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Array:
     if unitriangular:
         x = with_unit_diagonal(graph, x)
     return solve_triangular(graph, x, right, upper) if left else solve_triangular(graph, x.mT, right.mT, not upper).mT
 
 
-def _cholesky_solve(graph: Graph, right: Array, factor: Array, upper: bool = False) -> Array:
+def _cholesky_solve(graph: ExprGraph, right: Array, factor: Array, upper: bool = False) -> Array:
     lower = factor.mT if upper else factor
     return solve_triangular(graph, lower.mT, solve_triangular(graph, lower, right), upper=True)
 
 
-def _solve(graph: Graph, x: Array, right: Array, left: bool = True, check_errors: bool = False) -> Array:
+def _solve(graph: ExprGraph, x: Array, right: Array, left: bool = True, check_errors: bool = False) -> Array:
     inverse = invert(graph, x)[0]
     if right.ndim == 1 or right.shape == x.shape[:-1]:
         right = right[..., None]
     return matmul(graph, inverse, right) if left else matmul(graph, right, inverse)
 
 
-def _determinant(graph: Graph, x: Array) -> Array:
+def _determinant(graph: ExprGraph, x: Array) -> Array:
     return apply(graph, lambda magnitude, sign: magnitude.call("exp") * sign, *invert(graph, x)[1:])
 
 
-def add_at(graph: Graph, x: Array, places: Array, values: Array) -> Array:
+def add_at(graph: ExprGraph, x: Array, places: Array, values: Array) -> Array:
     """Add the values to x at flat positions, which may repeat."""
     places, values = np.broadcast_arrays(places, values)
     if places.size == 0:
@@ -168,7 +170,7 @@ def add_at(graph: Graph, x: Array, places: Array, values: Array) -> Array:
         added = _reduce("add", graph, values).reshape(x.shape)
     else:
         added = addresses(graph.scatter([(vector(graph, values), places.reshape(-1))], x.size), x.shape)
-    return apply(graph, Node.__add__, x, added)
+    return apply(graph, Expr.__add__, x, added)
 
 
 def known_integers(index: Array) -> Array:
@@ -177,12 +179,12 @@ def known_integers(index: Array) -> Array:
     return index.astype(np.int64)
 
 
-def _index_add(graph: Graph, x: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Array:
+def _index_add(graph: ExprGraph, x: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Array:
     places = np.take(np.arange(x.size).reshape(x.shape), known_integers(index), dim)
     return add_at(graph, x, places, apply(graph, lambda a: a * alpha, source))
 
 
-def _scatter_add(graph: Graph, x: Array, dim: int, index: Array, source: Array) -> Array:
+def _scatter_add(graph: ExprGraph, x: Array, dim: int, index: Array, source: Array) -> Array:
     coordinates: list[Any] = list(np.indices(index.shape))
     values = source[tuple(coordinates)]
     coordinates[dim] = known_integers(index)

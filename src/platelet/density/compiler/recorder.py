@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from platelet.density.compiler.arrays import Array, addresses, apply, as_addresses, vector
 from platelet.density.compiler.elementwise import FORMULAS
-from platelet.density.compiler.graph import Graph, Node, Unsupported
+from platelet.density.compiler.graph import Expr, ExprGraph, Unsupported
 from platelet.density.compiler.operations import MOVES, OPERATIONS, add_at
 from platelet.density.target import LogDensity
 from platelet.torch_hooks import intercept_operations, signature
@@ -70,16 +70,16 @@ def _storage_key(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
-class Recorder(TorchFunctionMode):
+class AtenRecorder(TorchFunctionMode):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.graph = Graph(size)
+        self.graph = ExprGraph(size)
         self.lowest_precision = torch.float64
         self._twins: dict[int, Array] = {}
         self._last_detached: torch.Tensor | None = None
         self._refusal: Unsupported | None = None
 
-    def record(self, log_density: LogDensity, example: torch.Tensor) -> Node:
+    def record(self, log_density: LogDensity, example: torch.Tensor) -> Expr:
         """The node that computes the density."""
         operations = intercept_operations(self._operation)
         if operations is None:
@@ -208,13 +208,13 @@ class Recorder(TorchFunctionMode):
             return apply(self.graph, lambda x: x if x.op in ("lt", "le", "eq", "ne") else x.call("ne", 0.0), array)
         return apply(self.graph, FORMULAS["trunc"], array)
 
-    def _elementwise(self, formula: Callable[..., Node], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+    def _elementwise(self, formula: Callable[..., Expr], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
         items = [*args, *kwargs.values()]
         places = [place for place, item in enumerate(items) if isinstance(item, torch.Tensor)]
         arrays = [self._read(items[place]) for place in places]
         items = [self.graph.scalar(item) if isinstance(item, int | float) else item for item in items]
 
-        def on_nodes(*nodes: Node) -> Node:
+        def on_nodes(*nodes: Expr) -> Expr:
             for place, node in zip(places, nodes, strict=True):
                 items[place] = node
             return formula(*items[: len(args)], **dict(zip(kwargs, items[len(args) :], strict=True)))

@@ -10,16 +10,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from platelet.density.compiler.graph import NOT_ELEMENTWISE, Node, ancestors, fold
+from platelet.density.compiler.graph import NOT_ELEMENTWISE, Expr, ancestors, fold
 
 # core (None stands for ones) -> varying scalar -> constant weight of each row
-Terms = dict[Node | None, dict[Node, np.ndarray]]
+Terms = dict[Expr | None, dict[Expr, np.ndarray]]
 
 _FEW_ROWS = 32  # below this, a plain sum costs next to nothing
 _MANY_SCALARS = 4  # a node with more multipliers than this is left whole, which bounds the expansion
 
 
-def plain_total(node: Node, rows: int) -> Node:
+def plain_total(node: Expr, rows: int) -> Expr:
     if node.length == 1:
         return node * float(rows)
     if node.op == "constant":
@@ -28,12 +28,12 @@ def plain_total(node: Node, rows: int) -> Node:
     return scale * node.graph.node("sum", (core,), 1)
 
 
-def total(node: Node, rows: int) -> Node:
+def total(node: Expr, rows: int) -> Expr:
     if node.length < _FEW_ROWS or node.op == "constant":
         return plain_total(node, rows)
     graph = node.graph
     parts = []
-    left: dict[Node, list[Node]] = defaultdict(list)
+    left: dict[Expr, list[Expr]] = defaultdict(list)
     for core, multipliers in _terms(node).items():
         for scale, weights in multipliers.items():
             if core is None:
@@ -46,7 +46,7 @@ def total(node: Node, rows: int) -> Node:
     return fold("add", parts)
 
 
-def _unscaled(node: Node) -> tuple[Node, Node]:
+def _unscaled(node: Expr) -> tuple[Expr, Expr]:
     """Split a vector into a scalar factor and the rest."""
     scale = node.graph.one
     while True:
@@ -59,7 +59,7 @@ def _unscaled(node: Node) -> tuple[Node, Node]:
             return scale, node
 
 
-def _linear_parts(node: Node) -> list[tuple[Node, Node]] | None:
+def _linear_parts(node: Expr) -> list[tuple[Expr, Expr]] | None:
     """Pairs (multiplier, argument) that add up to the node, each multiplier a scalar or a constant."""
     graph = node.graph
     if node.op in ("add", "sub"):
@@ -73,13 +73,13 @@ def _linear_parts(node: Node) -> list[tuple[Node, Node]] | None:
     return None
 
 
-def _terms(root: Node) -> Terms:
+def _terms(root: Expr) -> Terms:
     graph = root.graph
     terms: Terms = {root: {graph.one: np.ones(root.length)}}
     pending = [-root.number]  # users come before their arguments, so each node is split once
 
-    def add(node: Node, scale: Node, weights: np.ndarray) -> None:
-        core: Node | None = node
+    def add(node: Expr, scale: Expr, weights: np.ndarray) -> None:
+        core: Expr | None = node
         if node.op == "constant":
             core, weights = None, weights * node.data
         elif node.length == 1:
@@ -105,11 +105,11 @@ def _terms(root: Node) -> Terms:
     return terms
 
 
-def _merged(multipliers: dict[Node, np.ndarray]) -> dict[Node, np.ndarray]:
+def _merged(multipliers: dict[Expr, np.ndarray]) -> dict[Expr, np.ndarray]:
     """Add up the scalars whose weights are equal or opposite."""
     if len(multipliers) == 1:
         return multipliers
-    alike: dict[bytes, list[tuple[Node, np.ndarray]]] = defaultdict(list)
+    alike: dict[bytes, list[tuple[Expr, np.ndarray]]] = defaultdict(list)
     for scale, weights in multipliers.items():
         terms = alike[np.abs(weights[:: max(len(weights) // 16, 1)]).tobytes()]
         for place, (known, others) in enumerate(terms):
@@ -118,13 +118,13 @@ def _merged(multipliers: dict[Node, np.ndarray]) -> dict[Node, np.ndarray]:
                 break
         else:
             terms.append((scale, weights))
-    merged: dict[Node, np.ndarray] = {}
+    merged: dict[Expr, np.ndarray] = {}
     for scale, weights in (term for terms in alike.values() for term in terms):
         merged[scale] = merged[scale] + weights if scale in merged else weights
     return merged
 
 
-def _shortcut(core: Node, weights: np.ndarray) -> Node | None:
+def _shortcut(core: Expr, weights: np.ndarray) -> Expr | None:
     """The weighted sum of a core, if its form gives a cheaper way to it."""
     if core.op == "where" and core.args[0].op == "constant" and min(arg.length for arg in core.args) == 1:
         mask, if_true, if_false = core.args
@@ -133,11 +133,11 @@ def _shortcut(core: Node, weights: np.ndarray) -> Node | None:
     return _total_of_squares(core, weights) or _total_of_distinct_rows(core, weights)
 
 
-def _total_at(node: Node, rows: np.ndarray, weights: np.ndarray) -> Node:
+def _total_at(node: Expr, rows: np.ndarray, weights: np.ndarray) -> Expr:
     return total(_at_rows(node, rows) * node.graph.constant(weights), len(rows))
 
 
-def _total_of_distinct_rows(core: Node, weights: np.ndarray) -> Node | None:
+def _total_of_distinct_rows(core: Expr, weights: np.ndarray) -> Expr | None:
     keys = _row_keys([core])
     # Adding weights of both signs, or zeros to others, would hide the NaN that an infinite core gives.
     grouping = None if keys is None else _group_rows([*keys, np.sign(weights)])
@@ -147,7 +147,7 @@ def _total_of_distinct_rows(core: Node, weights: np.ndarray) -> Node | None:
     return plain_total(_at_rows(core, first) * core.graph.constant(np.bincount(group, weights)), len(first))
 
 
-def _as_square(node: Node) -> tuple[Node, Node] | None:
+def _as_square(node: Expr) -> tuple[Expr, Expr] | None:
     """A scalar s and a vector r such that the node is s r²."""
     scale, product = _unscaled(node)
     if product.op != "mul":
@@ -156,7 +156,7 @@ def _as_square(node: Node) -> tuple[Node, Node] | None:
     return (scale * left_scale * right_scale, left) if left is right else None
 
 
-def _total_of_squares(core: Node, weights: np.ndarray) -> Node | None:
+def _total_of_squares(core: Expr, weights: np.ndarray) -> Expr | None:
     """For a squared residual, perhaps over a variance, whose varying parts repeat within groups of rows.
 
     Within a group the residuals are M s, for a constant matrix M and a few varying values s. Their squares
@@ -181,7 +181,7 @@ def _total_of_squares(core: Node, weights: np.ndarray) -> Node | None:
     first, group = grouping
     weights = sign * weights
 
-    def squares(rows: np.ndarray, matrix: np.ndarray) -> Node:
+    def squares(rows: np.ndarray, matrix: np.ndarray) -> Expr:
         """Of the residuals that these columns give with the varying values of these rows."""
         products = [
             _at_rows(part, rows) * graph.constant(column) * multiplier
@@ -223,14 +223,14 @@ def _triangular_factors(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
     return factors.reshape(len(columns), -1)
 
 
-def _is_rowwise(node: Node) -> bool:
+def _is_rowwise(node: Expr) -> bool:
     return node.length > 1 and node.op not in NOT_ELEMENTWISE
 
 
-def _at_rows(root: Node, rows: np.ndarray) -> Node:
+def _at_rows(root: Expr, rows: np.ndarray) -> Expr:
     """The same expression, computed for some rows only."""
     graph = root.graph
-    copies: dict[Node, Node] = {}
+    copies: dict[Expr, Expr] = {}
     for node in ancestors([root], _is_rowwise):
         if node.op == "spread":
             copies[node] = node.args[0]
@@ -255,7 +255,7 @@ def _group_rows(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
     return first, group
 
 
-def _row_keys(roots: list[Node]) -> list[np.ndarray] | None:
+def _row_keys(roots: list[Expr]) -> list[np.ndarray] | None:
     """Constant columns that determine each row's values, unless some row has varying values of its own."""
     leaves = [node for node in ancestors(roots, _is_rowwise) if node.length > 1 and not _is_rowwise(node)]
     return [leaf.data for leaf in leaves] if all(leaf.op in ("constant", "take") for leaf in leaves) else None

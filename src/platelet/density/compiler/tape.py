@@ -9,10 +9,10 @@ import numpy as np
 
 from platelet.codegen.assembly import Function, Module
 from platelet.codegen.memory import aligned_zeros
-from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, WIDE, Node, is_run
+from platelet.density.compiler.graph import REDUCTIONS, ROUTINES, WIDE, Expr, is_run
 from platelet.density.compiler.kernels import Instruction, Kernel, Pattern, loop_kernel, scalar_kernel
 from platelet.density.compiler.routines import BODIES
-from platelet.density.compiler.schedule import Loop, Run, schedule
+from platelet.density.compiler.schedule import FusedLoop, ScalarRun, schedule
 
 TAPE = "tape"
 _PADDING = 16  # the most lanes that a loop uses
@@ -36,7 +36,7 @@ class Listing:
 
 
 class Tape:
-    def __init__(self, value: Node, gradient: Node, lanes: int) -> None:
+    def __init__(self, value: Expr, gradient: Expr, lanes: int) -> None:
         self.scalars, self.vectors = Module(), Module()
         self.tables: list[np.ndarray] = []
         self.workspace_size = 0
@@ -59,9 +59,9 @@ class Tape:
             self._kept.update([arg for node in step.nodes for arg in node.args if step_of.get(arg) is not step])
         self._kept.update([node.args[0] for node in sources if node.op == "take"])
         for step in steps:
-            if isinstance(step, Loop):
+            if isinstance(step, FusedLoop):
                 self._loop(step.nodes)
-            elif isinstance(step, Run):
+            elif isinstance(step, ScalarRun):
                 self._run(step.nodes)
             else:
                 self._transfer(step.nodes[0])
@@ -98,7 +98,7 @@ class Tape:
         self.tables[-1][: entries.size] = entries.ravel()
         return ~(len(self.tables) - 1)
 
-    def _in_blocks(self, columns: Sequence[Node], rows: int, lanes: int) -> int:
+    def _in_blocks(self, columns: Sequence[Expr], rows: int, lanes: int) -> int:
         """A table of constant columns in the order that a loop reads them, which makes a single stream from memory."""
         whole = rows // lanes
         self.tables.append(aligned_zeros((whole + 1) * lanes * len(columns)))
@@ -111,7 +111,7 @@ class Tape:
             blocks[whole, place] = column.data[np.minimum(np.arange(lanes) + whole * lanes, rows - 1)]
         return ~(len(self.tables) - 1)
 
-    def _place(self, node: Node) -> int:
+    def _place(self, node: Expr) -> int:
         """The operand that stands for a node: its slot, or a constant vector's table."""
         slot = self._slots.get(node)
         if slot is None:
@@ -134,7 +134,7 @@ class Tape:
     def _routine(self, name: str, *operands: int) -> None:
         self._call(self.vectors, BODIES[name], (), operands)
 
-    def _pattern(self, nodes: Sequence[Node]) -> tuple[Pattern, list[Node]]:
+    def _pattern(self, nodes: Sequence[Expr]) -> tuple[Pattern, list[Expr]]:
         """The form of a computation, and its inputs in order of first use."""
         numbers = {node: number for number, node in enumerate(nodes)}
         inputs = list(dict.fromkeys([arg for node in nodes for arg in node.args if arg not in numbers]))
@@ -142,14 +142,14 @@ class Tape:
         steps = [Instruction(node.op, tuple([numbers[arg] for arg in node.args]), node in self._kept) for node in nodes]
         return tuple(steps), inputs
 
-    def _run(self, nodes: Sequence[Node]) -> None:
+    def _run(self, nodes: Sequence[Expr]) -> None:
         pattern, inputs = self._pattern(nodes)
         results = [node for node in nodes if node in self._kept]
         start = self._allocate(len(results), alignment=1)
         self._slots.update({node: slot for slot, node in enumerate(results, start)})
         self._call(self.scalars, scalar_kernel, (pattern,), [start, *map(self._place, inputs)])
 
-    def _loop(self, nodes: Sequence[Node]) -> None:
+    def _loop(self, nodes: Sequence[Expr]) -> None:
         pattern, inputs = self._pattern(nodes)
         kinds = tuple("scalar" if arg.length == 1 else "column" if arg.op == "constant" else "vector" for arg in inputs)
         columns = [node for node, kind in zip(inputs, kinds, strict=True) if kind == "column"]
@@ -166,7 +166,7 @@ class Tape:
         operands = [rows, table, *map(self._place, [*others, *results])]
         self._call(self.vectors, loop_kernel, (pattern, kinds, lanes, streams), operands)
 
-    def _transfer(self, node: Node) -> None:
+    def _transfer(self, node: Expr) -> None:
         out = self._slots[node] = self._allocate(node.length)
         args = [self._place(arg) for arg in node.args]
         if node.op in ("matmul", "solve_lower"):

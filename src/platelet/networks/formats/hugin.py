@@ -34,7 +34,7 @@ _ESCAPED = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
 Attributes = dict[str, list[Token]]
 
 
-class _Blocks(Transformer):
+class _BlockReader(Transformer):
     def start(self, blocks: list[Any]) -> list[Any]:
         return [block for block in blocks if getattr(block, "data", None) in ("node", "potential")]
 
@@ -49,7 +49,7 @@ class _Blocks(Transformer):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", transformer=_Blocks())
+    return Lark(_GRAMMAR, parser="lalr", transformer=_BlockReader())
 
 
 def read(text: str) -> Draft:

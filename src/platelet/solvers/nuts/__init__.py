@@ -1,6 +1,6 @@
 """The No-U-Turn sampler: its trajectories, its warm-up, and when to trust its draws."""
 
 from platelet.solvers.nuts.sampler import Chains, sample
-from platelet.solvers.nuts.trust import Attempt, Verdict, sample_until_trusted
+from platelet.solvers.nuts.trust import NutsVerdict, Reparameterisation, sample_until_trusted
 
-__all__ = ["Attempt", "Chains", "Verdict", "sample", "sample_until_trusted"]
+__all__ = ["Reparameterisation", "Chains", "NutsVerdict", "sample", "sample_until_trusted"]

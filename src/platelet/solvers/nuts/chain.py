@@ -47,7 +47,7 @@ class Stage(NamedTuple):
 
 
 @dataclass
-class Chain:
+class ChainState:
     """All that a chain carries from one window to the next."""
 
     point: np.ndarray  # the value, the position and the gradient, end to end
@@ -56,7 +56,7 @@ class Chain:
     step: float = 0.5
 
     @staticmethod
-    def starting_at(target: Target, start: np.ndarray, seed: np.random.SeedSequence) -> "Chain":
+    def starting_at(target: Target, start: np.ndarray, seed: np.random.SeedSequence) -> "ChainState":
         value, gradient = target.value_and_gradient(start)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             raise ModelError(
@@ -64,7 +64,7 @@ class Chain:
                 "Pass init= with values that the model allows."
             )
         metric = diagonal_metric(1 / np.sqrt(1 + np.abs(gradient)))
-        return Chain(np.concatenate([[value], start, gradient]), np.random.default_rng(seed), metric)
+        return ChainState(np.concatenate([[value], start, gradient]), np.random.default_rng(seed), metric)
 
 
 class Ensemble:
@@ -72,7 +72,7 @@ class Ensemble:
 
     def __init__(self, target: Target, starts: np.ndarray, seed: int, executor: Any) -> None:
         seeds = np.random.SeedSequence(seed).spawn(len(starts))
-        self.target, self.chains = target, list(map(partial(Chain.starting_at, target), starts, seeds))
+        self.target, self.chains = target, list(map(partial(ChainState.starting_at, target), starts, seeds))
         self._workers = Workers(executor, target, uses_torch=not target.native)
 
     def draw(self, stage: Stage, progress: Progress) -> Window:
@@ -85,7 +85,7 @@ class Ensemble:
                     whole[place] = part
                 progress.advance(stage.draws)
             return window
-        runs = [_Run(self.target, chain, window.of_chain(place), stage) for place, chain in enumerate(self.chains)]
+        runs = [_ChainRun(self.target, chain, window.of_chain(place), stage) for place, chain in enumerate(self.chains)]
         if self.target.native:
             _run_in_threads(runs, progress)
         else:
@@ -94,16 +94,16 @@ class Ensemble:
         return window
 
 
-def _draw_alone(stage: Stage, target: Target, chain: Chain) -> tuple[Chain, Window]:
+def _draw_alone(stage: Stage, target: Target, chain: ChainState) -> tuple[ChainState, Window]:
     window = Window.empty(1, target.size, stage).of_chain(0)
-    _Run(target, chain, window, stage).finish()
+    _ChainRun(target, chain, window, stage).finish()
     return chain, window
 
 
-class _Run:
+class _ChainRun:
     """The memory in which the kernel moves one chain through one window."""
 
-    def __init__(self, target: Target, chain: Chain, window: Window, stage: Stage) -> None:
+    def __init__(self, target: Target, chain: ChainState, window: Window, stage: Stage) -> None:
         self.target, self.chain, self.kernel, size = target, chain, kernel(trajectory, vectorise=True), target.size
         self.tip, far_end, self.chosen, candidate = private(4 * (1 + 4 * size)).reshape(4, -1)
         self.chosen[: 1 + 2 * size] = chain.point
@@ -133,7 +133,7 @@ class _Run:
         self.chain.point, self.chain.step = self.chosen[: 1 + 2 * size].copy(), state.step
 
 
-def _run_in_threads(runs: list[_Run], progress: Progress) -> None:
+def _run_in_threads(runs: list[_ChainRun], progress: Progress) -> None:
     """Each thread holds its run: one that Ctrl-C catches as it starts is not waited for, and needs the memory."""
     with thread_pool() as pool:
         try:

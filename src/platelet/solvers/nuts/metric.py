@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from platelet.solvers.factors import triangular
+from platelet.solvers.covariance import triangular
 
 WORTH_STRETCHING = 1.25  # a direction is kept if its sd is off by more than this factor
 DIRECTION_COST = 0.05  # as a share of a cheap leapfrog

@@ -33,7 +33,7 @@ NATIVE_GRADIENTS = 3_000_000
 EAGER_GRADIENTS = 200_000
 
 
-class Attempt(NamedTuple):
+class Reparameterisation(NamedTuple):
     """The same posterior in other coordinates."""
 
     target: Target
@@ -42,7 +42,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NutsVerdict:
     chains: Chains
     positions: np.ndarray  # the chains' positions after `align`
     diagnostics: Diagnostics  # of each coordinate of `positions`
@@ -67,15 +67,15 @@ def sample_until_trusted(
     progress: Progress | None = None,
     align: Align | None = None,
     max_gradients: int | None = None,
-    rivals: Callable[[np.ndarray], Iterable[Attempt]] | None = None,
+    alternatives: Callable[[np.ndarray], Iterable[Reparameterisation]] | None = None,
     executor: Any = None,
-) -> Verdict:
+) -> NutsVerdict:
     """Extend a run that is too short; tune again one that diverges or has not mixed.
 
     Given `draws`, the result has exactly that many, and given `warmup`, every attempt warms up for that
     long. No further round begins that is expected to pass `max_gradients` in all.
 
-    If the first round diverges or crawls, `rivals` is shown its positions, and offers other coordinates to try in
+    If the first round diverges or crawls, `alternatives` is shown its positions, and offers other coordinates to try in
     turn. The run goes on in the best, which `chains.target` tells.
     """
     if max_gradients is None:
@@ -85,11 +85,11 @@ def sample_until_trusted(
     chains = first_round(target, starts)
     verdict = _judge(chains, align, STRAY_DIVERGENCES)
     spent = chains.gradients
-    for rival in rivals(chains.positions) if rivals and not _is_smooth(verdict) else ():
-        tried = first_round(rival.target, rival.starts)
+    for alternative in alternatives(chains.positions) if alternatives and not _is_smooth(verdict) else ():
+        tried = first_round(alternative.target, alternative.starts)
         spent += tried.gradients
-        if _merit(other := _judge(tried, rival.align, STRAY_DIVERGENCES)) > _merit(verdict):
-            verdict, align = other, rival.align
+        if _merit(other := _judge(tried, alternative.align, STRAY_DIVERGENCES)) > _merit(verdict):
+            verdict, align = other, alternative.align
         if _is_smooth(other):
             break
     chains = replace(verdict.chains, warmup_gradients=spent - int(verdict.chains.leapfrogs.sum()))
@@ -114,18 +114,18 @@ def sample_until_trusted(
     return verdict
 
 
-def _is_smooth(verdict: Verdict) -> bool:
+def _is_smooth(verdict: NutsVerdict) -> bool:
     chains = verdict.chains
     return not chains.divergences and verdict.diagnostics.ess_bulk.min() >= SMOOTH_SHARE * chains.log_density.size
 
 
-def _merit(verdict: Verdict) -> float:
+def _merit(verdict: NutsVerdict) -> float:
     """Effective draws, marked down for divergences: chains that shun a funnel's neck seem to mix well."""
     found = verdict.diagnostics
     return np.nan_to_num(np.minimum(found.ess_bulk, found.ess_tail).min()) / (1 + verdict.chains.divergences) ** 0.5
 
 
-def _further_draws(verdict: Verdict, affordable: float) -> int:
+def _further_draws(verdict: NutsVerdict, affordable: float) -> int:
     """How many more draws should make the run trustworthy; zero if it is, or if they would not help."""
     count, draws, size = verdict.chains.positions.shape
     found = verdict.diagnostics
@@ -149,7 +149,7 @@ def extension(length: int, shortfall: float, room: float) -> int:
     return int(more) if more >= length / 4 else 0
 
 
-def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
+def _judge(chains: Chains, align: Align | None, strays: int) -> NutsVerdict:
     positions = align(chains.positions) if align else chains.positions
     found = diagnose(positions)
     total = chains.log_density.size
@@ -186,7 +186,7 @@ def _judge(chains: Chains, align: Align | None, strays: int) -> Verdict:
             f"{chains.saturated} of {total} trajectories were cut short: the posterior is improper, or a "
             "long curved ridge. Tighten the priors, or reparameterise."
         )
-    return Verdict(chains, positions, found, problems)
+    return NutsVerdict(chains, positions, found, problems)
 
 
 def _in_separate_modes(draws: np.ndarray) -> bool:

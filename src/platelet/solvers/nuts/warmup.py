@@ -3,7 +3,7 @@
 import numpy as np
 
 from platelet.progress import Progress
-from platelet.solvers.nuts.chain import MAX_DEPTH, Chain, Ensemble, Stage, Window
+from platelet.solvers.nuts.chain import MAX_DEPTH, ChainState, Ensemble, Stage, Window
 from platelet.solvers.nuts.metric import learn_metric
 from platelet.solvers.nuts.trajectory import STEP, VALUE
 
@@ -55,7 +55,7 @@ def _climbing(before: Window, after: Window) -> bool:
     return bool(gain.max() > 3 + 2 * np.sqrt(after.positions.shape[-1]))
 
 
-def _learn(chains: list[Chain], window: Window) -> None:
+def _learn(chains: list[ChainState], window: Window) -> None:
     """Chains that are in the same region pool their draws; others have different shapes to learn."""
     positions, gradients = window.positions, window.gradients
     values = window.records[..., VALUE].mean(axis=1)
@@ -70,7 +70,7 @@ def _learn(chains: list[Chain], window: Window) -> None:
             chain.step = np.sqrt(chain.step * positions.shape[-1] ** -0.25)
 
 
-def _leave_negligible_modes(chains: list[Chain], window: Window) -> None:
+def _leave_negligible_modes(chains: list[ChainState], window: Window) -> None:
     """Move a chain that is stuck in a local mode with next to no mass, judged by height and by volume."""
     heights = window.records[..., VALUE].mean(axis=1)
     masses = heights + [chain.metric.log_volume() for chain in chains]
@@ -81,7 +81,7 @@ def _leave_negligible_modes(chains: list[Chain], window: Window) -> None:
             chain.point, chain.metric, chain.step = chains[best].point, chains[best].metric, chains[best].step
 
 
-def _settle_steps(chains: list[Chain], window: Window) -> None:
+def _settle_steps(chains: list[ChainState], window: Window) -> None:
     log_steps = np.log(window.records[:, window.records.shape[1] // 4 :, STEP]).mean(axis=1)
     if np.ptp(log_steps) < 1 and all(chain.metric is chains[0].metric for chain in chains):
         log_steps[:] = log_steps.mean()

@@ -1,4 +1,7 @@
-"""A figure of panels that pyplot does not know of, so it needs no display and leaves no state."""
+"""A figure of panels that pyplot does not know of, so it needs no display and leaves no state.
+
+Importing this imports Matplotlib, so its users import it late.
+"""
 
 import io
 import math

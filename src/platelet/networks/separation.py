@@ -1,16 +1,13 @@
 """What a graph says about independence."""
 
-from __future__ import annotations
-
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import networkx as nx
+import networkx as nx
 
-FIXED_KINDS = ("param", "input", "constant")
+from platelet.draw.nodes import FIXED_KINDS
+from platelet.reachability import reachable
 
 
 @dataclass(frozen=True)
@@ -34,17 +31,10 @@ def _of_kind(graph: nx.DiGraph, *kinds: str) -> set[str]:
     return {node for node, kind in graph.nodes(data="kind") if kind in kinds}
 
 
-def _reached(
-    starts: Iterable[str], neighbours: nx.classes.coreviews.AdjacencyView, through: Collection[str]
-) -> set[str]:
+def _reached(starts: Iterable[str], neighbours: Mapping[str, Iterable[str]], through: Collection[str]) -> set[str]:
     """The neighbours of `starts`, and theirs in turn for those in `through`."""
-    found: set[str] = set()
-    waiting = list(starts)
-    while waiting:
-        fresh = neighbours[waiting.pop()].keys() - found
-        found |= fresh
-        waiting += [node for node in fresh if node in through]
-    return found
+    nearest = [other for start in starts for other in neighbours[start]]
+    return reachable(nearest, lambda node: neighbours[node] if node in through else ())
 
 
 def _known(graph: nx.DiGraph, given: Iterable[str]) -> set[str]:
@@ -65,7 +55,7 @@ def separation(
     known = _known(graph, given)
     # A node that is merely computed from known ones tells nothing new, so it opens no collider above it.
     evidence = set(given) | _of_kind(graph, "factor")
-    opens_collider = evidence | _reached(evidence, graph.pred, graph)
+    opens_collider = reachable(evidence, graph.predecessors)
     goals = set(ends) - known
     came_from: dict[tuple[str, bool], tuple[str, bool] | None]
     came_from = {(node, False): None for node in starts if node not in known}
