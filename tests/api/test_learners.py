@@ -11,9 +11,7 @@ from pytest import approx
 from scipy import special, stats
 from scipy.sparse import csr_array
 
-from platelet import PlateletError, fit, models
-from platelet.api.active import information_gain, next_to_label
-from platelet.api.streams import Stream
+from platelet import PlateletError, Stream, fit, information_gain, models, next_to_label
 from tests.posterior.closed_forms import FLIPS, X, Y, known_noise
 from tests.posterior.test_other_updates import autoregression
 from tests.storage.user_models import normal_mean

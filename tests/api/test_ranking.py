@@ -8,10 +8,9 @@ import pytest
 import torch
 from scipy import special, stats
 
-from platelet import PlateletError, fit
-from platelet.api.ranking import rank_models, stacking_weights
-from platelet.models import candy, coin
-from platelet.models.regression import polynomial_regression
+from platelet import PlateletError, fit, rank_models
+from platelet.api.ranking import stacking_weights
+from platelet.models import candy, coin, polynomial_regression
 from platelet.posterior.pointwise import log_likelihoods
 
 pytest.importorskip("arviz_stats")

@@ -1,8 +1,7 @@
 """Structure restarts, folds and other independent fits give the local results by any executor, and run there."""
 
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,11 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from platelet import PlateletError, compare, learning_curve, rank_models
-from platelet.api import ranking
-from platelet.engines.problem import Problem
 from platelet.estimators import Committee, GaussianMixture, NaiveBayes
 from platelet.models import coin
-from platelet.structure import chains, edge_probabilities, learn_structure, predict_over_graphs, searches
-from platelet.structure.hill_climb import _Climber
-from platelet.structure.orderings import _OrderingSearch
+from platelet.structure import edge_probabilities, learn_structure, predict_over_graphs
 from platelet.theory import bias_variance, cross_validated_risk
+from tests.executors import Counting, assert_hands_over
 from tests.structure.samples import discrete_table, gaussian_table, mixed_table
 
 FLIPS = {"flip": [1, 0, 0, 1, 1]}
@@ -26,45 +22,21 @@ ROWS = mixed_table(4, 60)
 X, Y = ROWS.drop(columns="v00"), ROWS["v00"]
 
 
-class Counting(ThreadPoolExecutor):
-    tasks = 0
-
-    def submit(self, *arguments):
-        self.tasks += 1
-        return super().submit(*arguments)
-
-
-@pytest.fixture
-def elsewhere(monkeypatch):
-    """From this call on, the function fails in this thread. A worker process has its own, and a thread may use it."""
-
-    def forbid(owner, name):
-        original, caller = getattr(owner, name), threading.current_thread()
-
-        def guarded(*arguments, **options):
-            assert threading.current_thread() is not caller, f"{name} ran in the caller"
-            return original(*arguments, **options)
-
-        monkeypatch.setattr(owner, name, guarded)
-
-    return forbid
-
-
 @pytest.mark.parametrize(
-    ("table", "options", "work"),
+    ("table", "options"),
     [
-        (discrete_table(30, 200), {}, (_OrderingSearch, "run")),
-        (gaussian_table(9, 100), {"search": "orderings"}, (_OrderingSearch, "run")),
-        (discrete_table(14, 300), {"search": "hill_climb", "tabu": 2}, (_Climber, "move_at_random")),
+        (discrete_table(30, 200), {}),
+        (gaussian_table(9, 100), {"search": "orderings"}),
+        (discrete_table(14, 300), {"search": "hill_climb", "tabu": 2}),
     ],
 )
-def test_structure_restarts(executor, elsewhere, table, options, work):
-    local = learn_structure(table, seed=1, restarts=3, **options)
+def test_structure_restarts(executor, table, options):
+    learn = partial(learn_structure, table, seed=1, restarts=3, **options)
+    local, spread = learn(), learn(executor=executor)
     assert local.score >= learn_structure(table, seed=1, **options).score
-    elsewhere(*work)
-    spread = learn_structure(table, seed=1, restarts=3, executor=executor, **options)
     assert (list(spread.graph.edges), spread.score, spread.steps) == (list(local.graph.edges), local.score, local.steps)
     assert spread.finished
+    assert_hands_over(learn, 3)
 
 
 def test_a_worker_keeps_the_time_limit_and_says_so(executor):
@@ -73,11 +45,10 @@ def test_a_worker_keeps_the_time_limit_and_says_so(executor):
     assert not result.graph.edges
 
 
-def test_chains_over_graphs(executor, elsewhere):
+def test_chains_over_graphs(executor):
     table = discrete_table(5, 100)
     local = edge_probabilities(table, method="mcmc", seed=2)
-    elsewhere(chains, "run_chain")
-    elsewhere(searches, "search_exactly")
+    assert_hands_over(partial(edge_probabilities, table, method="mcmc", seed=2), 8)  # each chain's start, and its draws
     spread = edge_probabilities(table, method="mcmc", seed=2, executor=executor)
     pd.testing.assert_frame_equal(spread, local, check_exact=True)
 
@@ -88,9 +59,9 @@ def test_predictions_over_graphs(executor):
     pd.testing.assert_frame_equal(spread, predict_over_graphs(*question, graphs=4), check_exact=True)
 
 
-def test_a_learning_curve(executor, elsewhere):
+def test_a_learning_curve(executor):
     local = learning_curve(coin(), FLIPS, "flip")
-    elsewhere(Problem, "__init__")
+    assert_hands_over(partial(learning_curve, coin(), FLIPS, "flip"), len(local.table))
     spread = learning_curve(coin(), FLIPS, "flip", executor=executor)
     pd.testing.assert_frame_equal(spread.table, local.table, check_exact=True)
     assert spread.notes == local.notes != ()
@@ -98,31 +69,32 @@ def test_a_learning_curve(executor, elsewhere):
 
 def test_a_comparison_spreads_the_chains_of_its_fits():
     question, options = (coin(), FLIPS, "flip"), {"method": "mcmc", "chains": 2, "draws": 50, "warmup": 50}
-    with Counting(2) as pool:
+    with Counting() as pool:
         spread = compare(*question, executor=pool, **options)
     assert pool.tasks >= 2
     pd.testing.assert_frame_equal(spread.table, compare(*question, **options).table)
 
 
-def test_a_ranking(executor, elsewhere):
+def test_a_ranking(executor):
     models = {"vague": coin(1, 1), "fair": coin(50, 50)}
     local = rank_models(models, FLIPS)
-    elsewhere(ranking, "evidence_of")
+    assert_hands_over(partial(rank_models, models, FLIPS), 2)
     spread = rank_models(models, FLIPS, executor=executor)
     pd.testing.assert_frame_equal(spread, local, check_exact=True)
     pd.testing.assert_frame_equal(spread.predict("flip").probs, local.predict("flip").probs)
 
 
-def test_bias_and_variance(executor, elsewhere):
+def test_bias_and_variance(executor):
     question = coin(), [{"flip": [0, 1]}, {"flip": [1, 1]}, {"flip": [0, 0]}], "flip", [0.5, 0.5]
     local = bias_variance(*question)
-    elsewhere(Problem, "__init__")
+    assert_hands_over(partial(bias_variance, *question), 3)
     pd.testing.assert_frame_equal(bias_variance(*question, executor=executor), local, check_exact=True)
 
 
-def test_folds(executor, elsewhere):
+def test_folds(executor):
     risk, committee = cross_validated_risk(NaiveBayes(), X, Y, cv=3), Committee(NaiveBayes(), 3).fit(X, Y)
-    elsewhere(NaiveBayes, "build")
+    assert_hands_over(partial(cross_validated_risk, NaiveBayes(), X, Y, cv=3), 3)
+    assert_hands_over(lambda executor: Committee(NaiveBayes(), 3, executor=executor).fit(X, Y), 3)
     member = NaiveBayes(options={"executor": executor})  # in a worker it must not wait for the same workers
     np.testing.assert_array_equal(cross_validated_risk(member, X, Y, cv=3, executor=executor).losses, risk.losses)
     spread = clone(Committee(member, 3, executor=executor)).fit(X, Y)
@@ -133,7 +105,7 @@ def test_folds(executor, elsewhere):
 
 def test_an_estimator_passes_its_executor_and_device_to_fit():
     rows, options = gaussian_table(2, 60), {"restarts": 3, "device": "cpu"}
-    with Counting(2) as pool:
+    with Counting() as pool:
         estimator = GaussianMixture(options=options | {"executor": pool})
         scores = cross_val_score(estimator, rows, cv=2)
         assert pool.tasks

@@ -8,7 +8,7 @@ import torch
 from pyro.ops.indexing import Vindex
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from platelet.api.diagram import diagram
+from platelet import diagram
 from platelet.errors import LimitError, PlateletError
 
 

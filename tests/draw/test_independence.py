@@ -8,7 +8,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from platelet.api.diagram import diagram
+from platelet import diagram
 
 ROWS = 2
 

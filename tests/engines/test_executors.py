@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,9 @@ import pytest
 import torch
 
 from platelet import fit
-from platelet.engines import cavi, conditionals, optimize, sweeps
 from platelet.models import bayes_net
-from platelet.solvers.nuts import chain
 from platelet.solvers.workers import Workers
+from tests.executors import assert_hands_over
 
 RANDOM = np.random.default_rng(0)
 TWO_GROUPS = {"y": RANDOM.normal(size=40) + RANDOM.choice([-2, 2], 40)}
@@ -93,31 +93,14 @@ def assert_same(found, expected):
         assert torch.equal(found.result.belief.samples[name], values)
 
 
-def forbid_local_work(monkeypatch):
-    """Worker processes that were not forked from here import the real thing."""
-    monkeypatch.setattr(chain._ChainRun, "finish", None)
-    monkeypatch.setattr(sweeps, "_draw_states", None)
-    monkeypatch.setattr(sweeps, "private", None)
-    monkeypatch.setattr(conditionals.Expectation, "__call__", None)
-    monkeypatch.setattr(optimize, "maximize", lambda *_, **__: pytest.fail("a restart ran here"))
-    monkeypatch.setattr(optimize, "_finish", finish_here)
-    monkeypatch.setattr(cavi._Ascent, "climb", after_scouting)
-
-
-def finish_here(problem, target, best, climb, finish=optimize._finish, maximize=optimize.maximize):
-    return finish(problem, target, best, maximize)
-
-
-def after_scouting(ascent, *arguments, climb=cavi._Ascent.climb):
-    assert ascent.history
-    return climb(ascent, *arguments)
-
-
-def test_results_are_the_local_ones(case, executor, monkeypatch, request):
+def test_results_are_the_local_ones(case, executor):
     model, data, options, expected = case
-    if request.node.callspec.params["executor"] != "threads":
-        forbid_local_work(monkeypatch)
     assert_same(fit(model, data, executor=executor, **options), expected)
+
+
+def test_each_chain_or_restart_is_a_task(case):
+    model, data, options, _ = case
+    assert_hands_over(partial(fit, model, data, **options), options.get("chains", options.get("restarts", 4)))
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")

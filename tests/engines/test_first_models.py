@@ -40,8 +40,8 @@ def test_every_engine_that_applies_gives_one_answer(name, estimate):
             with pytest.raises(NotApplicableError, match=f"{method}' does not apply"):
                 fit(model, data, **options)
             continue
-        posterior = fit(model, data, **options, **({"draws": 100, "warmup": 20} if method == "gibbs" else {}))
-        assert posterior.converged or method == "gibbs", method
+        posterior = fit(model, data, **options)
+        assert posterior.converged, method
         prediction = posterior.predict(target, given)
         answers.append(np.asarray(prediction.mean / 10 if target == "x" else prediction.probs))
     # No answer's posterior sd is above 0.1, and the shortest run is worth some 300 draws.

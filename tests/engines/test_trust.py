@@ -146,7 +146,7 @@ def one_row_for_a_scale(y):
 def test_an_improper_posterior_is_not_converged(model, options):
     posterior = fit(model, {"y": Y}, **options)
     assert not posterior.converged
-    assert "proper" in " ".join(posterior.notes) or model is unidentified
+    assert "proper" in " ".join(posterior.notes)
 
 
 @pytest.mark.parametrize("method", ["mcmc", "svi"])

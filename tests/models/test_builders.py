@@ -6,9 +6,13 @@ import pytest
 from scipy import stats
 
 from platelet import PlateletError, compare, fit
-from platelet.models.hierarchical import hierarchical_regression
-from platelet.models.pca import probabilistic_pca
-from platelet.models.regression import linear_regression, logistic_regression, polynomial_regression
+from platelet.models import (
+    hierarchical_regression,
+    linear_regression,
+    logistic_regression,
+    polynomial_regression,
+    probabilistic_pca,
+)
 
 
 @pytest.fixture

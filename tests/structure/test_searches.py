@@ -78,7 +78,8 @@ def test_odd_tables(search):
     result = learn_structure(table, search=search)
     assert np.isfinite(result.score)
     assert result.graph.to_undirected().has_edge("x01", "twin")
-    assert search == "chow_liu" or result.graph.degree["same"] == result.graph.degree["flat"] == 0
+    joined = [result.graph.degree[name] > 0 for name in ("same", "flat")]
+    assert joined == [search == "chow_liu"] * 2  # a tree joins every column
 
 
 def test_likelihood_alone_picks_a_complete_graph():

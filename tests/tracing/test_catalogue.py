@@ -276,11 +276,7 @@ def test_density_equals_pyros(model):
         joint = Joint(program)
         values = {site.name: site.example for site in joint.valued}
         ours = float(joint.log_density(program.at(values)))
-    # Pyro counts each masked state of a padded step once, where Platelet keeps its prior.
-    padding = 2 * math.log(2) if model is ragged_hmm else 0
-    assert ours == approx(pyros_log_joint(model, data, values), abs=1e-6) or ours + padding == approx(
-        pyros_log_joint(model, data, values)
-    )
+    assert ours == approx(pyros_log_joint(model, data, values), abs=1e-6)
 
 
 def test_point_parameters_are_least_squares():

@@ -3,4 +3,4 @@
 from platelet.solvers.nuts.sampler import Chains, sample
 from platelet.solvers.nuts.trust import NutsVerdict, Reparameterisation, sample_until_trusted
 
-__all__ = ["Reparameterisation", "Chains", "NutsVerdict", "sample", "sample_until_trusted"]
+__all__ = ["Chains", "NutsVerdict", "Reparameterisation", "sample", "sample_until_trusted"]
