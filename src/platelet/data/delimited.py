@@ -24,6 +24,7 @@ from platelet.data.table import Table
 from platelet.errors import DataError
 
 _SAMPLE = 1 << 13  # characters from which the separator is found, and on to the end of a line
+_BATCH_ROWS, _BATCH_CELLS = 1000, 2**22  # the most that are held as Python strings at once
 _GLANCE = 100  # cells that show most columns of labels to be no numbers
 
 
@@ -43,7 +44,7 @@ def read_delimited(file: str, text: str) -> Table:
     check_shape(file, lines, width)
     if (texts := _split_if_regular(content, separator, width, lines)) is None:
         width += 1  # to show a cell too many
-        texts = _split(_evened(_checked_rows(file, content, separator, top + 1, needed, width)), ",", width, 2**31 - 1)
+        texts = _as_table(_checked_rows(file, content, separator, top + 1, needed, width), width)
     rows = _filled_rows(texts)
     texts = texts if len(rows) == len(texts) else texts.take(rows)
     decimal = decimal_mark(cell for row in body for cell in row[:HEAD_ROWS])
@@ -89,25 +90,24 @@ def _head(file: str, content: bytes, separator: str) -> tuple[list[list[str]], l
     return rows, ends
 
 
-def _split(content: bytes, separator: str, width: int, block_size: int = 2**20) -> pa.Table:
-    """Every cell as text. A row must fit in a block."""
-    schema = pa.schema((str(place), pa.string()) for place in range(width))
-    if not content:
-        return schema.empty_table()
-    return pa.csv.read_csv(
-        pa.BufferReader(content + b"\n"),
-        pa.csv.ReadOptions(column_names=schema.names, block_size=block_size),
-        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in content, ignore_empty_lines=False),
-        pa.csv.ConvertOptions(column_types=schema, check_utf8=False),
-    )
+def _texts(width: int) -> pa.Schema:
+    return pa.schema((str(place), pa.string()) for place in range(width))
 
 
 def _split_if_regular(content: bytes, separator: str, width: int, lines: int) -> pa.Table | None:
     """Arrow needs rows of one width and no space before a quote, and lets a stray quote swallow rows in silence."""
-    if b'"' in content and (content.count(b'"') % 2 or re.search(rb'(?m)(^|[%b]) +"' % separator.encode(), content)):
+    has_quotes, schema = b'"' in content, _texts(width)
+    if not content:
+        return schema.empty_table()
+    if has_quotes and (content.count(b'"') % 2 or re.search(rb'(?m)(^|[%b]) +"' % separator.encode(), content)):
         return None
     try:
-        texts = _split(content, separator, width)
+        texts = pa.csv.read_csv(
+            pa.BufferReader(content + b"\n"),
+            pa.csv.ReadOptions(column_names=schema.names),
+            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False),
+            pa.csv.ConvertOptions(column_types=schema, check_utf8=False),
+        )
     except pa.ArrowInvalid:
         return None
     return texts if len(texts) == lines else None
@@ -137,10 +137,10 @@ def _checked_rows(
         raise _open_quote(file, number + 1) from error
 
 
-def _evened(rows: Iterable[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()[:-1].encode()
+def _as_table(rows: Iterator[list[str]], width: int) -> pa.Table:
+    record, count = pa.struct(_texts(width)), min(_BATCH_ROWS, _BATCH_CELLS // width)
+    batches = iter(lambda: list(map(tuple, islice(rows, count))), [])
+    return pa.Table.from_struct_array(pa.chunked_array([pa.array(batch, record) for batch in batches], record))
 
 
 def _open_quote(file: str, row: int) -> DataError:
