@@ -1,7 +1,7 @@
 """What a user can be told."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -36,6 +36,12 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not (is_whole and int(value) >= least):
         raise PlateletError(f"{name}= must be a whole number, {least} or more, but it is {value!r}.")
     return int(value)
+
+
+def require_known(what: str, name: object, known: Collection[object]) -> None:
+    """For an option that names one of a few choices."""
+    if name not in known:
+        raise PlateletError(f"There is no {what} {name!r}.{did_you_mean(name, known)}")
 
 
 def did_you_mean(name: object, known: Iterable[object]) -> str:

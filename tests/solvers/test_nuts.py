@@ -73,7 +73,7 @@ def test_non_centred_eight_schools_matches_quadrature():
 
     verdict = sample_until_trusted(densities.schools(centred=False), starts(10))
     assert verdict.converged
-    assert verdict.advice == ""
+    assert verdict.problems == {}
     assert_mean(verdict.positions[..., :2], [weights @ (pull / precision), weights @ log_tau])
 
 
@@ -107,7 +107,7 @@ def test_the_edge_of_the_domain_is_respected_and_is_no_divergence(outside):
 
 def test_separate_modes_are_reported_unless_alignment_joins_them():
     target, apart = densities.target(1, two_modes), np.array([[-19.0], [-21], [19], [21]])
-    assert "separate modes" in sample_until_trusted(target, apart, draws=400).advice
+    assert "separate modes" in sample_until_trusted(target, apart, draws=400).problems["modes"]
     aligned = sample_until_trusted(target, apart, align=np.abs)
     assert aligned.converged
     assert_mean(aligned.positions, 20)
@@ -137,7 +137,7 @@ def test_a_run_worth_too_little_is_extended_unless_its_length_is_fixed():
     for draws in (1, 50):
         fixed = sample_until_trusted(target, starts(1), draws=draws, warmup=70)
         assert (fixed.positions.shape, fixed.chains.warmup) == ((4, draws, 1), 70)
-        assert "more draws" in fixed.advice
+        assert "more draws" in " ".join(fixed.problems.values())
 
 
 @pytest.mark.parametrize("warmup", [0, 1, 5, 13, 16, 30, 61, 1000])

@@ -8,7 +8,7 @@ import networkx as nx
 
 from platelet.draw import labels
 from platelet.draw.nodes import FIXED_KINDS
-from platelet.errors import PlateletError, did_you_mean
+from platelet.errors import require_known
 
 MOST_LAGS = 3
 _LOWERED = str.maketrans("0123456789−+=aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₋₊₌ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ")
@@ -46,8 +46,7 @@ class _Term(NamedTuple):
 
 def factorization(graph: nx.DiGraph, format: str) -> str:
     styles = {"text": _TextStyle(), "latex": _LatexStyle()}
-    if format not in styles:
-        raise PlateletError(f"There is no format {format!r}.{did_you_mean(format, styles)}")
+    require_known("format", format, styles)
     style = styles[format]
     terms: list[_Term] = []
     definitions = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from platelet.density.target import Target
-from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean
+from platelet.errors import LimitError, ModelError, require_known
 from platelet.progress import Progress
 from platelet.solvers.covariance import log_normaliser, sds, spread
 from platelet.solvers.guides import Evaluate, FullRank, MeanField, Pairs, mirrored, rough_fit
@@ -74,8 +74,7 @@ def fit_gaussian(
     `minibatch(rng)` estimates the target without bias from rows chosen by `rng`. It then serves for the draws, and
     `target` only for the start and once an iteration. `rough` is a cheap stand-in for `target` that finds the start.
     """
-    if guide not in GUIDES:
-        raise PlateletError(f"There is no guide called {guide!r}.{did_you_mean(guide, GUIDES)}")
+    require_known("guide called", guide, GUIDES)
     if guide == "fullrank" and target.size > LARGEST_FULLRANK:
         raise LimitError(f"A full-rank guide on {target.size} numbers is too large. Use guide='meanfield'.")
     rng, start = np.random.default_rng(seed), np.array(start, dtype=np.float64)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from platelet.errors import PlateletError, did_you_mean
+from platelet.errors import PlateletError, require_known
 from platelet.structure.discrete import DiscreteScores
 from platelet.structure.gaussian import GaussianScores
 from platelet.structure.variables import Variables
@@ -47,8 +47,7 @@ class Score:
 
 def read_score(score: ScoreName) -> Score:
     name, *given = score if isinstance(score, tuple | list) and score else (score,)
-    if name not in _NAMES:
-        raise PlateletError(f"There is no score {name!r}.{did_you_mean(name, _NAMES)}")
+    require_known("score", name, _NAMES)
     if given and name not in _SETTINGS:
         raise PlateletError(f"The score {name!r} takes no number. Write score={name!r}.")
     number = given[0] if given else _SETTINGS.get(name, 1.0)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from platelet.errors import PlateletError, did_you_mean, listing, whole_number
+from platelet.errors import PlateletError, listing, require_known, whole_number
 from platelet.executors import require_executor
 from platelet.structure.constraints import Constraints, Deadline
 from platelet.structure.discrete import fits_cube
@@ -37,8 +37,7 @@ class GraphSearch:
     executor: Any = None
 
     def __post_init__(self) -> None:
-        if self.name not in NAMES:
-            raise PlateletError(f"There is no search {self.name!r}.{did_you_mean(self.name, NAMES)}")
+        require_known("search", self.name, NAMES)
         for option, owners in _OWNERS.items():
             if getattr(self, option) is not None and self.name not in owners:
                 raise PlateletError(f"{option}= belongs to search={listing(owners)}, but the search is {self.name!r}.")

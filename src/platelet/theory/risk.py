@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.utils import check_consistent_length
 
-from platelet.errors import DataError, NotApplicableError, PlateletError, did_you_mean
+from platelet.errors import DataError, NotApplicableError, PlateletError, require_known
 from platelet.estimators.folds import fit_folds, take
 
 Loss = Callable[[Any, Any, Any], np.ndarray]  # from a fitted estimator, X and y, to each row's loss
@@ -88,9 +88,10 @@ def _summarise(losses: np.ndarray, rows: np.ndarray, weights: Any) -> Risk:
 
 
 def _find(loss: str | Loss) -> Loss:
-    if not callable(loss) and loss not in LOSSES:
-        raise PlateletError(f"There is no loss {loss!r}.{did_you_mean(loss, LOSSES)}")
-    return loss if callable(loss) else LOSSES[loss]
+    if callable(loss):
+        return loss
+    require_known("loss", loss, LOSSES)
+    return LOSSES[loss]
 
 
 def _required(y: Any) -> np.ndarray:

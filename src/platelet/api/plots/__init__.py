@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from platelet.api.plots.parameters import plot_parameters, plot_trace
 from platelet.api.plots.rows import plot_bands, plot_check, plot_mixture
 from platelet.draw.plots import Plot
-from platelet.errors import PlateletError, did_you_mean
+from platelet.errors import PlateletError, did_you_mean, require_known
 
 if TYPE_CHECKING:
     from platelet.api.posterior import Posterior
@@ -24,8 +24,7 @@ KINDS: dict[str, Callable[..., Plot]] = {
 
 
 def plot_posterior(posterior: Posterior, *sites: str, kind: str = "posterior", **options: Any) -> Plot:
-    if kind not in KINDS:
-        raise PlateletError(f"There is no plot of kind {kind!r}.{did_you_mean(kind, KINDS)}")
+    require_known("plot of kind", kind, KINDS)
     return with_options(KINDS[kind], posterior, [posterior.program.site(name) for name in sites], **options)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from platelet.api.plots import panels, plot_posterior, with_options
 from platelet.draw.plots import ESTIMATES, Plot, title
-from platelet.errors import PlateletError, did_you_mean
+from platelet.errors import PlateletError, require_known
 from platelet.predict.prediction import Prediction
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ def _curve(curve: LearningCurve, state: Any = None, estimate: str | None = None)
         raise PlateletError("A learning curve is drawn for one number or state. Give one row in given=.")
     states = list(table["bayes"].columns)
     for name, value, known in (("estimate", estimate, list(ESTIMATES)), ("state", state, states)):
-        if value is not None and value not in known:
-            raise PlateletError(f"There is no {name} {value!r}.{did_you_mean(value, known)}")
+        if value is not None:
+            require_known(name, value, known)
     estimates = list(ESTIMATES) if estimate is None else [estimate]
     is_number = states == ["mean", "sd", "5%", "95%"]
     if not is_number and state is None and (len(states) > 2 or estimate):

@@ -52,10 +52,6 @@ class NutsVerdict:
     def converged(self) -> bool:
         return not self.problems
 
-    @property
-    def advice(self) -> str:
-        return " ".join(self.problems.values())
-
 
 def sample_until_trusted(
     target: Target,
