@@ -30,6 +30,13 @@ class LimitError(PlateletError):
     """The work would not fit in memory or time, and was not started."""
 
 
+def needing_rows(task: str) -> NotApplicableError:
+    return NotApplicableError(
+        f"{task} needs the training rows, which this fit does not hold: it was fitted by partition, saved "
+        "without them, or updated exactly. Fit all the rows at once in memory, and save with rows=True."
+    )
+
+
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     """An option that counts something. A float such as 1e6 will do."""
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -257,7 +258,7 @@ TABLE = {"x": X, "y": (RANDOM.logistic(size=2000) < X @ [1.0, -0.5, 0.0]).astype
 @pytest.mark.parametrize("model", [logistic, mixture, grouped])
 def test_the_batches_of_a_partition_average_to_the_whole_density(model):
     data = TABLE | {"y": np.where(np.arange(2000) % 7, TABLE["y"], np.nan)}
-    problem = Problem(read_program(model, data, weights=np.arange(2000) % 3), Options())
+    problem = Problem(replace(read_program(model, data), weights=torch.arange(2000.0).double() % 3), Options())
     with isolated():
         batches, values = Batches(problem, 500), {site.name: site.example for site in problem.joint.valued}
         joints = [batches.joint(batches.data(rows)) for rows in RANDOM.permutation(2000).reshape(4, 500)]

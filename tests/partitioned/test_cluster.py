@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import warnings
 from pathlib import Path
 
@@ -13,22 +14,16 @@ from platelet.errors import DataError
 from platelet.executors import each
 
 
-def leaving_marks(model, folder):
-    """The same model, which notes the process and thread that read it."""
-
-    def marked(n: int):
-        import threading
-
-        (Path(folder) / f"{os.getpid()} {threading.get_ident()}").touch()
-        model(n)
-
-    return marked
+def leave_mark(rows, folder):
+    """Note the process and thread that computed a partition."""
+    (Path(folder) / f"{os.getpid()} {threading.get_ident()}").touch()
+    return rows
 
 
 def test_partitions_are_summed_up_in_the_workers(birds, split, executor, tmp_path):
     model = models.naive_bayes(birds, "kind")
-    found = fit(leaving_marks(model, tmp_path), split(birds), executor=executor)
-    assert len(list(tmp_path.iterdir())) > 1
+    found = fit(model, split(birds).map_partitions(leave_mark, str(tmp_path), meta=birds[:0]), executor=executor)
+    assert {path.name for path in tmp_path.iterdir()} - {f"{os.getpid()} {threading.get_ident()}"}
     assert found.log_evidence == pytest.approx(fit(model, birds).log_evidence, rel=1e-10)
     assert found.log_evidence == pytest.approx(fit(model, split(birds)).log_evidence, rel=1e-14)
 
@@ -59,18 +54,19 @@ def test_a_worker_that_is_killed_in_the_middle_of_em_changes_nothing(birds, spli
     frame, driver = birds[["span", "mass"]], os.getpid()
     model = models.gaussian_mixture(frame, 3)
 
-    def doomed(n: int):
-        """The tenth reading in a worker, which is some passes into the fit, kills its process."""
+    def doomed(rows):
+        """The twentieth partition in a worker, which is some passes into the fit, kills its process."""
         if os.getpid() != driver:
             with (tmp_path / "readings").open("a") as log:
                 log.write(f"{os.getpid()}\n")
-            if len((tmp_path / "readings").read_text().split()) >= 10 and not (tmp_path / "killed").exists():
+            if len((tmp_path / "readings").read_text().split()) >= 20 and not (tmp_path / "killed").exists():
                 (tmp_path / "killed").write_text(str(os.getpid()))
                 os.kill(os.getpid(), signal.SIGKILL)
-        model(n)
+        return rows
 
     options = {"estimate": "map", "max_iter": 5, "tol": 0}
-    found, expected = fit(doomed, split(frame), executor=dask_client, **options), fit(model, split(frame), **options)
+    found = fit(model, split(frame).map_partitions(doomed, meta=frame[:0]), executor=dask_client, **options)
+    expected = fit(model, split(frame), **options)
     dask_client.wait_for_workers(2)
     assert int((tmp_path / "killed").read_text()) not in dask_client.run(os.getpid).values()
     np.testing.assert_allclose(found.diagnostics["history"], expected.diagnostics["history"], rtol=1e-12)

@@ -34,8 +34,8 @@ def test_moments_and_intervals(birds, rows, split):
 
 def test_a_vector_has_a_column_for_each_entry(birds, rows, split):
     posterior = fit(models.gaussian_mixture(birds[["span", "mass"]], 2), birds, estimate="map", restarts=1)
-    clusters = rows[[]].assign(cluster=np.arange(150) % 2)
-    found, expected = (posterior.predict("x", given) for given in (split(clusters, 2), clusters))
+    spans = rows[["span"]].dropna()
+    found, expected = (posterior.predict("x", given) for given in (split(spans, 2), spans))
     np.testing.assert_allclose(found.mean.compute()["mass"], expected.mean[:, 1])
     np.testing.assert_allclose(found.table().compute()["mass sd"], expected.sd[:, 1])
 

@@ -101,7 +101,10 @@ CASES = {
     "chosen_inputs": (chosen_inputs, {"x": X, "y": Y}),
     "hidden_in_each_row": (hidden_in_each_row, {"flip": FLIPS}),
     "calibrated": (calibrated, {"y": Y}),
-    "known_clusters": (models.gaussian_mixture(CLUSTERED, 2), CLUSTERED.assign(cluster=np.arange(N) % 2)),
+    "known_clusters": (
+        models.gaussian_mixture(CLUSTERED, 2),
+        CLUSTERED.to_dict("list") | {"cluster": np.arange(N) % 2},
+    ),
     "which_slope": (which_slope, {"x": X, "y": Y}),
     "bag_and_wait": (bag_and_wait, {"flip": FLIPS, "wait": RNG.exponential(size=N)}),
 }

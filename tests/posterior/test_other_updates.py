@@ -44,7 +44,7 @@ def change_point(y):
         pyro.sample("obs", dist.Normal(slope * (day >= when), 1.0), obs=y)
 
 
-@pytest.mark.parametrize("model", [trend, autoregression, tempered, looped, change_point])
+@pytest.mark.parametrize("model", [trend, autoregression, looped, change_point])
 def test_rows_that_are_not_interchangeable_are_refitted(model, tmp_path):
     first, whole = fit(model, {"y": Y[:6]}), fit(model, {"y": Y})
     posterior = first.update({"y": Y[6:9]}).update({"y": Y[9:]})
@@ -52,6 +52,11 @@ def test_rows_that_are_not_interchangeable_are_refitted(model, tmp_path):
     assert posterior.log_evidence == approx(whole.log_evidence)
     with pytest.raises(NotApplicableError, match="needs the training rows"):
         reloaded(first, tmp_path).update({"y": Y[6:]})
+
+
+def test_the_number_of_rows_as_a_number_keeps_its_training_value():
+    posterior = fit(tempered, {"y": Y[:6]}).update({"y": Y[6:]})
+    assert posterior.mean("slope") == approx(Y.sum() / 6 / (1 + 12 / 6))
 
 
 def test_two_plates_of_rows():

@@ -52,16 +52,18 @@ def centred_by(centre):
         lambda x: (x - x.mean()) / ((x - x.mean()) ** 2).mean().sqrt(),
         lambda x: (x - x.mean().item()) / float(x.max() - x.min()),
         lambda x: torch.tensor(np.asarray(x) - 3),
+        lambda x: x - x.sum() / len(x),
+        lambda x: x - np.mean(x.numpy()),
     ],
 )
 def test_summaries_of_summaries_keep_their_training_values(centre):
     assert centred_by(centre).predict("y", {"x": [10.0, 20.0]}).mean == approx([7, 17])
 
 
-@pytest.mark.parametrize("centre", [lambda x: x - x.sum() / len(x), lambda x: x - np.mean(x.numpy())])
-def test_a_summary_that_cannot_be_kept_is_refused(centre):
-    with pytest.raises(PlateletError, match="which other rows"):
-        centred_by(centre).predict("y", {"x": [10.0]})
+def test_a_summary_that_cannot_be_kept_is_refused():
+    posterior = centred_by(lambda x: torch.from_numpy(x.numpy() - x.numpy().mean()))
+    with pytest.raises(PlateletError, match=r"test_prediction.py, line \d+.*which other rows"):
+        posterior.predict("y", {"x": [10.0]})
 
 
 def test_an_integer_that_only_happens_to_equal_the_rows():

@@ -17,7 +17,7 @@ from platelet import models
 from platelet.density.joint import Joint
 from platelet.distributions import MarkovChain
 from platelet.tracing import isolated, read_program
-from platelet.tracing.reader import LONG
+from platelet.tracing.recorded import LONG
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(size=20)

@@ -12,7 +12,7 @@ from pytest import approx
 
 from platelet import PlateletError, fit
 from platelet.tracing import isolated, read_program
-from platelet.tracing.reader import LONG
+from platelet.tracing.recorded import LONG
 
 
 def regression(convert, convert_target=lambda y: y):

@@ -11,10 +11,10 @@ from platelet.data import read_data
 from platelet.engines.result import PointEstimate
 from platelet.errors import NotApplicableError, UndefinedError, whole_number
 from platelet.posterior.averaging.weighted import Slice
-from platelet.posterior.new_rows import new_rows
 from platelet.posterior.sampler import Sampler
 from platelet.predict.question import Question
 from platelet.tracing import isolated
+from platelet.tracing.rows.new_rows import new_rows
 
 
 def information_gain(
@@ -34,7 +34,7 @@ def information_gain(
     gains, order = [], []
     for rows in new_rows(program, read_data(candidates), site, [program.rows.name], unknown):
         with isolated(seed):
-            conditional = Question(program, belief, rows, site.name).conditional
+            conditional = Question(program, belief, rows, rows.site(site.name).name).conditional
             if conditional.drawn:
                 raise NotApplicableError(
                     f"A candidate has its own continuous {min(conditional.drawn)!r}, which the gain does not allow "

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from platelet.api.fitting import fit_program
-from platelet.api.held_out import hold_out, mean_scores, true_values, with_column
+from platelet.api.held_out import hold_out, masked_out, mean_scores, true_values, with_column
 from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
 from platelet.engines.problem import ESTIMATES, Options
@@ -18,8 +19,9 @@ from platelet.predict import queries
 from platelet.predict.prediction import Prediction
 from platelet.progress import Progress
 from platelet.tracing import Program, read_program
+from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
-from platelet.tracing.reader import first_rows
+from platelet.tracing.rows.subsets import first_rows
 
 CURVE_POINTS = 100
 _FREQUENCY = "row frequency"
@@ -91,23 +93,20 @@ def compare(
 
     With `test`, which is rows or a fraction of the data to hold out, the table shows scores on those rows.
     """
-    table, test_weights = read_data(data), None
-    if isinstance(test, int | float):
-        if weights is not None and not isinstance(weights, str):
-            table, weights = with_column(table, _FREQUENCY, weights), _FREQUENCY
-        table, test = hold_out(
-            read_program(model, table, weights=weights), table, test, weights, options.get("seed", 0)
-        )
     if test is not None and given is not None:
         raise PlateletError("Pass given= to see predictions, or test= to see held-out scores, but not both.")
-    rows = read_data(given if test is None else test)
-    if isinstance(weights, str) and (column := rows.find(weights)) is not None:
-        test_weights = column.numbers()
-        rows = Table(
-            {k: c for k, c in rows.columns.items() if c is not column}, rows.constants, rows.is_frame, rows.index
-        )
-    program = read_program(model, table, weights=weights, targets=[target])
-    site = program.site(target)
+    table, seed = read_data(data), options.get("seed", 0)
+    read = partial(read_program, model, targets=[target])
+    if isinstance(test, int | float) and weights is None:
+        (program, rows), test_weights = masked_out(read(table), table, test, seed), None
+    else:
+        if isinstance(test, int | float):
+            if not isinstance(weights, str):
+                table, weights = with_column(table, _FREQUENCY, weights), _FREQUENCY
+            table, test = hold_out(read(table, weights=weights), table, test, weights, seed)
+        program = read(table, weights=weights)
+        rows, test_weights = _less_weights(read_data(given if test is None else test), weights)
+    site = queries.site_called(program, target)
     fits, predictions, notes = _three_ways(program, target, rows, new, "error" if test is None else "missing", options)
     if test is None:
         return Comparison(target, _side_by_side(predictions), fits, predictions, None, tuple(notes))
@@ -120,8 +119,15 @@ def compare(
     return Comparison(target, frame, fits, predictions, truth, tuple(notes), test_weights)
 
 
+def _less_weights(rows: Table, weights: Any) -> tuple[Table, np.ndarray | None]:
+    if not isinstance(weights, str) or rows.find(weights) is None:
+        return rows, None
+    rows, column = rows.without_weights(weights)
+    return rows, column.numbers()
+
+
 def _three_ways(
-    program: Program, target: str, given: Table, new: Any, unknown: str, options: dict[str, Any]
+    program: Program, target: str, given: Table | Program, new: Any, unknown: str, options: dict[str, Any]
 ) -> tuple[dict[str, Posterior | UndefinedError], dict[str, Prediction], list[str]]:
     """A forced method is used for the estimates that it can find."""
     if "estimate" in options:
@@ -172,16 +178,21 @@ def learning_curve(
     An `executor` fits the sizes at once.
     """
     table, rows = read_data(data), read_data(given)
-    whole = read_program(model, table, weights=weights, targets=[target])
-    length = whole.n_rows
+    whole = as_one_plate(read_program(model, table, weights=weights, targets=[target]))
+    length = whole.n_rows and whole.axes[whole.row_axis].size
+    least = length - whole.n_rows and length - whole.n_rows + 1  # a model of lags needs rows to lag
+    frequencies = None if whole.weights is None else whole.weights.numpy()
+    if whole.binding.summaries or (frequencies is not None and whole.axes[whole.row_axis].recorded != length):
+        whole = as_one_plate(read_program(model, _less_weights(table, weights)[0], targets=[target]))
     if sizes is None:
         spaced = np.geomspace(1, max(length, 1), CURVE_POINTS).round().astype(int)
         sizes = range(length + 1) if length <= CURVE_POINTS else [0, *np.unique(spaced).tolist()]
+        sizes = [size for size in sizes if size >= least]
     if whole.rows is None or not all(0 <= size <= length for size in sizes):
         raise NotApplicableError(f"A learning curve needs a plate of rows, and sizes from 0 to its {length} rows.")
 
     def point(size: int) -> tuple[pd.Series, list[str]]:
-        program = first_rows(whole, size, [target])
+        program = first_rows(whole, size, frequencies)
         _, predictions, remarks = _three_ways(program, target, rows, None, "error", options | {"progress": False})
         return _side_by_side(predictions).stack(future_stack=True), remarks
 

@@ -12,6 +12,7 @@ from platelet.engines.problem import Options, Problem
 from platelet.errors import whole_number
 from platelet.posterior.simulation import draw_from_prior
 from platelet.tracing import Program, Site, isolated, read_program
+from platelet.tracing.axes.weights import spelled_out
 from platelet.tracing.binding import Binding, Model
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def fit(
 
 def fit_program(program: Program, options: Options, method: str = "auto") -> Posterior:
     with isolated(options.seed):
+        program = spelled_out(program) if options.estimate == "bayes" and program.weights is not None else program
         choice = choose(Problem(program, options), method)
         return Posterior(program, options, choice.method, choice.plan.reason, choice.plan.run())
 

@@ -10,11 +10,13 @@ import numpy as np
 from platelet.api.posterior import Posterior
 from platelet.data import Column, Table
 from platelet.errors import DataError, PlateletError
-from platelet.posterior.new_rows import new_rows
 from platelet.predict import queries
 from platelet.predict.prediction import Prediction
-from platelet.tracing import Program, Site
+from platelet.tracing import Program, Site, isolated
+from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.observations import read_cells
+from platelet.tracing.rows.new_rows import default_new, new_rows
+from platelet.tracing.rows.subsets import split
 
 
 def _length(table: Table) -> int:
@@ -41,22 +43,42 @@ def hold_out(program: Program, table: Table, fraction: float, weights: str | Non
     return kept, tested
 
 
-def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the training rows and of a random held-out fraction."""
-    length = _length(table)
+def held_count(length: int, fraction: float) -> int:
     if not 0 < fraction < 1 or length < 2:
         raise PlateletError(
             f"Holding out needs a fraction between 0 and 1 and two rows or more, not {fraction} of {length}."
         )
-    order, count = np.random.default_rng(seed).permutation(length), min(max(round(fraction * length), 1), length - 1)
+    return min(max(round(fraction * length), 1), length - 1)
+
+
+def masked_out(program: Program, table: Table, fraction: float, seed: int) -> tuple[Program, Table | Program]:
+    """The training program, and a random fraction of the rows to test on. All keep their positions and groups."""
+    with isolated():
+        program = as_one_plate(program)
+        length = program.axes[program.row_axis].size
+        training, held, rows = split(program, held_count(length, fraction), seed)
+    keys = {column.name for key in program.axes[program.row_axis].keys if (column := table.find(key))}
+    own = replace(table, columns={name: column for name, column in table.columns.items() if name in keys}, constants={})
+    return training, rows or own.take(held, length)
+
+
+def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the training rows and of a random held-out fraction."""
+    length = _length(table)
+    count = held_count(length, fraction)
+    order = np.random.default_rng(seed).permutation(length)
     return np.sort(order[count:]), np.sort(order[:count])
 
 
-def true_values(program: Program, site: Site, rows: Table) -> np.ndarray:
+def true_values(program: Program, site: Site, rows: Table | Program) -> np.ndarray:
     """The target in these rows: codes with -1 for gaps, or numbers."""
-    if site.fed_by - {site.name, *(site.columns or ()), *program.aliases}:  # it is computed, as by obs=y.log()
-        parts = list(new_rows(program, rows, None, site.plates[0].name if site.plates else None, "missing"))
-        found = np.concatenate([_observed(part.program.sites[site.name]) for part in parts])
+    if isinstance(rows, Program) or site.fed_by - {
+        site.name,
+        *(site.columns or ()),
+        *program.aliases,
+    }:  # it is computed, as by obs=y.log()
+        parts = list(new_rows(program, rows, None, default_new(program, site) or None, "missing"))
+        found = np.concatenate([_observed(part.site(site.name)) for part in parts])
         return found if len(parts) == 1 else found[np.concatenate([part.rows for part in parts]).argsort()]
     keys = site.columns if site.columns and rows.find(site.name) is None else sorted(site.fed_by)[:1] or [site.name]
     columns = [column for key in keys if (column := rows.find(key) or rows.find(site.name)) is not None]
@@ -79,7 +101,7 @@ def _cells(site: Site, column: Column) -> np.ndarray:
 
 
 def mean_scores(
-    posterior: Posterior, prediction: Prediction, rows: Table, truth: np.ndarray, weights: np.ndarray | None
+    posterior: Posterior, prediction: Prediction, rows: Table | Program, truth: np.ndarray, weights: np.ndarray | None
 ) -> dict[str, float]:
     """Means over the held-out rows whose target is present and whose prediction is defined."""
     present = ~np.isnan(truth) & ((truth >= 0) | (not prediction.states))

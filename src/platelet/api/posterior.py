@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from platelet.data import Table, read_data
+from platelet.data import read_data
 from platelet.data.partitions import is_partitioned
 from platelet.posterior.fit import Fit
 from platelet.posterior.simulation import draw_data
@@ -33,14 +33,6 @@ class Posterior(Fit):
     @classmethod
     def of(cls, fit: Fit) -> "Posterior":
         return cls(**{each.name: getattr(fit, each.name) for each in fields(fit)})
-
-    def _answerable(self, target: str | None, given: Any, new: str | Collection[str] | None = None) -> Table:
-        table, program = read_data(given), self.program
-        if self.memory is not None and (target is None or target in program.sites or target in program.aliases):
-            site = None if target is None else program.site(target)
-            if name := self.memory.lacks(program, self.result.belief, site, table, new):
-                self.require_rows(f"This prediction uses {name!r}, so it")
-        return table
 
     @cached_property
     def _evidence(self) -> "LogEvidence | None":
@@ -94,7 +86,7 @@ class Posterior(Fit):
     def _predict(
         self, target: str, new: Any, unknown: str, seed: int, given: Any, is_batch: bool = False
     ) -> Prediction:
-        table, device = self._answerable(target, given, new), self.options.device
+        table, device = read_data(given), self.options.device
         return queries.predict(self.program, self.result, target, table, new, unknown, seed, is_batch, device=device)
 
     def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
@@ -106,7 +98,7 @@ class Posterior(Fit):
             from platelet.predict.lazy import Rows
 
             return Rows.of(self, rows).numbers(partial(self.log_prob, unknown=unknown, seed=seed), "log_prob")
-        table = self._answerable(None, rows)
+        table = read_data(rows)
         return queries.log_prob(self.program, self.result, table, unknown, seed, device=self.options.device)
 
     def most_probable(self, site: str, given: Any = None) -> np.ndarray:

@@ -18,13 +18,15 @@ from platelet.data import read_data
 from platelet.engines.problem import Options
 from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
 from platelet.executors import each
+from platelet.ir.relations import column_of
 from platelet.posterior.averaging.mixture import Mixture
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.evidence import evidence_of
-from platelet.posterior.pointwise import UNRELIABLE_SHAPE, leave_one_out
+from platelet.posterior.pointwise import UNRELIABLE_SHAPE, LeftOut, frequencies_of, leave_one_out
 from platelet.predict.prediction import Part, Prediction
 from platelet.progress import Progress
 from platelet.tracing import Program, isolated, read_program
+from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
 
 COLUMNS = (
@@ -59,7 +61,7 @@ class Ranking(pd.DataFrame):
 class _Assessment(NamedTuple):
     posterior: Posterior
     scores: dict[str, Any]
-    left_out: np.ndarray | None  # each row's log density under a fit to the others
+    left_out: LeftOut | None
     notes: list[str]
 
 
@@ -97,7 +99,7 @@ def rank_models(
     if frame["evidence_kind"].isin(["exact", "estimate"]).all():
         frame["probability"] = np.exp(frame["log_evidence"] - np.logaddexp.reduce(frame["log_evidence"].to_numpy()))
     if left_out := {name: one.left_out for name, one in found.items() if one.left_out is not None}:
-        _add_left_out(frame, left_out, programs[next(iter(left_out))].frequencies)
+        _add_left_out(frame, left_out)
     key = next((key for key in ("log_evidence", "loo", "bic") if frame[key].notna().all()), "log_evidence")
     skipped = [*(() if loo else COLUMNS[4:9]), *(() if bic else COLUMNS[9:11])]
     ranking = Ranking(frame.sort_values(key, ascending=False, kind="stable").drop(columns=skipped))
@@ -124,32 +126,52 @@ def _assess(options: Options, method: str, loo: bool, bic: bool, program: Progra
     return _Assessment(posterior, scores, left_out, notes)
 
 
-def _modelled(program: Program) -> tuple[set[str], np.ndarray | None]:
-    """The keys of the data that the program gives a density to and, unless some are states, the numbers it sees."""
+class _Observed(NamedTuple):
+    """What a program gives a density to."""
+
+    keys: set[str]
+    values: np.ndarray  # sorted; states count by their codes
+    is_whole: bool  # every cell of those keys, as it is
+    is_discrete: bool
+
+    def is_like(self, other: "_Observed") -> bool:
+        if (self.is_whole and other.is_whole) or len(self.values) != len(other.values):
+            return self.is_whole and other.is_whole
+        if self.is_discrete and other.is_discrete:  # renaming the values changes no probability
+            counts = (np.sort(np.unique(each.values, return_counts=True)[1]) for each in (self, other))
+            return np.array_equal(*counts)
+        return np.allclose(self.values, other.values, 1e-6, 0)
+
+
+def _observed_by(program: Program) -> _Observed:
     keys, table, values = set(), program.binding.table, [np.zeros(0)]
     sites = [site for site in program.sites.values() if site.kind == "sample" and site.holds_data]
     for site in sites:
         own = site.columns if site.columns and table.find(site.columns[0]) else site.fed_by or [site.name]
         keys |= {column.name if (column := table.find(key)) else key for key in own}
-        if site.data is not None and not site.n_states:
-            values.append(
-                (site.data.values if site.missing is None else site.data.values[~site.missing]).numpy().ravel()
-            )
-    return keys, None if any(site.n_states for site in sites) else np.sort(np.concatenate(values))
+        if site.data is not None:
+            cells = site.data.values.to_dense()
+            counts = torch.ones(cells.shape, dtype=torch.bool) if site.missing is None else ~site.missing
+            if site.mask is not None and program.is_data(site.mask):
+                mask = program.fixed(site.mask).expand(site.cell_shape)
+                counts = counts & mask.reshape(*mask.shape, *[1] * (cells.dim() - mask.dim()))
+            values.append(cells[counts].numpy().ravel())
+    is_whole = all(
+        site.mask is None and site.fed_by and (site.observed is None or column_of(site.observed)) for site in sites
+    )
+    is_whole &= all(site.name in program.aliases.values() for site in sites if site.observed is not None)
+    return _Observed(keys, np.sort(np.concatenate(values)), is_whole, all(site.is_discrete for site in sites))
 
 
 def _require_same_data(programs: Mapping[str, Program]) -> None:
     """A model that has only factors says nothing of what it describes, and is taken on trust."""
-    described = [(name, *found) for name, program in programs.items() if (found := _modelled(program))[0]]
-    for (one, keys, values), (other, other_keys, others) in itertools.pairwise(described):
-        if keys != other_keys:
-            difference = f"describes {listing(sorted(keys))}, but {other!r} describes {listing(sorted(other_keys))}"
-        elif (
-            values is not None
-            and others is not None
-            and not (len(values) == len(others) and np.allclose(values, others, 1e-6, 0))
-        ):
-            difference = f"and {other!r} observe different functions, or different rows, of {listing(sorted(keys))}"
+    described = [(name, found) for name, program in programs.items() if (found := _observed_by(program)).keys]
+    for (one, first), (other, second) in itertools.pairwise(described):
+        keys = listing(sorted(first.keys))
+        if first.keys != second.keys:
+            difference = f"describes {keys}, but {other!r} describes {listing(sorted(second.keys))}"
+        elif not first.is_like(second):
+            difference = f"and {other!r} observe different functions, or different rows, of {keys}"
         else:
             continue
         raise PlateletError(
@@ -157,7 +179,7 @@ def _require_same_data(programs: Mapping[str, Program]) -> None:
         )
 
 
-def _left_out(posterior: Posterior, notes: list[str]) -> tuple[np.ndarray, float] | None:
+def _left_out(posterior: Posterior, notes: list[str]) -> tuple[LeftOut, float] | None:
     try:
         found = leave_one_out(posterior)
     except (NotApplicableError, LimitError) as why:
@@ -167,7 +189,7 @@ def _left_out(posterior: Posterior, notes: list[str]) -> tuple[np.ndarray, float
         notes.append(
             f"LOO is unreliable in {doubtful} of {len(found.shapes)} rows (Pareto k above {UNRELIABLE_SHAPE})."
         )
-    return found.log_densities, float(found.shapes.max()) if found.shapes.max() > -math.inf else math.nan
+    return found, float(found.shapes.max()) if found.shapes.max() > -math.inf else math.nan
 
 
 def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
@@ -179,27 +201,34 @@ def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
         return {}
     if not best.converged:
         notes.append(f"The BIC rests on a maximum likelihood that did not converge. {' '.join(best.notes)}")
-    observations = program.frequencies.sum() or sum(site.holds_data for site in program.sites.values())
+    try:
+        observations = frequencies_of(as_one_plate(program)).sum()
+    except NotApplicableError:
+        observations = program.binding.n_rows or sum(site.holds_data for site in program.sites.values())
     assert best.log_likelihood is not None
     penalty = best.n_parameters / 2 * math.log(max(observations, 1))
     return {"log_likelihood": best.log_likelihood, "bic": best.log_likelihood - penalty}
 
 
-def _add_left_out(frame: pd.DataFrame, left_out: Mapping[str, np.ndarray], frequencies: np.ndarray) -> None:
-    def error(values: np.ndarray) -> float:
+def _add_left_out(frame: pd.DataFrame, left_out: Mapping[str, LeftOut]) -> None:
+    """Models are set side by side, row by row, only if their rows are laid out alike."""
+
+    def error(values: np.ndarray, frequencies: np.ndarray) -> float:
         """Of a sum over rows, were other rows drawn."""
         count = frequencies.sum()
         scatter = frequencies @ (values - frequencies @ values / count) ** 2
         return math.sqrt(scatter * count / (count - 1)) if count > 1 else math.nan
 
-    rows = {name: values for name, values in left_out.items() if len(values) == len(frequencies)}
-    best = max(rows.values(), key=lambda values: frequencies @ values)
     with np.errstate(invalid="ignore"):
-        frame["loo"] = [frequencies @ rows[name] if name in rows else math.nan for name in frame.index]
-        frame["loo_error"] = [error(rows[name]) if name in rows else math.nan for name in frame.index]
-        frame["loo_gap_error"] = [error(rows[name] - best) if name in rows else math.nan for name in frame.index]
-    if len(rows) == len(frame) and np.isfinite(frequencies @ best):
-        frame["stacking"] = stacking_weights(np.stack(list(rows.values()), 1), frequencies)
+        totals = {name: own.frequencies @ own.log_densities for name, own in left_out.items()}
+        best = left_out[max(totals, key=totals.__getitem__)]
+        alike = {name: own.log_densities for name, own in left_out.items() if own.layout == best.layout}
+        errors = {name: error(own.log_densities, own.frequencies) for name, own in left_out.items()}
+        gaps = {name: error(values - best.log_densities, best.frequencies) for name, values in alike.items()}
+    for column, values in {"loo": totals, "loo_error": errors, "loo_gap_error": gaps}.items():
+        frame[column] = [values.get(name, math.nan) for name in frame.index]
+    if len(alike) == len(frame) and np.isfinite(max(totals.values())):
+        frame["stacking"] = stacking_weights(np.stack(list(alike.values()), 1), best.frequencies)
 
 
 def stacking_weights(log_densities: np.ndarray, frequencies: np.ndarray) -> np.ndarray:

@@ -16,12 +16,13 @@ from platelet.engines.problem import Options
 from platelet.engines.result import Draws
 from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError, whole_number
 from platelet.posterior.sampler import Sampler
-from platelet.posterior.updating.appending import appended, last_rows
 from platelet.posterior.updating.further_rows import n_rows_in, read_batch
 from platelet.posterior.updating.reweighting import log_likelihoods
 from platelet.posterior.updating.update import add_exactly
 from platelet.tracing import Program, isolated, read_program
+from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
+from platelet.tracing.rows.appending import appended, last_rows
 
 NEGLIGIBLE = 1e-3  # with no closed form, a row is dropped when its weight falls below this
 _DRAWS = 4000
@@ -90,7 +91,7 @@ class Stream:
         return step
 
     def _first_program(self, table: Table) -> Program:
-        program = read_program(self.model, table)
+        program = as_one_plate(read_program(self.model, table))
         if not program.n_rows:
             raise DataError("A stream starts with one row or more, as lists, for a model that has a plate of rows.")
         return program
@@ -128,14 +129,13 @@ def _lesson(before: Posterior, after: Posterior | None, table: Table, from_prior
 def _log_likelihoods(posterior: Posterior, table: Table, from_prior: bool) -> Tensor:
     """Of the rows, at draws from the posterior or from its model's prior."""
     posterior = posterior.without_rows()
-    program, memory, belief = posterior.program, posterior.memory, posterior.result.belief
-    assert memory is not None
+    program, belief = posterior.program, posterior.result.belief
     count = len(belief.weights) if isinstance(belief, Draws) else _DRAWS
-    shared = [name for name in program.sites if name not in memory.outline.withheld]
+    shared = [name for name in program.sites if name not in program.withheld]
     seed = posterior.options.seed
     with isolated(seed):
         if from_prior:
             samples = draw_missing(program, [program.sites[name] for name in shared], {}, count)
         else:
             samples = Sampler(program, belief, count, seed).samples(shared)
-        return log_likelihoods(read_batch(program, memory, table, None), samples, count, shared)
+        return log_likelihoods(read_batch(program, table, None), samples, count, shared)

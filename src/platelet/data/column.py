@@ -119,6 +119,17 @@ class Column:
         self._refuse(self._meaning.faults)
         return self._labels
 
+    def digit_labels(self) -> tuple[str, ...] | None:
+        """If every cell was given as text, and yet is a number: that text, in the order of the numbers."""
+        cells = self._cells
+        if not isinstance(cells, Pooled) or self.is_text or self._meaning.faults or self.load_verbatim:
+            return None
+        pairs = [
+            (value, cell) for cell, value in zip(cells.pool, self._meaning.values, strict=True) if value is not None
+        ]
+        is_text = all(isinstance(cell, str) for _, cell in pairs) and self.origin.file is None
+        return tuple(cell for _, cell in sorted(pairs)) if pairs and is_text else None
+
     def every_label(self) -> tuple[Any, ...]:
         """The labels, and also the cells that `labels` refuses: for a user who says that all are labels."""
         faults = self._meaning.faults

@@ -17,7 +17,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.density.variables import Variable, row_axes
+from platelet.density.variables import Variable
 from platelet.errors import LimitError, listing
 from platelet.factors.families.counts import SparseCounts
 from platelet.ir.axes import one_row, with_size
@@ -68,7 +68,7 @@ class Grid:
     def _share_rows(self, by_group: bool) -> None:
         spec, rows = self.site.spec, self.program.rows
         assert spec is not None and rows is not None
-        roots = one_row(row_axes(self.site, rows)[: len(spec.nodes)])
+        roots = one_row(self.site.node_axes(rows)[: len(spec.nodes)])
         summed = {parent.name for parent in self.parents if rows in parent.plates}
         context: dict[str, tuple[Node, int]] = {}
         leaves: dict[Node, Node] = {}

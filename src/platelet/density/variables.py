@@ -10,7 +10,7 @@ from torch import Tensor
 
 from platelet.errors import LimitError, NotApplicableError
 from platelet.ir.axes import one_row
-from platelet.ir.graph import Node, ancestors
+from platelet.ir.graph import ancestors
 from platelet.tracing import Plate, Program, Site
 
 MOST_JOINT_STATES = 2**16
@@ -91,24 +91,12 @@ def as_variable(program: Program, site: Site, children: Sequence[Site]) -> Varia
     return variable
 
 
-def row_axes(site: Site, plate: Plate) -> list[tuple[Node, int]]:
-    """Each of a site's nodes, with the axis of it that runs along a plate."""
-    axis, spec = site.cell_axis(plate), site.spec
-    if spec is None:
-        return [(node, axis) for node in site.nodes]
-    inner = spec.event_dims or [max(len(node.shape) - len(site.cell_shape), 0) for node in spec.nodes]
-    others = [(site.expression, site.axis(plate)), (site.mask, axis), (site.scale, axis)]
-    return [(node, axis - dims) for node, dims in zip(spec.nodes, inner, strict=True)] + [
-        (node, place) for node, place in others if node is not None
-    ]
-
-
 def _is_row_wise(parent: Site, plate: Plate, child: Site) -> bool:
     if plate not in child.plates:
         return False
     if plate.size == 1:
         return True
-    roots = one_row([(node, axis) for node, axis in row_axes(child, plate) if parent.name in node.sites])
+    roots = one_row([(node, axis) for node, axis in child.node_axes(plate) if parent.name in node.sites])
     for node in ancestors(roots, lambda node: node.op != "row" and parent.name in node.sites):
         if parent.name in node.sites and node.op == "site":
             return False

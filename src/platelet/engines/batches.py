@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from platelet.density.joint import Joint
-from platelet.density.variables import row_axes
 from platelet.engines.problem import Problem
 from platelet.errors import NotApplicableError
 from platelet.ir.axes import one_row, with_size
@@ -40,7 +39,7 @@ class Batches:
                 raise NotApplicableError(f"the distribution of {site.name!r} cannot be cut into rows")
             if site.name not in self._by_row and (used := sorted(site.sources & self._by_row.keys())):
                 raise NotApplicableError(f"{site.name!r} depends on all rows of {used[0]!r}")
-        roots = one_row([root for site in self._by_row.values() for root in row_axes(site, rows)], count)
+        roots = one_row([root for site in self._by_row.values() for root in site.node_axes(rows)], count)
         reached = ancestors(roots, lambda node: node.op != "row")
         for node in reached:
             if node.op == "site" and node.name in self._by_row:

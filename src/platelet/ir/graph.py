@@ -1,14 +1,15 @@
 """The tensor operations of a program as a graph, which can be replayed with other values."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 Shape = tuple[int, ...]
+Key = TypeVar("Key", bound=Hashable)
 _counter = itertools.count()
 _NONE: frozenset[str] = frozenset()
 
@@ -28,6 +29,7 @@ class Node:
     function: Callable[..., Any] | None = None
     args: tuple[Any, ...] = ()  # with a Node wherever the call had a tensor
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    origin: "Node | None" = None  # how a constant was computed, if from the likes of `arange` and `ones`
     inputs: tuple["Node", ...] = field(init=False)
     sites: frozenset[str] = field(init=False)  # the sample and param sites that it depends on
     arguments: frozenset[str] = field(init=False)  # and the model's arguments
@@ -50,7 +52,8 @@ class Node:
     def with_inputs(self, inputs: Iterable["Node"], **changes: Any) -> "Node":
         fresh = iter(inputs)
         args, kwargs = swap(Node, lambda _: next(fresh), (self.args, self.kwargs))
-        return replace(self, **({"args": args, "kwargs": kwargs} | changes))
+        kept = {"op": self.op, "shape": self.shape, "dtype": self.dtype, "name": self.name, "function": self.function}
+        return Node(**(kept | {"args": args, "kwargs": kwargs} | changes))
 
 
 def _union(one: frozenset[str], other: frozenset[str]) -> frozenset[str]:
@@ -115,8 +118,29 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
     return [changed.get(root, root) for root in roots]
 
 
-def constant(value: Tensor) -> Node:
-    return Node("constant", tuple(value.shape), value.dtype, constant=value)
+def constant(value: Tensor, origin: Node | None = None) -> Node:
+    return Node("constant", tuple(value.shape), value.dtype, constant=value, origin=origin)
+
+
+def blank(node: Node) -> Node:
+    """A constant of the same shape that says nothing."""
+    return constant(torch.ones((), dtype=node.dtype).expand(node.shape))
+
+
+def postorder(roots: Iterable[Key], inputs: Callable[[Key], Iterable[Key]]) -> list[Key]:
+    """Everything that the roots lead to, inputs first. It does not recurse, since a graph may be deep."""
+    order: list[Key] = []
+    seen: set[Key] = set()
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        key, is_ready = pending.pop()
+        if is_ready:
+            order.append(key)
+        elif key not in seen:
+            seen.add(key)
+            pending.append((key, True))
+            pending.extend((source, False) for source in inputs(key) if source not in seen)
+    return order
 
 
 def cast(node: Node, dtype: torch.dtype) -> Node:
@@ -132,7 +156,7 @@ def unbroadcast(tensor: Tensor) -> Tensor:
 class Replay:
     """Evaluates nodes, each once. `given` makes a replay that shares all work its new values do not affect."""
 
-    def __init__(self, leaf: Callable[[Node], Tensor]) -> None:
+    def __init__(self, leaf: Callable[[Node], Tensor] | None = None) -> None:
         self._leaf = leaf
         self._known: dict[Node, Tensor] = {}
         self._values: Mapping[str, Tensor] = {}
@@ -166,6 +190,7 @@ class Replay:
         if node.constant is not None:
             return node.constant
         if node.function is None:
+            assert self._leaf is not None
             return self._leaf(node).expand(node.shape)
         args, kwargs = swap(Node, self._known.__getitem__, (node.args, node.kwargs))
         return node.function(*args, **kwargs)

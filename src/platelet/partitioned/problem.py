@@ -17,18 +17,23 @@ from platelet.engines.likelihood_summary import discrete_parents
 from platelet.engines.modes import Mode, point_result
 from platelet.engines.problem import Options, PlanFor, Problem
 from platelet.engines.result import Result
-from platelet.errors import DataError, NotApplicableError, UndefinedError
+from platelet.errors import DataError, NotApplicableError, UndefinedError, listing
+from platelet.ir.relations import column_of
 from platelet.posterior.memory import Memory, without_rows
-from platelet.posterior.outline import outline_of
 from platelet.posterior.updating.parts import Reader, require_column_name, used_columns
 from platelet.tracing import Program, read_program
+from platelet.tracing.axes.independence import uses_count
+from platelet.tracing.axes.summaries import summary_nodes
+from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
+from platelet.tracing.rows import forgetting
+from platelet.tracing.rows.forgetting import obstacle_to_batches
 
 Fitted = tuple[Program, Result, Memory]
 Plan = PlanFor[Fitted]
 
 TOL = 1e-6  # on the objective still to be gained; a sum over this many rows has hardly more digits
-_EXTREMES = {"max", "min", "amax", "amin", "long", "double", "to"}
+_EXTREMES = ("max", "min", "amax", "amin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,26 +49,20 @@ class Partitioned:
         if not (found := survey(partitions, weights)).n_rows:
             raise DataError("There are no rows in any partition.")
         sample = found.sample + found.rare_rows
-        program = read_program(model, sample.rows, weights=weights)
-        _require_no_summaries(program)
+        program = as_one_plate(read_program(model, sample.rows, weights=weights))
         problem = Problem(program, options)
-        outline, blank = outline_of(program, [site.name for site in (*problem.joint.valued, *problem.maximised)])
-        if outline.obstacle or program.n_rows != len(sample.rows):
-            raise _refusal(outline.obstacle or "no plate has one member for each row")
+        if (obstacle := obstacle_to_batches(program)) or program.n_rows != len(sample.rows):
+            raise _refusal(obstacle or "no plate has one member for each row")
+        _require_no_summaries(program)
+        blank = forgetting.without_rows(program, [site.name for site in (*problem.joint.valued, *problem.maximised)])
         problem = Problem(standing_for(program, sample), options)
-        reader = Reader(
-            blank,
-            Memory(outline, None, found.n_rows, is_closed=False),
-            weights,
-            options.device,
-            _cells_by_row(problem.joint),
-        )
+        reader = Reader(blank, weights, options.device, _cells_by_row(problem.joint))
         return Partitioned(problem, used_columns(partitions, program, weights), reader, found)
 
     @property
     def rows(self) -> tuple[str, ...]:
         """The sites that have a value in each row."""
-        return self.reader.memory.outline.withheld
+        return self.reader.program.withheld
 
     @property
     def passes(self) -> str:
@@ -121,14 +120,18 @@ def _cells_by_row(joint: Joint) -> int:
 
 def _require_no_summaries(program: Program) -> None:
     """A column's least and greatest values are among the rare rows. Any other summary would be the sample's."""
-    for key in program.summaries:
-        steps = set(key.split()[:-1]) - _EXTREMES
-        columns = [program.binding.arrays.get(name) for name in steps]
-        if len(columns) != 1 or columns[0] is None or len(columns[0].shape) != 1:
+    name = program.row_axis
+    advice = "Compute that number first, as in frame['x'].mean().compute(), and let the model use it as a constant."
+    for node in summary_nodes(program, [name]):
+        if node.op not in _EXTREMES or not column_of(node.inputs[0]) or len(node.inputs[0].shape) != 1:
+            what = f"{node.op} of {listing(sorted(node.arguments | node.sites))}"
             raise NotApplicableError(
-                f"The model sums up its data ({key.rpartition(' ')[0]}), which cannot be done by partition. Compute "
-                "that number first, as in frame['x'].mean().compute(), and let the model use it as a constant."
+                f"The model sums up its data ({what}), which cannot be done by partition. {advice}"
             )
+    if not program.axes[name].obstacle and (program.reads_rows or uses_count(program, name)):
+        raise NotApplicableError(
+            f"The model uses the number of rows, or sums them up outside PyTorch, which cannot be done by partition. {advice}"
+        )
 
 
 def _refusal(why: str) -> NotApplicableError:

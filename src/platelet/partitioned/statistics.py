@@ -36,7 +36,7 @@ def prepare_exact(problem: Partitioned) -> Plan:
         return (
             program,
             whole.solve(program, problem.rows, sample.options),
-            Memory(reader.memory.outline, whole, n_rows, True),
+            Memory(whole, n_rows, True),
         )
 
     return Plan(f"{plan.reason}; one pass sums up {problem.passes}", run)

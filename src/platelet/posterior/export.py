@@ -15,6 +15,7 @@ from platelet.posterior.tables import members_of
 from platelet.tracing import Program, Site, isolated
 
 _DRAWN = ("chain", "draw")
+_MOST_COPIES = 30_000  # each has a log likelihood in every draw
 
 
 def to_arviz(
@@ -24,6 +25,7 @@ def to_arviz(
 
     Dimensions are named after the plates. By default the sites are the latents and deterministic sites, less those
     with a value for each of many rows. The log likelihood is by row, and is left out if rows depend on one another.
+    A row with a weight of 3 is there three times.
     """
     try:
         import xarray as xr
@@ -41,11 +43,18 @@ def to_arviz(
         "sample_stats": {name: (_DRAWN, np.array(v)) for name, v in posterior.result.sample_stats.items()},
         "observed_data": {site.name: (dimensions.of(site), _observations(program, site)) for site in observed},
     }
-    if log_likelihood and observed and program.rows:
+    copies = _copies(program)
+    if program.weights is not None and has_rows and copies is not None and program.rows:
+        groups["observed_data"] = {site.name: _repeated(dimensions, site, copies) for site in observed}
+    if log_likelihood and has_rows and program.rows and copies is not None:
         with contextlib.suppress(NotApplicableError):
-            axes = (*_DRAWN, dimensions.named(program.rows.name, program.members(program.rows)))
+            values = log_likelihoods(posterior)
+            is_rows = values.shape[-1] == program.n_rows
+            places = np.r_[copies, program.n_rows : values.shape[-1]]
+            axis = dimensions.of_rows(copies) if is_rows else dimensions.named("observations", range(len(places)))
+            name = observed[0].name if len(observed) == 1 else "row"
             groups["log_likelihood"] = {
-                observed[0].name if len(observed) == 1 else "row": (axes, log_likelihoods(posterior))
+                name: ((*_DRAWN, axis), values[..., places] if program.weights is not None else values)
             }
 
     def dataset(variables: dict[str, Any]) -> Any:
@@ -58,6 +67,23 @@ def to_arviz(
 
         return arviz.InferenceData(**datasets)
     return xr.DataTree.from_dict(datasets)
+
+
+def _copies(program: Program) -> np.ndarray | None:
+    """Each row's position, as often as the row occurs. None if that is no whole number of times, or far too many."""
+    counts = program.frequencies
+    if (counts % 1).any() or counts.sum() > max(_MOST_COPIES, len(counts)):
+        return None
+    return np.repeat(np.arange(len(counts)), counts.astype(int))
+
+
+def _repeated(dimensions: "_Dimensions", site: Site, copies: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    program = dimensions.program
+    axes, values = list(dimensions.of(site)), _observations(program, site)
+    if program.rows is None or program.rows not in site.plates:
+        return tuple(axes), values
+    axes[site.axis(program.rows)] = dimensions.of_rows(copies)
+    return tuple(axes), values.take(copies, site.axis(program.rows))
 
 
 def _has_old_arviz() -> bool:
@@ -90,6 +116,11 @@ class _Dimensions:
         while name in self.program.sites or name in (*_DRAWN, "row") or self.labels.setdefault(name, labels) != labels:
             name += "_dim"
         return name
+
+    def of_rows(self, copies: np.ndarray) -> str:
+        rows = self.program.rows
+        assert rows is not None
+        return self.named(rows.name, self.program.members(rows) if self.program.weights is None else range(len(copies)))
 
     def of(self, site: Site) -> tuple[str, ...]:
         plates = {len(site.shape) + site.axis(plate): plate.name for plate in site.plates}

@@ -14,7 +14,7 @@ from torch.distributions import Distribution
 from platelet.density.coordinates import Coordinates
 from platelet.engines.problem import Options
 from platelet.engines.result import Draws, PointEstimate, Result
-from platelet.errors import NotApplicableError, PlateletError, UndefinedError
+from platelet.errors import NotApplicableError, PlateletError, UndefinedError, needing_rows
 from platelet.posterior.marginals import Marginals
 from platelet.posterior.sampler import Sampler
 from platelet.posterior.tables import members_of, probability_table
@@ -38,7 +38,7 @@ class Fit:
     method: str
     reason: str
     result: Result = field(repr=False)
-    memory: "Memory | None" = None  # in place of the rows, if it holds none; `program` is then read on blanks
+    memory: "Memory | None" = None  # in place of the rows, if it holds none; `program` then has placeholders
     particles: "Particles | None" = None  # behind draws that were reweighted
 
     def __post_init__(self) -> None:
@@ -78,14 +78,11 @@ class Fit:
 
     def holds(self, site: str) -> bool:
         """Whether it has results for this site, which for a per-row site needs the rows."""
-        return self.memory is None or self.program.site(site).name not in self.memory.outline.withheld
+        return self.program.site(site).name not in self.program.withheld
 
     def require_rows(self, task: str) -> None:
         if not self.has_rows:
-            raise NotApplicableError(
-                f"{task} needs the training rows, which this fit does not hold: it was fitted by partition, saved "
-                "without them, or updated exactly. Fit all the rows at once in memory, and save with rows=True."
-            )
+            raise needing_rows(task)
 
     def without_rows(self) -> Self:
         """The same fit, holding no training rows and no per-row results."""

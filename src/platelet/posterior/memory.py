@@ -1,66 +1,35 @@
-"""A fit that has let go of its rows: what it keeps in their place, and which questions that cannot answer."""
+"""A fit that has let go of its rows, and what it keeps in their place."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
 
-from platelet.data import Table
 from platelet.engines.likelihood_summary import LikelihoodSummary, discrete_parents, exact_summary, point_summary
 from platelet.engines.problem import Options
 from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
 from platelet.errors import NotApplicableError
-from platelet.posterior.inputs import Blank
-from platelet.posterior.new_rows import new_rows
-from platelet.posterior.outline import Outline, outline_of
 from platelet.posterior.sampler import Sampler
 from platelet.posterior.stored_locals import stored_locals
-from platelet.predict.question import Question
-from platelet.tracing import Program, Site, isolated
-from platelet.tracing.binding import Model
+from platelet.tracing import Program, isolated
+from platelet.tracing.rows import forgetting
 
 _CHAINS, _DRAWS = 4, 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    outline: Outline
     likelihood: LikelihoodSummary | None
     n_rows: int
     is_closed: bool  # the likelihood holds at all values of the latents, so that more rows can be added to it
-
-    def read(self, model: Model) -> Program:
-        program = self.outline.read(model)
-        return self.likelihood.attached(program) if self.likelihood else program
-
-    def lacks(
-        self, program: Program, belief: Belief, target: Site | None, given: Table, new: str | Collection[str] | None
-    ) -> str | None:
-        """The withheld site or array that a prediction would use, if any."""
-        outline = self.outline
-        if new is None and outline.obstacle is None and (target is None or target.plates == (program.rows,)):
-            return None
-        blanks = {key for key, array in outline.inputs.arrays.items() if isinstance(array, Blank)}
-        for rows in new_rows(program, given, target, new, "missing"):
-            question = Question(program, belief, rows, target.name if target else None)
-            old = {key for key in blanks if rows.program.binding.table.find(key) is program.binding.table.find(key)}
-            with isolated():
-                sites = question.conditional.joint.sites
-            for site in sites:
-                if site.name not in question.fresh and site.name in outline.withheld:
-                    return site.name
-                used = {key for node in site.nodes for key in node.arguments} if site.name in question.fresh else set()
-                if used & old:
-                    return min(used & old)
-        return None
 
 
 def without_rows(program: Program, options: Options, result: Result) -> tuple[Program, Result, Memory]:
     """The same fit, holding no rows and no per-row results. Raises NotApplicableError if that cannot be done."""
     belief = result.belief
-    outline, blank = outline_of(program, learned_sites(belief))
-    rows, likelihood, is_closed = outline.withheld, None, False
     with isolated(options.seed):
+        blank = forgetting.without_rows(program, learned_sites(belief))
+        rows, likelihood, is_closed = blank.withheld, None, False
         try:
             if result.exact and not isinstance(belief, Draws) and belief.locals is None:
                 try:
@@ -86,7 +55,7 @@ def without_rows(program: Program, options: Options, result: Result) -> tuple[Pr
     if isinstance(belief, PointEstimate):
         belief = replace(belief, locals=stored_locals(program, belief.locals, rows))
     n_rows = program.n_rows or program.binding.n_rows
-    return blank, replace(result, belief=belief), Memory(outline, likelihood, n_rows, is_closed)
+    return blank, replace(result, belief=belief), Memory(likelihood, n_rows, is_closed)
 
 
 def learned_sites(belief: Belief) -> set[str]:

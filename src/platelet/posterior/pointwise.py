@@ -15,7 +15,8 @@ from platelet.posterior.averaging.adaptive import Adapter
 from platelet.posterior.averaging.conditional import Conditional
 from platelet.posterior.fit import Fit
 from platelet.solvers.pareto import fit_pareto
-from platelet.tracing import isolated
+from platelet.tracing import Plate, Program, Site, isolated
+from platelet.tracing.axes.weights import as_one_plate
 
 UNRELIABLE_SHAPE = 0.7  # of the importance ratios' Pareto tail
 _REFITTED_SHAPE = 0.4
@@ -26,18 +27,56 @@ _FEWEST_DRAWS = 400
 _ROWS_AT_ONCE = 128
 
 
+def plates_of_evidence(program: Program) -> list[Plate | Site]:
+    """What the data is left out by: the members of some plates, and any single observations."""
+    found: dict[Plate | Site, None] = {}
+    for axis in program.axes.values():
+        for site in map(program.sites.__getitem__, axis.loose):
+            if site.kind == "factor" or site.shape:
+                raise NotApplicableError(f"{site} depends on all the rows at once")
+    for site in program.sites.values():
+        is_data = site.holds_data or any(node.arguments for node in site.nodes) or program.rows in site.plates
+        if site.is_evidence and is_data and (site.plates or site.kind == "sample"):
+            found[program.rows if program.rows and program.rows in site.plates else (*site.plates, site)[0]] = None
+    if not any(isinstance(unit, Plate) for unit in found) or program.is_empty:
+        raise NotApplicableError("the data is in no plate of rows")
+    return sorted(found, key=lambda unit: unit != program.rows)
+
+
+def frequencies_of(program: Program) -> np.ndarray:
+    """How often each thing that can be left out occurs."""
+    parts = [
+        program.frequencies if unit == program.rows else np.ones(unit.size if isinstance(unit, Plate) else 1)
+        for unit in plates_of_evidence(program)
+    ]
+    return np.concatenate(parts)
+
+
 def log_likelihoods(posterior: Fit, every: int = 1) -> np.ndarray:
-    """(chains, draws, rows), with the draws thinned to one in `every`.
+    """(chains, draws, rows), with the draws thinned to one in `every`. The rows of several plates go end to end.
 
     A row's own latents are integrated out, since leaving the row out leaves them unknown.
     """
     posterior.require_rows("The log likelihood of each row")
-    program = posterior.program
-    if program.rows is None or program.is_empty:
-        raise NotApplicableError("the data is in no plate of rows")
-    rows = program.rows
+    program = as_one_plate(posterior.program)
+    return np.concatenate([_of_unit(posterior, program, unit, every) for unit in plates_of_evidence(program)], -1)
+
+
+def _of_unit(posterior: Fit, program: Program, unit: Plate | Site, every: int) -> np.ndarray:
+    if isinstance(unit, Site):
+        rows = Plate("one", 1, -1)
+        if unit.event_dim != len(unit.shape):
+            raise NotApplicableError(f"{unit} has several cells, but is in no plate")
+        program = replace(program, sites=program.sites | {unit.name: unit.but(plates=(rows,), shape=(1, *unit.shape))})
+    else:
+        rows = unit
     with isolated(posterior.options.seed):
-        known = {name for name, site in program.sites.items() if rows not in site.plates}
+        outer = [
+            site for site in program.sites.values() if rows not in site.plates or _belongs_to_rows(program, site, rows)
+        ]
+        parents = program.ancestry(site.name for site in outer if site.is_evidence)
+        program = replace(program, rows=rows, weights=program.weights if rows == program.rows else None)
+        known = {site.name for site in outer} | {site.name for site in parents if not site.is_evidence}
         joint = Joint(program, given=known, omit=known)
         drawn = [site.name for site in joint.valued if site.name not in known]
         conditional = Conditional(program, None, known, drawn)
@@ -63,10 +102,16 @@ def log_likelihoods(posterior: Fit, every: int = 1) -> np.ndarray:
         return torch.cat([by_row(part) for part in parts]).expand(count, rows.size).reshape(chains, length, -1).numpy()
 
 
+def _belongs_to_rows(program: Program, site: Site, plate: Plate) -> bool:
+    return plate != program.rows and program.rows in site.plates
+
+
 @dataclass(frozen=True)
 class LeftOut:
     log_densities: np.ndarray  # of each row, given all the others
     shapes: np.ndarray  # Pareto k; minus infinity where the density is exact
+    frequencies: np.ndarray
+    layout: tuple[int, ...]  # how many rows each plate gave
 
 
 def _smoothed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,28 +141,46 @@ def leave_one_out(posterior: Fit) -> LeftOut:
 
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
     """
-    program = posterior.program
-    if program.n_rows * _FEWEST_DRAWS > _MOST_CELLS:
-        raise LimitError(f"it would take too much memory for {program.n_rows:,} rows. Score held-out rows instead")
+    program = as_one_plate(posterior.program)
+    frequencies, units = frequencies_of(program), plates_of_evidence(program)
+    count = len(frequencies)
+    if count * _FEWEST_DRAWS > _MOST_CELLS:
+        raise LimitError(f"it would take too much memory for {count:,} rows. Score held-out rows instead")
     # Where rows are many, each moves the posterior little, and fewer draws do as well.
-    every = math.ceil(math.prod(posterior.shape_of_draws) / max(_USUAL_CELLS // max(program.n_rows, 1), _FEWEST_DRAWS))
-    pointwise = log_likelihoods(posterior, every).reshape(-1, program.n_rows)
-    weights = torch.from_numpy(program.frequencies)
-    densities, shapes = np.zeros(program.n_rows), np.full(program.n_rows, -np.inf)
-    counted = np.flatnonzero(program.frequencies)
+    every = math.ceil(math.prod(posterior.shape_of_draws) / max(_USUAL_CELLS // count, _FEWEST_DRAWS))
+    pointwise = log_likelihoods(posterior, every).reshape(-1, count)
+    densities, shapes = np.zeros(count), np.full(count, -np.inf)
+    counted = np.flatnonzero(frequencies)
     for rows in np.split(counted, range(_ROWS_AT_ONCE, len(counted), _ROWS_AT_ONCE)):
         densities[rows], shapes[rows] = _smoothed(np.ascontiguousarray(pointwise[:, rows].T))
     shapes = np.nan_to_num(shapes, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     if posterior.exact and (log_evidence := posterior.result.log_evidence):
         is_discrete = not Problem(program, posterior.options).integrated or len(posterior.result.belief.weights) > 1
-        doubtful = (weights.numpy() >= 1) & (is_discrete | (shapes > _REFITTED_SHAPE))
+        doubtful = (frequencies >= 1) & (is_discrete | (shapes > _REFITTED_SHAPE))
         for row in sorted(np.flatnonzero(doubtful), key=lambda row: -shapes[row])[:_MOST_REFITS]:
             with isolated():
-                fewer = replace(program, weights=weights.index_add(0, torch.tensor([row]), -torch.ones(1)))
                 try:
+                    fewer = _without(program, units, int(row))
                     without = choose(Problem(fewer, posterior.options), "exact").plan.run().log_evidence
                 except NotApplicableError:  # its closed form does not take weights
                     break
                 assert without is not None
                 densities[row], shapes[row] = log_evidence() - without(), -np.inf
-    return LeftOut(densities, shapes)
+    return LeftOut(densities, shapes, frequencies, tuple(getattr(unit, "size", 1) for unit in units))
+
+
+def _without(program: Program, units: list[Plate | Site], place: int) -> Program:
+    """With one copy fewer of this row."""
+    for unit in units:
+        if isinstance(unit, Site) and not place:
+            return replace(program, sites=program.sites | {unit.name: unit.but(data=None)})
+        if isinstance(unit, Plate) and place < unit.size:
+            if unit != program.rows and (
+                program.weights is not None or any(unit in s.plates and s.is_latent for s in program.sites.values())
+            ):
+                break
+            weights = torch.from_numpy(program.frequencies if unit == program.rows else np.ones(unit.size)).clone()
+            weights[place] -= 1
+            return replace(program, rows=unit, weights=weights)
+        place -= unit.size if isinstance(unit, Plate) else 1
+    raise NotApplicableError("only the rows take weights")

@@ -12,9 +12,9 @@ from platelet.data.partitions import Partitions
 from platelet.errors import NotApplicableError, PlateletError
 from platelet.executors import packed, unpacked
 from platelet.posterior.fit import Fit
-from platelet.posterior.memory import learned_sites
-from platelet.posterior.outline import outline_of
 from platelet.predict.prediction import Prediction
+from platelet.tracing.axes.weights import as_one_plate
+from platelet.tracing.rows.forgetting import obstacle_to_batches
 
 _MOST_CELLS = 2**22  # of the rows that are answered at once
 
@@ -28,8 +28,7 @@ class Rows:
 
     @staticmethod
     def of(posterior: Fit, source: Any) -> "Rows":
-        memory, learned = posterior.memory, learned_sites(posterior.result.belief)
-        if obstacle := (memory.outline if memory else outline_of(posterior.program, learned)[0]).obstacle:
+        if obstacle := obstacle_to_batches(as_one_plate(posterior.program)):
             raise NotApplicableError(
                 f"These rows cannot be answered by partition, since {obstacle}. Pass them in memory, as by .compute()."
             )

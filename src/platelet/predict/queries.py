@@ -10,15 +10,19 @@ from torch import Tensor
 
 from platelet.data import Table
 from platelet.engines.result import PointEstimate, Result
-from platelet.errors import PlateletError, UndefinedError, listing, whole_number
+from platelet.errors import NotApplicableError, PlateletError, UndefinedError, listing, whole_number
 from platelet.factors.logspace import increments
+from platelet.ir.graph import ancestors
+from platelet.ir.operations import MOVES
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.marginals import disagreement, tied_optima
-from platelet.posterior.new_rows import NewRows, in_given_order, new_rows
 from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
 from platelet.tracing import Program, Site, isolated
+from platelet.tracing.axes.survey import is_normal_vector
+from platelet.tracing.axes.weights import as_one_plate, merged
 from platelet.tracing.placement import Device
+from platelet.tracing.rows.new_rows import NewRows, in_given_order, new_rows
 
 IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0"
 UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
@@ -28,7 +32,7 @@ def predict(
     program: Program,
     result: Result,
     target: str,
-    given: Table,
+    given: Table | Program,
     new: str | Collection[str] | None,
     unknown: str,
     seed: int,
@@ -36,22 +40,24 @@ def predict(
     device: Device | None = None,
 ) -> Prediction:
     """An undefined answer is an error for a single row, unless it `is_batch`."""
-    trained = program.sites.get(program.aliases.get(target, target)) or _in_loops(program, target)
+    trained = site_called(program, target)
     if trained.kind in ("factor", "param"):
         raise PlateletError(f"{target!r} is a {trained.kind} site, which has no distribution to predict.")
-    name = target if target not in program.aliases else trained.name
+    name = trained.name
     parts, notes = [], []
     causes: dict[str, None] = {}
     for rows in new_rows(program, given, trained, new, unknown):
-        question = Question(program, result.belief, rows.on(device), name)
+        site = rows.site(name)
+        question = Question(program, result.belief, rows.on(device), site.name)
         average, impossible, unsettled = _answer(question, seed)
-        site = rows.program.site(name)
         parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows))
         causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
         notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
-    axis, members = _members(program, rows, site, given, sum(len(p.rows) for p in parts if p.rows is not None))
+    table = given if isinstance(given, Table) else given.binding.table
+    notes += _absent_columns(program, rows, trained)
+    axis, members = _members(program, rows, site, table, sum(len(p.rows) for p in parts if p.rows is not None))
     exact = (result.exact or isinstance(result.belief, PointEstimate)) and all(part.average.exact for part in parts)
-    prediction = Prediction(site, parts, axis, members, exact, tuple(notes), seed)
+    prediction = Prediction(site.but(name=name), parts, axis, members, exact, tuple(notes), seed)
     if causes:
         cells = int(np.prod([len(labels) for labels in members]))
         if cells == 1 and not is_batch:
@@ -65,8 +71,25 @@ def predict(
     return prediction
 
 
-def _in_loops(program: Program, target: str) -> Site:
+def _absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
+    """A note on what training had for each row, and these rows have not, if they have anything."""
+    table = rows.program.binding.table
+    sites = [site for site in program.sites.values() if not rows.new.isdisjoint(site.repeats) and site.holds_data]
+    keys = dict.fromkeys(
+        key for site in sites if site.name != target.name for key in site.columns or sorted(site.fed_by)
+    )
+    whole = {key for site in sites if site.name in table.columns for key in site.columns or ()}
+    absent = [key for key in keys if table.find(key) is None and key not in whole and key not in target.fed_by]
+    return [f"Not given, and so summed out: {listing(absent)}."] if absent and rows.has_cells else []
+
+
+def site_called(program: Program, target: str) -> Site:
     """A longer sequence has sites that training did not, such as y_12. An earlier turn stands in for one."""
+    if target in program.sites or target in program.aliases:
+        return program.site(target)
+    fed = [site for site in program.sites.values() if site.fed_by == {target} and site.observed is not None]
+    if len(fed) == 1 and all(node.op in MOVES for node in ancestors(fed[0].every_node[-1:]) if node.inputs):
+        return fed[0]  # as `y` is for obs=y[1:]
     stem = target.rstrip("0123456789")
     like = [site for site in program.sites.values() if site.loops and site.name.rstrip("0123456789") == stem]
     return replace(like[-1], name=target) if like else program.site(target)
@@ -93,16 +116,20 @@ def _members(
 ) -> tuple[int | None, list[Sequence[Any]]]:
     members: list[Sequence[Any]] = [range(size) for size in site.cell_shape]
     axis = None
+    groups = {
+        rows.twins.get(plate, plate): labels
+        for name, labels in rows.members.items()
+        for plate in training.axes[name].repeats
+    }
     for plate in site.plates:
         place = len(site.cell_shape) + site.cell_axis(plate)
+        own = groups.get(plate.name)
         if plate.name not in rows.new:
             members[place] = training.members(training.plates[plate.name])
-        elif plate.name in training.groups.values() and training.plates[plate.name] != training.rows:
-            axis, members[place] = place, rows.members.get(plate.name, range(1))
         else:
-            axis = place
+            axis, members[place] = place, members[place] if own is None else own
     axis = 0 if axis is None and total else axis
-    if axis is not None and not rows.members.keys() & {plate.name for plate in site.plates}:
+    if axis is not None and not groups.keys() & {plate.name for plate in site.plates}:
         count = total or len(members[axis])
         members[axis] = given.index if given.index is not None and len(given.index) == count else range(count)
     if site.columns and len(members) > 1 and len(members[-1]) == len(site.columns) and axis != len(members) - 1:
@@ -110,21 +137,31 @@ def _members(
     return axis, members
 
 
-def _plate_to_score(program: Program, table: Table) -> str | None:
-    """The plate of rows, unless the given observations belong to another."""
+def _axis_to_score(program: Program, table: Table) -> str | None:
+    """That of the rows, unless the given observations belong to another."""
     observed = [site for site in program.sites.values() if site.plates and site.holds_data]
     given = [site for site in observed if any(map(table.find, (site.name, *site.fed_by)))]
-    homes = dict.fromkeys(program.rows if program.rows in site.plates else site.plates[0] for site in given)
-    if len(homes.keys() - {program.plates.get(name) for name in program.groups.values()}) > 1:
-        raise PlateletError(f"The rows belong to the plates {listing(p.name for p in homes if p)}. Score each apart.")
-    plate = program.rows if program.rows in homes or not homes else next(iter(homes))
-    return plate.name if plate else None
+    homes = [program.rows if program.rows in site.plates and program.rows else site.plates[0] for site in given]
+    axes = dict.fromkeys(program.axis_of(plate.name) for plate in homes)
+    if len(axes.keys() - {name for own in program.groups.values() for name in own}) > 1:
+        raise PlateletError(f"The rows belong to the plates {listing(axes)}. Score each apart.")
+    name = program.row_axis if program.row_axis in axes or not axes else next(iter(axes))
+    axis = program.axes[name]
+    loose = [
+        site for site in map(program.sites.__getitem__, axis.loose) if not (axis.is_symbolic and is_normal_vector(site))
+    ]
+    if loose and (axis.repeats or any(site.kind == "factor" for site in loose)):
+        raise NotApplicableError(
+            f"There is no density for each row, since {loose[0]} depends on all the rows at once. Put it in their "
+            "plate, with a term for each row."
+        )
+    return name if axis.is_symbolic or not program.plates.keys().isdisjoint(axis.repeats) else None
 
 
 def log_prob(
     program: Program,
     result: Result,
-    table: Table,
+    table: Table | Program,
     unknown: str,
     seed: int,
     without: Site | None = None,
@@ -132,12 +169,18 @@ def log_prob(
 ) -> np.ndarray:
     """The predictive log density of each row, leaving out one site if asked; NaN where equally good fits disagree."""
     found = []
-    scored = _plate_to_score(program, table)
+    if isinstance(table, Program):
+        scored: str | None = program.row_axis
+    else:
+        program = as_one_plate(program) if table.is_frame or program.binding.table.is_frame else program
+        scored = _axis_to_score(program, table)
+        program = merged(program, [scored]) if scored == program.row_axis else program
     for rows in new_rows(program, table, without, scored, unknown):
         by_step = any(site.is_chain for site in rows.program.sites.values())
         question = Question(program, result.belief, rows.on(device), None, by_step)
         average, _, unsettled = _answer(question, seed)
-        plate = rows.program.plates.get(scored) if scored else None
+        plate = rows.program.rows if scored else None
+        plate = rows.program.plates.get(rows.twins.get(scored, ""), plate) if scored else None
         values = torch.where(unsettled, torch.nan, average.log_total)
         if plate is None or not any(rows.program.sites[name].is_evidence for name in question.fresh):
             values = values.sum().expand(plate.size if plate else 1)

@@ -1,6 +1,5 @@
 """Set up the question that a prediction asks: what is new, what is kept, and which rows are conditioned together."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,13 +7,14 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from platelet.engines.result import Belief
-from platelet.errors import DataError, PlateletError
+from platelet.errors import DataError, PlateletError, needing_rows
 from platelet.posterior.averaging.conditional import Conditional, to_cells
 from platelet.posterior.averaging.mixture import PartlyKnown
 from platelet.posterior.averaging.routes import Averager
 from platelet.posterior.averaging.weighted import Average
-from platelet.posterior.new_rows import NewRows
 from platelet.tracing import Plate, Program, Site
+from platelet.tracing.rows.appending import sequence_keys
+from platelet.tracing.rows.new_rows import NewRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,8 @@ class Question:
         known = program.sites.keys() - self.fresh
         evidence = [name for name in self.fresh if program.sites[name].is_evidence]
         needed = program.ancestry([*evidence, *([target.name] if target else [])], stop=known)
+        for name in sorted({site.name for site in needed} & self.training.withheld - self.fresh):
+            raise needing_rows(f"This prediction uses {name!r}, so it")
         needed = [site for site in needed if site.name in self.fresh]
         self._require_covariates(needed)
         parents = frozenset().union(*(program.sources(site) for site in needed))
@@ -89,16 +91,21 @@ class Question:
         return Conditional(program, target, known, drawn, by_step=self.by_step)
 
     def _require_covariates(self, needed: list[Site]) -> None:
+        absent = set(self.program.binding.absent)
+        absent -= sequence_keys(self.program) if absent else set()
         for site in needed:
-            for name in self.program.binding.absent:
-                if any(name in node.arguments for node in site.nodes):
-                    raise DataError(
-                        f"Site {site.name!r} needs the covariate {name!r} for each new row. Add it to `given`, or in "
-                        "compare() pass test=0.25 to score held-out rows."
-                    )
+            nodes = site.spec.nodes if site.spec and not site.is_evidence else site.nodes
+            lacking = [key for node in nodes for key in sorted(node.arguments & absent)]
+            if name := self.rows.lacking.get(site.name, next(iter(lacking), None)):
+                if self.training.withheld and name in self.program.binding.arrays:
+                    raise needing_rows(f"This prediction uses earlier rows of {name!r}, so it")
+                raise DataError(
+                    f"Site {site} needs the covariate {name!r} for each new row. Add it to `given`, or in "
+                    "compare() pass test=0.25 to score held-out rows."
+                )
 
     def answer(self, seed: int) -> Average:
-        weigh = _Weigher(self.conditional, self.training.groups)
+        weigh = _Weigher(self.conditional, self.rows)
         average = Averager(self.training, self.belief, self.conditional, seed, weigh, self.required).run()
         target, mixture = self.target, average.mixture
         if target is None or target.missing is None or mixture is None or self.conditional.is_supplied:
@@ -112,7 +119,7 @@ class _Weigher:
     """From each unit's log likelihood, to that of all the evidence that bears on each cell of the target."""
 
     conditional: Conditional
-    groups: Mapping[str, str]  # the arguments that pick members of a plate
+    rows: NewRows
 
     def __call__(self, likelihood: Tensor) -> Tensor:
         program, target, units = self.conditional.program, self.conditional.target, self.conditional.units
@@ -123,30 +130,20 @@ class _Weigher:
             likelihood = likelihood.expand(
                 [plate.size if axis == plate.dim else -1 for axis in range(-likelihood.dim(), 0)]
             )
-            outside = [site for site in (*shared, target) if plate not in site.plates and not _runs_along(site, plate)]
-            if outside:
+            outside = [site for site in (*shared, target) if plate not in site.plates]
+            if self.rows.is_coupled and shared:
+                likelihood = likelihood.sum(plate.dim, keepdim=True)
+            elif outside:
                 likelihood = self._pool(likelihood, plate, outside, target)
-        if target.kind == "deterministic" and not target.plates and likelihood[0].numel() > 1:
-            rows = target.shape.index(likelihood[0].numel())
-            return likelihood.reshape(
-                len(likelihood), *[-1 if axis == rows else 1 for axis in range(len(target.shape))]
-            )
         return to_cells(target, likelihood, 1)
 
     def _pool(self, likelihood: Tensor, plate: Plate, outside: list[Site], target: Site) -> Tensor:
         """Rows that share a latent are conditioned together: by group if an argument picks it, else all at once."""
-        program = self.conditional.program
         homes = {home for site in outside for home in site.plates}
-        pickers = [
-            a for a, name in self.groups.items() if {program.plates.get(name)} == homes and a in program.arguments
-        ]
-        if (
-            len(pickers) != 1
-            or not all(site.plates for site in outside)
-            or program.arguments[pickers[0]].numel() != plate.size
-        ):
+        group = self.rows.pickers.get(min(homes, key=str).name) if len(homes) == 1 else None
+        if group is None or group.numel() != plate.size or not all(site.plates for site in outside):
             return likelihood.sum(plate.dim, keepdim=True)
-        (home,), group = homes, program.arguments[pickers[0]].flatten().long()
+        (home,), group = homes, group.flatten().long()
         shape = list(likelihood.shape)
         shape[plate.dim] = home.size
         pooled = likelihood.new_zeros(shape).index_add_(plate.dim, group, likelihood)
@@ -159,7 +156,3 @@ def _has_components(site: Site) -> bool:
     if spec is None or not spec.is_plain:
         return spec is None
     return site.data is None or not spec.event_dim or spec.family is dist.MultivariateNormal
-
-
-def _runs_along(site: Site, plate: Plate) -> bool:
-    return site.kind == "deterministic" and not site.plates and plate.size in site.shape

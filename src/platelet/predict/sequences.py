@@ -12,12 +12,13 @@ from platelet.engines.result import PointEstimate, Result
 from platelet.errors import PlateletError, UndefinedError, whole_number
 from platelet.factors.discrete.contraction import pick_a_best
 from platelet.posterior.averaging.routes import Averager
-from platelet.posterior.new_rows import new_rows
 from platelet.posterior.tables import label_array
 from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
 from platelet.tracing import Program, isolated
 from platelet.tracing.placement import Device
+from platelet.tracing.rows.appending import appended
+from platelet.tracing.rows.new_rows import NewRows, new_rows
 
 
 def most_probable(program: Program, result: Result, name: str, given: Table | None) -> np.ndarray:
@@ -30,7 +31,7 @@ def most_probable(program: Program, result: Result, name: str, given: Table | No
     values |= {key: value[:1] for key, value in belief.samples.items() if isinstance(belief, PointEstimate)}
     if given is not None:
         rows, *others = new_rows(program, given, site, None, "error")
-        if others:
+        if others or rows.twins:
             raise PlateletError("Some rows of `given` are in new groups, whose latents are unknown. Use .predict().")
         program, site = rows.program, rows.program.site(name)
         values = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
@@ -89,12 +90,22 @@ def forecast(
         last &= found.pop(name) == history.find(name).array()[-1]  # type: ignore[union-attr]
     columns = {}
     for key, values in found.items():
-        future = np.full((steps, *values.shape[1:]), None if values.dtype == object else np.nan)
-        columns[key] = Column.of(key, np.concatenate([values[last], future]))
+        gaps = np.full((steps, *values.shape[1:]), None if values.dtype == object else np.nan)
+        columns[key] = Column.of(key, np.concatenate([values[last], gaps]))
     site = program.site(target)
     if program.rows not in site.plates or site.kind != "sample":
         raise PlateletError(f"Site {target!r} is not drawn at each step, so it cannot be forecast.")
-    (rows,) = new_rows(program, Table(columns), None, None, "error")
+    if given is None and program.axes[program.row_axis].obstacle:  # the steps keep their places in all the rows
+        last = np.ones(length, bool)
+        future = {key: Column.of(key, column.array()[-steps:]) for key, column in columns.items()}
+        future |= {
+            key: Column.of(key, np.repeat(history.find(key).array()[-1:], steps))
+            for key in numbering
+            if history.find(key)
+        }  # type: ignore[union-attr]
+        rows = NewRows(appended(program, Table(future), None), frozenset([program.rows.name]))
+    else:
+        (rows,) = new_rows(program, Table(columns), None, None, "error")
     if not site.is_chain:  # an unobserved twin is predicted, so that the site's own history still counts
         twin = replace(rows.program.sites[site.name], name=f"next {site.name}", data=None)
         rows = replace(rows, program=replace(rows.program, sites=rows.program.sites | {twin.name: twin}))

@@ -95,7 +95,7 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
         program = inputs.read(model)
     except PlateletError as error:
         raise _mismatch(f"it cannot be read as it was then. {error}".rstrip(".")) from error
-    if memory and set(memory.outline.withheld) <= program.sites.keys():
+    if memory and set(program.withheld) <= program.sites.keys():
         program = memory.outline.silenced(program)
     if not is_rebuilt and (change := difference(snapshot.signature, _signature(program))):
         raise _mismatch(change)
@@ -110,7 +110,7 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
             program = memory.likelihood.attached(program)
             if isinstance(belief, ClosedForms):
                 belief = replace(
-                    belief, forms=memory.likelihood.forms(program, memory.outline.withheld, _named(snapshot.forms))
+                    belief, forms=memory.likelihood.forms(program, program.withheld, _named(snapshot.forms))
                 )
         elif isinstance(belief, ClosedForms):
             belief = exact.prepare(Problem(program, options)).run().belief

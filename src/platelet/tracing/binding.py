@@ -19,36 +19,41 @@ Model = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A model with its data. The later fields are what a prediction carries over from training."""
+    """A model's arguments with their data. The later fields are what other rows take over from training."""
 
-    model: Model
+    model: Model | None  # None in a fit that was loaded without it
     table: Table
     rows: int | None = None  # the number of rows, if the table is not to decide it
+    targets: frozenset[str] = frozenset()  # sites that will be predicted
+    parameters: Mapping[str, inspect.Parameter] = None  # type: ignore[assignment]  # by default, the model's
+    columns: Mapping[str, bool] | None = None  # the only ones that it takes, and whether each has labels
+    ignored: frozenset[str] = frozenset()  # keys that a builder saw and left out
+    target: str | None = None  # the column that a builder was told to predict
     reserved: frozenset[str] = frozenset()  # site names that differ only in letter case or spacing
     labels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of text arguments
     states: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of sites
     sizes: Mapping[str, int] = field(default_factory=dict)  # of plates, whatever the model says
-    summaries: Mapping[str, Tensor] | None = None  # such as x.mean()
+    summaries: Mapping[str, Tensor] = field(default_factory=dict)  # such as x.mean(), by fingerprint
     like: Mapping[str, tuple[tuple[int, ...], np.dtype]] = field(default_factory=dict)  # of per-row arguments
     unplated: frozenset[str] = frozenset()  # sites whose rows have no plate around them
     forget: frozenset[str] = frozenset()  # sites whose `obs=` is to be ignored unless it comes from an argument
     unknown: str = "error"
+    rolls: bool = True  # loops whose turns are alike become plates
+    is_training: bool = True  # otherwise whatever is not given is unknown, and no fault
     is_proven: bool = False  # an earlier reading showed that the model keeps nothing from the record
 
-    @cached_property
-    def parameters(self) -> dict[str, inspect.Parameter]:
-        function = _inside_handlers(self.model)
-        if not callable(function):
-            raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
-        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
-        # A function that takes **keywords names in `.keywords` the columns that it wants there.
-        keyword = inspect.Parameter("keyword", inspect.Parameter.KEYWORD_ONLY, default=None)
-        wanted = () if isinstance(function, partial) else getattr(function, "keywords", ())
-        return dict.fromkeys(wanted, keyword) | {
-            name: parameter
-            for name, parameter in signature.parameters.items()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
+    def __post_init__(self) -> None:
+        if self.parameters is None:
+            function = _inside_handlers(self.model)
+            # A function may name the columns that it takes, and fix the labels of its arguments.
+            columns, labels = (getattr(function, name, None) for name in ("columns", "labels"))
+            vars(self).update(parameters=_parameters(function))
+            if isinstance(columns, dict):
+                vars(self).update(columns={name: bool(states) for name, states in columns.items()})
+                vars(self).update(ignored=frozenset(getattr(function, "ignored", ())))
+                vars(self).update(target=getattr(function, "target", None))
+            if isinstance(labels, dict):
+                vars(self).update(labels=labels | dict(self.labels))
 
     @cached_property
     def n_rows(self) -> int:
@@ -94,14 +99,22 @@ class Binding:
     def call(self, arrays: Mapping[str, Tensor]) -> None:
         values = self.constants | dict(arrays)
         by_position = [n for n, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY and n in values]
+        assert self.model is not None
         self.model(*[values.pop(name) for name in by_position], **values)
 
     def labels_of(self, argument: str) -> tuple[Any, ...] | None:
-        column = self.arrays[argument]
-        # A function may fix its arguments' labels in `.labels`. A prediction brings the fit's own instead.
-        declared = getattr(_inside_handlers(self.model), "labels", None) if self.summaries is None else None
-        fixed = self.labels.get(argument) or (declared.get(argument) if isinstance(declared, dict) else None)
-        return fixed or (column.labels() if column.is_text else None)
+        column = self.arrays.get(argument)
+        return self.labels.get(argument) or (column.labels() if column and column.is_text else None)
+
+    def fixes_labels(self, key: str) -> bool:
+        """Whether a builder took this key's labels from the data, so that the user knows of no codes for them."""
+        return bool(self.columns and self.columns.get(key))
+
+    def takes(self, key: str, table: Table) -> bool:
+        """Whether a column of this name is meant for the model, and not just named like one of its sites."""
+        if self.columns is None or key in self.columns:
+            return True
+        return not table.is_frame and key not in self.ignored
 
     def array(self, argument: str) -> np.ndarray:
         """An argument's numbers or codes, with NaN or -1 for gaps. The array is shared with the user's data."""
@@ -114,13 +127,23 @@ class Binding:
         array: Any = self.array(argument) if rows is None else self.array(argument)[:rows]
         return np.array(array) if isinstance(array, np.ndarray) else array.toarray()
 
+    def filled(self, argument: str, rows: int | None = None) -> Tensor:
+        """The same, with some other cell's value in each gap."""
+        value = torch.from_numpy(self.dense(argument, rows))
+        if argument in self.arrays and (gaps := self.gaps(argument)) is not None:
+            known = 0 if gaps.flat[place := gaps.argmin()] else self.array(argument).flat[place].item()
+            value[torch.tensor(gaps if rows is None else gaps[:rows])] = known
+        return value
+
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
         return {}
 
     def _read(self, argument: str) -> np.ndarray:
         if argument in self.absent:
-            return np.zeros(*self.like.get(argument, (self.traced_rows, np.float64)))
+            shape, dtype = self.like.get(argument, ((self.traced_rows,), np.dtype(float)))
+            # One has a logarithm, and is an id whether those count from zero or from one.
+            return np.broadcast_to(np.array(argument not in self.labels, dtype), shape)
         column = self.arrays[argument]
         if column.length == 0:
             return np.zeros((1, *column.shape[1:]), np.int64 if column.is_text else column.numbers().dtype)
@@ -156,13 +179,14 @@ class Binding:
 
     def _column(self, name: str) -> Column | None:
         """A loose match gives way to an argument or a site that has the column's exact name."""
-        column = self.table.find(name)
+        column = self.table.find(name) if self.takes(name, self.table) else None
         is_taken = column and column.name != name and (column.name in self.parameters or column.name in self.reserved)
         return None if is_taken else column
 
     def check_names(self, sites: Collection[str], unobserved: Collection[str], used: Collection[str]) -> None:
         """Refuse keys that went nowhere, since ignoring them would quietly return the prior."""
-        used = {*used, *(column.name for column in self.arrays.values()), *self.parameters}
+        used = {*used, *(column.name for column in self.arrays.values()), *self.parameters, *self.ignored}
+        unobserved = [name for name in unobserved if self.takes(name, self.table)]
         unused = [name for name in (*self.table.columns, *self.table.constants) if name not in used]
         known = [*self.parameters, *sites]
         if not self.table.is_frame:
@@ -181,6 +205,20 @@ class Binding:
                 f"None of the columns ({listing(unused)}) matches an argument or a site ({listing(known)}). "
                 "Rename the columns, or the sites."
             )
+
+
+def _parameters(function: Any) -> dict[str, inspect.Parameter]:
+    if not callable(function):
+        raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
+    signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    # A function that takes **keywords names in `.keywords` the columns that it wants there.
+    keyword = inspect.Parameter("keyword", inspect.Parameter.KEYWORD_ONLY, default=None)
+    wanted = () if isinstance(function, partial) else getattr(function, "keywords", ())
+    return dict.fromkeys(wanted, keyword) | {
+        name: parameter
+        for name, parameter in signature.parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
 
 
 def _inside_handlers(function: Any) -> Any:

@@ -1,16 +1,18 @@
 """Faults in the data or the model that are caught once, before any engine runs."""
 
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
 import numpy as np
 import torch
 
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.ir import operations
-from platelet.ir.graph import ancestors
+from platelet.ir.graph import Node, ancestors
+from platelet.ir.relations import lookups
 from platelet.tracing.binding import Binding
 from platelet.tracing.observations import check_support
 from platelet.tracing.program import Program
-from platelet.tracing.recording.tracer import Tracer
-from platelet.tracing.roles import lookups
 from platelet.tracing.site import Site
 from platelet.tracing.supports import base_support, has_moving_bounds
 
@@ -23,57 +25,75 @@ def absent_argument(binding: Binding, name: str, detail: str = "") -> DataError:
     )
 
 
-def check_covariates(binding: Binding, sites: dict[str, Site], run: Tracer) -> None:
+def check_covariates(binding: Binding, sites: Mapping[str, Site], escapes: Sequence[Node] = ()) -> None:
     """A gap can be summed out only where the model says how that cell is distributed."""
     nodes = [node for site in sites.values() for node in site.nodes]
     used = frozenset().union(*(node.arguments for node in nodes))
-    escaped = frozenset().union(*(node.arguments for _, node in run.recorder.escapes))
-    has_data = bool(binding.table.columns) and binding.summaries is None and binding.rows is None
-    is_training = binding.summaries is None  # a prediction checks only the sites that it needs
-    for name in binding.absent:
-        if (
-            name in escaped
-            or (name in used and is_training)
-            or (has_data and not any(site.data for site in sites.values()))
-        ):
+    escaped = frozenset().union(*(node.arguments for node in escapes))
+    has_data = bool(binding.table.columns) and binding.is_training and binding.rows is None
+    lacks_evidence = has_data and not any(site.data for site in sites.values())
+    for name in binding.absent:  # a prediction checks only the sites that it needs
+        if name in escaped or (name in used and binding.is_training) or lacks_evidence:
             raise absent_argument(binding, name)
+    spoiled = [node for node in escapes if _needs_every_cell(node)]
+    used = used.union(*(node.arguments for node in spoiled))
     for name, column in binding.arrays.items():
-        if name in used and (gaps := column.missing()) is not None:
-            steps = ancestors(nodes, lambda node, name=name: name in node.arguments)  # type: ignore[misc]
-            if not any(step.op in operations.SEES_MISSING and name in step.arguments for step in steps):
-                raise DataError(
-                    f"The covariate at {column.where(int(gaps.argmax()))} is missing ({int(gaps.sum())} missing in "
-                    f"all). Fill it in, or give {name!r} a distribution with pyro.sample so that it can be inferred."
-                )
+        if name in used and (gaps := column.missing()) is not None and not sees_gaps([*nodes, *escapes], name):
+            raise DataError(
+                f"The covariate at {column.where(int(gaps.argmax()))} is missing ({int(gaps.sum())} missing in "
+                f"all). Fill it in, or give {name!r} a distribution with pyro.sample so that it can be inferred."
+            )
 
 
-def check_values(program: Program) -> None:
+def _needs_every_cell(node: Node) -> bool:
+    """Whether it would change if a gap were papered over with another cell's value, as a maximum would not."""
+    steps = {step.op for step in ancestors([node])}
+    return bool(steps & (operations.REDUCTIONS - operations.PICKS)) or (bool(node.shape) and "unique" not in steps)
+
+
+def sees_gaps(nodes: Sequence[Node], name: str) -> bool:
+    steps = ancestors(nodes, lambda node: name in node.arguments)
+    return any(step.op in operations.SEES_MISSING and name in step.arguments for step in steps)
+
+
+def check_values(program: Program, names: Iterable[str]) -> None:
+    sites = [program.sites[name] for name in names]
     if not program.is_empty:
-        _check_indices(program)
-        _check_transformed_covariates(program)
-    for site in program.sites.values():
+        _check_transformed_covariates(program, sites)
+    for site in sites:
         if site.spec is not None and site.spec.is_plain and not program.opacity and not program.is_empty:
             _check_arguments(program, site)
         if site.data is not None and has_moving_bounds(site.support) and not program.opacity:
             _check_bounds(program, site)
 
 
-def _check_indices(program: Program) -> None:
-    for table, axis, name in lookups(program):
-        codes, size = program.binding.array(name), table.shape[axis]
-        if codes.max() >= size or codes.min() < 0:
-            column, place = program.binding.arrays[name], int(np.argmax((codes >= size) | (codes < 0)))
+def check_indices(program: Program) -> None:
+    binding = program.binding
+    if program.is_empty:
+        return
+    for lookup in lookups(node for site in program.sites.values() for node in site.nodes):
+        if not lookup.index.arguments <= binding.arrays.keys():
+            continue
+        codes, size, name = program.fixed(lookup.index), lookup.table.shape[lookup.axis], min(lookup.index.arguments)
+        column = binding.arrays[name]
+        if codes.is_floating_point():
+            raise DataError(f"{column.name!r} picks members, so it needs whole numbers or labels.")
+        least = 0 if lookup.column else -size
+        if codes.max() >= size or codes.min() < least:
+            place = int(((codes >= size) | (codes < least)).flatten().int().argmax())
+            is_aligned = codes.numel() == math.prod(column.shape)
+            cell = f"{column.cell(place)!r} at {column.where(place)}" if is_aligned else f"Column {column.name!r}"
             raise DataError(
-                f"{column.cell(place)!r} at {column.where(place)} picks member {codes.flat[place]} of something that "
-                f"has {size}, counted from 0. Make the plate or table larger, or recode the column."
+                f"{cell} picks member {int(codes.flatten()[place])} of something that has {size}, counted from 0. "
+                "Make the plate or table larger, or give the column as text, and Platelet numbers its groups."
             )
 
 
-def _check_transformed_covariates(program: Program) -> None:
+def _check_transformed_covariates(program: Program, sites: list[Site]) -> None:
     """A NaN that the model makes from complete data, as `x.log()` can, before it meets a latent."""
     binding = program.binding
     lacking = {*binding.absent, *(name for name in binding.arrays if binding.gaps(name) is not None)}
-    for site in program.sites.values():
+    for site in sites:
         steps = ancestors(site.nodes, lambda node: bool(node.sites and node.arguments)) if site.mask is None else []
         if any(step.op in ("where", "masked_fill", "nan_to_num") for step in steps):
             continue

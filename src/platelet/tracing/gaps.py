@@ -7,7 +7,10 @@ from torch import Tensor
 
 from platelet.errors import DataError, listing
 from platelet.ir import operations
+from platelet.ir.axes import carried_axes
 from platelet.ir.graph import Node, Replay, ancestors, swap
+
+_KEEP_GAPS = operations.MOVES | {"diff", "cumsum", "cumprod"}  # what they make of a gap is really unknown
 
 
 def with_gaps(root: Node, replay: Replay, arguments: Mapping[str, Tensor]) -> Tensor:
@@ -45,6 +48,8 @@ def _perform(step: Node, replay: Replay, known: Mapping[Node, Tensor]) -> Tensor
             return known[source].nan_to_num(0.0, torch.inf, -torch.inf).to(source.dtype)
         return known[source] if source in known else replay(source)
 
+    if not is_pointwise and step.op not in _KEEP_GAPS:
+        _refuse_spreading(step, known)
     args, kwargs = swap(Node, value, (step.args, step.kwargs))
     result = step.function(*args, **kwargs).double()
     for gaps in (known[source].isnan() for source in lost):
@@ -56,6 +61,17 @@ def _perform(step: Node, replay: Replay, known: Mapping[Node, Tensor]) -> Tensor
                 "which would make it a value. Do that step before the fit, and leave the result missing there."
             )
     return result
+
+
+def _refuse_spreading(step: Node, known: Mapping[Node, Tensor]) -> None:
+    """A summary of rows that have a gap would make every row that uses it missing."""
+    for source, carried in zip(step.inputs, carried_axes(step), strict=True):
+        if source in known and source.shape and -len(source.shape) not in carried and known[source].isnan().any():
+            place = int(known[source].isnan().flatten().int().argmax())
+            raise DataError(
+                f"The missing cell at position {place} of {listing(sorted(source.arguments))} reaches {step.op}(), "
+                "which would leave every row missing. Use a summary that skips gaps, such as nanmean()."
+            )
 
 
 def _is_index(step: Node, source: Node) -> bool:

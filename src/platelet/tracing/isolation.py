@@ -13,9 +13,9 @@ from uuid import uuid4
 import numpy as np
 import pyro
 import torch
-from pyro.poutine.runtime import _PYRO_STACK
 
 from platelet.executors import PROCESS_MARK, Outcome
+from platelet.tracing.pyro_hooks import no_handlers
 
 # The handler stack and the default dtype are shared by all threads, so they take turns.
 _LOCK = ContextVar("lock", default=threading.RLock())  # noqa: B039  it is meant to be shared
@@ -44,9 +44,7 @@ def _validates() -> bool:
 def isolated(seed: int = 0) -> Iterator[None]:
     """Work in float64 with a private random state, parameter store and handler stack, and no validation."""
     with _LOCK.get(), ExitStack() as undo:
-        undo.callback(_PYRO_STACK.__setitem__, slice(None), list(_PYRO_STACK))
-        _PYRO_STACK.clear()
-
+        undo.enter_context(no_handlers())
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
 

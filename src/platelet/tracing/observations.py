@@ -41,7 +41,8 @@ def read_cells(site: Site, column: Column, unknown: str) -> np.ndarray:
     """Codes with -1 for gaps at a site with states; otherwise numbers with NaN."""
     if not _is_coded(site):
         return column.numbers()
-    takes_codes = not column.is_text and all(isinstance(label, str) and not label.isdigit() for label in site.labels)
+    are_words = all(isinstance(label, str) and not label.isdigit() for label in site.labels)
+    takes_codes = site.takes_codes and are_words and not column.is_text
     try:
         return column.codes(range(len(site.labels)) if takes_codes else site.labels, unknown)
     except DataError as error:

@@ -197,4 +197,4 @@ def _may_hold_tensors(item: Any) -> bool:
     if isinstance(item, Distribution | Transform):
         return True
     is_ours = type(item).__module__.startswith("platelet.") and hasattr(item, "__dict__")
-    return is_ours and not isinstance(item, Binding)
+    return is_ours and not isinstance(item, Binding | int)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from platelet.errors import ModelError, did_you_mean
@@ -27,6 +28,21 @@ class Opacity:
     loses_gradient: bool
 
 
+@dataclass(frozen=True)
+class Axis:
+    """Something that the data runs along, such as its rows or its groups, and what has been proved about it."""
+
+    repeats: tuple[str, ...]  # the plates and loops that run over it
+    size: int
+    recorded: int  # its size when the model was run
+    keys: Mapping[str, int]  # the arrays of the data that have it, and which of their axes it is
+    derived: Mapping[str, int] = field(default_factory=dict)  # deterministic sites that have it, though in no plate
+    obstacle: str | None = None  # why a member's distribution needs more than its own cells and fixed summaries
+    loose: tuple[str, ...] = ()  # evidence that depends on its members, but is in none of its plates
+    is_symbolic: bool = False  # the graph's sizes follow it
+    stands_alone: bool | None = None  # the model gives some members the same distribution when run on them alone
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     binding: Binding
@@ -36,15 +52,20 @@ class Program:
     turns: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # a rolled loop's names, as (site, turn)
     rows: Plate | None = None  # the plate of the data's rows
     weights: Tensor | None = None  # how often each row occurs
-    groups: Mapping[str, str] = field(default_factory=dict)  # arguments that pick members of a plate
-    summaries: Mapping[str, Tensor] = field(default_factory=dict)
+    axes: Mapping[str, Axis] = field(default_factory=dict)  # under the name of their first plate
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # arguments that pick members, with the axes
+    counters: frozenset[str] = frozenset()  # whole numbers among the arguments that are sizes
+    escapes: tuple[Node, ...] = ()  # what the model computes from the data, and then reads in Python
+    reads_rows: bool = False  # it takes whole columns out of PyTorch
+    withheld: frozenset[str] = frozenset()  # the sites that it holds no rows for
+    silenced: frozenset[str] = frozenset()  # those among them that are flat only for that reason
     opacity: Opacity | None = None
     read_in_python: frozenset[str] = frozenset()  # observed sites whose values the record holds as constants
     rerun: Rerun | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what it has worked out. The nodes come first, in order, or pickle would recurse through them."""
-        nodes = ancestors(node for site in self.sites.values() for node in site.nodes)
+        nodes = ancestors([*self.nodes, *self.escapes])
         return {"_nodes": nodes} | {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -53,6 +74,28 @@ class Program:
     @cached_property
     def plates(self) -> dict[str, Plate]:
         return {plate.name: plate for site in self.sites.values() for plate in site.plates}
+
+    @property
+    def nodes(self) -> list[Node]:
+        """All that its sites are computed from."""
+        return [node for site in self.sites.values() for node in site.every_node]
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For what others work out about it. Nothing in it may refer to the program."""
+        return {}
+
+    def axis_of(self, repeat: str) -> str:
+        return next(name for name, axis in self.axes.items() if repeat in (name, *axis.repeats))
+
+    @property
+    def row_axis(self) -> str:
+        """The axis that the data's rows run along, though no plate may."""
+        return self.axis_of(self.rows.name) if self.rows else next(reversed(self.axes))
+
+    def is_data(self, node: Node) -> bool:
+        """Whether its value is known before the fit."""
+        return all(name in self.sites and not self.sites[name].is_latent for name in node.sites)
 
     @cached_property
     def depth(self) -> int:
@@ -82,9 +125,11 @@ class Program:
 
     def members(self, plate: Plate) -> list[Any]:
         """The labels of a plate's members: a text argument's, a frame's index, or their positions."""
-        for argument, name in self.groups.items():
-            if name == plate.name and (labels := self.binding.labels_of(argument)):
-                return [*labels, *range(len(labels), plate.size)]
+        for argument, axes in self.groups.items():
+            if any(plate.name in self.axes[axis].repeats for axis in axes) and (
+                labels := self.binding.labels_of(argument)
+            ):
+                return [*labels, *range(len(labels), plate.size)][: plate.size]
         index = self.binding.table.index
         if plate == self.rows and index is not None and len(index) == plate.size:
             return list(index)
@@ -136,11 +181,12 @@ class Program:
     @cached_property
     def fixed(self) -> Replay:
         """Evaluates, once, whatever depends on the data alone."""
-        arguments, sites = self.arguments, self.sites  # a cycle through `self` would keep the data alive too long
+        # A cycle through `self` would keep the data alive too long.
+        binding, arguments, sites = self.binding, self.arguments, self.sites
 
         def leaf(node: Node) -> Tensor:
             if node.op == "argument":
-                return arguments[node.name]
+                return arguments[node.name] if node.name in arguments else torch.from_numpy(binding.dense(node.name))
             site = sites[node.name]
             return site.example if site.data is None else site.observed_values()
 

@@ -1,21 +1,29 @@
-"""Say which plate holds the rows, which arguments pick groups, and which latents are local."""
+"""Say which plate holds the rows, and which latents are local."""
 
 import math
 from collections.abc import Collection
 
-from platelet.ir.axes import index_terms
+from torch.distributions import constraints
+
+from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors
 from platelet.tracing.program import Program
 from platelet.tracing.site import Plate, Site
+from platelet.tracing.supports import base_support
 
 
-def find_rows(program: Program) -> Plate | None:
-    """A plate of data that is as long as the table; failing that, the first plate of the largest data site."""
+def find_rows(program: Program, groups: Collection[str]) -> Plate | None:
+    """A plate of data that is as long as the table; failing that, the first plate of the largest data site.
+
+    `groups` are the plates that a column indexes, which come last.
+    """
     binding = program.binding
     by_size = sorted(program.sites.values(), key=lambda site: -math.prod(site.shape))
     of_data = [plate for site in by_size if site.holds_data for plate in site.plates]
+    of_data = [plate for plate in of_data if plate.name not in groups] or of_data
     sized_by_rows = "n" in binding.constants or binding.arrays or binding.absent or binding.table.columns
     others = [plate for site in reversed(program.sites.values()) for plate in site.plates if sized_by_rows]
+    others.sort(key=lambda plate: plate.name in groups)
     matching = [plate for plate in of_data + others if plate.size == binding.traced_rows]
     if of_data and not (matching and matching[0] in of_data):
         return of_data[0]
@@ -24,7 +32,7 @@ def find_rows(program: Program) -> Plate | None:
 
 def assign_roles(program: Program, targets: Collection[str]) -> dict[str, Site]:
     sites = program.sites
-    predicted = {program.site(target).name for target in targets}
+    predicted = {program.site(target).name for target in targets if not any(target in s.fed_by for s in sites.values())}
     of_data = {program.rows.name} if program.rows and program.is_empty else set()
     for site in sites.values():
         if site.kind == "sample" and (site.holds_data or site.name in predicted):
@@ -38,37 +46,34 @@ def assign_roles(program: Program, targets: Collection[str]) -> dict[str, Site]:
             sites[name] for name in program.sources(site) if sites[name].is_latent and sites[name].kind == "sample"
         ]
         is_random_effect = any(plates - set(latent.repeats) for latent in latents)
-        is_local = site.holds_data or set(site.repeats) & of_data or is_random_effect
+        is_local = site.holds_data or set(site.repeats) & of_data or is_random_effect or is_scaled(program, site)
         return "local" if is_local else "parameter"
 
     return {name: site.but(role=role(site)) for name, site in sites.items()}
 
 
-def find_groups(program: Program) -> dict[str, str]:
-    """Arguments that index a plate's axis, as `g` does in `effect[g]`, with that plate."""
-    groups: dict[str, str] = {}
-    for table, axis, index in lookups(program):
-        sources = [site for name, site in program.sites.items() if name in table.sites]
-        plates = [plate for site in sources for plate in site.plates if plate.size == table.shape[axis]]
-        for plate in sorted(plates, key=lambda plate: plate == program.rows)[:1]:
-            groups.setdefault(index, plate.name)
-    return groups
+def is_scaled(program: Program, site: Site) -> bool:
+    """Whether it is used only as `scale * site`, with a latent scale that its members share: a non-centred effect."""
+    if not site.plates or site.sources or base_support(site.support) is not constraints.real:
+        return False
 
+    def is_scale(node: Node) -> bool:
+        homes = [set(other.plates) for name in node.sites if (other := program.sites[name]).is_latent]
+        own = set(site.plates)
+        return site.name not in node.sites and all(home <= own for home in homes) and any(home < own for home in homes)
 
-def lookups(program: Program) -> list[tuple[Node, int, str]]:
-    """Each place where an argument, as it is, indexes an axis of a tensor."""
-    found = []
-    for node in ancestors((n for site in program.sites.values() for n in site.nodes), lambda n: bool(n.arguments)):
-        if node.op == "getitem":
-            terms = [term for term in index_terms(node.args[1], len(node.inputs[0].shape)) if term is not None]
-            indices = list(enumerate(terms))
-        elif node.op in ("index_select", "gather") and len(node.args) == 3:
-            indices = [(node.args[1], node.args[2])]
-        else:
+    roots = [node for other in program.sites.values() if other.kind != "deterministic" for node in other.nodes]
+    unscaled: set[Node] = set()  # the site, moved about or multiplied by data
+    for node in ancestors([node for node in roots if site.name in node.sites], lambda node: site.name in node.sites):
+        others = [source for source in node.inputs if source not in unscaled]
+        if node.op == "site" and node.name == site.name:
+            unscaled.add(node)
+        elif len(others) == len(node.inputs) or (
+            node.op in operations.PRODUCTS and others and all(map(is_scale, others))
+        ):
             continue
-        for axis, index in indices:
-            while isinstance(index, Node) and index.op in ("long", "to", "reshape", "unsqueeze", "squeeze", "expand"):
-                index = index.inputs[0]
-            if isinstance(index, Node) and index.op == "argument" and "bool" not in str(index.dtype):
-                found.append((node.inputs[0], axis, index.name))
-    return found
+        elif (node.op in operations.MOVES or node.op == "mul") and all(map(program.is_data, others)):
+            unscaled.add(node)
+        else:
+            return False
+    return bool(unscaled) and unscaled.isdisjoint(roots)

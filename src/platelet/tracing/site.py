@@ -1,5 +1,6 @@
 """What is known about one site of a program."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -68,6 +69,8 @@ class Site:
     holds_data: bool = False  # data was bound to it, even if there are no rows or all are missing
     fed_by: frozenset[str] = frozenset()  # the keys of the data that its observations come from
     innermost: str | None = None  # the plate that was entered last
+    takes_codes: bool = True  # numbers may stand for its labels, since the user declared their order
+    line: str = ""  # of the user's code, for messages
     role: str | None = None  # of a latent: "local" or "parameter"
 
     def but(self, **changes: Any) -> "Site":
@@ -154,8 +157,37 @@ class Site:
         assert self.data is not None
         return self.decode(self.data.values) if self.n_states else self.data.values.to_dense()
 
-    def substituted(self, replacements: dict[Node, Node]) -> "Site":
-        nodes = iter(substitute(self.nodes, replacements))
+    def node_axes(self, plate: Plate) -> list[tuple[Node, int]]:
+        """Each of its nodes, with the axis of it that runs along a plate."""
+        axis, spec = self.cell_axis(plate), self.spec
+        if spec is None:
+            return [(node, axis) for node in self.nodes]
+        inner = spec.event_dims or [max(len(node.shape) - len(self.cell_shape), 0) for node in spec.nodes]
+        others = [(self.expression, self.axis(plate)), (self.mask, axis), (self.scale, axis)]
+        arguments = [(node, axis - dims) for node, dims in zip(spec.nodes, inner, strict=True)]
+        return arguments + [(node, place) for node, place in others if node is not None]
+
+    @property
+    def data_axes(self) -> list[int]:
+        """The axes of its value that its data has, which leaves out those that only pad the plates."""
+        own = {self.axis(plate) for plate in self.plates}
+        axes = range(-len(self.shape), 0)
+        return [axis for axis in axes if self.shape[axis] != 1 or axis in own or axis >= -self.event_dim]
+
+    @property
+    def every_node(self) -> tuple[Node, ...]:
+        return self.nodes if self.observed is None else (*self.nodes, self.observed)
+
+    def with_nodes(self, nodes: Iterator[Node]) -> "Site":
+        """With the next few in place of `every_node`."""
         spec = self.spec and self.spec.with_nodes([next(nodes) for _ in self.spec.nodes])
-        expression, mask, scale = (node and next(nodes) for node in (self.expression, self.mask, self.scale))
-        return self.but(spec=spec, expression=expression, mask=mask, scale=scale)
+        expression, mask, scale, observed = (
+            node and next(nodes) for node in (self.expression, self.mask, self.scale, self.observed)
+        )
+        return self.but(spec=spec, expression=expression, mask=mask, scale=scale, observed=observed)
+
+    def substituted(self, replacements: dict[Node, Node]) -> "Site":
+        return self.with_nodes(iter([*substitute(self.nodes, replacements), self.observed]))  # type: ignore[list-item]
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.line})" if self.line else repr(self.name)

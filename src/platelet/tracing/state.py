@@ -56,6 +56,10 @@ class State:
         assert spec is not None
         return tuple(map(self.replay, spec.nodes))
 
+    def inputs(self, site: Site) -> tuple[Tensor, ...]:
+        """The values of all its nodes."""
+        return tuple(map(self.replay, self._current(site).nodes))
+
     def distribution(self, site: Site) -> Any:
         spec = self._current(site).spec
         assert spec is not None

@@ -1,4 +1,4 @@
-"""Read a model on further rows, apart from those that it has learned from."""
+"""Further rows as a program of their own, apart from those that a fit has learned from."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from platelet.data import Column, Table, read_data
-from platelet.engines.likelihood_summary import EARLIER_ROWS
 from platelet.errors import DataError, NotApplicableError, listing
-from platelet.posterior.memory import Memory
-from platelet.posterior.new_rows import new_rows
-from platelet.posterior.outline import row_layouts
-from platelet.posterior.signature import difference, signature_of
-from platelet.tracing import Program
+from platelet.tracing import Program, isolated
+from platelet.tracing.axes.agreement import disagreement
+from platelet.tracing.axes.weights import merged
+from platelet.tracing.rows.appending import axes_to_extend
+from platelet.tracing.rows.forgetting import obstacle_to_batches
+from platelet.tracing.rows.given import Given
+from platelet.tracing.rows.new_rows import new_rows
 
 
 def weighted_rows(program: Program, rows: Any, weights: Any) -> tuple[Table, Tensor | None]:
@@ -33,25 +34,25 @@ def weighted_rows(program: Program, rows: Any, weights: Any) -> tuple[Table, Ten
 
 def n_rows_in(program: Program, table: Table) -> int:
     """Values with no axis of rows are one row."""
-    for key, (shape, axes) in row_layouts(program).items():
-        if (column := table.find(key)) is not None and len(column.shape) >= len(shape):
-            return column.shape[min(axes.values(), default=0)]
-    return 0 if table.n_rows == 0 or not (table.columns or table.constants) else 1
+    if table.n_rows == 0 or not (table.columns or table.constants):
+        return 0
+    return max(axes_to_extend(program, Given.of(program, table)).values(), default=1)
 
 
-def read_batch(program: Program, memory: Memory, table: Table, weights: Tensor | None) -> Program:
-    """The model read on the new rows alone."""
-    outline = memory.outline
-    if outline.obstacle:
-        raise NotApplicableError(outline.obstacle)
-    rows, *others = new_rows(program, table, None, outline.repeats, "error")
+def read_batch(program: Program, table: Table, weights: Tensor | None) -> Program:
+    """Raises NotApplicableError unless their density is all that the new rows add to the model."""
+    if obstacle := obstacle_to_batches(program):
+        raise NotApplicableError(obstacle)
+    name = program.row_axis
+    rows, *others = new_rows(program, table, None, name, "error")
     if groups := [label for part in (rows, *others) for labels in part.members.values() for label in labels]:
         raise NotApplicableError(f"the new rows bring new groups ({listing(groups, 4)})")
     batch = rows.program
-    for name in batch.binding.absent:
-        if name in batch.arguments:
-            raise DataError(f"The new rows lack {name!r}, which the model needs for each row. Add it.")
-    shared = program.sites.keys() - {*outline.withheld, EARLIER_ROWS}
-    if change := difference(signature_of(program, shared), signature_of(batch, shared)):
-        raise NotApplicableError(f"the new rows change the model ({change})")
-    return replace(batch, rows=batch.plates[outline.repeats[0]], weights=weights)
+    for key in sorted(set(batch.binding.absent) & batch.arguments.keys()):
+        raise DataError(f"The new rows lack {key!r}, which the model needs for each row. Add it.")
+    if not rows.is_row_wise:
+        shared = [site for site in batch.sites if site not in program.withheld and site in program.sites]
+        with isolated():
+            if site := disagreement(program, batch, shared):
+                raise NotApplicableError(f"the new rows change the distribution of {site}")
+    return replace(merged(batch, [name]), weights=weights)

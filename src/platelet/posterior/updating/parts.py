@@ -10,10 +10,9 @@ from platelet.data import read_data
 from platelet.data.partitions import Partitions
 from platelet.engines.likelihood_summary import LikelihoodSummary
 from platelet.errors import DataError
-from platelet.posterior.inputs import columns_of
-from platelet.posterior.memory import Memory
 from platelet.posterior.updating.further_rows import read_batch, weighted_rows
 from platelet.tracing import Program
+from platelet.tracing.axes.columns import columns_of
 from platelet.tracing.isolation import lending
 from platelet.tracing.placement import Device, placed
 
@@ -27,17 +26,16 @@ WORKING_CELLS = 2**25  # that the tables of one part may hold, which bounds a wo
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """All that a worker needs to read the model on some rows."""
+    """All that a worker needs to bind some rows to the graph."""
 
-    program: Program  # on blank rows
-    memory: Memory
+    program: Program  # on placeholder rows
     weights: str | None
     device: Device | None
     cells: int  # that the work takes for each row
 
     def read(self, rows: "pd.DataFrame") -> Program:
         table, weights = weighted_rows(self.program, rows, self.weights)
-        return placed(read_batch(self.program, self.memory, table, weights), self.device)
+        return placed(read_batch(self.program, table, weights), self.device)
 
     def parts(self, rows: "pd.DataFrame") -> Iterator[Program]:
         count = -(-len(rows) * self.cells // WORKING_CELLS)
@@ -83,7 +81,7 @@ def with_partitions(
     likelihood: LikelihoodSummary, partitions: Partitions, reader: Reader
 ) -> tuple[LikelihoodSummary, int]:
     """The likelihood with these rows too, and their number."""
-    found = sum_over(partitions, reader, partial(likelihood.scaled(0).plus, rows=reader.memory.outline.withheld))
+    found = sum_over(partitions, reader, partial(likelihood.scaled(0).plus, rows=reader.program.withheld))
     # Adding no rows compresses the partitions' statistics into one.
     return likelihood if found.total is None else (likelihood + found.total).plus(reader.program, ()), found.n_rows
 

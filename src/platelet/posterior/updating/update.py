@@ -14,11 +14,13 @@ from platelet.engines.result import Draws
 from platelet.errors import NotApplicableError
 from platelet.executors import require_executor
 from platelet.posterior.fit import AnyFit
-from platelet.posterior.updating.appending import appended
 from platelet.posterior.updating.further_rows import n_rows_in, read_batch, weighted_rows
 from platelet.posterior.updating.parts import Reader, require_column_name, with_partitions
 from platelet.posterior.updating.reweighting import log_likelihoods, particles_of, reweighted
 from platelet.tracing import Program, isolated
+from platelet.tracing.axes.weights import spelled_out
+from platelet.tracing.rows.appending import appended
+from platelet.tracing.rows.forgetting import obstacle_to_batches
 
 
 def update(posterior: AnyFit, rows: Any, weights: Any = None, executor: Any = None) -> AnyFit:
@@ -50,6 +52,8 @@ def add_exactly(posterior: AnyFit, table: Table | Partitions | None, weights: An
     """Weigh the earlier rows by `discount`, and add any new ones. The result holds statistics in place of rows."""
     if posterior.method != "exact":
         raise NotApplicableError("the fit has no closed form")
+    if posterior.has_rows and (obstacle := obstacle_to_batches(posterior.program)):
+        raise NotApplicableError(obstacle)
     posterior = posterior.without_rows()
     memory, program, options = posterior.memory, posterior.program, posterior.options
     if memory is None or memory.likelihood is None or not memory.is_closed:
@@ -57,17 +61,17 @@ def add_exactly(posterior: AnyFit, table: Table | Partitions | None, weights: An
     likelihood, n_rows, rows = (
         memory.likelihood.scaled(discount),
         memory.n_rows if discount else 0,
-        memory.outline.withheld,
+        program.withheld,
     )
-    if memory.outline.obstacle:
-        raise NotApplicableError(memory.outline.obstacle)
+    if obstacle := obstacle_to_batches(program):
+        raise NotApplicableError(obstacle)
     with isolated(options.seed):
         if isinstance(table, Partitions):
-            reader = Reader(program, memory, weights, options.device, 4 * len(table.frame.columns))
+            reader = Reader(program, weights, options.device, 4 * len(table.frame.columns))
             likelihood, count = with_partitions(likelihood, table, reader)
             n_rows += count
         elif table is not None:
-            batch = read_batch(program, memory, table, weights)
+            batch = read_batch(program, table, weights)
             likelihood, n_rows = likelihood.plus(batch, rows), n_rows + batch.n_rows
         program = likelihood.attached(program)
         result = likelihood.solve(program, rows, options)
@@ -81,8 +85,8 @@ def _reweigh(posterior: AnyFit, table: Table, weights: Tensor | None, whole: Pro
     count = len(old.log_weights)
     with isolated(posterior.options.seed):
         if memory is not None:
-            batch = read_batch(program, memory, table, weights)
-            gain = log_likelihoods(batch, old.samples, count, batch.sites.keys() - set(memory.outline.withheld))
+            batch = read_batch(program, table, weights)
+            gain = log_likelihoods(batch, old.samples, count, batch.sites.keys() - set(program.withheld))
             memory = replace(memory, n_rows=memory.n_rows + batch.n_rows)
         else:
             assert whole is not None
@@ -95,13 +99,15 @@ def _reweigh(posterior: AnyFit, table: Table, weights: Tensor | None, whole: Pro
 
 
 def _require_same_members(program: Program, whole: Program) -> None:
-    for name in program.arguments.keys() & program.groups.keys():
+    for name in program.groups:
         if program.binding.labels_of(name) != whole.binding.labels_of(name):
             raise NotApplicableError(f"the new rows bring new groups in {name!r}")
 
 
 def refit(posterior: AnyFit, program: Program, why: str, executor: Any = None) -> AnyFit:
     """By the same engine, unless that was the exact one, which the new rows may rule out."""
+    with isolated():
+        program = spelled_out(program) if posterior.estimate == "bayes" and program.weights is not None else program
     shapes = {name: site.shape for name, site in program.sites.items()}
     init = {k: v for k, v in (posterior.options.init or {}).items() if shapes.get(k) == posterior.program.site(k).shape}
     options = replace(posterior.options, init=init or None, executor=executor)

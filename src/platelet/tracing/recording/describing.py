@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro.distributions as dist
 import torch
-from pyro.poutine.markov_messenger import MarkovMessenger
-from pyro.poutine.runtime import _PYRO_STACK
-from pyro.poutine.subsample_messenger import SubsampleMessenger
 from torch import Tensor
 from torch.distributions import constraints
 
 from platelet.distributions import MarkovChain
 from platelet.errors import DataError, ModelError
-from platelet.ir.graph import Shape
+from platelet.ir.graph import Replay, Shape
 from platelet.tracing.binding import Binding
+from platelet.tracing.pyro_hooks import turns
 from platelet.tracing.recording.chains import chain_site
 from platelet.tracing.recording.recorder import Recorder
 from platelet.tracing.recording.specs import Pieces, read_spec
@@ -23,7 +21,6 @@ from platelet.tracing.recording.spelling import widen
 from platelet.tracing.site import Loop, Plate, Site
 from platelet.tracing.spec import DistributionSpec
 
-IMPLIED_PLATE = "rows"  # around observed rows that the model puts in no plate
 MOST_COUNTS = 10_000  # a Binomial with more states than this is not summed over
 _NO_EXAMPLE = torch.zeros((), dtype=torch.float64)
 
@@ -42,18 +39,15 @@ class Describer:
 
     def __init__(self, binding: Binding, recorder: Recorder, sizes: dict[str, int]) -> None:
         self.binding, self.recorder, self.sizes = binding, recorder, sizes
-        self._chains: dict[MarkovMessenger, str] = {}
+        self._chains: dict[object, str] = {}
 
     def _frames(self, msg: dict[str, Any]) -> tuple[list[Plate], tuple[Loop, ...]]:
         frames = msg["cond_indep_stack"]
         plates = [Plate(frame.name, frame.size, frame.dim) for frame in frames if frame.vectorized]
         loops = []
-        for handler in _PYRO_STACK:
-            if isinstance(handler, MarkovMessenger):
-                name = self._chains.setdefault(handler, f"chain {len(self._chains) + 1}")
-                loops.append(Loop(name, handler._pos, True))
-            elif isinstance(handler, SubsampleMessenger) and handler.dim is None:
-                loops.append(Loop(handler.name, handler.counter - 1, False))
+        for handler, name, turn in turns():
+            chain = None if name else self._chains.setdefault(handler, f"chain {len(self._chains) + 1}")
+            loops.append(Loop(name or str(chain), turn, name is None))
         return sorted(plates, key=lambda plate: plate.dim), tuple(loops)
 
     def deterministic(self, msg: dict[str, Any], value: Tensor) -> tuple[Site, Tensor]:
@@ -84,9 +78,6 @@ class Describer:
         plates, loops = self._frames(msg)
         batch, event = self._batch_shape(msg, plates), tuple(fn.event_shape)
         plates = [plate if plate.size >= 0 else Plate(plate.name, batch[plate.dim], plate.dim) for plate in plates]
-        if not plates and batch[:1] == (self.binding.traced_rows,):
-            if msg["value"] is not None or self.binding.column_for(name) or name in self.binding.unplated:
-                plates = [Plate(IMPLIED_PLATE, batch[0], -len(batch))]
         is_factor, is_chain = isinstance(base, dist.Unit), isinstance(base, MarkovChain)
         site = Site(
             name, "factor" if is_factor else "sample", batch if is_factor else batch + event, torch.float64,
@@ -98,6 +89,7 @@ class Describer:
             is_flat=mask is False or isinstance(base, dist.ImproperUniform),
             columns=tuple(map(str, infer["columns"])) if "columns" in infer else None,
             role=infer.get("role"),
+            takes_codes=not self.binding.fixes_labels(name),
             innermost=next((f.name for f in reversed(msg["cond_indep_stack"]) if f.vectorized), None),
         )  # fmt: skip
         if is_chain:
@@ -105,7 +97,7 @@ class Describer:
         site = _with_axis_labels(site, infer.get("axes"))
         if site.role not in (None, "local", "parameter"):
             raise ModelError(f"Site {name!r} has role {site.role!r}, but a role is 'local' or 'parameter'.")
-        return self._with_states(site, site.spec, base, infer.get("states")) if site.spec else site
+        return self._with_states(site, site.spec, infer.get("states")) if site.spec else site
 
     def _batch_shape(self, msg: dict[str, Any], plates: list[Plate]) -> Shape:
         """A plate that declares no size takes it from the distribution, or else from the data."""
@@ -120,8 +112,8 @@ class Describer:
                     self.sizes[plate.name] = batch[plate.dim]
         return tuple(batch)
 
-    def _with_states(self, site: Site, spec: DistributionSpec, base: Any, declared: Any) -> Site:
-        count, states = self._count_states(spec, base), self.binding.states.get(site.name, declared)
+    def _with_states(self, site: Site, spec: DistributionSpec, declared: Any) -> Site:
+        count, states = count_states(spec, self.recorder.replay), self.binding.states.get(site.name, declared)
         if count is None and states is None:
             return site
         states = None if states is None else tuple(s.item() if isinstance(s, np.generic) else s for s in states)
@@ -134,17 +126,16 @@ class Describer:
         dtype = torch.long if spec.family in (dist.Categorical, MarkovChain) else torch.float64
         return site.but(n_states=count, states=states, dtype=dtype)
 
-    def _count_states(self, spec: DistributionSpec, base: Any) -> int | None:
-        if spec.family is dist.Bernoulli:
-            return 2
-        if spec.family is MarkovChain:
-            return len(base.initial)
-        if spec.family in (dist.Categorical, dist.OneHotCategorical):
-            return base.param_shape[-1]
-        if spec.family in (dist.Binomial, dist.BetaBinomial) and not (total := spec.argument("total_count")).sites:
-            count = int(self.recorder.replay(total).max()) + 1
-            return count if count <= MOST_COUNTS else None
-        return None
+
+def count_states(spec: DistributionSpec, replay: Replay) -> int | None:
+    if spec.family is dist.Bernoulli:
+        return 2
+    if spec.family in (MarkovChain, dist.Categorical, dist.OneHotCategorical):
+        return int(spec.nodes[0].shape[-1])
+    if spec.family in (dist.Binomial, dist.BetaBinomial) and not (total := spec.argument("total_count")).sites:
+        count = int(replay(total).max()) + 1
+        return count if count <= MOST_COUNTS else None
+    return None
 
 
 def _with_axis_labels(site: Site, axes: Sequence[Collection[Any] | None] | None) -> Site:

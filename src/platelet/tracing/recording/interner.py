@@ -33,15 +33,15 @@ class Interner:
             node = self._nodes[key] = Node(op, shape, dtype, name, None, function, args, kwargs or {})
         return node
 
-    def constant(self, tensor: Tensor) -> Node:
+    def constant(self, tensor: Tensor, origin: Node | None = None) -> Node:
         known, version = self._constants.get(id(tensor)), version_of(tensor)
         if known is not None and known[1] == version:
             return known[2]
         value = widen(unbroadcast(tensor))
         array = value.numpy(force=True)
-        key = tensor.shape, array.shape, array.dtype, hash(array.tobytes())
+        key = tensor.shape, array.shape, array.dtype, hash(array.tobytes()), origin
         if (node := self._nodes.get(key)) is None:
-            node = self._nodes[key] = constant(value.detach().clone().expand(tensor.shape))
+            node = self._nodes[key] = constant(value.detach().clone().expand(tensor.shape), origin)
         self._constants[id(tensor)] = tensor, version, node
         return node
 

@@ -1,22 +1,23 @@
 """Watch the tensor operations that a model performs, and record those that depend on its sites or arguments."""
 
 import sys
-import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_unary
 
 from platelet.ir import operations
-from platelet.ir.axes import carried_axes, index_terms
+from platelet.ir.axis_rules import index_terms
 from platelet.ir.functions import OnCopy, Output
-from platelet.ir.graph import Node, Replay, ancestors, constant, find, flatten, swap
+from platelet.ir.graph import Node, Replay, constant, find, flatten, swap
 from platelet.torch_hooks import version_of
+from platelet.tracing.recording.frozen import FrozenSummaries
 from platelet.tracing.recording.interner import Interner
+from platelet.tracing.recording.origins import Origins
 from platelet.tracing.recording.shape_inference import infer_shape, is_by_row
 from platelet.tracing.recording.spelling import NARROW, respell, widen
 
@@ -26,6 +27,25 @@ _BROADCASTER = torch.distributions.utils.__name__
 
 class NeedsValuesError(Exception):
     """The model wrote into a tensor, or may have read one unseen, so it must be traced with all its rows."""
+
+
+class _Call(NamedTuple):
+    """An operation, with a node in place of each tensor."""
+
+    interner: Interner
+    op: str
+    function: Callable[..., Any]
+    args: Any
+    kwargs: Any
+
+    def node(self, result: Tensor, function: Callable[..., Any] | None = None) -> Node:
+        shape = tuple(result.shape)
+        return self.interner.node(self.op, shape, result.dtype, "", function or self.function, self.args, self.kwargs)
+
+
+def _is_rounding(op: str, result: Tensor) -> bool:
+    """`x.long()` does nothing to whole numbers, but later rows may have fractions."""
+    return op in ("long", "to", "type") and result.dtype == torch.long
 
 
 # A tensor, which is held so that no other takes its id; its version when it was tracked; its node.
@@ -56,11 +76,10 @@ class Recorder(TorchFunctionMode):
         self.stale = False  # a tensor was changed through a view, which the record does not follow
         self.draws: set[Node] = set()  # operations that drew random numbers
         self.untracked: dict[int, Tensor] = {}
-        self.summaries: dict[str, Tensor] = {}
+        self.is_lookup_at_fault = False  # an index that came from the data was out of range
+        self.frozen = FrozenSummaries(summaries or {})
         self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
-        self._frozen = summaries or {}
-        self._summarised: set[Node] = set()
-        self._spelled: Counter[str] = Counter()
+        self._origins = interner and Origins(interner)
         self._tracked: dict[int, _Tracked] = {}
         self._shape_only: set[int] = set()
         self._arguments: list[Tensor] = []
@@ -107,7 +126,7 @@ class Recorder(TorchFunctionMode):
             indices = torch.zeros((), dtype=torch.long).expand(size)
             self.track(indices, "arange", "", torch.arange, (size,), is_shape_only=True)
         else:
-            indices = self.made(torch.arange(size))
+            indices = self._constant("arange", torch.arange, (size,), {}, [])
         self._plates.add(id(indices))
         return indices
 
@@ -117,7 +136,7 @@ class Recorder(TorchFunctionMode):
         if self.interner is None:
             return constant(widen(tensor))
         if id(tensor) not in self._tracked and not self._is_tracked(tensor):
-            return self.interner.constant(tensor)
+            return self.interner.constant(tensor, self._origins and self._origins.of(tensor))
         _, version, node = self._tracked[id(tensor)]
         if version != version_of(tensor):
             self.stale = True
@@ -166,11 +185,11 @@ class Recorder(TorchFunctionMode):
 
     def _expand(self, tensor: Tensor, shape: torch.Size) -> Tensor:
         """Plates expand every argument of every distribution, which makes this half of all operations."""
-        if tensor.dtype in NARROW or self.stand_ins or self.interner is None:
+        if tensor.dtype in NARROW or self.stand_ins or self.interner is None or self.frozen.values:
             return self._call("expand", Tensor.expand, (tensor, shape), {})
-        result = tensor.expand(shape)
         if not self._is_tracked(tensor):
-            return self.made(result)
+            return self._constant("expand", Tensor.expand, (tensor, shape), {}, [tensor])
+        result = tensor.expand(shape)
         inputs = self.node(tensor), tuple(shape)
         node = self.interner.node("expand", tuple(result.shape), tensor.dtype, "", Tensor.expand, inputs)
         return self._link(result, node, id(tensor) in self._shape_only)
@@ -185,77 +204,79 @@ class Recorder(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if (result := respell(self._call, op, function, args, kwargs, leaves, tensors)) is not NotImplemented:
             return result
+        if op == "one_hot" and (*args, kwargs.get("num_classes", -1))[1] == -1:
+            return self._call(op, function, (args[0], self._count_classes(args[0])), {})
+        perform = partial(self._perform, op, function, args, kwargs, leaves, tensors)
+        return self.frozen.recall(op, (args, kwargs), perform, self.made) if self.frozen.values else perform()
+
+    def _count_classes(self, codes: Tensor) -> int:
+        """A width that the data decides is a summary of it."""
+        top = self._call("max", Tensor.max, (codes,), {})
+        if (node := self.node(top)).arguments:
+            self.escapes.append(("int", node))
+        return int(self.filled_in(top)) + 1
+
+    def _perform(
+        self, op: str, function: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any], tensors: list[Tensor]
+    ) -> Any:
         if self.interner is None:
             return function(*args, **kwargs)
         if op in operations.LOOKALIKES:  # one that is filled from a tensor stays untracked
-            return function(*args, **kwargs) if len(tensors) > 1 else self.made(function(*args, **kwargs))
+            return function(*args, **kwargs) if len(tensors) > 1 else self._constant(op, function, args, kwargs, [])
         if not any(list(map(self._is_tracked, tensors))):
-            return self.made(function(*args, **kwargs))
-        return self._recorded(self.interner, op, function, args, kwargs, leaves)
-
-    def _recorded(
-        self, interner: Interner, op: str, function: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any]
-    ) -> Any:
+            return self._constant(op, function, args, kwargs, tensors)
         inputs, options = swap(Tensor, self.node, args), swap(Tensor, self.node, kwargs) if kwargs else kwargs
-
-        def describe(value: Tensor, maker: Any = function) -> Node:
-            return interner.node(op, tuple(value.shape), value.dtype, "", maker, inputs, options)
-
-        if kwargs.get("out") is not None:
-            self.stale = True
+        call = _Call(self.interner, op, function, inputs, options)
+        self.stale |= kwargs.get("out") is not None
         if op in operations.SEES_MISSING:
             self.inspected.update(*(node.arguments for node in find(Node, inputs)))
         if self.long is not None:
-            if op.endswith("_"):
-                raise NeedsValuesError
-            if (shape_only := infer_shape(op, function, args, kwargs, leaves, self.long)) is not None:
-                if shape_only is args[0]:
-                    return shape_only
-                if (node := describe(shape_only)) in interner.by_row or is_by_row(node, self.long):
-                    interner.by_row.add(node)
-                    return self._link(shape_only, node, is_shape_only=True)
+            if (result := self._shape_only_result(call, args, kwargs, leaves)) is not None:
+                return result
             if not self._shape_only.isdisjoint(map(id, leaves)):
                 args, kwargs = swap(Tensor, self.filled_in, (args, kwargs))
+        return self._recorded(call, args, kwargs, leaves)
 
-        random_state = None if op in operations.NOT_RANDOM else torch.get_rng_state()
-        if self._frozen and op in operations.SUMMARIES:  # one new row has no spread, but its summary is not used
-            with warnings.catch_warnings(action="ignore"):
-                result = function(*args, **kwargs)
-        else:
+    def _constant(self, op: str, function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
+        origins = self._origins
+        return self.made(origins.perform(op, function, args, kwargs, tensors) if origins else function(*args, **kwargs))
+
+    def _shape_only_result(self, call: "_Call", args: Any, kwargs: Any, leaves: list[Any]) -> Tensor | None:
+        assert self.long is not None
+        if call.op.endswith("_"):
+            raise NeedsValuesError
+        result = infer_shape(call.op, call.function, args, kwargs, leaves, self.long)
+        if result is args[0] and not _is_rounding(call.op, result):
+            return result
+        if result is None:
+            return None
+        if (node := call.node(result)) in call.interner.by_row or is_by_row(node, self.long):
+            call.interner.by_row.add(node)
+            return self._link(result.view(result.shape), node, is_shape_only=True)
+        return None
+
+    def _recorded(self, call: "_Call", args: Any, kwargs: Any, leaves: list[Any]) -> Any:
+        op, function = call.op, call.function
+        random_state = None if op in operations.REGISTRY else torch.get_rng_state()
+        try:
             result = function(*args, **kwargs)
+        except IndexError:
+            self.is_lookup_at_fault = any(node.arguments for node in find(Node, call.args[1:]))
+            raise
         if op.endswith("_"):
-            self._link(args[0], describe(args[0], OnCopy(function)))
+            self._link(args[0], call.node(args[0], OnCopy(function)))
         elif isinstance(result, Tensor):
             if id(result) not in self._tracked or id(result) not in map(id, leaves):
-                result = self._keep(result, describe(result))
+                self._link(result, call.node(result))
+            elif _is_rounding(op, result) and call.args[0].arguments:
+                result = self._link(result.view(result.shape), call.node(result))
         elif isinstance(result, tuple | list) and result and isinstance(result[0], Tensor):
-            result = type(result)([self._keep(t, describe(t, Output(function, i))) for i, t in enumerate(result)])
+            result = type(result)([self._link(t, call.node(t, Output(function, i))) for i, t in enumerate(result)])
         else:
-            self.escapes += [(op, node) for node in find(Node, (inputs, options))]
+            self.escapes += [(op, node) for node in find(Node, (call.args, call.kwargs))]
         if random_state is not None and (kwargs.get("generator") or not torch.get_rng_state().equal(random_state)):
             self.draws.update(map(self.node, find(Tensor, result)))
         return result
-
-    def _keep(self, result: Tensor, node: Node) -> Tensor:
-        """Track a result. A summary of the data is noted in training, and recalled in prediction."""
-        if node.op in operations.SUMMARIES and node.arguments and not node.sites:
-            if -len(node.inputs[0].shape) not in carried_axes(node)[0] and (path := self._path_from_rows(node)):
-                self._spelled[path] += 1
-                key = f"{path} {self._spelled[path]}"
-                if key in self._frozen:
-                    return self.made(self._frozen[key].clone())
-                self.summaries[key] = result.clone()
-                self._summarised.add(node)
-        return self._link(result, node)
-
-    def _path_from_rows(self, node: Node) -> str:
-        """The operations between the data and a summary, less earlier summaries, which a prediction does not redo."""
-        live: set[Node] = set()
-        earlier = self._summarised - {node}
-        for step in ancestors([node], lambda step: step not in earlier):
-            if step.op == "argument" or (step not in earlier and not live.isdisjoint(step.inputs)):
-                live.add(step)
-        return " ".join(sorted(step.name or step.op for step in live))
 
     def _without_plate_indices(self, op: str, args: Any) -> tuple[Any, ...] | None:
         """`y[i]`, where `i` is a whole plate, is just `y`."""

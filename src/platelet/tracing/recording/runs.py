@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -69,7 +69,7 @@ class Reading:
         binding = self.binding
         first = self._first_run()
         if self.memory.sizes or self.filled - {*first.intake.aliases, *binding.absent}:
-            checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), first)
+            checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), _escapes([first]))
             self.filled &= {*first.intake.aliases, *binding.absent}
             first = self.run({})
 
@@ -82,15 +82,17 @@ class Reading:
         samples = [name for name, site in sites.items() if site.kind == "sample"]
         unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
         binding.check_names(samples, unobserved, set().union(*(run.intake.used for run in runs.values())))
-        checks.check_covariates(binding, sites, first)
+        checks.check_covariates(binding, sites, _escapes([first]))
 
         needed = frozenset().union(*(node.arguments for site in sites.values() for node in site.nodes))
         arguments = {name: torch.from_numpy(binding.dense(name)) for name in sorted(needed)}
         opacity = self._opacity(runs, deciders, sites)
         self._check_unseen_reads(runs.values())
         escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
+        of_data = [node for node in _escapes(runs.values()) if not any(sites[name].is_latent for name in node.sites)]
         return Program(
-            binding, sites, arguments, aliases, summaries=first.recorder.summaries, opacity=opacity,
+            binding, sites, arguments, aliases, escapes=tuple(of_data), reads_rows=any(math.prod(node.shape) > 1 for node in of_data),
+            opacity=opacity,
             read_in_python=frozenset(name for name in escaped if not sites[name].is_latent),
             rerun=partial(_rerun, binding, self.memory, self.filled, sites) if opacity or escaped else None,
         )  # fmt: skip
@@ -186,6 +188,10 @@ def _rerun(
             "Sample it in every run, and choose with torch.where whether to use it."
         )
     return found
+
+
+def _escapes(runs: Iterable[Tracer]) -> list[Node]:
+    return list(dict.fromkeys(node for run in runs for _, node in run.recorder.escapes if node.sites or node.arguments))
 
 
 def _count(sites: list[Site]) -> int:

@@ -17,6 +17,7 @@ from platelet.tracing.constructors import (
     constructor_arguments,
     pyro_family,
 )
+from platelet.tracing.pyro_hooks import mask_of
 from platelet.tracing.recording.interner import hashable
 from platelet.tracing.recording.recorder import Recorder
 from platelet.tracing.spec import Copy, DistributionSpec, copied
@@ -27,10 +28,11 @@ def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, 
     mask = True if mask is None else mask
     while True:
         if isinstance(fn, dist.MaskedDistribution):
-            if mask is True or fn._mask is False:
-                mask = fn._mask
-            elif mask is not False and fn._mask is not True:
-                mask = mask & fn._mask
+            own = mask_of(fn)
+            if mask is True or own is False:
+                mask = own
+            elif mask is not False and own is not True:
+                mask = mask & own
         elif isinstance(fn, torch.distributions.Independent):
             if isinstance(mask, Tensor):
                 mask = mask.reshape(mask.shape + (1,) * fn.reinterpreted_batch_ndims)

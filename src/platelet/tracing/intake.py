@@ -1,8 +1,5 @@
 """Find each site's data: by its name, by its declared columns, or through `obs=`."""
 
-from collections.abc import Collection
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,48 +7,34 @@ from torch import Tensor
 from platelet.data import Column
 from platelet.errors import DataError, did_you_mean, listing
 from platelet.ir import operations
-from platelet.ir.graph import Node
+from platelet.ir.graph import Node, Replay
 from platelet.tracing.binding import Binding
 from platelet.tracing.gaps import with_gaps
 from platelet.tracing.observations import from_cells, observe, read_cells, states_for
-from platelet.tracing.recording.recorder import Recorder
 from platelet.tracing.site import Site
 
 
 class Intake:
-    """Serves one run of the model. `read` is shared by all runs, so that the data is read once."""
+    """`replay` evaluates what the model computes from the data."""
 
-    def __init__(self, binding: Binding, recorder: Recorder, read: dict[Any, Site], filled: Collection[str]) -> None:
-        self.binding, self.recorder, self._read, self._filled = binding, recorder, read, frozenset(filled)
+    def __init__(self, binding: Binding, replay: Replay) -> None:
+        self.binding, self.replay = binding, replay
         self.aliases: dict[str, str] = {}  # arguments that are a site's data
         self.used: set[str] = set()  # columns that went to a site by name
 
-    def attach(self, site: Site, observed: Any) -> Site:
-        """The site with its data, if it has any. Data by name comes before `obs=`."""
-        if observed is None and site.columns is None and self.binding.column_for(site.name) is None:
+    def attach(self, site: Site, known: Site | None = None) -> Site:
+        """The site with its data, if it has any. Data by name comes before `obs=`. `known` has read it already."""
+        columns = self.columns(site)
+        node = None if columns else site.observed
+        if not columns and node is None:
             return site
-        columns = self._columns(site)
-        node = None if columns or observed is None else self._node(observed)
-        if node is not None and node.sites:
-            return site.but(expression=node, holds_data=True)
-        if not columns and (node is None or (site.name in self.binding.forget and not node.arguments)):
-            return site
-        key: tuple[Any, ...] = site.name, site.shape, node, self._filled
-        if self.recorder.interner is None:  # an unrecorded run cannot tell its nodes, and takes the latest data
-            key = key[:2]
-        if key not in self._read:
-            self._read[key] = self._read[key[:2]] = self._observe(site, columns, node)
-        if node is not None and (argument := self._unchanged_argument(node)):
+        if node is not None and (argument := self.unchanged_argument(node)):
             self.aliases.setdefault(argument, site.name)
-        scalars = {name for name, value in self.binding.constants.items() if value is observed and name != "n"}
-        known, fed_by = self._read[key], self._keys(site) if node is None else node.arguments | scalars
+        known = known or self._observe(site, columns, node)
+        fed_by = self._keys(site) if node is None else node.arguments
         return site.but(data=known.data, states=known.states, holds_data=True, fed_by=fed_by, observed=node)
 
-    def _node(self, observed: Any) -> Node:
-        is_tensor = isinstance(observed, Tensor)
-        return self.recorder.node(observed if is_tensor else self.recorder.made(torch.as_tensor(observed)))
-
-    def _unchanged_argument(self, node: Node) -> str:
+    def unchanged_argument(self, node: Node) -> str:
         """The argument that a node is a copy of, if any. A cast that would round its values makes no copy."""
         dtypes = set()
         while node.op in operations.COPIES:
@@ -74,12 +57,12 @@ class Intake:
         column = self.binding.column_for(site.name)
         return None if column and column.name in (site.columns or ()) and len(column.shape) == 1 else column
 
-    def _columns(self, site: Site) -> list[Column]:
+    def columns(self, site: Site) -> list[Column]:
         table, whole = self.binding.table, self._whole_column(site)
         columns = [whole] if whole else []
         if not whole and site.columns and any(found := [table.find(name) for name in site.columns]):
             lacking = [name for name, column in zip(site.columns, found, strict=True) if column is None]
-            if lacking and self.binding.summaries is None:  # in a prediction they are just not given
+            if lacking and self.binding.is_training:  # in a prediction they are just not given
                 hint = did_you_mean(lacking[0], table.columns)
                 raise DataError(f"Site {site.name!r} needs a column {lacking[0]!r}, which the data lacks.{hint}")
             gaps = np.full(self.binding.n_rows, np.nan)
@@ -92,7 +75,7 @@ class Intake:
         is_split = bool(columns) and self._whole_column(site) is None
         if not columns:
             assert node is not None
-            if (argument := self._unchanged_argument(node)) in binding.arrays:
+            if (argument := self.unchanged_argument(node)) in binding.arrays:
                 columns = [binding.arrays[argument]]
             elif node.arguments & set(binding.absent) or (node.arguments and binding.n_rows == 0):
                 return site
@@ -100,20 +83,20 @@ class Intake:
                 site = site.but(states=states_for(site, binding.arrays[texts[0]]))
                 codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
                 gappy = {name: cells.double().where(cells >= 0, torch.nan) for name, cells in codes.items()}
-                cells = with_gaps(node, self.recorder.replay, gappy).nan_to_num(-1.0).long().numpy()
+                cells = with_gaps(node, self.replay, gappy).nan_to_num(-1.0).long().numpy()
                 return site.but(data=from_cells(site, cells, lambda at: f"position {at} of obs="))
             else:
                 columns = [Column.of(site.name, self._computed(site, node).detach().numpy())]
         site = site.but(states=states_for(site, columns[0]))
         ignored = None
         if site.mask is not None and not site.mask.sites:
-            ignored = ~self.recorder.replay(site.mask).expand(site.cell_shape)
+            ignored = ~self.replay(site.mask).expand(site.cell_shape)
         view = site if is_split else site.but(columns=None)
         return site.but(data=observe(view, columns, binding.unknown, binding.n_rows, ignored))
 
     def _computed(self, site: Site, node: Node) -> Tensor:
         """What the model passes to `obs=`. It has gaps where the data has, and must have none elsewhere."""
-        replay, binding = self.recorder.replay, self.binding
+        replay, binding = self.replay, self.binding
         gappy = [name for name in sorted(node.arguments) if binding.gaps(name) is not None]
         raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
         values = with_gaps(node, replay, raw)

@@ -1,0 +1,55 @@
+"""Questions about rows that only running the model again can answer."""
+
+import numpy as np
+
+from platelet.tracing.axes.agreement import disagreement
+from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
+from platelet.tracing.axes.summaries import summaries
+from platelet.tracing.axes.survey import sites_along
+from platelet.tracing.program import Program
+
+
+def stands_alone(program: Program, name: str) -> bool:
+    """For rows that the graph cannot follow: whether the model, run on some of them alone, says the same of those.
+
+    The rows that hold each column's extremes are tried singly, since there a summary in NumPy shows most.
+    """
+    axis = program.axes[name]
+    if axis.stands_alone is not None or axis.is_symbolic or program.binding.model is None:
+        return bool(axis.stands_alone)
+    if ("alone", name) not in program.memo:
+        inside = [site.name for site in sites_along(program, axis)]
+        singles = {0, axis.size - 1}
+        for key, dim in axis.keys.items():
+            if key in program.binding.arrays and isinstance(cells := program.binding.array(key), np.ndarray):
+                by_row = np.nan_to_num(np.moveaxis(cells, dim, 0).reshape(axis.size, -1)[:, 0])
+                singles |= {int(by_row.argmin()), int(by_row.argmax())}
+        parts = [np.arange(axis.size // 2, axis.size), *(np.array([row]) for row in sorted(singles))]
+        sizes = {plate.name: plate.size for plate in program.plates.values()}
+
+        def agrees(members: np.ndarray) -> bool:
+            few = on_members(program, axis, members, summaries=summaries(program, [name]), sizes=sizes)
+            return (
+                few is not None
+                and set(inside) <= few.sites.keys()
+                and not disagreement(few, program, inside, members[0])
+            )
+
+        program.memo["alone", name] = axis.size > 1 and bool(inside) and all(map(agrees, parts))
+    return program.memo["alone", name]
+
+
+def uses_count(program: Program, name: str) -> bool:
+    """Whether the model may use the number of members as a number, as in `x.sum() / len(x)`."""
+    axis = program.axes[name]
+    other = on_members(program, axis, np.arange(axis.size + 1) % axis.size, summaries=summaries(program, [name]))
+    return other is None or disagreement(program, other, program.sites) is not None
+
+
+def generic(program: Program, name: str) -> Program | None:
+    """The program with symbols for its sizes, if its graph is what the model would record on any other rows."""
+    axis = program.axes[name]
+    if program.escapes or program.opacity or program.binding.summaries or program.binding.model is None:
+        return None
+    other = longer(program, axis, EXTRA[0])
+    return other and with_sizes(program, axis, other, is_strict=True)

@@ -1,0 +1,73 @@
+"""Labels belong to the axis that they index, and not to a column."""
+
+from collections.abc import Collection
+from typing import Any
+
+from platelet.data import Column, SparseColumn
+from platelet.ir import operations
+from platelet.ir.graph import ancestors
+from platelet.ir.relations import column_of, lookups
+from platelet.tracing.binding import Binding
+from platelet.tracing.program import Program
+from platelet.tracing.trails import connected, trail_of
+
+Labels = dict[str, tuple[Any, ...]]
+_TAKE_CODES = frozenset(["eq", "ne", "max", "unique", "one_hot", "bincount", "index_add", "index_add_", "scatter_add"])
+
+
+def sharing_labels(program: Program) -> list[list[str]]:
+    """The sets of columns that index one axis, or are compared with one another."""
+    links: list[Collection[object]] = []
+    for lookup in lookups(program.nodes):
+        if lookup.column is not None:
+            trail = trail_of(program, lookup.table, lookup.axis)
+            homes = [*(("plate", name) for name in trail.plates), *trail.unplated.items(), *trail.keys.items()]
+            links.append([lookup.column, (lookup.table, lookup.axis), *homes])
+    for node in ancestors(program.nodes, lambda node: len(node.arguments) > 1):
+        if node.op in ("eq", "ne") and len(node.inputs) == 2 and all(map(column_of, node.inputs)):
+            links.append([column_of(source) for source in node.inputs])
+    return [[name for name in program.binding.parameters if name in joined] for joined in connected(links)]
+
+
+def shared_labels(program: Program) -> Labels:
+    """For each text column whose own labels are not those of its axis, the labels of the axis."""
+    binding, found = program.binding, {}
+    if sum(binding.labels_of(name) is not None for name in binding.arrays) < 2:
+        return {}
+    for names in sharing_labels(program):
+        own = {name: labels for name in names if (labels := binding.labels_of(name))}
+        declared = [own[name] for name in own if name in binding.arrays and binding.arrays[name].declared_states]
+        every = (label for labels in own.values() for label in labels)
+        if len(set(own.values())) > 1:
+            labels = tuple(dict.fromkeys([*(label for labels in declared for label in labels), *in_order(every)]))
+            found |= dict.fromkeys(own, labels)
+    return found
+
+
+def in_order(labels: Any) -> tuple[Any, ...]:
+    column = Column.of("labels", list(dict.fromkeys(labels)))
+    return column.digit_labels() or column.labels()
+
+
+def digit_labels(binding: Binding) -> Labels:
+    """For each argument that was given as text made of digits, that text."""
+    columns = {name: column for name, column in binding.arrays.items() if not isinstance(column, SparseColumn)}
+    found = {name: column.digit_labels() for name, column in columns.items() if name not in binding.labels}
+    return {name: labels for name, labels in found.items() if labels}
+
+
+def used_as_labels(program: Program, names: Collection[str]) -> set[str]:
+    """Those of these arguments that pick members, and that no arithmetic is done on."""
+    picked = {(lookup.node, lookup.column) for lookup in lookups(program.nodes)}
+    picking = {column for _, column in picked}
+    computed = set(program.aliases)
+    for node in ancestors([*program.nodes, *program.escapes]):
+        for name in filter(None, map(column_of, node.inputs)):
+            if node.op == "one_hot":
+                picking.add(name)
+            is_compared_with_number = node.op in ("eq", "ne") and len(node.inputs) == 1
+            is_moved = column_of(node) or node.op in operations.MOVES - operations.POINTWISE
+            if is_compared_with_number or not (is_moved or node.op in _TAKE_CODES or (node, name) in picked):
+                computed.add(name)
+    computed.update(filter(None, map(column_of, program.nodes)))
+    return (set(names) & picking) - computed

@@ -1,0 +1,165 @@
+"""Some rows of a program whose rows depend on their places or on one another. They keep what they had of both."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from platelet.errors import NotApplicableError
+from platelet.ir.axes import with_size
+from platelet.ir.functions import Output
+from platelet.ir.graph import Node, ancestors, constant, substitute
+from platelet.ir.resizing import Use
+from platelet.tracing.axes.members import twin_of
+from platelet.tracing.axes.rebinding import Resizer, stub
+from platelet.tracing.axes.survey import is_normal_vector
+from platelet.tracing.binding import Binding
+from platelet.tracing.implied import ROWS
+from platelet.tracing.program import Program
+from platelet.tracing.site import Observations, Plate, Site
+from platelet.tracing.spec import DistributionSpec
+
+_EARLIER = "(earlier)"  # marks a site's training rows, until its new rows have given up its name
+
+
+@dataclass(frozen=True, eq=False)
+class _Selector(Resizer):
+    """`members` count from the end of each plate, so that a plate of lags, which is shorter, ends on the same row."""
+
+    members: Tensor
+    training: Program | None  # whose rows these follow, if they are the last
+    arguments: dict[str, Tensor] = field(default_factory=dict)
+    earlier: dict[str, None] = field(default_factory=dict)  # the latents whose training rows are used
+
+    def taken(self, value: Tensor, axis: int) -> Tensor:
+        return value.index_select(axis, self.members + value.shape[axis])
+
+    def leaf(self, use: Use) -> Node:
+        node, (axis, _) = use.node, min(use.along)
+        if node.op != "argument" or node.shape[axis] == 1:
+            return super().leaf(use)
+        value = self.arguments[node.name] = self.taken(self.program.fixed(node), axis)
+        return Node("argument", tuple(value.shape), value.dtype, node.name)
+
+    def stop(self, use: Use) -> Node:
+        node, (axis, _) = use.node, min(use.along)
+        if self.program.is_data(node):
+            return constant(self.taken(self.program.fixed(node), axis))
+        args = self.rebuilt([Use(node)])[Use(node)], axis, constant(self.members + node.shape[axis])
+        return Node("index_select", use.shape(self.sizes), node.dtype, function=torch.index_select, args=args)
+
+    def whole(self, node: Node) -> Node | None:
+        if node.op != "site" or node.name not in self.sites or self.program.is_data(node):
+            return super().whole(node)
+        site = self.sites[node.name]
+        axis = next(site.axis(plate) for plate in site.plates if plate in self.names)
+        new = Node("site", with_size(node.shape, axis, len(self.members)), node.dtype, node.name)
+        return Node("cat", node.shape, node.dtype, function=torch.cat, args=([self.before(site.name), new], axis))
+
+    def before(self, name: str) -> Node:
+        if self.training is None or name in self.training.withheld:
+            raise NotApplicableError(f"these rows use the earlier rows of {name!r}, which needs the training rows")
+        site = self.training.sites[name]
+        if not site.is_latent:
+            return constant(site.observed_values())
+        self.earlier[name] = None
+        return Node("site", site.shape, site.dtype, f"{name} {_EARLIER}")
+
+    def with_data(self, site: Site) -> Site:
+        old = self.sites[site.name]
+        if old.data is None:
+            return site
+        axis = next(len(old.shape) + old.axis(plate) for plate in old.plates if plate in self.names)
+        values, missing = self.taken(old.data.values.to_dense(), axis), old.missing
+        missing = None if missing is None else self.taken(missing, axis)
+        if missing is not None and missing.all():
+            return site
+        return site.but(data=Observations(values, missing if missing is not None and missing.any() else None))
+
+
+def selected(
+    whole: Program, name: str, members: Tensor, binding: Binding, training: Program | None = None
+) -> tuple[Program, dict[str, str]]:
+    """These members of an axis, counted from its end, and the names of the sites that gave way to their earlier rows.
+
+    Rows that use the latents of other rows can only be the last, which follow those of `training`.
+    """
+    whole = replace(whole, sites={name: site.but(observed=None) for name, site in whole.sites.items()})
+    selector = _Selector(whole, {name: len(members)}, binding, members, training)
+    if training is not None and (vectors := _vectors(whole, training, name)):
+        whole = _conditioned(whole, vectors, name, selector)
+        selector = replace(selector, program=whole)
+    outside = [site for site in whole.sites.values() if site.name not in selector.sites]
+    if training is None:
+        resized = selector.resized([*selector.sites.values(), *outside])[0]
+    else:  # they keep their posterior, and so their training shapes and states
+        inner = [site for site in outside if site.name not in training.sites or site.kind == "deterministic"]
+        inner = [site for site in inner if not any(map(selector.touches, site.nodes)) or site.kind != "deterministic"]
+        resized = selector.resized([*selector.sites.values(), *inner])[0]
+        resized |= {
+            s.name: stub(training.sites[s.name]) for s in outside if s.name not in resized and s.name in training.sites
+        }
+    sites = {
+        n: selector.with_data(resized[n]) if n in selector.sites else resized[n] for n in whole.sites if n in resized
+    }
+    twins = {site: twin_of(site) for site in selector.earlier}
+    if training is not None and twins:
+        earlier = {site: stub(training.sites[site]) for site in twins}
+        earlier = {key: site.but(plates=(), event_dim=len(site.shape)) for key, site in earlier.items()}
+        sites = earlier | _renamed(sites, twins | {f"{site} {_EARLIER}": site for site in twins})
+    plates = [plate for site in sites.values() for plate in site.plates if plate.name in whole.axes[name].repeats]
+    rows = next((plate for plate in plates if whole.rows and plate.name == whole.rows.name), plates[0])
+    axes = {**whole.axes, name: replace(whole.axes[name], size=len(members), is_symbolic=False)}
+    arguments = {**whole.arguments, **selector.arguments}
+    weights = None if whole.weights is None else selector.taken(whole.weights, 0)
+    return replace(
+        whole, binding=binding, sites=sites, arguments=arguments, rows=rows, axes=axes, weights=weights
+    ), twins
+
+
+def _renamed(sites: dict[str, Site], names: Mapping[str, str]) -> dict[str, Site]:
+    roots = [node for site in sites.values() for node in site.nodes]
+    leaves = [node for node in ancestors(roots) if node.op == "site" and node.name in names]
+    nodes = iter(substitute(roots, {leaf: Node("site", leaf.shape, leaf.dtype, names[leaf.name]) for leaf in leaves}))
+    renamed = [site.with_nodes(nodes).but(name=names.get(site.name, site.name)) for site in sites.values()]
+    return {site.name: site for site in renamed}
+
+
+def _vectors(whole: Program, training: Program, name: str) -> list[Site]:
+    """The sites that have a cell for each row, though in no plate."""
+    sites = [site for site in whole.sites.values() if site.kind == "sample" and site.name in training.sites]
+    sites = [site for site in sites if site.shape != training.sites[site.name].shape]
+    sites = [site for site in sites if not set(whole.axes[name].repeats) & set(site.repeats)]
+    for site in sites:
+        if not is_normal_vector(site) or site.spec.names[1] == "precision_matrix":  # type: ignore[union-attr]
+            raise NotApplicableError(f"{site} has a cell for each row but is in no plate, so new rows have none")
+    return sites
+
+
+def _conditioned(whole: Program, vectors: list[Site], name: str, selector: _Selector) -> Program:
+    """Each normal vector as one normal for each row, given the vector's training rows: a Gaussian process."""
+    axis, sites = whole.axes[name], dict(whole.sites)
+    plates = [plate for plate in whole.plates.values() if plate.name in axis.repeats and plate.dim == -1]
+    for site in vectors:
+        plate = plates[0] if plates else Plate(ROWS, site.shape[0], -1)
+        assert site.spec is not None
+        (loc, matrix), is_root = site.spec.nodes, site.spec.names[1] == "scale_tril"
+        args = loc, matrix, selector.before(site.name), is_root
+        nodes = [
+            Node("conditional", site.shape, torch.float64, function=Output(_moments, i), args=args) for i in (0, 1)
+        ]
+        spec = DistributionSpec(dist.Normal, tuple(nodes), 0, ("loc", "scale"), (0, 0))
+        sites[site.name] = site.but(spec=spec, plates=(plate,), event_dim=0, support=constraints.real)
+    repeats = tuple(dict.fromkeys([*axis.repeats, plate.name]))
+    return replace(whole, sites=sites, axes={**whole.axes, name: replace(axis, repeats=repeats)})
+
+
+def _moments(loc: Tensor, matrix: Tensor, known: Tensor, is_root: bool) -> tuple[Tensor, Tensor]:
+    """The mean and sd of each cell of a normal vector, given its first cells."""
+    count, root = len(known), matrix if is_root else torch.linalg.cholesky(matrix)
+    loc = loc.expand(len(root))
+    scores = torch.linalg.solve_triangular(root[:count, :count], (known - loc[:count])[:, None], upper=False)
+    return loc + (root[:, :count] @ scores)[:, 0], root[:, count:].square().sum(1).sqrt()

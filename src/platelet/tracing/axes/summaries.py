@@ -1,0 +1,62 @@
+"""What a model takes from its training rows as a whole, such as `x.mean()`."""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from platelet.ir import operations
+from platelet.ir.fingerprints import fingerprints
+from platelet.ir.graph import Node
+from platelet.tracing.axes.survey import relations_in
+from platelet.tracing.program import Program
+
+_MOST_PICKS = 8  # more single rows than this are the turns of a loop
+
+
+def summary_nodes(program: Program, axes: Collection[str]) -> list[Node]:
+    """The values in which these axes are summed up, inputs first."""
+    related = relations_in(program)
+
+    def holds(node: Node) -> bool:
+        return any(map(related[node].holds, axes))
+
+    return [node for node in related if any(map(holds, node.inputs)) and not holds(node) and program.is_data(node)]
+
+
+def is_pick(node: Node) -> bool:
+    return node.op in operations.PICKS and node.op in operations.MOVES
+
+
+def summaries(program: Program, axes: Collection[str]) -> dict[str, Tensor]:
+    """Their values by fingerprint, for a model that is run on other members of these axes."""
+    key = "summaries", frozenset(axes)
+    if key not in program.memo:
+        nodes = summary_nodes(program, axes)
+        is_looped = sum(map(is_pick, nodes)) > _MOST_PICKS or any(site.loops for site in program.sites.values())
+        is_looped |= any(program.axes[name].loose and not program.axes[name].repeats for name in axes)
+        nodes = [node for node in nodes if not (is_looped and is_pick(node))]
+        found = by_fingerprint(program, {node: program.fixed(node).clone() for node in nodes})
+        program.memo[key] = {**program.binding.summaries, **found}
+    return program.memo[key]
+
+
+def by_fingerprint(program: Program, values: dict[Node, Tensor]) -> dict[str, Tensor]:
+    """Two that differ under one fingerprint are left out, and so are not kept."""
+    prints = fingerprints(values, {site: argument for argument, site in program.aliases.items()}, program.fixed)
+    found = {prints[node]: value for node, value in values.items()}
+    clashing = {prints[node] for node, value in values.items() if not _is_same(value, found[prints[node]])}
+    return {name: value for name, value in found.items() if name not in clashing}
+
+
+def _is_same(one: Tensor, other: Tensor) -> bool:
+    return one is other or one.equal(other)
+
+
+def single_row_statistics(program: Program, axes: Collection[str]) -> list[str]:
+    """In words, the summaries that give away some one row's value."""
+    picks = [node for node in summary_nodes(program, axes) if node.op in operations.PICKS]
+    names = [", ".join(sorted(node.arguments | node.sites)) for node in picks]
+    words = [
+        f"one row of {own}" if is_pick(node) else f"{node.op}({own})" for node, own in zip(picks, names, strict=True)
+    ]
+    return list(dict.fromkeys(words))

@@ -1,0 +1,296 @@
+"""Name the axes of a program, and prove how each member of one is related to the others."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import pyro.distributions as dist
+import torch
+
+from platelet.errors import PlateletError
+from platelet.ir.graph import Node, ancestors, unbroadcast
+from platelet.ir.relations import Names, Relation, lookups, relations
+from platelet.ir.sizes import grows
+from platelet.tracing.axes.agreement import disagreement
+from platelet.tracing.axes.columns import columns_of, shape_of, with_members
+from platelet.tracing.axes.growth import EXTRA, find_counters, longer, with_sizes
+from platelet.tracing.axes.rebinding import bound
+from platelet.tracing.implied import ROWS
+from platelet.tracing.program import Axis, Program
+from platelet.tracing.roles import find_rows
+from platelet.tracing.site import Plate, Site
+from platelet.tracing.trails import Trail, connected, trail_of, uses_of
+
+_MOST_NODES = 300  # a graph with more, and more than it has rows, comes from a loop and is not worth comparing
+
+
+def surveyed(program: Program) -> Program:
+    """With its axes, its groups and its plate of rows."""
+    trails = {name: trail_along(program, plate) for name, plate in program.plates.items()}
+    picks = [
+        (lookup, plate)
+        for lookup in lookups(program.nodes)
+        for plate in trail_of(program, lookup.table, lookup.axis).plates
+    ]
+    indexed = {plate for _, plate in picks}
+    program = replace(program, rows=find_rows(program, indexed), counters=find_counters(program))
+    keys = _keys(program, trails, indexed)
+    links: list[Collection[object]] = [[name, *trail.plates, *keys[name].items()] for name, trail in trails.items()]
+    links += [[plate, (lookup.index.arguments, program.plates[plate].size)] for lookup, plate in picks]
+    classes = [[name for name in trails if name in joined] for joined in connected(links)]
+    axes = {names[0]: _axis(program, names, keys) for names in classes} | _unplated_axes(program)
+    program = replace(program, axes=axes)
+    groups: dict[str, dict[str, None]] = {}
+    for lookup, plate in picks:
+        groups.setdefault(lookup.column or min(lookup.index.arguments), {})[program.axis_of(plate)] = None
+    program = replace(program, groups={column: tuple(own) for column, own in groups.items()})
+    related = relations_in(program)
+    for name in axes:
+        program = _proved(program, name, [trails[plate] for plate in axes[name].repeats if plate in trails], related)
+    return program
+
+
+def trail_along(program: Program, plate: Plate) -> Trail:
+    trail = Trail(program)
+    for site in program.sites.values():
+        if plate in site.plates:
+            uses = uses_of(site, {plate: ""})
+            # Observations that the model closes over are simply absent from other rows.
+            is_closed_over = site.observed is not None and not site.observed.arguments and not program.reads_rows
+            trail.follow(uses[:-1] if is_closed_over else uses)
+    return trail
+
+
+def _keys(program: Program, trails: Mapping[str, Trail], indexed: Collection[str]) -> dict[str, dict[str, int]]:
+    """The arrays along each plate: those that its trail reaches, and those that may be and that nothing else claims."""
+    keys = {name: _named_keys(program, program.plates[name]) | trail.keys for name, trail in trails.items()}
+    claimed, arrays = {key for own in keys.values() for key in own}, _arrays(program)
+    for name, trail in trails.items():
+        plate = program.plates[name]
+        behind = {key for node in trail.stops for key in node.arguments}
+        behind |= {key for other in trail.unplated for node in program.sites[other].nodes for key in node.arguments}
+        dims = {key: _likely_dim(program, plate, key) for key in sorted(behind - keys[name].keys()) if arrays[key]}
+        proved = {key: dim for key, dim in keys[name].items() if key in arrays}
+        lengths = [shape_of(program, key)[dim] for key, dim in (proved or dims).items()]
+        length = min((length for length in lengths if length >= plate.size), default=None)
+        of_groups = {key for other in indexed for key in keys[other]}
+        keys[name] |= {key: dim for key, dim in dims.items() if arrays[key][dim] == length and key not in of_groups}
+    if program.rows is not None:
+        own = keys[program.rows.name]
+        length = next((shape_of(program, key)[dim] for key, dim in own.items() if key in arrays), program.rows.size)
+        spare = arrays.keys() - claimed - (set() if program.binding.table.is_frame else _used_as_constants(program))
+        own |= {key: 0 for key in sorted(spare - own.keys()) if arrays[key][:1] == (length,)}
+    return keys
+
+
+def _arrays(program: Program) -> dict[str, tuple[int, ...]]:
+    return {key: shape_of(program, key) for key in (*columns_of(program), *program.binding.absent)}
+
+
+def _used_as_constants(program: Program) -> set[str]:
+    """Arrays that priors or rows use whole. Those behind evidence outside the plates are data."""
+    sites = [site for site in program.sites.values() if site.plates or not site.is_evidence]
+    return {key for site in sites for node in site.nodes for key in node.arguments}
+
+
+def _named_keys(program: Program, plate: Plate) -> dict[str, int]:
+    """What the sites in a plate could take by name."""
+    keys = {}
+    for site in program.sites.values():
+        if plate in site.plates and site.kind == "sample":
+            dim = site.data_axes.index(site.axis(plate))
+            if site.name not in program.binding.parameters or (site.name in site.fed_by and site.observed is None):
+                keys[site.name] = dim
+            keys |= dict.fromkeys(site.columns or (), 0) if plate == program.rows else {}
+    return keys
+
+
+def _likely_dim(program: Program, plate: Plate, key: str) -> int:
+    """A guess, which running the model with that axis longer then tests."""
+    rank = len(shape_of(program, key))
+    sites = [site for site in program.sites.values() if plate in site.plates and len(site.plates) == rank]
+    return sites[0].plates.index(plate) if sites else 0
+
+
+def _axis(program: Program, plates: list[str], keys: Mapping[str, dict[str, int]]) -> Axis:
+    own = {key: dim for name in plates for key, dim in keys[name].items()}
+    lengths = [shape_of(program, key)[dim] for key, dim in own.items() if key in program.binding.arrays]
+    size = max(lengths + [program.plates[name].size for name in plates])
+    return Axis(tuple(plates), size, size, own)
+
+
+def _unplated_axes(program: Program) -> dict[str, Axis]:
+    """Rows that are in loops, or in nothing."""
+    if program.rows is not None:
+        return {}
+    binding = program.binding
+    loops = dict.fromkeys(loop.name for site in program.sites.values() if site.holds_data for loop in site.loops[:1])
+    keys = {key: 0 for key, shape in _arrays(program).items() if shape[:1] == (binding.traced_rows,)}
+    name = next(iter(loops), ROWS if ROWS not in program.plates else "observations")
+    return {name: Axis(tuple(loops), binding.traced_rows, binding.traced_rows, keys)}
+
+
+def relations_in(program: Program) -> dict[Node, Relation]:
+    """How each value, also one that is read in Python, is related to the program's axes."""
+    of_plate = {plate: name for name, axis in program.axes.items() for plate in axis.repeats}
+    of_key: dict[str, dict[int, str]] = {}
+    for name, axis in program.axes.items():
+        for key, dim in axis.keys.items():
+            of_key.setdefault(key, {})[dim] = name
+
+    def names_of(leaf: Node) -> Names:
+        site = program.sites[leaf.name] if leaf.op == "site" else None
+        if site is not None and site.plates:
+            return {site.axis(plate): of_plate[plate.name] for plate in site.plates if plate.name in of_plate}
+        return {dim - len(leaf.shape): name for dim, name in of_key.get(leaf.name, {}).items() if leaf.shape}
+
+    return relations([*program.nodes, *program.escapes], names_of)
+
+
+def sites_along(program: Program, axis: Axis) -> list[Site]:
+    return [site for site in program.sites.values() if not set(axis.repeats).isdisjoint(site.repeats)]
+
+
+def _proved(program: Program, name: str, trails: list[Trail], related: Mapping[Node, Relation]) -> Program:
+    def having(**facts: object) -> Program:
+        return replace(program, axes={**program.axes, name: replace(program.axes[name], **facts)})  # type: ignore[arg-type]
+
+    program = having(derived=dict(_derived(program, name, related)))
+    axis, inside = program.axes[name], sites_along(program, program.axes[name])
+    is_rows = program.rows.name in axis.repeats if program.rows else not trails
+    if not is_rows and not any(site.is_evidence for site in inside):
+        return program
+    is_group = not is_rows and any(name in axes for axes in program.groups.values())
+    shared = [node for trail in trails for node in trail.whole if node in related and related[node].holds(name)]
+    rigid = _rigidity(program, inside) or (None if trails else "its rows are in no plate")
+    stop = _stop(program, trails)
+    program = having(
+        obstacle=rigid or stop or _sharing(program, shared), loose=() if is_group else _loose(program, axis)
+    )
+    axis = program.axes[name]
+    factors = [site for site in program.sites.values() if site.kind == "factor" and not site.repeats and is_rows]
+    is_vector = any(is_normal_vector(program.sites[site]) for site in axis.loose)
+    is_in_doubt = (axis.obstacle and not rigid) or (is_vector and not program.opacity) or (trails and factors)
+    if axis.size == 1 and not axis.obstacle and is_rows:
+        program = having(obstacle=_obstacle_of_one_row(program, name))
+    if not is_in_doubt or _is_unrolled(program, axis):
+        return program
+    other = longer(program, axis, EXTRA[0])
+    program = having(loose=(*axis.loose, *(site.name for site in factors if _follows(program, site, other, axis))))
+    is_taken = any(each.is_symbolic for each in program.axes.values())
+    sized = (
+        with_sizes(program, axis, other) if other and axis.obstacle and not is_taken and not program.opacity else None
+    )
+    if axis.obstacle and not (rigid or stop) and _are_kept(program, name, shared, other, sized):
+        return having(obstacle=None)
+    if sized is not None:
+        program = sized
+        return having(is_symbolic=True)
+    return program
+
+
+def is_normal_vector(site: Site) -> bool:
+    return site.spec is not None and site.spec.family is dist.MultivariateNormal and len(site.shape) == 1
+
+
+def _is_unrolled(program: Program, axis: Axis) -> bool:
+    return len(ancestors(program.nodes)) > max(axis.size, _MOST_NODES) and bool(axis.obstacle)
+
+
+def _derived(program: Program, name: str, related: Mapping[Node, Relation]) -> Iterator[tuple[str, int]]:
+    for site in program.sites.values():
+        if site.kind == "deterministic" and not site.repeats and site.expression in related:
+            assert site.expression is not None
+            yield from ((site.name, axis) for axis, own in related[site.expression].names.items() if own == name)
+
+
+def _rigidity(program: Program, inside: list[Site]) -> str | None:
+    """Why the graph alone cannot give the distribution of any other member."""
+    if program.opacity:
+        return program.opacity.reason
+    copied = (site for site in inside if site.spec is not None and not site.spec.is_portable)
+    return next((f"only the model's code can make the distribution of {site}" for site in copied), None)
+
+
+def _user_of(program: Program, node: Node) -> Site:
+    return next(site for site in program.sites.values() if node in _with_origins(site))
+
+
+def _with_origins(site: Site) -> list[Node]:
+    nodes = ancestors(site.every_node)
+    return nodes + ancestors(node.origin for node in nodes if node.origin is not None)
+
+
+def _stop(program: Program, trails: list[Trail]) -> str | None:
+    for trail in trails:
+        for name in trail.unplated:
+            return f"each row has its own cell of {program.sites[name]}, which is in no plate"
+        for node in trail.stops:
+            site = _user_of(program, node)
+            if node.op == "constant":
+                return (
+                    f"{site} uses an array with a value for each row that is no argument, or was made outside PyTorch"
+                )
+            return f"a row of {site} depends on other rows, or on its place among them, through {node.op}()"
+    return None
+
+
+def _sharing(program: Program, shared: list[Node]) -> str | None:
+    return f"each row of {_user_of(program, shared[0])} uses all the rows" if shared else None
+
+
+def _are_kept(program: Program, name: str, shared: list[Node], other: Program | None, sized: Program | None) -> bool:
+    """Whether what each row uses of the others is fixed by the training rows, as knots are."""
+    if not all(map(program.is_data, shared)):
+        return False
+    if other is None:  # some size in the model is tied to the training rows
+        return True
+    parameters = [site for site in program.sites.values() if site.is_latent and not site.plates]
+    if any(site.name in other.sites and other.sites[site.name].shape != site.shape for site in parameters):
+        return True
+    if sized is None:
+        return False
+    trails = [trail_along(sized, sized.plates[plate]) for plate in program.axes[name].repeats]
+    return not any(grows(node.shape) for trail in trails for node in trail.whole)
+
+
+def _loose(program: Program, axis: Axis) -> tuple[str, ...]:
+    inside = {site.name for site in sites_along(program, axis)}
+
+    def is_loose(site: Site) -> bool:
+        keys = site.fed_by.union(*(node.arguments for node in site.nodes if site.kind == "factor" or not site.plates))
+        if not keys.isdisjoint(axis.keys) or any(program.sites[name].is_latent for name in site.sources & inside):
+            return True
+        if site.kind == "sample":
+            return not site.repeats and not site.fed_by and axis.size in site.shape and axis.size > 1
+        return not site.repeats and (bool(site.sources & inside) or _closes_over_rows(site, axis))
+
+    outside = (site for site in program.sites.values() if site.is_evidence and site.name not in inside)
+    return tuple(site.name for site in outside if is_loose(site))
+
+
+def _closes_over_rows(site: Site, axis: Axis) -> bool:
+    """With no table to say how many rows there are, any array in a factor may be the data."""
+    arrays = [unbroadcast(node.constant).shape for node in ancestors(site.nodes) if node.constant is not None]
+    is_counted = bool(axis.keys or axis.repeats)
+    return any(math.prod(shape) > 1 and (axis.size in shape or not is_counted) for shape in arrays)
+
+
+def _follows(program: Program, factor: Site, other: Program | None, axis: Axis) -> bool:
+    """Whether a factor outside the rows changes with their number, as a normalising constant does."""
+    return factor.name not in axis.loose and (other is None or disagreement(program, other, [factor.name]) is not None)
+
+
+def _obstacle_of_one_row(program: Program, name: str) -> str | None:
+    """Every axis of size one looks like the rows, so the graph is checked against a run on more of them."""
+    axis = program.axes[name]
+    why = "one row does not show how the model treats several"
+    if (other := longer(program, axis, 2)) is None:
+        return why
+    try:
+        copies = bound(program, {name: 3}, with_members(program, axis, torch.zeros(3, dtype=torch.long).numpy()))
+        inside = [site.name for site in sites_along(program, axis)]
+        is_alike = all(copies.sites[site].shape == other.sites[site].shape for site in inside)
+        return None if is_alike and not any(disagreement(copies, other, [site]) for site in inside) else why
+    except (PlateletError, RuntimeError, KeyError):
+        return why

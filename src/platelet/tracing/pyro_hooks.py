@@ -1,0 +1,52 @@
+"""Every private part of Pyro that Platelet uses."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
+from pyro.poutine.markov_messenger import MarkovMessenger
+from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.subsample_messenger import SubsampleMessenger
+from torch import Tensor
+
+MODULE_DIVIDER: str = _MODULE_NAMESPACE_DIVIDER  # between a module's name and its parameter's
+
+
+@contextmanager
+def no_handlers() -> Iterator[None]:
+    """Set aside the handlers that are in force."""
+    outer = list(_PYRO_STACK)
+    _PYRO_STACK.clear()
+    try:
+        yield
+    finally:
+        _PYRO_STACK[:] = outer
+
+
+def turns() -> Iterator[tuple[Any, str | None, int]]:
+    """The loops that are running, outermost first: each one's handler, its name unless it is a chain, and its turn."""
+    for handler in _PYRO_STACK:
+        if isinstance(handler, MarkovMessenger):
+            yield handler, None, handler._pos
+        elif isinstance(handler, SubsampleMessenger) and handler.dim is None:
+            yield handler, handler.name, handler.counter - 1
+
+
+@contextmanager
+def sizing_plates(size: Callable[..., tuple[int, int, Tensor | None]]) -> Iterator[None]:
+    """Let a function choose each plate's size, subsample size and indices, which no handler can.
+
+    It is given Pyro's own function, and then that function's arguments.
+    """
+    original = vars(SubsampleMessenger)["_subsample"]
+    SubsampleMessenger._subsample = staticmethod(lambda *args, **kwargs: size(original, *args, **kwargs))
+    try:
+        yield
+    finally:
+        SubsampleMessenger._subsample = original
+
+
+def mask_of(masked: Any) -> Tensor | bool:
+    """Of a MaskedDistribution."""
+    return masked._mask

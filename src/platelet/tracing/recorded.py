@@ -1,0 +1,29 @@
+"""A model's graph, with nothing proved about it yet."""
+
+import math
+
+from platelet.data import SparseColumn
+from platelet.tracing.binding import Binding
+from platelet.tracing.implied import with_implied_plates
+from platelet.tracing.loops import rolled
+from platelet.tracing.program import Program
+from platelet.tracing.recording.recorder import NeedsValuesError
+from platelet.tracing.recording.runs import Reading
+
+LONG = 4096  # from this many rows on, tracing computes shapes and no values
+
+
+def recorded(binding: Binding) -> Program:
+    try:
+        program = Reading(binding, binding.n_rows if _is_long(binding) else None).program()
+    except NeedsValuesError:
+        program = Reading(binding, None).program()
+    if binding.rolls:
+        program = rolled(program, keep=binding.targets)
+    return with_implied_plates(program)
+
+
+def _is_long(binding: Binding) -> bool:
+    """A sparse matrix is long sooner, since its rows are wide and it was never meant to be dense."""
+    sparse = [math.prod(column.shape) for column in binding.table.columns.values() if isinstance(column, SparseColumn)]
+    return binding.n_rows >= LONG or (binding.n_rows > 64 and sum(sparse) > 2**20)

@@ -1,0 +1,218 @@
+"""A program that has let go of its rows. It keeps its graph, and the summaries that it took from them."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from platelet.errors import NotApplicableError, PlateletError
+from platelet.ir.graph import ancestors
+from platelet.ir.sizes import grows
+from platelet.tracing.axes.agreement import disagreement
+from platelet.tracing.axes.columns import carried_over, columns_of, n_rows_at, resized_constants, with_members
+from platelet.tracing.axes.growth import EXTRA
+from platelet.tracing.axes.independence import stands_alone
+from platelet.tracing.axes.rebinding import bound, extended, with_supports
+from platelet.tracing.axes.summaries import summaries
+from platelet.tracing.axes.survey import relations_in, sites_along
+from platelet.tracing.binding import Binding
+from platelet.tracing.program import Program
+from platelet.tracing.reader import read_bound
+from platelet.tracing.rows.given import like_at
+from platelet.tracing.rows.new_rows import default_new
+from platelet.tracing.rows.rereading import with_roles_of
+from platelet.tracing.site import Observations, Site
+
+_FEW = 7  # the placeholder rows, where their number does not matter
+
+
+def row_axes(program: Program) -> list[str]:
+    """The axes of the data, less those of groups that its rows belong to."""
+    data = [site for site in program.sites.values() if site.is_evidence or site.holds_data]
+    data = [site for site in data if site.repeats and (site.kind == "sample" or program.rows in site.plates)]
+    repeats = {program.rows.name} if program.rows and not data else set()
+    parents = {name for site in data for name in site.sources}
+    for site in sorted(data, key=lambda site: site.name in parents):
+        is_group = site.name in parents and program.rows not in site.plates
+        if repeats.isdisjoint(site.repeats) and not (is_group and repeats):
+            repeats.add(_own_repeat(program, site))
+    return [
+        name for name, axis in program.axes.items() if repeats & set(axis.repeats) or (axis.loose and not axis.repeats)
+    ]
+
+
+def _own_repeat(program: Program, site: Site) -> str:
+    rows = program.rows if program.rows in site.plates else None
+    if not site.plates:
+        return site.loops[0].name
+    if rows and not any(other.plates == (rows,) and not other.holds_data for other in program.sites.values()):
+        return rows.name
+    if rows and len(site.plates) == 1:
+        return rows.name
+    try:
+        return default_new(program, site)[0]
+    except PlateletError:  # crossed plates
+        return (rows or site.plates[0]).name
+
+
+def obstacle_to_batches(program: Program) -> str | None:
+    """None if further rows can be weighed apart from these: each has the same distribution wherever it stands."""
+    names = row_axes(program)
+    if program.rows is None or names != [program.row_axis]:
+        return "its rows are not in one plate"
+    axis = program.axes[names[0]]
+    if chains := [site for site in sites_along(program, axis) if site.is_chain]:
+        return f"a row of {chains[0]} depends on other rows"
+    if axis.loose:
+        return f"{program.sites[axis.loose[0]]} depends on all the rows at once"
+    if len({(plate.size, plate.dim) for plate in program.plates.values() if plate.name in axis.repeats}) > 1:
+        return "its rows are not in one plate"
+    return axis.obstacle if axis.obstacle and (program.opacity or not stands_alone(program, names[0])) else None
+
+
+def without_rows(program: Program, learned: Collection[str]) -> Program:
+    """`learned` are the sites whose values the fit holds."""
+    names = row_axes(program)
+    if any(site.data and not site.fed_by for name in names for site in sites_along(program, program.axes[name])):
+        if nested := [k for k, v in program.binding.table.constants.items() if isinstance(v, list | tuple | dict)]:
+            raise NotApplicableError(f"the rows may be inside {nested[0]!r}, which is not an array")
+    withheld = _withheld(program, names, learned)
+    axes = dict(program.axes)
+    for name in (name for name in names if axes[name].obstacle):
+        axes[name] = replace(
+            axes[name], is_symbolic=_can_continue(program, name), stands_alone=stands_alone(program, name)
+        )
+    kept = summaries(program, names)
+    program = replace(program, axes=axes)
+    is_plain = not any(axes[name].obstacle for name in names)
+    is_shrunk = is_plain and not obstacle_to_batches(program)
+    sizes = {name: _FEW if is_shrunk else axes[name].size for name in names}
+    binding = replace(_placeholders(program, sizes, withheld), summaries=kept)
+    if needs_model(program):
+        blank = _read_on_placeholders(program, binding, withheld)
+    elif len(names) == 1 and axes[names[0]].is_symbolic:
+        blank = extended(program, names[0], 0, binding)
+    else:
+        inside = {site.name for name in names for site in sites_along(program, axes[name])}
+        inside |= {site for name in names for site in axes[name].derived}
+        of_rows = {name for name, site in program.sites.items() if site.sources & withheld} - inside
+        loose = {site for name in names for site in axes[name].loose}
+        stubbed = ((withheld - inside) | loose if is_plain else withheld) | (
+            of_rows & set(learned) & _pooling(program, inside)
+        )
+        blank = bound(program, sizes, binding, stubbed=stubbed)
+    observed = [name for name in withheld if program.sites[name].data is not None]
+    return silenced(with_supports(blank, withheld), withheld, observed)
+
+
+def _pooling(program: Program, inside: Collection[str]) -> set[str]:
+    latents = {name for name in inside if program.sites[name].is_latent}
+    return {name for name, site in program.sites.items() if site.sources & latents}
+
+
+def needs_model(program: Program) -> bool:
+    """Whether its graph is not the whole of it."""
+    return bool(program.opacity) or any(site.spec and not site.spec.is_portable for site in program.sites.values())
+
+
+def _can_continue(program: Program, name: str) -> bool:
+    """Without the rows it cannot be checked that further ones leave them as they were, so that is done now."""
+    axis = program.axes[name]
+    if not axis.is_symbolic or program.withheld:
+        return axis.is_symbolic
+    binding = with_members(program, axis, np.arange(axis.size + EXTRA[0]) % axis.size)
+    inside = [site.name for site in sites_along(program, axis)]
+    return not disagreement(program, extended(program, name, EXTRA[0], binding), inside)
+
+
+def _withheld(program: Program, names: list[str], learned: Collection[str]) -> set[str]:
+    """The rows' sites, and those that are computed from them and are not `learned`."""
+    axes = [program.axes[name] for name in names]
+    found = {site.name for axis in axes for site in sites_along(program, axis)}
+    found |= {site for axis in axes for site in (*axis.loose, *axis.derived)}
+    parents = {name for site in program.sites.values() if site.kind != "deterministic" for name in site.sources}
+    related = relations_in(program)
+    for name, site in program.sites.items():
+        is_array = site.holds_data and not site.repeats and math.prod(site.shape) > 1 and name not in parents
+        steps = (
+            [node for node in ancestors(site.nodes) if node in site.nodes or not program.is_data(node)]
+            if site.nodes
+            else []
+        )
+        uses_rows = name not in found and any(
+            related[source].holds(axis) for node in steps for source in (node, *node.inputs) for axis in names
+        )
+        if (
+            is_array
+            or grows(site.shape)
+            or (
+                name not in learned
+                and (uses_rows or any(program.sites[s].is_latent and s in found for s in site.sources))
+            )
+        ):
+            found.add(name)
+    return found
+
+
+def _placeholders(program: Program, sizes: dict[str, int], withheld: Collection[str]) -> Binding:
+    binding = program.binding
+    keys = {key for name in sizes for key in program.axes[name].keys}
+    keys |= {key for name in withheld for key in program.sites[name].fed_by}
+    columns = {key: column for key, column in columns_of(program).items() if key not in keys}
+    like = {key: (binding.array(key).shape, binding.array(key).dtype) for key in binding.arrays if key in keys}
+    constants, rows = dict(binding.table.constants), binding.traced_rows
+    for name, size in sizes.items():
+        axis = program.axes[name]
+        constants |= {k: v for k, v in resized_constants(program, axis, size).items() if k in program.counters}
+        rows = size if n_rows_at(program, axis, -1) < 0 else rows
+    constants = {key: value for key, value in constants.items() if key not in keys}
+    blank = carried_over(
+        program, columns, constants=constants, rows=rows, like=like | like_at(program, sizes), is_training=False
+    )
+    labels = {key: own for key, own in blank.labels.items() if key in columns or _is_needed(program, key)}
+    return replace(blank, labels=labels, forget=frozenset(withheld))
+
+
+def _is_needed(program: Program, key: str) -> bool:
+    """The labels of a column that only numbers the sequences, or is not used at all, may name the rows."""
+    users = [site for site in program.sites.values() if any(key in node.arguments for node in site.every_node)]
+    return bool(program.opacity) or any(not site.is_chain for site in users)
+
+
+def _read_on_placeholders(program: Program, binding: Binding, withheld: Collection[str]) -> Program:
+    sizes = {name: plate.size for name, plate in program.plates.items()}
+    if program.rows is not None and not program.is_empty:
+        sizes |= (
+            dict.fromkeys(program.axes[program.row_axis].repeats, binding.n_rows)
+            if binding.n_rows != program.binding.n_rows
+            else {}
+        )
+    try:
+        blank = with_roles_of(program, read_bound(replace(binding, sizes=sizes)))
+    except PlateletError as error:
+        raise NotApplicableError(f"the model cannot be read without its rows ({error})") from error
+    axes = {
+        name: replace(axis, size=blank.axes[name].size if name in blank.axes else axis.size)
+        for name, axis in program.axes.items()
+    }
+    fed = {
+        name: site.but(fed_by=program.sites[name].fed_by) for name, site in blank.sites.items() if name in program.sites
+    }
+    return replace(
+        blank, axes=axes, sites=fed, counters=program.counters, rows=program.rows and blank.plates[program.rows.name]
+    )
+
+
+def silenced(program: Program, withheld: Collection[str], observed: Collection[str]) -> Program:
+    """The withheld sites stay evidence, which marks their ancestors as learned, but have no density."""
+
+    def silence(site: Site) -> Site:
+        if site.name not in observed or site.expression is not None:
+            return site.but(is_flat=True) if site.is_evidence else site
+        values = site.encode(site.example) if site.n_states else site.example.double()
+        return site.but(data=Observations(values), holds_data=True, is_flat=True)
+
+    sites = program.sites | {name: silence(program.sites[name]) for name in withheld}
+    flattened = {name for name in withheld if sites[name].is_flat and not program.sites[name].is_flat}
+    return replace(program, sites=sites, withheld=frozenset(withheld), silenced=frozenset(flattened), weights=None)

@@ -1,0 +1,172 @@
+"""What a user gave about other rows, under the model's own names."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from platelet.data import Column, Table
+from platelet.errors import DataError
+from platelet.ir.axes import with_size
+from platelet.tracing.axes.columns import cells_of, columns_of, shape_of
+from platelet.tracing.axes.labels import in_order, sharing_labels
+from platelet.tracing.program import Program
+from platelet.tracing.site import Site
+
+
+@dataclass(frozen=True)
+class Given:
+    columns: dict[str, Column]
+    scalars: dict[str, Any]  # for arguments that were scalars in training
+
+    @staticmethod
+    def of(program: Program, table: Table) -> "Given":
+        binding = program.binding
+        random = [site for site in program.sites.values() if site.kind == "sample"]
+        names = [*binding.parameters, *(name for site in random for name in (site.name, *(site.columns or ())))]
+        arrays = {*binding.arrays, *binding.absent, *(key for axis in program.axes.values() for key in axis.keys)}
+        scalars = {k: v for k, v in table.constants.items() if k in binding.parameters and k not in arrays}
+        found = {name: _column(table, name) for name in names if name not in scalars and binding.takes(name, table)}
+        if "n" in binding.constants and "n" not in program.sites:  # it counts the rows, whatever a column is called
+            found.pop("n", None)
+        columns = {name: own for name, own in found.items() if own and (own.name == name or own.name not in names)}
+        used = {column.name for column in columns.values()} | (table.constants.keys() & set(names))
+        if len(used) < len(table.columns) + len(table.constants):
+            unobserved = [site.name for site in random if site.holds_data and site.name not in columns]
+            replace(binding, table=table).check_names(names, unobserved, used)
+        return Given({name: Column.of(name, column) for name, column in columns.items()}, scalars)
+
+    def sizes(self, program: Program, axes: Collection[str]) -> dict[str, int]:
+        """Of those axes that it says anything about."""
+        sizes = {}
+        for name in axes:
+            axis = program.axes[name]
+            lengths = {
+                key: self.columns[key].shape[dim]
+                for key, dim in axis.keys.items()
+                if key in self.columns and len(self.columns[key].shape) >= len(shape_of(program, key))
+            }
+            if len(set(lengths.values())) > 1:
+                raise DataError(
+                    f"The new rows differ in length: {', '.join(f'{k!r} has {n}' for k, n in lengths.items())}."
+                )
+            counts = [value for key, value in self.scalars.items() if self.is_count(program, key, axis.size)]
+            if stated := [*lengths.values(), *counts]:
+                sizes[name] = stated[0]
+        return sizes
+
+    @staticmethod
+    def is_count(program: Program, key: str, size: int) -> bool:
+        constants = program.binding.table.constants
+        return (key in program.counters and constants.get(key) == size) or (key == "n" and "n" not in constants)
+
+    def changes(self, program: Program, sizes: Mapping[str, int]) -> dict[str, Any]:
+        """The arguments that do not vary along these axes, and that it gives other values than training did."""
+        binding, old = program.binding, columns_of(program)
+        groups = {name for axes in program.groups.values() for name in axes}
+        along = {key for name in (*sizes, *groups) for key in program.axes[name].keys}
+
+        def is_size(key: str, value: Any) -> bool:
+            follows = any(self.is_count(program, key, program.axes[n].size) and value == sizes[n] for n in sizes)
+            return follows or any(self.is_count(program, key, program.axes[name].size) for name in groups)
+
+        scalars = {key: value for key, value in self.scalars.items() if not is_size(key, value)}
+        scalars = {key: value for key, value in scalars.items() if not _is_same(value, _value(program, key))}
+        arrays = {key: column for key, column in self.columns.items() if key in binding.parameters and key not in along}
+        arrays = {key: column for key, column in arrays.items() if key not in program.sites or key in binding.arrays}
+        return scalars | {k: c for k, c in arrays.items() if k not in old or not is_same_column(program, c, old[k])}
+
+    def spread(self, program: Program, sizes: Mapping[str, int]) -> dict[str, Column]:
+        """The columns along these axes. A single value serves for every member."""
+        shapes = shapes_at(program, sizes)
+        return {key: _repeated(column, shapes[key]) for key, column in self.columns.items() if key in shapes}
+
+    def labels(self, program: Program) -> dict[str, tuple[Any, ...]]:
+        """Of the text arguments that pick groups, with any new labels after all the old members."""
+        binding, found = program.binding, {}
+        if "sharing" not in program.memo:
+            program.memo["sharing"] = sharing_labels(program) if program.groups else []
+        for names in program.memo["sharing"]:
+            names = [name for name in names if binding.labels_of(name)]
+            sizes = [program.axes[axis].size for name in names for axis in program.groups.get(name, ())]
+            known = binding.labels_of(names[0]) if sizes else None
+            if known and (new := [label for name in names for label in self._unseen(name, known)]):
+                spare = [("spare", place) for place in range(len(known), max(sizes))]
+                found |= dict.fromkeys(names, (*known, *spare, *in_order(new)))
+        return found
+
+    def _unseen(self, key: str, labels: tuple[Any, ...]) -> list[Any]:
+        if (column := self.columns.get(key)) is None:
+            return []
+        is_new = column.codes(labels, "missing") < 0
+        is_new = is_new if (gaps := column.missing()) is None else is_new & ~gaps
+        if not is_new.any():
+            return []
+        own = column.digit_labels() or column.labels()
+        if not column.is_text and not column.digit_labels() and not all(str(label).isdigit() for label in labels):
+            column.codes(labels)  # numbers are no codes for labels that came from the data
+        return [own[code] for code in np.unique(column.codes(own)[is_new])]
+
+
+def _column(table: Table, key: str) -> Column | None:
+    value = table.constants.get(key)
+    return table.find(key) if value is None else Column.of(key, value)
+
+
+def _value(program: Program, key: str) -> Any:
+    return program.binding.constants.get(key, program.binding.parameters[key].default)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (isinstance(one, int | float | str | tuple) and one == other)
+
+
+def is_same_column(program: Program, one: Column, other: Column) -> bool:
+    if one.shape != other.shape:
+        return False
+    first, second = (cells_of(program, one.name, column) for column in (one, other))
+    return (
+        first.labels == second.labels
+        and not (first.is_sparse or second.is_sparse)
+        and np.array_equal(first.values, second.values, True)
+    )
+
+
+def shapes_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """Of the keys along these axes, when the axes have these sizes."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, size in sizes.items():
+        for key, dim in program.axes[name].keys.items():
+            shape = shapes.get(key) or shape_of(program, key)
+            shapes[key] = with_size(shape, dim - len(shape), size)
+    return shapes
+
+
+def like_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of each array argument that may be left out, when these axes have these sizes."""
+    binding = program.binding
+    arrays = {*binding.arrays, *binding.absent}
+    along = {
+        key: (shape, binding.array(key).dtype) for key, shape in shapes_at(program, sizes).items() if key in arrays
+    }
+    return {**binding.like, **along}
+
+
+def _repeated(column: Column, shape: tuple[int, ...]) -> Column:
+    if len(column.shape) >= len(shape):
+        return column
+    is_label = not column.shape and column.digit_labels()
+    try:
+        return Column.of(
+            column.name, np.broadcast_to(np.array(column.cell(0), object) if is_label else column.array(), shape)
+        )
+    except ValueError:
+        raise DataError(f"{column.name!r} has shape {column.shape}, but rows like {shape[1:]} are needed.") from None
+
+
+def keys_of_target(program: Program, target: Site) -> set[str]:
+    """The keys that hold the target's data and nothing else."""
+    others = {key for site in program.sites.values() if site.name != target.name for key in site.fed_by}
+    used = {key for site in program.sites.values() for node in site.nodes for key in node.arguments}
+    return {target.name, *(target.columns or ()), *target.fed_by} - others - used
