@@ -11,7 +11,6 @@ from platelet.models.hmm import hmm
 from platelet.models.latent_classes import latent_classes
 from platelet.models.naive_bayes import naive_bayes
 from platelet.models.pca import probabilistic_pca
-from platelet.models.recipes import with_recipe
 from platelet.models.regression import linear_regression, logistic_regression, polynomial_regression
 
 __all__ = [
@@ -30,6 +29,3 @@ __all__ = [
     "polynomial_regression",
     "probabilistic_pca",
 ]
-
-# Each model then knows how it was built, which lets a saved fit build it again.
-globals().update({name: with_recipe(globals()[name]) for name in __all__})

@@ -16,10 +16,19 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import Table, read_data
+from platelet.data import Table
 from platelet.errors import LimitError, ModelError, did_you_mean, listing
-from platelet.models.columns import MEAN_WEIGHT, Feature, Namer, avoiding, describe, labels_of, positive, taking
-from platelet.models.recipes import remembered
+from platelet.models.columns import (
+    MEAN_WEIGHT,
+    Feature,
+    Namer,
+    avoiding,
+    describe,
+    labels_of,
+    positive,
+    read_table,
+    taking,
+)
 
 MOST_CELLS = 2**24
 NETWORK_WEIGHT = 10  # the rows that a prior network is worth, unless told
@@ -40,7 +49,7 @@ def bayes_net(
     `prior` is a Dirichlet concentration for every cell, "k2" for 1, ("bdeu", equivalent sample size), a Network, or
     (a Network, equivalent sample size). A Network supplies the states, and its nodes need no column.
     """
-    parents, table = _parents(graph, hidden or {}), read_data(data)
+    parents, table = _parents(graph, hidden or {}), read_table(data)
     prior = (prior, NETWORK_WEIGHT) if _is_network(prior) else prior
     unseen = {
         str(name): Feature(
@@ -133,7 +142,6 @@ def _imagined_counts(network: Any, family: list[Feature], size: float) -> np.nda
     return np.maximum(size * share, _FAINT) * np.maximum(probs, _FAINT)
 
 
-@remembered
 def _features_of(
     network: Any, nodes: Collection[str], table: Table, unseen: Mapping[str, Feature]
 ) -> dict[str, Feature]:

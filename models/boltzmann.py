@@ -16,10 +16,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
 from platelet.errors import LimitError, ModelError, listing
 from platelet.factors.discrete.elimination import plan_elimination
-from platelet.models.columns import avoiding, binary_states, positive, taking
+from platelet.models.columns import avoiding, binary_states, positive, read_table, taking
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -34,7 +33,7 @@ def boltzmann(data: Any, edges: Any = None, hidden: int | Sequence[str] = 0, pri
     With no `edges`, every pair of columns is joined or, if there are hidden units, every column to every one of those.
     `prior` is the standard deviation of each bias and weight. `model.graph` is the factor graph of one row.
     """
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     unseen = [f"h{place + 1}" for place in range(hidden)] if isinstance(hidden, int) else [*map(str, hidden)]
     if taken := [name for name in unseen if table.find(name)]:
         raise ModelError(f"The hidden unit {taken[0]!r} is also a column. Name the units, as in hidden=['cause'].")

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from platelet.data import Column, Table, column_types
+from platelet.data import Column, Table, column_types, read_data
+from platelet.data.partitions import Partitions, is_partitioned
 from platelet.data.table import loose_name
 from platelet.errors import DataError, PlateletError, did_you_mean
-from platelet.models.recipes import remembered
 
 # A normal mean's prior is worth this many rows: enough to be proper, too few to matter.
 MEAN_WEIGHT = 0.01
@@ -37,13 +37,21 @@ class WeightedTable(Table):
     weights: np.ndarray | None = None
 
 
+def read_table(data: Any) -> Table:
+    """Rows in partitions are surveyed, which gives each column's labels and moments."""
+    if not is_partitioned(data):
+        return read_data(data)
+    from platelet.data.survey import survey
+
+    return survey(Partitions.of(data)).columns
+
+
 def find_column(table: Table, name: object) -> Column:
     if (column := table.find(name)) is None:
         raise DataError(f"The data has no column {name!r}.{did_you_mean(name, table.columns)}")
     return column
 
 
-@remembered
 def describe(
     table: Table,
     types: Mapping[str, str] | None,
@@ -111,7 +119,6 @@ def numeric_columns(table: Table) -> Table:
     return replace(table, columns={column.name: column for column in columns})
 
 
-@remembered
 def binary_states(table: Table, name: str) -> tuple[Any, ...] | None:
     """A column's two labels, off and then on."""
     column = find_column(table, name)

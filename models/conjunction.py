@@ -14,16 +14,15 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.data import read_data
 from platelet.errors import LimitError
-from platelet.models.columns import avoiding, binary_states, find_column, taking
+from platelet.models.columns import avoiding, binary_states, find_column, read_table, taking
 
 MOST_COLUMNS = 11
 
 
 def conjunction(data: Any, target: str) -> Callable[[int], None]:
     """Every column has two states, of which the second counts as true: 1, True, "yes"."""
-    table = read_data(data)
+    table = read_table(data)
     target = find_column(table, target).name
     columns = [name for name in table.columns if name != target]
     if len(columns) > MOST_COLUMNS:

@@ -14,7 +14,6 @@ from torch import Tensor
 from platelet.data import Column, SparseColumn, Table
 from platelet.errors import DataError
 from platelet.models.columns import MEAN_WEIGHT, Feature, Namer, describe, find_column
-from platelet.models.recipes import remembered
 
 KINDS = ("categorical", "gaussian", "bernoulli", "poisson", "multinomial")
 
@@ -50,7 +49,6 @@ def sample_emission(column: Feature, classes: Sequence[Any], prior: float, own: 
             return lambda label: cell(dist.Normal(mu[label], tau[label] ** -0.5))
 
 
-@remembered
 def describe_emissions(table: Table, types: Mapping[str, str] | None) -> dict[str, Feature]:
     """As `describe`, with rows of counts too. A sparse matrix is taken for those unless `types` says otherwise."""
     told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}

@@ -12,9 +12,16 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
 from platelet.errors import PlateletError, did_you_mean, whole_number
-from platelet.models.columns import MEAN_WEIGHT, avoiding, describe, numeric_columns, positive, taking_vectors
+from platelet.models.columns import (
+    MEAN_WEIGHT,
+    avoiding,
+    describe,
+    numeric_columns,
+    positive,
+    read_table,
+    taking_vectors,
+)
 
 COVARIANCES = ("full", "tied", "diagonal", "spherical")
 Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
@@ -28,7 +35,7 @@ def gaussian_mixture(
     `covariance` is "full", "tied" (one matrix for all), "diagonal" or "spherical", or else a known matrix or variance.
     """
     components, prior = whole_number("components", components), positive("prior", prior)
-    table = read_data(data)
+    table = read_table(data)
     features = describe(numeric_columns(table), types, ["gaussian"])
     own = avoiding(features)
     size, covariance = len(features), _checked(covariance, len(features))

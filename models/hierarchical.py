@@ -14,8 +14,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
-from platelet.models.columns import positive
+from platelet.models.columns import positive, read_table
 from platelet.models.predictors import Design, one_feature, read_design
 
 
@@ -28,7 +27,7 @@ def hierarchical_regression(
     types: Mapping[str, str] | None = None,
 ) -> Callable[..., None]:
     """`effect` is each group's mean at the average predictors. `prior` is the priors' scale, in sds of the target."""
-    table = read_data(data)
+    table = read_table(data)
     y, groups = one_feature(table, target, "gaussian"), one_feature(table, group, "categorical")
     design = read_design(table, y, predictors, types, groups.name)
     scale = positive("prior", prior) * y.variance**0.5

@@ -11,10 +11,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
 from platelet.distributions import MarkovChain
 from platelet.errors import whole_number
-from platelet.models.columns import avoiding, find_column, labels_of, positive, taking
+from platelet.models.columns import avoiding, find_column, labels_of, positive, read_table, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -30,7 +29,7 @@ def hmm(
 
     `sequence` names a column that says which sequence each row belongs to.
     """
-    table, states, prior = read_data(data), whole_number("states", states), positive("prior", prior)
+    table, states, prior = read_table(data), whole_number("states", states), positive("prior", prior)
     told = {find_column(table, name).name: kind for name, kind in (types or {}).items()}
     told |= {find_column(table, sequence).name: "ignore"} if sequence else {}
     if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year

@@ -10,9 +10,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.data import read_data
 from platelet.errors import whole_number
-from platelet.models.columns import avoiding, labels_of, positive, taking
+from platelet.models.columns import avoiding, labels_of, positive, read_table, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -21,7 +20,7 @@ def latent_classes(
 ) -> Callable[[int], None]:
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
     classes, prior = whole_number("classes", classes), positive("prior", prior)
-    table = read_data(data)
+    table = read_table(data)
     features = describe_emissions(table, types)
     own = avoiding(features)
 

@@ -12,9 +12,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.data import read_data
 from platelet.errors import DataError
-from platelet.models.columns import avoiding, find_column, labels_of, positive, taking
+from platelet.models.columns import avoiding, find_column, labels_of, positive, read_table, taking
 from platelet.models.emissions import describe_emissions, sample_emission
 
 
@@ -22,7 +21,7 @@ def naive_bayes(
     data: Any, target: str, prior: float = 2, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
     """`prior` is the Dirichlet concentration of every table. `types` maps columns to kinds, or to "ignore"."""
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     name = find_column(table, target).name
     features = describe_emissions(table, {**(types or {}), name: "categorical"})
     if not (classes := features[name].states):

@@ -15,17 +15,16 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from platelet.data import Table, read_data
+from platelet.data import Table
 from platelet.errors import PlateletError
-from platelet.models.columns import Feature, avoiding, describe, numeric_columns, positive, taking_vectors
-from platelet.models.recipes import remembered
+from platelet.models.columns import Feature, avoiding, describe, numeric_columns, positive, read_table, taking_vectors
 
 
 def probabilistic_pca(
     data: Any, components: int, prior: float = 1, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
     """The vector `x` is made of the table's numeric columns. `prior` is the priors' scale, in sds of a column."""
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     numeric = numeric_columns(table)
     features = describe(numeric, types, ["gaussian"])
     size, own = len(features), avoiding(features)
@@ -57,7 +56,6 @@ def probabilistic_pca(
     return taking_vectors(model, table, features)
 
 
-@remembered
 def _principal_axes(table: Table, features: Sequence[Feature]) -> list[list[float]]:
     """As columns, the longest first, each pointing the way of its first sizeable entry."""
     rows = np.nan_to_num([(table.columns[f.name].numbers() - f.centre) / f.variance**0.5 for f in features])

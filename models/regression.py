@@ -16,9 +16,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from platelet.data import read_data
 from platelet.errors import DataError, listing, whole_number
-from platelet.models.columns import MEAN_WEIGHT, positive
+from platelet.models.columns import MEAN_WEIGHT, positive, read_table
 from platelet.models.predictors import Design, one_feature, read_design
 
 MOST_CLASSES = 100
@@ -44,7 +43,7 @@ def linear_regression(
     types: Mapping[str, str] | None = None,
 ) -> Callable[..., None]:
     """By default every other column is a predictor. `intercept`, `slopes` and `noise` are in the data's units."""
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     y = one_feature(table, target, "gaussian")
     design = read_design(table, y, predictors, types)
 
@@ -62,7 +61,7 @@ def polynomial_regression(
 ) -> Callable[..., None]:
     """The weights are those of Legendre polynomials, which stay apart where plain powers would look alike."""
     degree = whole_number("degree", degree, 0)
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     y = one_feature(table, target, "gaussian")
     others = [predictor] if predictor else [name for name in table.columns if name != y.name]
     if len(others) != 1:
@@ -90,7 +89,7 @@ def logistic_regression(
     types: Mapping[str, str] | None = None,
 ) -> Callable[..., None]:
     """`intercept` and `slopes` give each class's log odds against the first. `prior` is the weights' sd."""
-    table, prior = read_data(data), positive("prior", prior)
+    table, prior = read_table(data), positive("prior", prior)
     y = one_feature(table, target, "categorical")
     if not 2 <= len(y.states) <= MOST_CLASSES:
         found = "1 class" if len(y.states) == 1 else len(y.states)

@@ -18,7 +18,7 @@ import pytest
 from platelet import PlateletError, fit, load, models
 from platelet.errors import DataError, LimitError
 from platelet.storage import archive
-from platelet.storage.codec import DTYPES, Decoder, Encoder
+from platelet.storage.codec import Encoder, decoded
 from tests.storage.user_models import ROWS
 
 resource = pytest.importorskip("resource")
@@ -92,26 +92,39 @@ def test_other_files(content, tmp_path):
         load(tmp_path / "absent")
 
 
-def test_a_file_names_only_builders_and_records(path):
-    with pytest.raises(PlateletError, match="no built-in model 'print'"):
-        load(rewrite(path, lambda tree: tree["fit"]["recipe"].update(builder="print")))
+def first(tree, key):
+    return next(holder for holder, name in places(tree) if name == key)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda tree: first(tree, "function").update(function="torch.load"),
+        lambda tree: first(tree, "function").update(function={"$": "named", "name": "Normal"}),
+        lambda tree: first(tree, "family").update(family={"$": "named", "name": "print"}),
+        lambda tree: tree["fit"].update(method={"$": "Path"}),
+        lambda tree: tree["nodes"][0].update(args=[{"$": "node", "at": 0}]),
+    ],
+)
+def test_a_file_names_only_listed_operations_and_records(change, path):
     with pytest.raises(DataError, match="damaged"):
-        load(rewrite(path, lambda tree: tree["fit"].update(model={"$": "Path"})))
-    with pytest.raises(PlateletError, match=r"version 2 .* Upgrade"):
-        load(rewrite(path, lambda tree: tree.update(version=2)))
+        load(rewrite(path, change))
 
 
-def inputs(tree):
-    return tree["fit"]["snapshot"]["memory"]["outline"]["inputs"]
+def test_a_later_version_is_named(path):
+    with pytest.raises(PlateletError, match=r"version 3 .* Upgrade"):
+        load(rewrite(path, lambda tree: tree.update(version=3)))
+
+
+def repeated(tree):
+    return next(holder for holder, key in places(tree) if holder[key] == "repeated")
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tree: tree["fit"]["snapshot"]["weights"].update(shape=[10**9]), "larger than the file"),
-        (lambda tree: inputs(tree).update(n_rows=10**10), "the limit is 200,000,000"),
-        (lambda tree: inputs(tree)["arrays"]["x"]["shape"].update(items=[10**5, 10**5]), "the limit is"),
-        (lambda tree: tree["fit"].update(model=json.loads("[" * 40 + "]" * 40)), "nested at most 32 deep"),
+        (lambda tree: repeated(tree).update(shape=[10**5, 10**5]), "the limit is 4,294,967,296"),
+        (lambda tree: tree["fit"].update(method=json.loads("[" * 110 + "]" * 110)), "nested at most 100 deep"),
         (lambda tree: "[" * 100_000, "damaged"),
     ],
 )
@@ -138,17 +151,23 @@ def test_compressed_and_oversized_files(posterior, path, monkeypatch):
 def test_any_plain_value_survives():
     rng = random.Random(2)
     leaves = [None, True, 2**70, -0.0, 0.1, float("inf"), float("nan"), "$", "é\ud800\n", Decimal("1.50")]
+    leaves += [range(1, 9, 2), frozenset({1, 2}), ...]
     leaves += [datetime.date(2020, 2, 29), datetime.datetime(2020, 1, 2, 3, 4), datetime.time(5, 6)]
 
     def value(depth):
         items = [value(depth - 1) for _ in range(rng.randrange(4) if depth else 0)]
-        array = np.arange(6).astype(rng.choice(DTYPES)).reshape(2, 3).T[: rng.randrange(4)]
+        array = (
+            np.arange(6)
+            .astype(rng.choice(["bool", "uint16", "int8", "int64", "float32", "float64"]))
+            .reshape(2, 3)
+            .T[: rng.randrange(4)]
+        )
         return rng.choice([rng.choice(leaves), array, items, tuple(items), {rng.choice(leaves): i for i in items}])
 
     for _ in range(200):
-        original, encode = value(4), Encoder({})
+        original, encode = value(4), Encoder()
         text = json.dumps(encode(original), allow_nan=False)
-        assert repr(Decoder({}, bytes(encode.arrays))(json.loads(text))) == repr(original)
+        assert repr(decoded(json.loads(text), encode.arrays)) == repr(original)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(posterior, path):
@@ -191,5 +210,5 @@ def test_a_fit_does_not_keep_its_executor_or_device(tmp_path):
     with ThreadPoolExecutor(1) as executor:
         posterior = fit(models.coin(), {"flip": [0, 1]}, executor=executor, device="cpu")
     with zipfile.ZipFile(posterior.save(tmp_path / "saved.fit")) as saved:
-        assert not {"executor", "device"} & json.loads(saved.read("fit.json"))["fit"]["snapshot"]["options"].keys()
+        assert not {"executor", "device"} & json.loads(saved.read("fit.json"))["fit"]["options"].keys()
     assert pickle.loads(pickle.dumps(posterior)).options.executor is None

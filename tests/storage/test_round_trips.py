@@ -89,15 +89,16 @@ def test_every_builder_is_covered():
     assert sorted(BUILT_IN) == sorted(models.__all__)
 
 
-@pytest.mark.filterwarnings("error:Loading this fit")
 @pytest.mark.parametrize("builder", BUILT_IN)
-def test_built_in_models_are_rebuilt_from_files_and_pickles(builder, tmp_path):
+def test_built_in_models_come_back_from_files_and_pickles(builder, tmp_path):
     build, data, options, target = BUILT_IN[builder]
     posterior = fit(build(), data, **options)
     loaded, given = reloaded(posterior, tmp_path), None if builder == "probabilistic_pca" else data[:3]
     assert_no_rows_in((tmp_path / "saved.fit").read_bytes(), data)
     assert_same_predictions(loaded, posterior, target, given)
     assert_same_predictions(pickle.loads(pickle.dumps(posterior)), posterior, target, given)
+    for rows in (False, True):
+        assert_same_predictions(reloaded(posterior, tmp_path, rows, build()), posterior, target, given)
 
 
 @pytest.mark.parametrize("case", OWN)
@@ -106,7 +107,8 @@ def test_users_models_under_every_engine(case, tmp_path):
     posterior = fit(model, data, **options)
     bare = reloaded(posterior, tmp_path)
     assert_no_rows_in((tmp_path / "saved.fit").read_bytes(), data)
-    for found in (bare, reloaded(bare, tmp_path), reloaded(posterior, tmp_path, rows=True), copy.deepcopy(posterior)):
+    others = [reloaded(posterior, tmp_path, *how) for how in [(True, None), (True, model), (False, model)]]
+    for found in (bare, reloaded(bare, tmp_path), *others, copy.deepcopy(posterior)):
         assert_same_predictions(found, posterior, *question)
         assert (found.n_rows, found.method, found.converged) == (
             posterior.n_rows,
@@ -229,11 +231,10 @@ def test_a_changed_model_is_refused(rows, tmp_path):
     ]:
         with pytest.raises(ModelError, match=f"not the model that was fitted.*{message}"):
             load(path, variant(**change))
-    with pytest.raises(ModelError, match="needs the model that was fitted"):
-        load(path)
+    assert_array_equal(load(path).probs("kind"), fit(variant(), XY).probs("kind"))
 
 
-def test_a_wrapper_around_a_built_in_model_is_the_users_own(tmp_path):
+def test_a_wrapper_around_a_built_in_model_is_another_model(tmp_path):
     coin = models.coin()
 
     @functools.wraps(coin)
@@ -242,9 +243,10 @@ def test_a_wrapper_around_a_built_in_model_is_the_users_own(tmp_path):
             coin(n)
 
     path = fit(doubled, {"flip": [1, 0, 1]}, estimate="map").save(tmp_path / "saved.fit")
-    with pytest.raises(ModelError, match="needs the model"):
-        load(path)
-    assert load(path, doubled).mean("theta") == pytest.approx(3 / 5, abs=1e-5)
+    with pytest.raises(ModelError, match="not the model that was fitted"):
+        load(path, coin)
+    for model in (None, doubled):
+        assert load(path, model).mean("theta") == pytest.approx(3 / 5, abs=1e-5)
 
 
 def test_an_argument_that_is_code_is_named(tmp_path):

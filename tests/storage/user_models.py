@@ -55,7 +55,5 @@ def normal_mean(y):
         pyro.sample("obs", dist.Normal(mean, 1.0), obs=y)
 
 
-def reloaded(posterior, folder, rows=False):
-    """A built-in model is left for the file to rebuild."""
-    model = posterior.program.binding.model
-    return load(posterior.save(folder / "saved.fit", rows=rows), None if hasattr(model, "recipe") else model)
+def reloaded(posterior, folder, rows=False, model=None):
+    return load(posterior.save(folder / "saved.fit", rows=rows), model)

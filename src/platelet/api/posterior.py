@@ -1,7 +1,7 @@
 """What `fit` returns: a fit, with everything that can be asked of it."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -154,6 +154,12 @@ class Posterior(Fit):
 
         return _revived, reduced(self)
 
+    def __deepcopy__(self, _: object) -> "Posterior":
+        from platelet.storage.saving import reduced
+
+        content, others, _ = reduced(self)
+        return _revived(content, others, self.program.binding.model)
+
     def __repr__(self) -> str:
         status = "exact" if self.exact else "converged" if self.converged else "NOT converged"
         heading = f"{_TITLES[self.estimate]} ({self.method}, {status})"
@@ -161,11 +167,13 @@ class Posterior(Fit):
 
 
 def load(path: str | os.PathLike[str], model: Model | None = None) -> Posterior:
-    """Read what `Posterior.save` wrote."""
+    """Read what `Posterior.save` wrote. The model is needed only if its graph is not the whole of it."""
     from platelet import storage
 
     return Posterior.of(storage.load(path, model))
 
 
-def _revived(revive: Callable[..., Fit], parts: tuple[Any, ...]) -> Posterior:
-    return Posterior.of(revive(*parts))
+def _revived(*parts: Any) -> Posterior:
+    from platelet.storage.saving import revived
+
+    return Posterior.of(revived(*parts))

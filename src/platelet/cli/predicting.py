@@ -52,10 +52,10 @@ def _from_fit(arguments: argparse.Namespace, output: CommandOutput) -> _Answer:
         raise PlateletError("A folder is predicted by partition, so name a file for the predictions with -o.")
     rows = read_data(open_folder(arguments.data).head(1) if is_folder else arguments.data or read_case(arguments.given))
     posterior = platelet.load(arguments.fit, arguments.model and read_function(arguments.model))
-    sites, recipe = posterior.program.sites, getattr(posterior.program.binding.model, "recipe", None)
+    sites = posterior.program.sites
     observed = [site for site in sites.values() if site.holds_data]
     absent = [s.name for s in observed if not any(map(rows.find, [s.name, *s.fed_by, *(s.columns or ())]))]
-    named = arguments.target or (recipe.arguments.get("target") if recipe and len(absent) != 1 else None)
+    named = arguments.target or (posterior.program.binding.target if len(absent) != 1 else None)
     target = _named(named, sites) or _only(absent, [site.name for site in observed])
     if arguments.data and (lacking := [name for name in absent if name != target]):
         output.note(f"The rows have no column for {listing(lacking)}, so the prediction is made without.")

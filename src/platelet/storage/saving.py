@@ -1,128 +1,144 @@
 """Save a fit and load it again."""
 
 import os
+import pickle
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import safetensors.numpy
 
+from platelet.collector import collector_paused
 from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError
-from platelet.models.recipes import BUILDERS, Recipe
 from platelet.posterior.fit import Fit
-from platelet.posterior.inputs import Blank, Cells, Inputs
-from platelet.posterior.memory import Memory
-from platelet.posterior.outline import Outline
-from platelet.posterior.signature import Mark
-from platelet.posterior.stored_locals import StoredLocals
-from platelet.posterior.updating.reweighting import Particles
 from platelet.storage.archive import read_archive, write_archive
-from platelet.storage.codec import Decoder, Encoder, record_types
+from platelet.storage.codec import Encoder, Json, UnwritableError, decoded
+from platelet.storage.disclosure import disclosures, without_rows
+from platelet.storage.kinds import KINDS, NAMED
+from platelet.storage.programs import StoredProgram
 from platelet.storage.snapshot import Snapshot, restore, snapshot_of
+from platelet.tracing import Program
 from platelet.tracing.binding import Model
 
-_RECORDS = record_types([Blank, Cells, Inputs, Mark, Memory, Outline, Particles, Snapshot, StoredLocals])
+
+@dataclass(frozen=True)
+class Content:
+    """A fit as JSON and arrays."""
+
+    program: Json
+    fit: Json
+    nodes: list[Json]
+    arrays: dict[str, np.ndarray]
+    lacks_graph: bool = False
+
+    @staticmethod
+    def of(
+        program: Program, stored: StoredProgram, snapshot: Snapshot, others: dict[str, object] | None = None
+    ) -> "Content":
+        """`others` is for a pickle, which can hold any object, and trusts its model."""
+
+        def encoded(stored: StoredProgram) -> Content:
+            encode = Encoder(KINDS, NAMED, others)
+            with collector_paused():
+                trees = encode(stored if others is not None else stored.signed(program)), encode(snapshot)
+            return Content(*trees, encode.nodes, encode.arrays, bool(stored.lacks))
+
+        try:
+            return encoded(stored)
+        except UnwritableError as what:
+            return encoded(stored.without_graph(f"its graph has {what}"))
+
+    def read(self, others: dict[str, object] | None = None) -> tuple[StoredProgram, Snapshot]:
+        with collector_paused():
+            return decoded([self.program, self.fit], self.arrays, self.nodes, KINDS, NAMED | (others or {}))
 
 
 def save(posterior: Fit, path: str | os.PathLike[str], rows: bool = False) -> Path:
     """The file holds the training rows, and results for each of them, only if `rows` is true."""
     if rows:
         posterior.require_rows("Saving with rows=True")
-    else:
-        try:
-            posterior = posterior.without_rows()
-        except NotApplicableError as why:
-            raise NotApplicableError(f"This fit can be saved only with rows=True, since {why}.") from None
-    snapshot, model = snapshot_of(posterior), posterior.program.binding.model
-    snapshot = _writable(snapshot, None if rows else posterior.n_rows)
-    encode = Encoder(_RECORDS)
-    name = getattr(model, "__name__", type(model).__name__)
-    tree = encode({"model": name, "recipe": _checked_recipe(model, snapshot), "snapshot": snapshot})
-    return write_archive(path, tree, encode.arrays)
+    try:
+        kept = posterior if rows else without_rows(posterior)
+    except NotApplicableError as why:
+        raise NotApplicableError(f"This fit can be saved only with rows=True, since {why}.") from None
+    stored = _with_plain_arguments(StoredProgram.of(kept.program))
+    snapshot = snapshot_of(kept)
+    options = {name: value for name, value in snapshot.options.items() if _is_plain(value)}  # not a guide, say
+    diagnostics = {name: value for name, value in snapshot.diagnostics.items() if _is_plain(value)}
+    try:
+        content = Content.of(kept.program, stored, replace(snapshot, options=options, diagnostics=diagnostics))
+    except UnwritableError as what:
+        raise NotApplicableError(f"A saved fit cannot hold {what}. Use text or numbers for labels.") from None
+    if not rows and (shown := disclosures(posterior)):
+        warnings.warn(f"The saved fit holds no rows, but it gives away {shown}.", stacklevel=3)
+    trees = {"program": content.program, "fit": content.fit, "nodes": content.nodes}
+    return write_archive(path, trees, safetensors.numpy.save(content.arrays))
 
 
 def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
-    """Read what `Posterior.save` wrote. A built-in model is rebuilt; any other must be passed, unchanged."""
+    """Read what `Posterior.save` wrote. A model that is passed must be the one that was fitted."""
+    name = os.fspath(path)
     try:
-        tree, arrays = read_archive(path)
-        saved = Decoder(_RECORDS, arrays)(tree)
-        if model is None and saved["recipe"] is None:
+        content, arrays = read_archive(path)
+        if content["version"] == 1:
+            from platelet.storage.version_1 import migrated
+
+            return restore(*migrated(content["fit"], arrays, model, name))
+        stored, snapshot = Content(
+            *map(content.__getitem__, ("program", "fit", "nodes")), safetensors.numpy.load(arrays)
+        ).read()
+        if stored.lacks and model is None:
             raise ModelError(
-                f"{os.fspath(path)!r} holds no code, so it needs the model that was fitted, {saved['model']!r}. "
-                "Pass it as load(path, model), or with --model on the command line."
+                f"{name!r} holds no code, and it needs the model that was fitted, since {stored.lacks}. Pass it as "
+                "load(path, model), or with --model on the command line."
             )
-        if model is None and saved["recipe"].builder not in BUILDERS:
-            raise ModelError(f"There is no built-in model {saved['recipe'].builder!r}. Upgrade Platelet.")
-        return restore(saved["snapshot"], saved["recipe"].follow() if model is None else model, model is None)
+        return restore(snapshot, stored.program(model))
     except PlateletError:
         raise
     except Exception as error:  # a file may hold anything, and so fail anywhere
         raise DataError(
-            f"{os.fspath(path)!r} is damaged, or is not a saved fit ({type(error).__name__}: {str(error)[:200]}). "
+            f"{name!r} is damaged, or is not a saved fit ({type(error).__name__}: {str(error)[:200]}). "
             "Restore it from a copy, or fit and save again."
         ) from error
 
 
 def _is_plain(value: Any) -> bool:
     try:
-        Encoder(_RECORDS)(value)
-    except NotApplicableError:
+        Encoder(KINDS, NAMED)(value)
+    except UnwritableError:
         return False
     return True
 
 
-def _is_by_row(value: Any, n_rows: int | None) -> bool:
-    if isinstance(value, dict):
-        return any(_is_by_row(item, n_rows) for item in value.values())
-    return isinstance(value, np.ndarray | Tensor) and n_rows in value.shape
-
-
-def _writable(snapshot: Snapshot, hidden_rows: int | None) -> Snapshot:
-    """Options and diagnostics that are objects, such as a guide, are left out. A fit can do without them."""
-    inputs = snapshot.memory.outline.inputs if snapshot.memory else snapshot.inputs
-    assert inputs is not None
-    for name, value in inputs.constants.items():
+def _with_plain_arguments(stored: StoredProgram) -> StoredProgram:
+    for name, value in stored.constants.items():
         if not _is_plain(value):
             raise NotApplicableError(
                 f"The argument {name!r} is a {type(value).__name__}, which a saved fit cannot hold. Bind it to the "
                 f"model instead, as in functools.partial(model, {name}=...), and fit again."
             )
-    if snapshot.inputs and not _is_plain(inputs.index):
-        snapshot = replace(snapshot, inputs=replace(inputs, index=[str(label) for label in inputs.index or ()]))
-    options = {k: v for k, v in snapshot.options.items() if _is_plain(v) and not (k == "init" and snapshot.memory)}
-    diagnostics = {k: v for k, v in snapshot.diagnostics.items() if _is_plain(v) and not _is_by_row(v, hidden_rows)}
-    return replace(snapshot, options=options, diagnostics=diagnostics)
+    return stored if _is_plain(stored.index) else replace(stored, index=[str(label) for label in stored.index or ()])
 
 
-def _checked_recipe(model: Model, snapshot: Snapshot) -> Recipe | None:
-    """A recipe that would not give the model back is better found now, while the user still has the model."""
-    if (recipe := recipe_of(model)) is None:
-        return None
+def reduced(posterior: Fit) -> tuple[Content, dict[str, object], Model | None]:
+    """For pickle. The model is left out if it cannot be pickled, as a builder's cannot, and the graph will do."""
+    program, others = posterior.program, dict[str, object]()
+    content = Content.of(program, StoredProgram.of(program), snapshot_of(posterior), others)
+    is_run_for_new_rows = any(axis.obstacle and not axis.is_symbolic for axis in program.axes.values())
+    is_needed = content.lacks_graph or (program.binding.columns is None and is_run_for_new_rows)
+    return content, others, program.binding.model if is_needed or _can_pickle(program.binding.model) else None
+
+
+def revived(content: Content, others: dict[str, object], model: Model | None) -> Fit:
+    stored, snapshot = content.read(others)
+    return restore(snapshot, stored.program(model, is_checked=False))
+
+
+def _can_pickle(model: Model | None) -> bool:
     try:
-        encode = Encoder(_RECORDS)
-        tree = encode(recipe)
-        restore(snapshot, Decoder(_RECORDS, bytes(encode.arrays))(tree).follow())
-    except PlateletError as why:
-        warnings.warn(
-            f"Loading this fit will need its {recipe.builder} model, which cannot be rebuilt: {why}", stacklevel=4
-        )
-        return None
-    return recipe
-
-
-def recipe_of(model: Model) -> Recipe | None:
-    """None for a wrapper around a built-in model, though `functools.wraps` copies the recipe onto it."""
-    recipe = getattr(model, "recipe", None)
-    return recipe if isinstance(recipe, Recipe) and not hasattr(model, "__wrapped__") else None
-
-
-def reduced(posterior: Fit) -> tuple[Any, ...]:
-    """For pickle and deepcopy. A built-in model is a closure, which pickle cannot name, so its recipe goes instead."""
-    model = posterior.program.binding.model
-    return _revived, (snapshot_of(posterior), recipe_of(model) or model)
-
-
-def _revived(snapshot: Snapshot, model: Model | Recipe) -> Fit:
-    return restore(snapshot, model.follow() if isinstance(model, Recipe) else model)
+        pickle.dumps(model)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True

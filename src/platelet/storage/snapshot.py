@@ -1,39 +1,33 @@
-"""A fit as plain values, and back. The fields of these records are the format of the file."""
+"""A fit's result as plain values, and back."""
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from platelet.engines import exact
-from platelet.engines.likelihood_summary import EARLIER_ROWS
 from platelet.engines.problem import Options, Problem
 from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
-from platelet.errors import LimitError, ModelError, PlateletError
+from platelet.errors import PlateletError
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.fit import Fit
-from platelet.posterior.inputs import Blank, Inputs, inputs_of
 from platelet.posterior.memory import Memory
-from platelet.posterior.signature import Signature, difference, signature_of
 from platelet.posterior.stored_locals import StoredLocals, stored_locals
 from platelet.posterior.updating.reweighting import Particles
 from platelet.tracing import Program, isolated
-from platelet.tracing.binding import Model
 
-MOST_BLANK_CELLS = 200_000_000
+_KINDS = {PointEstimate: "point", ClosedForms: "closed", Draws: "draws"}
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """It has `inputs` if it holds the rows, and otherwise `memory`."""
+    """What a fit learned, apart from its program."""
 
-    signature: Signature
-    inputs: Inputs | None
-    memory: Memory | None
+    memory: Memory | None  # if it holds no rows
     options: dict[str, Any]
     method: str
     reason: str
@@ -41,7 +35,7 @@ class Snapshot:
     samples: dict[str, Tensor]
     weights: Tensor
     chains: int
-    forms: list[list[Any]]
+    forms: list[list[dict[str, Tensor]]]  # with the rows, they are computed again
     locals: StoredLocals | None
     particles: Particles | None
     exact: bool
@@ -58,17 +52,19 @@ def snapshot_of(posterior: Fit) -> Snapshot:
     result, belief, memory = posterior.result, posterior.result.belief, posterior.memory
     options = {field.name: getattr(posterior.options, field.name) for field in dataclasses.fields(Options)}
     del options["executor"], options["device"]  # they belong to this machine, and not to the fit
+    diagnostics = result.diagnostics
+    if memory:  # starting values and diagnostics may have an entry for each row
+        options["init"] = None
+        diagnostics = {name: value for name, value in diagnostics.items() if not _is_by_row(value, memory.n_rows)}
     log_evidence = None
     with contextlib.suppress(PlateletError):  # an estimate of the evidence may fail where the fit is sound
         log_evidence = evidence_of(posterior).value if result.log_evidence else None
     return Snapshot(
-        _signature(posterior.program),
-        None if memory else inputs_of(posterior.program),
         memory,
         {name: value for name, value in options.items() if value is not None},
         posterior.method,
         posterior.reason,
-        {PointEstimate: "point", ClosedForms: "closed", Draws: "draws"}[type(belief)],
+        _KINDS[type(belief)],
         dict(belief.samples),
         belief.weights,
         belief.chains,
@@ -77,7 +73,7 @@ def snapshot_of(posterior: Fit) -> Snapshot:
         posterior.particles,
         result.exact,
         result.converged,
-        result.diagnostics,
+        diagnostics,
         result.notes,
         log_evidence,
         result.evidence_kind,
@@ -86,19 +82,8 @@ def snapshot_of(posterior: Fit) -> Snapshot:
     )
 
 
-def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
+def restore(snapshot: Snapshot, program: Program) -> Fit:
     memory, options = snapshot.memory, Options.of(**snapshot.options)
-    inputs = memory.outline.inputs if memory else snapshot.inputs
-    assert inputs is not None
-    _check_size(inputs)
-    try:
-        program = inputs.read(model)
-    except PlateletError as error:
-        raise _mismatch(f"it cannot be read as it was then. {error}".rstrip(".")) from error
-    if memory and set(program.withheld) <= program.sites.keys():
-        program = memory.outline.silenced(program)
-    if not is_rebuilt and (change := difference(snapshot.signature, _signature(program))):
-        raise _mismatch(change)
     _check_samples(snapshot, program)
     belief: Belief = {
         "point": PointEstimate(snapshot.samples, snapshot.weights, snapshot.locals),
@@ -109,9 +94,7 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
         if memory and memory.likelihood:
             program = memory.likelihood.attached(program)
             if isinstance(belief, ClosedForms):
-                belief = replace(
-                    belief, forms=memory.likelihood.forms(program, program.withheld, _named(snapshot.forms))
-                )
+                belief = replace(belief, forms=memory.likelihood.forms(program, program.withheld, snapshot.forms))
         elif isinstance(belief, ClosedForms):
             belief = exact.prepare(Problem(program, options)).run().belief
     result = Result(
@@ -128,33 +111,19 @@ def restore(snapshot: Snapshot, model: Model, is_rebuilt: bool = False) -> Fit:
     return Fit(program, options, snapshot.method, snapshot.reason, result, memory, snapshot.particles)
 
 
-def _named(forms: list[list[Any]]) -> list[list[dict[str, Tensor]]]:
-    """Format 1 lists a closed form's arrays without their names."""
-    names = {1: ["concentration"], 4: ["mean", "covariance", "shape", "rate"]}
-    return [[f if isinstance(f, dict) else dict(zip(names[len(f)], f, strict=True)) for f in case] for case in forms]
-
-
-def _signature(program: Program) -> Signature:
-    return signature_of(program, program.sites.keys() - {EARLIER_ROWS})
+def _is_by_row(value: object, n_rows: int) -> bool:
+    if isinstance(value, dict):
+        return any(_is_by_row(item, n_rows) for item in value.values())
+    return isinstance(value, np.ndarray | Tensor) and n_rows in value.shape
 
 
 def _known(value: float | None) -> Callable[[], float] | None:
     return None if value is None else lambda: value
 
 
-def _mismatch(change: str) -> ModelError:
-    return ModelError(f"This is not the model that was fitted: {change}. Pass the model as it was, or fit again.")
-
-
-def _check_size(inputs: Inputs) -> None:
-    blanks = sum(abs(math.prod(array.shape)) for array in inputs.arrays.values() if isinstance(array, Blank))
-    if (cells := max(blanks, inputs.n_rows, *inputs.sizes.values())) > MOST_BLANK_CELLS:
-        raise LimitError(f"The fit's model would be read on {cells:,} cells, and the limit is {MOST_BLANK_CELLS:,}.")
-
-
 def _check_samples(snapshot: Snapshot, program: Program) -> None:
     (count,) = snapshot.weights.shape
-    if snapshot.kind not in ("point", "closed", "draws") or not 0 < snapshot.chains <= count:
+    if snapshot.kind not in _KINDS.values() or not 0 < snapshot.chains <= count:
         raise ValueError("the posterior is of no known kind")
     for name, value in snapshot.samples.items():
         if value.shape != (count, *program.sites[name].shape):

@@ -69,6 +69,7 @@ class Site:
     holds_data: bool = False  # data was bound to it, even if there are no rows or all are missing
     fed_by: frozenset[str] = frozenset()  # the keys of the data that its observations come from
     innermost: str | None = None  # the plate that was entered last
+    is_stub: bool = False  # its graph was dropped with the rows, and says only what it depends on
     takes_codes: bool = True  # numbers may stand for its labels, since the user declared their order
     line: str = ""  # of the user's code, for messages
     role: str | None = None  # of a latent: "local" or "parameter"

@@ -163,7 +163,7 @@ def stub(site: Site, sources: Iterable[Site] = ()) -> Site:
 
     nodes = [blank(node) for node in site.nodes]
     nodes[:1] = [reduce(added, totals, node) for node in nodes[:1]]
-    return site.but(observed=None).with_nodes(iter(nodes))
+    return site.but(observed=None, is_stub=True).with_nodes(iter(nodes))
 
 
 def bound(

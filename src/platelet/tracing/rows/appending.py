@@ -106,7 +106,8 @@ def _with_rows(
     binding = binding_after(program, name, count, new, _by_row(program, changes, before, count))
     binding = replace(binding, labels={**binding.labels, **_group_labels(program, given)}, is_training=True)
     is_loose = any(not is_normal_vector(program.sites[site]) for site in axis.loose)
-    if changes or is_loose or program.is_empty or program.opacity or (axis.obstacle and not axis.is_symbolic):
+    is_first = program.is_empty and (program.binding.model is not None or bool(summary_nodes(program, [name])))
+    if changes or is_loose or is_first or program.opacity or (axis.obstacle and not axis.is_symbolic):
         whole = _read_with_rows(program, name, binding, before + count)
     else:
         whole = (

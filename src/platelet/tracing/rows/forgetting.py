@@ -192,6 +192,11 @@ def _read_on_placeholders(program: Program, binding: Binding, withheld: Collecti
         blank = with_roles_of(program, read_bound(replace(binding, sizes=sizes)))
     except PlateletError as error:
         raise NotApplicableError(f"the model cannot be read without its rows ({error})") from error
+    return with_axes_of(program, blank)
+
+
+def with_axes_of(program: Program, blank: Program) -> Program:
+    """A reading on placeholders, with what only real rows could show."""
     axes = {
         name: replace(axis, size=blank.axes[name].size if name in blank.axes else axis.size)
         for name, axis in program.axes.items()

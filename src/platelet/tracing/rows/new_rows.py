@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from platelet.data import Column, Table
-from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.errors import (
+    DataError,
+    ModelError,
+    NotApplicableError,
+    PlateletError,
+    did_you_mean,
+    listing,
+    needing_rows,
+)
 from platelet.ir.graph import ancestors
 from platelet.ir.sizes import Size, grows
 from platelet.tracing.axes.columns import carried_over, columns_of, n_rows_at, resized_constants
@@ -289,6 +297,8 @@ class _Request:
             name for name, site in program.sites.items() if name not in inside and site.sources & latents
         }
         stubbed |= program.withheld - inside
+        if self.target is not None and self.target.plates and self.target.name in program.withheld - inside:
+            raise needing_rows(f"This prediction uses {self.target.name!r}, so it")
         if self.target is not None and self.target.name in stubbed:
             raise NotApplicableError(
                 f"{self.target} depends on all the training rows at once, so new rows have no value of it. Put it in "

@@ -1,0 +1,95 @@
+"""Make a built-in model again from the recipe that a file of version 1 holds in its place.
+
+A recipe has the builder's name and arguments, and what the builder found out about the table. The builder is run on a
+table that is made up so that it finds the same.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from platelet import models
+from platelet.data import Column, Table
+from platelet.data.cells import Cells, Pooled
+from platelet.data.table import loose_name
+from platelet.errors import ModelError
+from platelet.models.columns import Feature, taking
+from platelet.tracing.binding import Model
+
+
+def graph_of(nodes: list[Any], edges: list[tuple[Any, Any]], is_directed: bool) -> nx.Graph:
+    graph = nx.DiGraph() if is_directed else nx.Graph()
+    graph.update(edges, nodes)
+    return graph
+
+
+@dataclass(frozen=True)
+class Recipe:
+    builder: str
+    arguments: dict[str, Any]
+    layout: dict[str, tuple[bool, tuple[int, ...]]] | None  # whether each column is text, and the shape of a row of it
+    is_frame: bool
+    answers: list[Any]  # in the order that the builder asked: features by name, a column's two states, or axes
+
+    def follow(self) -> Model:
+        if self.builder not in models.__all__:
+            raise ModelError(f"There is no built-in model {self.builder!r}.")
+        build = getattr(models, self.builder)
+        if self.layout is None:
+            return build(**self.arguments)
+        features = self._features()
+        columns = {name: _column(feature) for name, feature in features.items()}
+        if self.builder == "probabilistic_pca":
+            columns = _along_axes(list(features.values()), np.array(self.answers[-1]))
+        if sequence := self.arguments.get("sequence"):
+            columns[str(sequence)] = Column.of(sequence, [0])
+        told = {"types": {name: feature.kind for name, feature in features.items()}, "predictors": None}
+        arguments = {name: told.get(name, value) for name, value in self.arguments.items()}
+        model = build(**arguments, data=Table(columns, is_frame=self.is_frame))
+        matrices = [name for name, (_, shape) in self.layout.items() if shape and name not in features]
+        seen = Table({name: Column.of(name, []) for name in self.layout}, is_frame=self.is_frame)
+        return taking(model, seen, model.columns | dict.fromkeys(matrices))
+
+    def _features(self) -> dict[str, Feature]:
+        """Of the columns that the model takes."""
+        if self.builder in ("boltzmann", "conjunction"):
+            pairs = zip(self._binary_columns(), self.answers, strict=True)
+            return {name: Feature(name, "bernoulli", "", states=states) for name, states in pairs}
+        described = [answer for answer in self.answers if isinstance(answer, dict)]
+        return {name: feature for answer in described for name, feature in answer.items() if feature.reason != "hidden"}
+
+    def _binary_columns(self) -> list[str]:
+        names, edges = list(self.layout or ()), self.arguments.get("edges")
+        if self.builder == "conjunction":
+            return names
+        known = set(map(loose_name, names))
+        return sorted(
+            unit for unit in map(str, names if edges is None else nx.Graph(edges)) if loose_name(unit) in known
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _MadeUpColumn(Column):
+    feature: Feature = field(kw_only=True)
+
+    def moments(self, weights: np.ndarray | None = None) -> tuple[float, float]:
+        return self.feature.centre, self.feature.variance
+
+
+def _column(feature: Feature, cells: Cells | None = None) -> Column:
+    if feature.kind == "multinomial":
+        cells = feature.centre * np.eye(1, len(feature.states))
+    elif feature.kind in ("categorical", "bernoulli"):
+        cells = Pooled(np.arange(len(feature.states)), list(feature.states), is_declared=True)
+    column = Column.holding(feature.name, np.zeros(1) if cells is None else cells)
+    return _MadeUpColumn(column.name, column.load, column.length, feature=feature)
+
+
+def _along_axes(features: list[Feature], axes: np.ndarray) -> dict[str, Column]:
+    """A row along each principal axis, the longest first."""
+    standardised = axes * np.linspace(2, 1, len(axes))
+    return {
+        f.name: _column(f, f.centre + f.variance**0.5 * cells) for f, cells in zip(features, standardised, strict=True)
+    }
