@@ -138,8 +138,8 @@ class _Observed(NamedTuple):
         if (self.is_whole and other.is_whole) or len(self.values) != len(other.values):
             return self.is_whole and other.is_whole
         if self.is_discrete and other.is_discrete:  # renaming the values changes no probability
-            counts = (np.sort(np.unique(each.values, return_counts=True)[1]) for each in (self, other))
-            return np.array_equal(*counts)
+            one, two = (np.sort(np.unique(each.values, return_counts=True)[1]) for each in (self, other))
+            return np.array_equal(one, two)
         return np.allclose(self.values, other.values, 1e-6, 0)
 
 

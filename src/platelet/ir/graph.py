@@ -52,7 +52,13 @@ class Node:
     def with_inputs(self, inputs: Iterable["Node"], **changes: Any) -> "Node":
         fresh = iter(inputs)
         args, kwargs = swap(Node, lambda _: next(fresh), (self.args, self.kwargs))
-        kept = {"op": self.op, "shape": self.shape, "dtype": self.dtype, "name": self.name, "function": self.function}
+        kept: dict[str, Any] = {
+            "op": self.op,
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "name": self.name,
+            "function": self.function,
+        }
         return Node(**(kept | {"args": args, "kwargs": kwargs} | changes))
 
 

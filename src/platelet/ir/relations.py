@@ -1,6 +1,7 @@
 """Carry the names of axes forwards through a graph, which proves how each value is related to the rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -61,7 +62,8 @@ def _is_consumed(node: Node, place: int, axis: int) -> bool:
     return node.op in operations.REDUCTIONS
 
 
-class Lookup(NamedTuple):
+@dataclass(frozen=True)
+class Lookup:
     """In `a[g]`, the index `g` maps the axes of the result to an axis of the table `a`."""
 
     node: Node

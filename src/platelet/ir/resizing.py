@@ -33,7 +33,7 @@ def sources(use: Use) -> list[Use] | None:
     if not along:
         return [Use(source) for source in node.inputs]
     names = dict(along)
-    uses, reached = [], set()
+    uses, reached = [], set[int]()
     for source, carried in zip(node.inputs, carried_axes(node), strict=True):
         uses.append(Use(source, frozenset((old, names[new]) for old, new in carried.items() if new in names)))
         reached.update(carried.values())

@@ -60,7 +60,7 @@ class Partitioned:
         return Partitioned(problem, used_columns(partitions, program, weights), reader, found)
 
     @property
-    def rows(self) -> tuple[str, ...]:
+    def rows(self) -> frozenset[str]:
         """The sites that have a value in each row."""
         return self.reader.program.withheld
 
@@ -130,7 +130,7 @@ def _require_no_summaries(program: Program) -> None:
             )
     if not program.axes[name].obstacle and (program.reads_rows or uses_count(program, name)):
         raise NotApplicableError(
-            f"The model uses the number of rows, or sums them up outside PyTorch, which cannot be done by partition. {advice}"
+            f"The model counts its rows, or sums them up outside PyTorch, which cannot be done by partition. {advice}"
         )
 
 

@@ -37,7 +37,8 @@ def plates_of_evidence(program: Program) -> list[Plate | Site]:
     for site in program.sites.values():
         is_data = site.holds_data or any(node.arguments for node in site.nodes) or program.rows in site.plates
         if site.is_evidence and is_data and (site.plates or site.kind == "sample"):
-            found[program.rows if program.rows and program.rows in site.plates else (*site.plates, site)[0]] = None
+            plates = sorted(site.plates, key=lambda plate: plate != program.rows)
+            found[plates[0] if plates else site] = None
     if not any(isinstance(unit, Plate) for unit in found) or program.is_empty:
         raise NotApplicableError("the data is in no plate of rows")
     return sorted(found, key=lambda unit: unit != program.rows)

@@ -152,8 +152,8 @@ class Binding:
         if (labels := self.labels_of(argument)) is not None:
             return column.codes(labels).astype(np.int64)
         numbers = column.numbers()
-        dtype = self.like[argument][1] if argument in self.like else bool if column.array().dtype == bool else None
-        if dtype is None or dtype == numbers.dtype:
+        dtype = self.like[argument][1] if argument in self.like else column.array().dtype
+        if dtype == numbers.dtype or (argument not in self.like and dtype.kind != "b"):
             return numbers
         whole = np.nan_to_num(numbers).astype(dtype)  # gaps in an observation are read from its column
         return whole if np.array_equal(whole, np.nan_to_num(numbers)) else numbers

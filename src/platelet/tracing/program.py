@@ -52,7 +52,7 @@ class Program:
     turns: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # a rolled loop's names, as (site, turn)
     rows: Plate | None = None  # the plate of the data's rows
     weights: Tensor | None = None  # how often each row occurs
-    axes: Mapping[str, Axis] = field(default_factory=dict)  # under the name of their first plate
+    axes: dict[str, Axis] = field(default_factory=dict)  # under the name of their first plate
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # arguments that pick members, with the axes
     counters: frozenset[str] = frozenset()  # whole numbers among the arguments that are sizes
     escapes: tuple[Node, ...] = ()  # what the model computes from the data, and then reads in Python
@@ -87,6 +87,9 @@ class Program:
 
     def axis_of(self, repeat: str) -> str:
         return next(name for name, axis in self.axes.items() if repeat in (name, *axis.repeats))
+
+    def name_of(self, axis: Axis) -> str:
+        return self.axis_of(axis.repeats[0]) if axis.repeats else self.row_axis
 
     @property
     def row_axis(self) -> str:

@@ -137,6 +137,11 @@ class Site:
         """The sample and param sites that its nodes are computed from."""
         return frozenset().union(*[node.sites for node in self.nodes])
 
+    @property
+    def arguments(self) -> frozenset[str]:
+        """The model's arguments that its nodes are computed from."""
+        return frozenset().union(*[node.arguments for node in self.nodes])
+
     def axis(self, plate: Plate) -> int:
         """The axis of its value that a plate runs along, counted from the right."""
         return plate.dim - self.event_dim

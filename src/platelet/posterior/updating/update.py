@@ -18,6 +18,7 @@ from platelet.posterior.updating.further_rows import n_rows_in, read_batch, weig
 from platelet.posterior.updating.parts import Reader, require_column_name, with_partitions
 from platelet.posterior.updating.reweighting import log_likelihoods, particles_of, reweighted
 from platelet.tracing import Program, isolated
+from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.weights import spelled_out
 from platelet.tracing.rows.appending import appended
 from platelet.tracing.rows.forgetting import obstacle_to_batches
@@ -99,6 +100,10 @@ def _reweigh(posterior: AnyFit, table: Table, weights: Tensor | None, whole: Pro
 
 
 def _require_same_members(program: Program, whole: Program) -> None:
+    """Draws say nothing of what their priors ruled out, such as a change point among the new rows."""
+    priors = [name for name, site in program.sites.items() if site.is_latent and not site.repeats]
+    if site := disagreement(program, whole, priors):
+        raise NotApplicableError(f"the new rows change the prior of {site}")
     for name in program.groups:
         if program.binding.labels_of(name) != whole.binding.labels_of(name):
             raise NotApplicableError(f"the new rows bring new groups in {name!r}")

@@ -16,7 +16,7 @@ def disagreement(few: Program, many: Program, sites: Iterable[str], start: int =
     one, other = few.at(own), many.at(padded)
     for site in map(few.sites.__getitem__, sites):
         twin = many.sites.get(site.name)
-        if twin is None or len(site.nodes) != len(twin.nodes):
+        if twin is None or len(site.nodes) != len(twin.nodes) or (site.n_states != twin.n_states and not site.plates):
             return site
         pairs = list(zip(one.inputs(site), other.inputs(twin), strict=True))
         if site.data is not None and twin.data is not None and not site.data.values.is_sparse:

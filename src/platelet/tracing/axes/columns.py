@@ -1,5 +1,6 @@
 """The arrays of a program's data, cut and joined along an axis."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,17 +105,10 @@ def n_rows_at(program: Program, axis: Axis, size: int) -> int:
 def with_members(program: Program, axis: Axis, members: np.ndarray) -> Binding:
     """The program's own data, with these members of an axis in place of all."""
     binding, columns, size = program.binding, columns_of(program), len(members)
-    like = {key: (shape_of(program, key), binding.array(key).dtype) for key in (*binding.absent, *binding.arrays)}
-    like = {key: kind for key, kind in like.items() if key in axis.keys or key in binding.like}
-    for key, dim in axis.keys.items():
-        if key in like:
-            shape, dtype = like[key]
-            like[key] = with_size(shape, dim - len(shape), max(size, 1)), dtype
-        if key in columns:
-            if program.binding.n_rows:
-                columns[key] = _taken(program, key, columns[key], dim, members)
-            else:
-                del columns[key]
+    for key in axis.keys.keys() & columns.keys():
+        column = columns.pop(key)
+        if binding.n_rows:
+            columns[key] = _taken(program, key, column, axis.keys[key], members)
     index = binding.table.index
     return carried_over(
         program,
@@ -122,7 +116,7 @@ def with_members(program: Program, axis: Axis, members: np.ndarray) -> Binding:
         constants=resized_constants(program, axis, size),
         index=index[members] if index is not None and len(index) == axis.size and binding.n_rows else None,
         rows=n_rows_at(program, axis, size),
-        like=like,
+        like=like_at(program, {program.name_of(axis): max(size, 1)}),
         is_training=binding.is_training and bool(binding.n_rows),
     )
 
@@ -159,3 +153,23 @@ def joined(key: str, pieces: list[Cells | None], lengths: list[int], dim: int) -
         else:
             parts.append(piece.values)
     return Cells(np.concatenate(parts, dim), labels, first.is_ordered)
+
+
+def shapes_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """Of the keys along these axes, when the axes have these sizes."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, size in sizes.items():
+        for key, dim in program.axes[name].keys.items():
+            shape = shapes.get(key) or shape_of(program, key)
+            shapes[key] = with_size(shape, dim - len(shape), size)
+    return shapes
+
+
+def like_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of each array argument that may be left out, when these axes have these sizes."""
+    binding = program.binding
+    arrays = {*binding.arrays, *binding.absent}
+    along = {
+        key: (shape, binding.array(key).dtype) for key, shape in shapes_at(program, sizes).items() if key in arrays
+    }
+    return {**binding.like, **along}

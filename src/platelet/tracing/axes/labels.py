@@ -31,7 +31,7 @@ def sharing_labels(program: Program) -> list[list[str]]:
 
 def shared_labels(program: Program) -> Labels:
     """For each text column whose own labels are not those of its axis, the labels of the axis."""
-    binding, found = program.binding, {}
+    binding, found = program.binding, Labels()
     if sum(binding.labels_of(name) is not None for name in binding.arrays) < 2:
         return {}
     for names in sharing_labels(program):

@@ -10,13 +10,14 @@ from torch import Tensor
 from platelet.data import Column
 from platelet.errors import DataError
 from platelet.ir.axes import with_size
-from platelet.ir.graph import Node, ancestors
+from platelet.ir.graph import Node, Replay, ancestors
 from platelet.ir.relations import Lookup, lookups
 from platelet.ir.resizing import Use
-from platelet.tracing.axes.columns import carried_over, shape_of
+from platelet.tracing.axes.columns import carried_over, like_at
 from platelet.tracing.axes.rebinding import Resizer, without_own_data
+from platelet.tracing.binding import Binding
 from platelet.tracing.intake import Intake
-from platelet.tracing.program import Program
+from platelet.tracing.program import Axis, Program
 from platelet.tracing.site import Site
 from platelet.tracing.trails import trail_of
 
@@ -85,70 +86,65 @@ class _Twinner(Resizer):
 
 def _added(found: NewMembers, name: str, maps: list[Lookup], new: Tensor, columns: Mapping[str, Column]) -> NewMembers:
     program, axis = found.program, found.program.axes[name]
-    own = {key: _of_new_members(program, key, columns[key], name, len(new)) for key in axis.keys if key in columns}
-    arrays = [key for key in axis.keys if key in program.binding.arrays or key in program.binding.absent]
-    shapes = {key: shape_of(program, key) for key in arrays}
-    like = {
-        k: (with_size(s, axis.keys[k] - len(s), len(new)), program.binding.array(k).dtype) for k, s in shapes.items()
-    }
-    binding = carried_over(program, own, like=like, is_training=False)
-    twinner = _Twinner(program, {name: len(new)}, binding)
+    binding = _binding_of_new(program, name, len(new), columns)
     tables = {lookup: Use(lookup.table, frozenset([(lookup.axis, name)])) for lookup in maps}
+    twinner = _Twinner(program, {name: len(new)}, binding)
     resized, done = twinner.resized([without_own_data(site) for site in twinner.sites.values()], tables.values())
+    arrays = [key for key in axis.keys if key in binding.like]
     arguments = {**program.arguments, **{twin_of(key): binding.filled(key) for key in arrays}}
-    replay = program.fixed.given({}, arguments)
 
-    twins, lacking = {}, dict(found.lacking)
-    for site in resized.values():
-        plates = tuple(replace(p, name=twin_of(p.name)) if p.name in axis.repeats else p for p in site.plates)
-        twin = _observed(site, program.sites[site.name], Intake(binding, replay))
-        twins[site.name] = twin.but(name=twin_of(site.name), plates=plates, observed=None)
-    uses_old = any(not torch.isin(codes_of(program, lookup), new).all() for lookup in maps)
-    replacements: dict[Node, list[tuple[Lookup, Node, Node]]] = {}
+    uses_old = not all(torch.isin(codes_of(program, lookup), new).all() for lookup in maps)
+    changes: dict[Node, list[tuple[Lookup, Node, Node]]] = {}
     for place, lookup in enumerate(maps):
         codes, key = codes_of(program, lookup), twin_of(f"{name} {place}")
-        arguments[key] = torch.where(
-            torch.isin(codes, new), torch.searchsorted(new, codes) + uses_old * axis.size, codes
-        )
+        among_new = torch.searchsorted(new, codes.contiguous()) + uses_old * axis.size
+        arguments[key] = torch.where(torch.isin(codes, new), among_new, codes)
         table = _joined(lookup, done[tables[lookup]]) if uses_old else done[tables[lookup]]
-        index = Node("argument", lookup.index.shape, torch.long, key)
-        replacements.setdefault(lookup.node, []).append((lookup, table, index))
+        changes.setdefault(lookup.node, []).append(
+            (lookup, table, Node("argument", lookup.index.shape, torch.long, key))
+        )
 
-    sites = {}
+    sites, intake = {}, Intake(binding, Replay(lambda leaf: binding.filled(leaf.name)))
     for site in program.sites.values():
         sites[site.name] = site
-        sites |= {twins[site.name].name: twins[site.name]} if site.name in twins else {}
-    sites = _looking_up(sites, replacements)
-    absent = {twin_of(key): key for key in binding.absent if key in axis.keys}
-    for site in sites.values():
-        for key in absent.keys() & {key for node in site.nodes for key in node.arguments}:
-            lacking[site.name] = absent[key]
-    is_single = len({lookup.index for lookup in maps}) == 1 and not uses_old
-    plates = {plate: twin_of(plate) for plate in axis.repeats}
+        if site.name in resized:
+            sites[twin_of(site.name)] = _twin(resized[site.name], site, axis.repeats, intake)
+    sites = _looking_up(sites, changes)
+    absent = {twin_of(key): key for key in arrays if key in binding.absent}
+    lacking = {site.name: absent[key] for site in sites.values() for key in absent.keys() & site.arguments}
+    has_one_picker = len({lookup.index for lookup in maps}) == 1 and not uses_old
+    pickers = {twin_of(plate): arguments[twin_of(f"{name} 0")] for plate in axis.repeats if has_one_picker}
     return NewMembers(
         replace(program, sites=sites, arguments=arguments),
-        found.twins | {site: twin.name for site, twin in twins.items()} | plates,
-        found.labels | {name: _labels(program, maps, new)},
-        found.pickers | (dict.fromkeys(plates.values(), arguments[twin_of(f"{name} 0")]) if is_single else {}),
-        lacking,
+        found.twins | {old: twin_of(old) for old in (*resized, *axis.repeats)},
+        found.labels | {name: _labels(program, binding, maps, new)},
+        found.pickers | pickers,
+        found.lacking | lacking,
     )
 
 
-def _of_new_members(program: Program, key: str, column: Column, name: str, count: int) -> Column:
+def _binding_of_new(program: Program, name: str, count: int, columns: Mapping[str, Column]) -> Binding:
+    keys = program.axes[name].keys
+    own = {key: of_new_members(program.axes[name], columns[key], count) for key in keys if key in columns}
+    return carried_over(program, own, like=like_at(program, {name: count}), is_training=False)
+
+
+def of_new_members(axis: Axis, column: Column, count: int) -> Column:
     """A column about the groups may list the old ones too."""
-    old, dim = program.axes[name].size, program.axes[name].keys[key]
-    if not dim and column.shape[:1] == (old + count,):
-        return column.take(slice(old, None), column.origin.take(slice(old, None), old + count))
-    return column
+    if axis.keys[column.name] or column.length != axis.size + count:
+        return column
+    return column.take(slice(axis.size, None), column.origin.take(slice(axis.size, None), axis.size + count))
 
 
-def _observed(site: Site, old: Site, intake: Intake) -> Site:
-    if site.kind != "sample" or site.expression is not None:
-        return site
-    if site.observed is not None and not old.fed_by <= intake.binding.arrays.keys():
-        return site
-    is_copy = old.observed is not None and intake.unchanged_argument(old.observed)
-    return intake.attach(site.but(observed=old.observed) if is_copy else site.but(observed=None))
+def _twin(site: Site, old: Site, repeats: Collection[str], intake: Intake) -> Site:
+    """It takes data that comes by its name, or straight from an argument."""
+    is_copy = old.observed is not None and intake.unchanged_argument(old.observed) in intake.binding.arrays
+    if site.kind == "sample" and site.expression is None:
+        site = intake.attach(site.but(observed=old.observed if is_copy else None))
+    plates = tuple(
+        replace(plate, name=twin_of(plate.name)) if plate.name in repeats else plate for plate in site.plates
+    )
+    return site.but(name=twin_of(site.name), plates=plates, observed=None)
 
 
 def _joined(lookup: Lookup, new: Node) -> Node:
@@ -171,12 +167,12 @@ def _looking_up(sites: dict[str, Site], changes: Mapping[Node, list[tuple[Lookup
     return {name: site.with_nodes(done[node] for node in site.every_node) for name, site in sites.items()}
 
 
-def _labels(program: Program, maps: list[Lookup], new: Tensor) -> list[Any]:
+def _labels(program: Program, binding: Binding, maps: list[Lookup], new: Tensor) -> list[Any]:
     """What the user called each new member."""
     found: dict[int, Any] = {}
     for lookup in maps:
-        codes, key = codes_of(program, lookup).flatten(), min(lookup.index.arguments)
-        if labels := program.binding.labels_of(key):
+        codes, key = codes_of(program, lookup).flatten(), min(lookup.index.arguments).removesuffix(twin_of(""))
+        if labels := binding.labels.get(key):
             found |= {code: labels[code] for code in codes.unique().tolist() if lookup.column}
         elif key in program.binding.arrays and (cells := program.binding.array(key)).size == len(codes):
             found |= dict(zip(codes.tolist(), cells.ravel().tolist(), strict=True))

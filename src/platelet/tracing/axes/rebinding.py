@@ -153,8 +153,10 @@ def reshaped(site: Site, shape: Shape, plates: tuple[Plate, ...]) -> Site:
     return site.but(shape=shape, plates=plates, example=example, axis_labels=labels, data=None)
 
 
-def stub(site: Site, sources: Iterable[Site] = ()) -> Site:
-    """The site with a graph that holds nothing, and says only that it depends on these others."""
+def stub(program: Program, name: str) -> Site:
+    """The site with a graph that holds nothing, and says only which sites it depends on."""
+    site = program.sites[name]
+    sources = [program.sites[source] for source in sorted(site.sources & program.sites.keys())]
     leaves = [Node("site", source.shape, source.dtype, source.name) for source in sources]
     totals = [Node("sum", (), leaf.dtype, function=torch.sum, args=(leaf,)) for leaf in leaves]
 
@@ -164,6 +166,12 @@ def stub(site: Site, sources: Iterable[Site] = ()) -> Site:
     nodes = [blank(node) for node in site.nodes]
     nodes[:1] = [reduce(added, totals, node) for node in nodes[:1]]
     return site.but(observed=None, is_stub=True).with_nodes(iter(nodes))
+
+
+def pooling(program: Program, inside: Collection[str]) -> set[str]:
+    """The other sites that use the latents among these."""
+    latents = {name for name in inside if program.sites[name].is_latent}
+    return {name for name, site in program.sites.items() if name not in inside and site.sources & latents}
 
 
 def bound(
@@ -176,12 +184,14 @@ def bound(
 ) -> Program:
     """The program on other members of these axes. The sites along them, and those `given`, take their data afresh."""
     resizing = resizer(program, sizes, binding)
-    sites = {name: without_own_data(site) for name, site in resizing.sites.items()}
-    sites = {name: sites.get(name, site) for name, site in program.sites.items()}
-    stubs = {name: stub(sites[name], map(sites.__getitem__, sites[name].sources)) for name in stubbed}
-    stubs = {name: site if name not in resizing.sites else site.but(data=None) for name, site in stubs.items()}
-    touched = [s for name, s in sites.items() if name in resizing.sites or any(map(resizing.touches, s.every_node))]
-    sites |= resizing.resized([site for site in touched if site.name not in stubs])[0] | stubs
+    sites = program.sites | {name: without_own_data(site) for name, site in resizing.sites.items()}
+    touched = [
+        site for site in sites.values() if site.name in resizing.sites or any(map(resizing.touches, site.every_node))
+    ]
+    sites |= resizing.resized([site for site in touched if site.name not in stubbed])[0]
+    shaped = replace(program, sites=sites)
+    stubs = {name: stub(shaped, name) for name in stubbed}
+    sites |= {name: site.but(data=None) if name in resizing.sites else site for name, site in stubs.items()}
     fresh = (resizing.sites.keys() - stubs.keys()) | set(given)
     return assembled(program, sites, binding, fresh, sizes)
 
@@ -226,7 +236,7 @@ def assembled(
 ) -> Program:
     """The program of these sites, of which the `fresh` ones are yet to take their data from the binding."""
     keys = {key for name in sizes for key in program.axes[name].keys}
-    needed = sorted({key for site in sites.values() for node in site.nodes for key in node.arguments})
+    needed = sorted({key for site in sites.values() for key in site.arguments})
     nodes = [node for site in sites.values() for node in site.nodes]
     arguments = {
         key: program.arguments[key] if key in program.arguments and key not in keys else _argument(binding, key, nodes)

@@ -92,32 +92,35 @@ def selected(
     if training is not None and (vectors := _vectors(whole, training, name)):
         whole = _conditioned(whole, vectors, name, selector)
         selector = replace(selector, program=whole)
-    outside = [site for site in whole.sites.values() if site.name not in selector.sites]
-    if training is None:
-        resized = selector.resized([*selector.sites.values(), *outside])[0]
-    else:  # they keep their posterior, and so their training shapes and states
-        inner = [site for site in outside if site.name not in training.sites or site.kind == "deterministic"]
-        inner = [site for site in inner if not any(map(selector.touches, site.nodes)) or site.kind != "deterministic"]
-        resized = selector.resized([*selector.sites.values(), *inner])[0]
-        resized |= {
-            s.name: stub(training.sites[s.name]) for s in outside if s.name not in resized and s.name in training.sites
-        }
-    sites = {
-        n: selector.with_data(resized[n]) if n in selector.sites else resized[n] for n in whole.sites if n in resized
+    # After a fit the other sites keep their posterior, and so their training shapes and states.
+    old = (training.sites.keys() & whole.sites.keys()) - selector.sites.keys() if training else set()
+    kept = {
+        name
+        for name in old
+        if whole.sites[name].kind != "deterministic" or selector.touches(whole.sites[name].nodes[0])
     }
+    rebuilt = selector.resized(
+        [selector.sites.get(name, site) for name, site in whole.sites.items() if name not in kept]
+    )[0]
+    rebuilt |= {name: selector.with_data(rebuilt[name]) for name in selector.sites}
+    sites = {name: stub(training, name) if training and name in kept else rebuilt[name] for name in whole.sites}
     twins = {site: twin_of(site) for site in selector.earlier}
     if training is not None and twins:
-        earlier = {site: stub(training.sites[site]) for site in twins}
-        earlier = {key: site.but(plates=(), event_dim=len(site.shape)) for key, site in earlier.items()}
+        earlier = {site: stub(training, site).but(plates=(), event_dim=len(whole.sites[site].shape)) for site in twins}
         sites = earlier | _renamed(sites, twins | {f"{site} {_EARLIER}": site for site in twins})
-    plates = [plate for site in sites.values() for plate in site.plates if plate.name in whole.axes[name].repeats]
-    rows = next((plate for plate in plates if whole.rows and plate.name == whole.rows.name), plates[0])
-    axes = {**whole.axes, name: replace(whole.axes[name], size=len(members), is_symbolic=False)}
-    arguments = {**whole.arguments, **selector.arguments}
-    weights = None if whole.weights is None else selector.taken(whole.weights, 0)
-    return replace(
-        whole, binding=binding, sites=sites, arguments=arguments, rows=rows, axes=axes, weights=weights
-    ), twins
+
+    axis = whole.axes[name]
+    plates = {plate.name: plate for site in sites.values() for plate in site.plates if plate.name in axis.repeats}
+    part = replace(
+        whole,
+        binding=binding,
+        sites=sites,
+        arguments={**whole.arguments, **selector.arguments},
+        rows=plates.get(whole.rows.name if whole.rows else "") or next(iter(plates.values())),
+        axes=whole.axes | {name: replace(axis, size=len(members), is_symbolic=False)},
+        weights=None if whole.weights is None else selector.taken(whole.weights, 0),
+    )
+    return part, twins
 
 
 def _renamed(sites: dict[str, Site], names: Mapping[str, str]) -> dict[str, Site]:

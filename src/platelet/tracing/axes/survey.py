@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -90,7 +91,7 @@ def _arrays(program: Program) -> dict[str, tuple[int, ...]]:
 def _used_as_constants(program: Program) -> set[str]:
     """Arrays that priors or rows use whole. Those behind evidence outside the plates are data."""
     sites = [site for site in program.sites.values() if site.plates or not site.is_evidence]
-    return {key for site in sites for node in site.nodes for key in node.arguments}
+    return {key for site in sites for key in site.arguments}
 
 
 def _named_keys(program: Program, plate: Plate) -> dict[str, int]:
@@ -151,42 +152,47 @@ def sites_along(program: Program, axis: Axis) -> list[Site]:
     return [site for site in program.sites.values() if not set(axis.repeats).isdisjoint(site.repeats)]
 
 
-def _proved(program: Program, name: str, trails: list[Trail], related: Mapping[Node, Relation]) -> Program:
-    def having(**facts: object) -> Program:
-        return replace(program, axes={**program.axes, name: replace(program.axes[name], **facts)})  # type: ignore[arg-type]
+def _having(program: Program, name: str, **facts: Any) -> Program:
+    return replace(program, axes=program.axes | {name: replace(program.axes[name], **facts)})
 
-    program = having(derived=dict(_derived(program, name, related)))
-    axis, inside = program.axes[name], sites_along(program, program.axes[name])
-    is_rows = program.rows.name in axis.repeats if program.rows else not trails
+
+def _proved(program: Program, name: str, trails: list[Trail], related: Mapping[Node, Relation]) -> Program:
+    """With what the graph shows about one axis and, where that leaves a doubt, what a run on more members does."""
+    program = _having(program, name, derived=dict(_derived(program, name, related)))
+    axis, is_rows = program.axes[name], name == program.row_axis
+    inside = sites_along(program, axis)
     if not is_rows and not any(site.is_evidence for site in inside):
         return program
     is_group = not is_rows and any(name in axes for axes in program.groups.values())
     shared = [node for trail in trails for node in trail.whole if node in related and related[node].holds(name)]
-    rigid = _rigidity(program, inside) or (None if trails else "its rows are in no plate")
-    stop = _stop(program, trails)
-    program = having(
-        obstacle=rigid or stop or _sharing(program, shared), loose=() if is_group else _loose(program, axis)
-    )
-    axis = program.axes[name]
-    factors = [site for site in program.sites.values() if site.kind == "factor" and not site.repeats and is_rows]
-    is_vector = any(is_normal_vector(program.sites[site]) for site in axis.loose)
-    is_in_doubt = (axis.obstacle and not rigid) or (is_vector and not program.opacity) or (trails and factors)
-    if axis.size == 1 and not axis.obstacle and is_rows:
-        program = having(obstacle=_obstacle_of_one_row(program, name))
-    if not is_in_doubt or _is_unrolled(program, axis):
+    rigid = _rigidity(program, inside) if trails else "its rows are in no plate"
+    stop = rigid or _stop(program, trails)
+    obstacle, loose = stop or _sharing(program, shared), () if is_group else _loose(program, axis)
+    if is_rows and axis.size == 1 and not obstacle:
+        program = _having(program, name, obstacle=_obstacle_of_one_row(program, name), loose=loose)
+    else:
+        program = _having(program, name, obstacle=obstacle, loose=loose)
+
+    has_vector = any(is_normal_vector(program.sites[site]) for site in loose)
+    may_grow = obstacle and (has_vector or not rigid) and not program.opacity and not _is_unrolled(program, axis)
+    factors = [site for site in program.sites.values() if site.kind == "factor" and not site.repeats]
+    factors = [site for site in factors if is_rows and trails and site.name not in loose]
+    if not (may_grow or factors):
         return program
     other = longer(program, axis, EXTRA[0])
-    program = having(loose=(*axis.loose, *(site.name for site in factors if _follows(program, site, other, axis))))
-    is_taken = any(each.is_symbolic for each in program.axes.values())
-    sized = (
-        with_sizes(program, axis, other) if other and axis.obstacle and not is_taken and not program.opacity else None
-    )
-    if axis.obstacle and not (rigid or stop) and _are_kept(program, name, shared, other, sized):
-        return having(obstacle=None)
-    if sized is not None:
-        program = sized
-        return having(is_symbolic=True)
-    return program
+    # A factor outside the rows may change with their number, as a normalising constant does.
+    following = [site.name for site in factors if other is None or disagreement(program, other, [site.name])]
+    program = _having(program, name, loose=(*loose, *following))
+    return _grown(program, name, other, [] if stop else shared) if may_grow else program
+
+
+def _grown(program: Program, name: str, other: Program | None, shared: list[Node]) -> Program:
+    """`shared` are the values of all rows that each row uses, if that is the only obstacle."""
+    is_free = not any(axis.is_symbolic for axis in program.axes.values())  # sizes follow one axis at most
+    sized = with_sizes(program, program.axes[name], other) if other and is_free else None
+    if shared and _are_kept(program, name, shared, other, sized):
+        return _having(program, name, obstacle=None)
+    return program if sized is None else _having(sized, name, is_symbolic=True)
 
 
 def is_normal_vector(site: Site) -> bool:
@@ -194,7 +200,7 @@ def is_normal_vector(site: Site) -> bool:
 
 
 def _is_unrolled(program: Program, axis: Axis) -> bool:
-    return len(ancestors(program.nodes)) > max(axis.size, _MOST_NODES) and bool(axis.obstacle)
+    return len(ancestors(program.nodes)) > max(axis.size, _MOST_NODES)
 
 
 def _derived(program: Program, name: str, related: Mapping[Node, Relation]) -> Iterator[tuple[str, int]]:
@@ -274,11 +280,6 @@ def _closes_over_rows(site: Site, axis: Axis) -> bool:
     arrays = [unbroadcast(node.constant).shape for node in ancestors(site.nodes) if node.constant is not None]
     is_counted = bool(axis.keys or axis.repeats)
     return any(math.prod(shape) > 1 and (axis.size in shape or not is_counted) for shape in arrays)
-
-
-def _follows(program: Program, factor: Site, other: Program | None, axis: Axis) -> bool:
-    """Whether a factor outside the rows changes with their number, as a normalising constant does."""
-    return factor.name not in axis.loose and (other is None or disagreement(program, other, [factor.name]) is not None)
 
 
 def _obstacle_of_one_row(program: Program, name: str) -> str | None:

@@ -79,7 +79,7 @@ class Recorder(TorchFunctionMode):
         self.is_lookup_at_fault = False  # an index that came from the data was out of range
         self.frozen = FrozenSummaries(summaries or {})
         self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
-        self._origins = interner and Origins(interner)
+        self._origins = None if interner is None else Origins(interner)
         self._tracked: dict[int, _Tracked] = {}
         self._shape_only: set[int] = set()
         self._arguments: list[Tensor] = []
@@ -136,7 +136,7 @@ class Recorder(TorchFunctionMode):
         if self.interner is None:
             return constant(widen(tensor))
         if id(tensor) not in self._tracked and not self._is_tracked(tensor):
-            return self.interner.constant(tensor, self._origins and self._origins.of(tensor))
+            return self.interner.constant(tensor, self._origins.of(tensor) if self._origins else None)
         _, version, node = self._tracked[id(tensor)]
         if version != version_of(tensor):
             self.stale = True

@@ -91,8 +91,8 @@ class Reading:
         escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
         of_data = [node for node in _escapes(runs.values()) if not any(sites[name].is_latent for name in node.sites)]
         return Program(
-            binding, sites, arguments, aliases, escapes=tuple(of_data), reads_rows=any(math.prod(node.shape) > 1 for node in of_data),
-            opacity=opacity,
+            binding, sites, arguments, aliases, escapes=tuple(of_data), opacity=opacity,
+            reads_rows=any(math.prod(node.shape) > 1 for node in of_data),
             read_in_python=frozenset(name for name in escaped if not sites[name].is_latent),
             rerun=partial(_rerun, binding, self.memory, self.filled, sites) if opacity or escaped else None,
         )  # fmt: skip

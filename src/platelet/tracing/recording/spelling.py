@@ -30,11 +30,26 @@ def respell(
 
     `leaves` are the arguments, flattened, and `tensors` the tensors among them.
     """
+    plainer = _with_plain_shapes(call, op, function, args, kwargs, tensors)
+    if plainer is NotImplemented:
+        plainer = _with_plain_types(call, op, function, args, kwargs, tensors)
+    if plainer is not NotImplemented:
+        return plainer
+    for leaf in leaves:
+        if type(leaf) is torch.dtype and leaf in NARROW:
+            widened = swap(torch.dtype, lambda dtype: torch.float64 if dtype in NARROW else dtype, (args, kwargs))
+            return call(op, function, *widened)
+    for tensor in tensors:
+        if tensor.dtype is not torch.float64 and _needs_promoting(tensor, op):
+            promoted = swap(Tensor, lambda t: _convert(call, t) if _needs_promoting(t, op) else t, (args, kwargs))
+            return call(op, function, *promoted)
+    return NotImplemented
+
+
+def _with_plain_shapes(
+    call: Call, op: str, function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]
+) -> Any:
     match op:
-        case "detach" | "data":  # the value is the same, and an engine needs its true gradient
-            return args[0]
-        case "float" if function.__name__ == "float":
-            return _convert(call, args[0])
         case "broadcast_tensors":
             shapes = {tensor.shape for tensor in tensors}
             if len(shapes) <= 1:
@@ -45,24 +60,26 @@ def respell(
             return _expand(call, args[0], args[1].shape)
         case "view_as" | "reshape_as":
             return call("reshape", Tensor.reshape, (args[0], tuple(args[1].shape)), {})
-        case "type_as" | "to" if len(args) == 2 and isinstance(args[1], Tensor):
-            return _convert(call, args[0], args[1].dtype)
         case "unbind":
             axis = next(iter([*args[1:], *kwargs.values()]), 0)
             return tuple(call("select", Tensor.select, (args[0], axis, i), {}) for i in range(args[0].shape[axis]))
-        case "tensor" | "as_tensor" | "new_tensor" if tensors and find(Tensor, args[op == "new_tensor" :]):
-            return _convert(call, _assemble(call, args[op == "new_tensor"]), kwargs.get("dtype"))
         case "reshape" if function is Tensor.view:  # a replayed tensor may be laid out differently
             return call(op, Tensor.reshape, args, kwargs)
+    return NotImplemented
 
-    for leaf in leaves:
-        if type(leaf) is torch.dtype and leaf in NARROW:
-            widened = swap(torch.dtype, lambda dtype: torch.float64 if dtype in NARROW else dtype, (args, kwargs))
-            return call(op, function, *widened)
-    for tensor in tensors:
-        if tensor.dtype is not torch.float64 and _needs_promoting(tensor, op):
-            promoted = swap(Tensor, lambda t: _convert(call, t) if _needs_promoting(t, op) else t, (args, kwargs))
-            return call(op, function, *promoted)
+
+def _with_plain_types(
+    call: Call, op: str, function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]
+) -> Any:
+    match op:
+        case "detach" | "data":  # the value is the same, and an engine needs its true gradient
+            return args[0]
+        case "float" if function.__name__ == "float":
+            return _convert(call, args[0])
+        case "type_as" | "to" if len(args) == 2 and isinstance(args[1], Tensor):
+            return _convert(call, args[0], args[1].dtype)
+        case "tensor" | "as_tensor" | "new_tensor" if tensors and find(Tensor, args[op == "new_tensor" :]):
+            return _convert(call, _assemble(call, args[op == "new_tensor"]), kwargs.get("dtype"))
     return NotImplemented
 
 

@@ -17,13 +17,14 @@ from platelet.tracing.axes.columns import (
     cells_of,
     columns_of,
     joined,
+    like_at,
     n_rows_at,
     resized_constants,
     shape_of,
     with_members,
 )
 from platelet.tracing.axes.labels import in_order, sharing_labels
-from platelet.tracing.axes.members import codes_of, index_maps
+from platelet.tracing.axes.members import codes_of, index_maps, of_new_members
 from platelet.tracing.axes.rebinding import GroupResizer, bound, extended
 from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summaries, summary_nodes
 from platelet.tracing.axes.survey import is_normal_vector, sites_along
@@ -31,7 +32,7 @@ from platelet.tracing.axes.weights import as_one_plate, merged, table_axes
 from platelet.tracing.binding import Binding
 from platelet.tracing.isolation import isolated
 from platelet.tracing.program import Program
-from platelet.tracing.rows.given import Given, is_same_column, like_at
+from platelet.tracing.rows.given import Given, is_same_column
 from platelet.tracing.rows.rereading import require_same_meaning, reread
 from platelet.tracing.rows.validation import validated
 
@@ -154,7 +155,7 @@ def sequence_keys(program: Program) -> set[str]:
     """Sequence numbers only tell rows apart, so new ones are welcome, and without any there is one sequence."""
     sites = program.sites.values()
     keys = {key for site in sites if site.spec and site.is_chain for key in site.spec.argument("sequence").arguments}
-    return keys - {key for site in sites if keys and not site.is_chain for node in site.nodes for key in node.arguments}
+    return keys - {key for site in sites if keys and not site.is_chain for key in site.arguments}
 
 
 def _by_key(program: Program, columns: Mapping[str, Column]) -> dict[str, Cells]:
@@ -224,7 +225,7 @@ def _with_groups(program: Program, given: Given) -> Program:
             if key not in old or not is_same_column(program, column, old[key])
         }
         if size > axis.size:
-            new = {key: _after(program, name, column, size) for key, column in own.items()}
+            new = {key: of_new_members(axis, column, size - axis.size) for key, column in own.items()}
             binding = binding_after(program, name, size - axis.size, new)
             program = bound(
                 program, {name: size}, replace(binding, summaries=program.binding.summaries), resizer=GroupResizer
@@ -234,14 +235,6 @@ def _with_groups(program: Program, given: Given) -> Program:
                 f"The new rows change {listing(own)}, which describes the old groups. Fit all the rows again."
             )
     return program
-
-
-def _after(program: Program, name: str, column: Column, size: int) -> Column:
-    """A column about the groups may list the old ones too."""
-    old = program.axes[name].size
-    return (
-        column.take(slice(old, None), column.origin.take(slice(old, None), size)) if column.length == size else column
-    )
 
 
 def _read_with_rows(program: Program, name: str, binding: Binding, size: int) -> Program:

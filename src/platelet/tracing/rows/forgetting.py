@@ -10,16 +10,15 @@ from platelet.errors import NotApplicableError, PlateletError
 from platelet.ir.graph import ancestors
 from platelet.ir.sizes import grows
 from platelet.tracing.axes.agreement import disagreement
-from platelet.tracing.axes.columns import carried_over, columns_of, n_rows_at, resized_constants, with_members
+from platelet.tracing.axes.columns import carried_over, columns_of, like_at, n_rows_at, resized_constants, with_members
 from platelet.tracing.axes.growth import EXTRA
 from platelet.tracing.axes.independence import stands_alone
-from platelet.tracing.axes.rebinding import bound, extended, with_supports
+from platelet.tracing.axes.rebinding import bound, extended, pooling, stub, with_supports
 from platelet.tracing.axes.summaries import summaries
 from platelet.tracing.axes.survey import relations_in, sites_along
 from platelet.tracing.binding import Binding
-from platelet.tracing.program import Program
+from platelet.tracing.program import Axis, Program
 from platelet.tracing.reader import read_bound
-from platelet.tracing.rows.given import like_at
 from platelet.tracing.rows.new_rows import default_new
 from platelet.tracing.rows.rereading import with_roles_of
 from platelet.tracing.site import Observations, Site
@@ -74,41 +73,29 @@ def obstacle_to_batches(program: Program) -> str | None:
 def without_rows(program: Program, learned: Collection[str]) -> Program:
     """`learned` are the sites whose values the fit holds."""
     names = row_axes(program)
-    if any(site.data and not site.fed_by for name in names for site in sites_along(program, program.axes[name])):
+    inside = {site.name for name in names for site in sites_along(program, program.axes[name])}
+    if any(site.data and not site.fed_by for site in map(program.sites.__getitem__, inside)):
         if nested := [k for k, v in program.binding.table.constants.items() if isinstance(v, list | tuple | dict)]:
             raise NotApplicableError(f"the rows may be inside {nested[0]!r}, which is not an array")
-    withheld = _withheld(program, names, learned)
-    axes = dict(program.axes)
-    for name in (name for name in names if axes[name].obstacle):
-        axes[name] = replace(
-            axes[name], is_symbolic=_can_continue(program, name), stands_alone=stands_alone(program, name)
-        )
-    kept = summaries(program, names)
-    program = replace(program, axes=axes)
-    is_plain = not any(axes[name].obstacle for name in names)
-    is_shrunk = is_plain and not obstacle_to_batches(program)
-    sizes = {name: _FEW if is_shrunk else axes[name].size for name in names}
+    withheld, kept = _withheld(program, names, learned), summaries(program, names)
+    program = replace(program, axes=program.axes | {name: _settled(program, name) for name in names})
+    axes = [program.axes[name] for name in names]
+    is_row_wise = not any(axis.obstacle for axis in axes)
+    is_shrunk = is_row_wise and not obstacle_to_batches(program)
+    sizes = {name: _FEW if is_shrunk else program.axes[name].size for name in names}
     binding = replace(_placeholders(program, sizes, withheld), summaries=kept)
     if needs_model(program):
-        blank = _read_on_placeholders(program, binding, withheld)
-    elif len(names) == 1 and axes[names[0]].is_symbolic:
+        blank = _read_on_placeholders(program, binding)
+    elif len(axes) == 1 and axes[0].is_symbolic:
         blank = extended(program, names[0], 0, binding)
+        stubs = {name: stub(blank, name) for name in withheld if not grows(blank.sites[name].shape)}
+        blank = replace(blank, sites=blank.sites | stubs)
     else:
-        inside = {site.name for name in names for site in sites_along(program, axes[name])}
-        inside |= {site for name in names for site in axes[name].derived}
-        of_rows = {name for name, site in program.sites.items() if site.sources & withheld} - inside
-        loose = {site for name in names for site in axes[name].loose}
-        stubbed = ((withheld - inside) | loose if is_plain else withheld) | (
-            of_rows & set(learned) & _pooling(program, inside)
-        )
+        inside |= {site for axis in axes for site in axis.derived}
+        stubbed = (withheld - inside if is_row_wise else withheld) | pooling(program, inside)
         blank = bound(program, sizes, binding, stubbed=stubbed)
     observed = [name for name in withheld if program.sites[name].data is not None]
     return silenced(with_supports(blank, withheld), withheld, observed)
-
-
-def _pooling(program: Program, inside: Collection[str]) -> set[str]:
-    latents = {name for name in inside if program.sites[name].is_latent}
-    return {name for name, site in program.sites.items() if site.sources & latents}
 
 
 def needs_model(program: Program) -> bool:
@@ -116,14 +103,16 @@ def needs_model(program: Program) -> bool:
     return bool(program.opacity) or any(site.spec and not site.spec.is_portable for site in program.sites.values())
 
 
-def _can_continue(program: Program, name: str) -> bool:
-    """Without the rows it cannot be checked that further ones leave them as they were, so that is done now."""
+def _settled(program: Program, name: str) -> Axis:
+    """With the answers to the questions that will need the rows."""
     axis = program.axes[name]
-    if not axis.is_symbolic or program.withheld:
-        return axis.is_symbolic
+    if not axis.obstacle:
+        return axis
+    if not axis.is_symbolic:
+        return replace(axis, stands_alone=stands_alone(program, name))
     binding = with_members(program, axis, np.arange(axis.size + EXTRA[0]) % axis.size)
     inside = [site.name for site in sites_along(program, axis)]
-    return not disagreement(program, extended(program, name, EXTRA[0], binding), inside)
+    return replace(axis, is_symbolic=not disagreement(program, extended(program, name, EXTRA[0], binding), inside))
 
 
 def _withheld(program: Program, names: list[str], learned: Collection[str]) -> set[str]:
@@ -133,24 +122,16 @@ def _withheld(program: Program, names: list[str], learned: Collection[str]) -> s
     found |= {site for axis in axes for site in (*axis.loose, *axis.derived)}
     parents = {name for site in program.sites.values() if site.kind != "deterministic" for name in site.sources}
     related = relations_in(program)
+
+    def uses_rows(site: Site) -> bool:
+        if any(name in found and program.sites[name].is_latent for name in site.sources):
+            return True
+        steps = ancestors(site.nodes, lambda node: not program.is_data(node))  # a summary is not looked into
+        return any(related[node].holds(axis) for node in steps for axis in names)
+
     for name, site in program.sites.items():
         is_array = site.holds_data and not site.repeats and math.prod(site.shape) > 1 and name not in parents
-        steps = (
-            [node for node in ancestors(site.nodes) if node in site.nodes or not program.is_data(node)]
-            if site.nodes
-            else []
-        )
-        uses_rows = name not in found and any(
-            related[source].holds(axis) for node in steps for source in (node, *node.inputs) for axis in names
-        )
-        if (
-            is_array
-            or grows(site.shape)
-            or (
-                name not in learned
-                and (uses_rows or any(program.sites[s].is_latent and s in found for s in site.sources))
-            )
-        ):
+        if name not in found and (is_array or grows(site.shape) or (name not in learned and uses_rows(site))):
             found.add(name)
     return found
 
@@ -180,14 +161,10 @@ def _is_needed(program: Program, key: str) -> bool:
     return bool(program.opacity) or any(not site.is_chain for site in users)
 
 
-def _read_on_placeholders(program: Program, binding: Binding, withheld: Collection[str]) -> Program:
+def _read_on_placeholders(program: Program, binding: Binding) -> Program:
     sizes = {name: plate.size for name, plate in program.plates.items()}
-    if program.rows is not None and not program.is_empty:
-        sizes |= (
-            dict.fromkeys(program.axes[program.row_axis].repeats, binding.n_rows)
-            if binding.n_rows != program.binding.n_rows
-            else {}
-        )
+    if binding.n_rows != program.binding.traced_rows:
+        sizes |= dict.fromkeys(program.axes[program.row_axis].repeats, binding.n_rows)
     try:
         blank = with_roles_of(program, read_bound(replace(binding, sizes=sizes)))
     except PlateletError as error:
@@ -197,16 +174,10 @@ def _read_on_placeholders(program: Program, binding: Binding, withheld: Collecti
 
 def with_axes_of(program: Program, blank: Program) -> Program:
     """A reading on placeholders, with what only real rows could show."""
-    axes = {
-        name: replace(axis, size=blank.axes[name].size if name in blank.axes else axis.size)
-        for name, axis in program.axes.items()
-    }
-    fed = {
-        name: site.but(fed_by=program.sites[name].fed_by) for name, site in blank.sites.items() if name in program.sites
-    }
-    return replace(
-        blank, axes=axes, sites=fed, counters=program.counters, rows=program.rows and blank.plates[program.rows.name]
-    )
+    axes = {name: replace(axis, size=blank.axes.get(name, axis).size) for name, axis in program.axes.items()}
+    sites = {name: site.but(fed_by=program.sites.get(name, site).fed_by) for name, site in blank.sites.items()}
+    rows = program.rows and blank.plates[program.rows.name]
+    return replace(blank, axes=axes, sites=sites, counters=program.counters, rows=rows)
 
 
 def silenced(program: Program, withheld: Collection[str], observed: Collection[str]) -> Program:

@@ -8,9 +8,9 @@ import numpy as np
 
 from platelet.data import Column, Table
 from platelet.errors import DataError
-from platelet.ir.axes import with_size
-from platelet.tracing.axes.columns import cells_of, columns_of, shape_of
-from platelet.tracing.axes.labels import in_order, sharing_labels
+from platelet.tracing.axes.columns import cells_of, columns_of, shape_of, shapes_at
+from platelet.tracing.axes.columns import like_at as like_at
+from platelet.tracing.axes.labels import Labels, in_order, sharing_labels
 from platelet.tracing.program import Program
 from platelet.tracing.site import Site
 
@@ -82,9 +82,9 @@ class Given:
         shapes = shapes_at(program, sizes)
         return {key: _repeated(column, shapes[key]) for key, column in self.columns.items() if key in shapes}
 
-    def labels(self, program: Program) -> dict[str, tuple[Any, ...]]:
+    def labels(self, program: Program) -> Labels:
         """Of the text arguments that pick groups, with any new labels after all the old members."""
-        binding, found = program.binding, {}
+        binding, found = program.binding, Labels()
         if "sharing" not in program.memo:
             program.memo["sharing"] = sharing_labels(program) if program.groups else []
         for names in program.memo["sharing"]:
@@ -133,26 +133,6 @@ def is_same_column(program: Program, one: Column, other: Column) -> bool:
     )
 
 
-def shapes_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """Of the keys along these axes, when the axes have these sizes."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, size in sizes.items():
-        for key, dim in program.axes[name].keys.items():
-            shape = shapes.get(key) or shape_of(program, key)
-            shapes[key] = with_size(shape, dim - len(shape), size)
-    return shapes
-
-
-def like_at(program: Program, sizes: Mapping[str, int]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    """The shape and type of each array argument that may be left out, when these axes have these sizes."""
-    binding = program.binding
-    arrays = {*binding.arrays, *binding.absent}
-    along = {
-        key: (shape, binding.array(key).dtype) for key, shape in shapes_at(program, sizes).items() if key in arrays
-    }
-    return {**binding.like, **along}
-
-
 def _repeated(column: Column, shape: tuple[int, ...]) -> Column:
     if len(column.shape) >= len(shape):
         return column
@@ -168,5 +148,5 @@ def _repeated(column: Column, shape: tuple[int, ...]) -> Column:
 def keys_of_target(program: Program, target: Site) -> set[str]:
     """The keys that hold the target's data and nothing else."""
     others = {key for site in program.sites.values() if site.name != target.name for key in site.fed_by}
-    used = {key for site in program.sites.values() for node in site.nodes for key in node.arguments}
+    used = {key for site in program.sites.values() for key in site.arguments}
     return {target.name, *(target.columns or ()), *target.fed_by} - others - used

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from platelet.data import Column
-from platelet.errors import DataError, ModelError, NotApplicableError, listing
+from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError, listing
 from platelet.tracing.axes.agreement import disagreement
-from platelet.tracing.axes.columns import carried_over, columns_of
+from platelet.tracing.axes.columns import carried_over, columns_of, like_at
 from platelet.tracing.axes.growth import ways_to_read
 from platelet.tracing.axes.summaries import summaries
 from platelet.tracing.axes.survey import sites_along
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Program
 from platelet.tracing.reader import read_bound
-from platelet.tracing.rows.given import like_at
 
 
 def require_model(program: Program, why: str) -> None:
@@ -29,22 +28,22 @@ def reread(program: Program, name: str, binding: Binding, size: int) -> Program:
     axis = program.axes[name]
     require_model(program, axis.obstacle or "its arguments have changed")
     plates = [plate for plate in program.plates.values() if plate.name in axis.repeats]
-    failure: Exception | None = None
+    failures: list[PlateletError] = []
     for attempt in ways_to_read(program, axis, binding, size):
         try:
             found = read_bound(attempt)
-        except ModelError as error:
-            failure = failure or ModelError(
-                "The model cannot be run on the new rows. Whatever varies by row must come in through its arguments, "
-                f"not from outside the function. {error}"
-            )
-        except DataError as error:
-            failure = failure or error
-        else:
-            if size == axis.size or attempt.sizes.keys() & axis.repeats or not set(plates) & set(found.plates.values()):
-                return with_roles_of(program, found)
-    assert failure is not None
-    raise failure
+        except (ModelError, DataError) as error:
+            failures.append(error)
+            continue
+        is_told = not attempt.sizes.keys().isdisjoint(axis.repeats)
+        if size == axis.size or is_told or set(plates).isdisjoint(found.plates.values()):
+            return with_roles_of(program, found)
+    if isinstance(failures[-1], DataError):
+        raise failures[-1]
+    raise ModelError(
+        "The model cannot be run on the new rows. Whatever varies by row must come in through its arguments, not "
+        f"from outside the function. {failures[-1]}"
+    )
 
 
 def with_roles_of(program: Program, other: Program) -> Program:
