@@ -21,7 +21,7 @@ from platelet.tracing.program import Program
 from platelet.tracing.recording.describing import count_states
 from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.site import Plate, Site
-from platelet.tracing.supports import has_moving_bounds
+from platelet.tracing.supports import base_support, has_moving_bounds
 from platelet.tracing.trails import trail_of, uses_of
 
 
@@ -285,7 +285,9 @@ def with_supports(program: Program, names: Iterable[str]) -> Program:
     """Bounds that are tensors belong to the rows that they were computed from, and so do the examples inside them."""
     sites, state = dict(program.sites), program.at({})
     for site in (sites[name] for name in names):
-        if site.spec is not None and has_moving_bounds(site.support):
+        # A prior's range may have grown with the rows, though its bounds were written as numbers.
+        has_range = not site.plates and hasattr(base_support(site.support), "upper_bound")
+        if site.spec is not None and (has_moving_bounds(site.support) or has_range):
             base = state.distribution(site)
             site = site.but(support=base.support)
             sites[site.name] = site.but(example=arbitrary(site, base, None))
