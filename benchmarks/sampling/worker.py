@@ -39,8 +39,9 @@ def run_platelet(clock, model, data, draws, seed, method="mcmc", alone=False):
 
 
 def _platelet_alone(posterior, seed):
-    from platelet.engines.mcmc import good_starts, posterior_target
     from platelet.engines.problem import Problem
+    from platelet.engines.shared.optima import good_starts
+    from platelet.engines.shared.sampling import posterior_target
     from platelet.solvers.nuts import sample
     from platelet.tracing import isolated
 

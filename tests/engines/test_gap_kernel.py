@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from platelet.codegen.kernels import kernel
-from platelet.engines import gap_kernel
+from platelet.engines.gibbs import gap_kernel
 
 COUNT = 20_000
 KOLMOGOROV = 2.2 / COUNT**0.5  # exceeded one time in ten thousand

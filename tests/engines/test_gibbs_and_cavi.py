@@ -409,3 +409,24 @@ def test_one_path_at_a_time_has_the_smoothed_marginals():
     with repeated(10**6):
         paths = torch.cat([trellis.choose(None, 1) for _ in range(4000)]).numpy()
     assert (paths == np.arange(3)[:, None, None]).mean(1) == pytest.approx(expected, abs=4.5 * 0.5 / 4000**0.5)
+
+
+def test_a_continuous_local_under_a_discrete_one():
+    """Its coordinate ascent is short enough to write out: q(w, u) is one Gaussian, and each q(z) a Bernoulli."""
+
+    def model(y):
+        w = pyro.sample("w", dist.Normal(3.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            z = pyro.sample("z", dist.Bernoulli(0.4))
+            pyro.sample("obs", dist.Normal(pyro.sample("u", dist.Normal(w * z, 1.0)), 1.0), obs=y)
+
+    y = np.array([-0.5, 0.3, 4.1, 3.2, 0.9])
+    on = (y > 2).astype(float)
+    for _ in range(500):
+        precision = np.block([[1 + on.sum(), -on], [-on[:, None], 2 * np.eye(len(y))]])
+        covariance = np.linalg.inv(precision)
+        mean = covariance @ np.append(3.0, y)
+        second = covariance + np.outer(mean, mean)
+        on = 1 / (1 + np.exp(second[0, 0] / 2 - second[0, 1:]) * 0.6 / 0.4)
+    posterior = fit(model, {"y": y}, method="cavi", draws=5000)
+    assert posterior.mean("w") == pytest.approx(mean[0], abs=4 * (covariance[0, 0] / 20_000) ** 0.5)

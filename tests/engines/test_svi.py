@@ -16,8 +16,8 @@ from pyro.infer import autoguide
 from scipy import stats
 
 from platelet import PlateletError, explain, fit
-from platelet.engines.batches import Batches
 from platelet.engines.problem import Options, Problem
+from platelet.engines.shared.batches import Batches
 from platelet.tracing import isolated, read_program
 
 RANDOM = np.random.default_rng(0)

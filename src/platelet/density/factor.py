@@ -117,9 +117,12 @@ class Factor:
     def positions(self) -> Tensor:
         return self.grid.positions.flatten().long()
 
-    def from_distribution(self, distribution: torch.distributions.Distribution) -> Tensor:
-        """The table, under a distribution whose batch shape is (settings, *cell_shape) or broadcasts to it."""
-        site, state = self.site, self.program.at({})
+    def from_distribution(self, distribution: torch.distributions.Distribution, state: State | None = None) -> Tensor:
+        """The table, under a distribution whose batch shape is (settings, *cell_shape) or broadcasts to it.
+
+        A site that `is_valued` takes its value from the state.
+        """
+        site, state = self.site, state or self.program.at({})
         if self.own is not None:
             values = site.decode(self.own.codes).unsqueeze(1)
             return self._by_plate(log_prob(site, distribution, values).transpose(0, 1).flatten(0, 1))

@@ -149,10 +149,14 @@ class Joint:
             factor = self.factors[name]
             table = factor.blank() if name in self.blank else factor.table(state)
             expected = weighted(marginal, table.clamp(min=-1e6)) if factor.scope else table
-            for axis in sorted(self.axes(factor.plates), key=lambda axis: axis.dim):
-                expected = axis.total(expected)
-            total = total + expected.sum()
+            total = total + self.total(name, expected)
         return total
+
+    def total(self, name: str, table: Tensor) -> Tensor:
+        """The sum of something that is laid out as a factor's table is, with each row as often as it occurs."""
+        for axis in sorted(self.axes(self.factors[name].plates), key=lambda axis: axis.dim):
+            table = axis.total(table)
+        return table.sum()
 
     def impossible(self, state: State) -> UndefinedError:
         """The error for a density of zero, naming the first site that rules the data out."""

@@ -29,6 +29,10 @@ class Target:
     native: Native | None = None
     why_eager: str | None = None
 
+    @property
+    def description(self) -> str:
+        return f"the eager density, since {self.why_eager}" if self.why_eager else "the compiled density"
+
 
 def eager_target(log_density: LogDensity, size: int, why: str) -> Target:
     """Differentiate with PyTorch at each call."""

@@ -3,23 +3,28 @@
 Each of the two keeps all the dependence within it, so the answer is exact when no discrete site is unknown.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 from torch import Tensor
 
-from platelet.engines.conditionals import Conditionals, require_conjugate, starting_values
 from platelet.engines.conjugate import ClosedForm, Statistics
 from platelet.engines.conjugate.system import Values
-from platelet.engines.em import is_within
-from platelet.engines.gibbs import require_discrete_locals
-from platelet.engines.mcmc import DRAWS, draws_belief
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Result
+from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.shared.alternation import Alternation, Iterate
+from platelet.engines.shared.conditionals import (
+    Conditionals,
+    require_conjugate,
+    require_discrete_locals,
+    starting_values,
+)
+from platelet.engines.shared.restarts import from_each
+from platelet.engines.shared.sampling import DRAWS
 from platelet.errors import NotApplicableError, listing
 from platelet.factors.compiling import repeated
 from platelet.progress import Progress
-from platelet.solvers.workers import Workers
 
 MAX_ITER = 5000
 TOL = 1e-6  # on the ELBO still to be gained
@@ -42,61 +47,56 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
     return Plan(reason, lambda: _fit(problem))
 
 
-@dataclass
-class _Ascent:
-    marginals: dict[str, Tensor]  # of q(discrete sites)
-    statistics: list[Statistics] = field(default_factory=list)  # which make q(continuous latents)
-    history: list[float] = field(default_factory=list)  # the ELBO after each step
+Marginals = dict[str, Tensor]
 
-    def forms(self, model: Conditionals) -> list[ClosedForm]:
-        return [system.posterior(own) for system, own in zip(model.systems, self.statistics, strict=True)]
 
-    def step(self, model: Conditionals) -> None:
+@dataclass(frozen=True)
+class _MeanField:
+    marginals: Marginals  # of q(discrete sites)
+    statistics: list[Statistics]  # expected under those; they make q(continuous latents)
+
+
+class _CoordinateAscent(Alternation[_MeanField, Marginals]):
+    def __init__(self, model: Conditionals) -> None:
+        self._model = model
+
+    def forms(self, guide: _MeanField) -> list[ClosedForm]:
+        return [system.posterior(own) for system, own in zip(self._model.systems, guide.statistics, strict=True)]
+
+    def maximise(self, expected: Marginals, point: _MeanField | None = None) -> _MeanField:
+        return _MeanField(expected, [system.statistics(expected) for system in self._model.systems])
+
+    def expect(self, point: _MeanField) -> tuple[float, Marginals]:
         """q(θ) is the prior times exp(expected statistics), so at any one θ, log prior - log q tells their divergence,
         up to the shifts that those statistics weigh. That needs no formula for each family."""
-        self.statistics = [system.statistics(self.marginals) for system in model.systems]
-        joint, forms = model.joint, self.forms(model)
+        joint, forms = self._model.joint, self.forms(point)
         centre = {name: value for form in forms for name, value in form.centre().items()}
         shifts = {name: shift for form in forms for name, shift in form.expected_logs().items()}
-        eliminated = model.eliminate_at(centre, shifts)
+        eliminated = self._model.eliminate_at(centre, shifts)
         elbo = eliminated.log_total.sum() - sum(form.log_density(centre) for form in forms)
         for name, shift in shifts.items():
-            terms = self.marginals[name] * shift
-            for axis in joint.axes(joint.factors[name].plates):
-                terms = axis.total(terms)
-            elbo = elbo - terms.sum()
-        self.history.append(float(elbo))
-        self.marginals = joint.marginals(eliminated)
+            elbo = elbo - joint.total(name, point.marginals[name] * shift)
+        return float(elbo), joint.marginals(eliminated)
 
-    def climb(self, model: Conditionals, max_iter: int, tol: float, progress: Progress | None = None) -> "_Ascent":
-        with repeated(min(max_iter, _SCOUT_ITER)):
-            while len(self.history) < max(max_iter, 1) and not is_within(self.history, tol):
-                self.step(model)
-                if progress:
-                    progress.advance()
-        return self
-
-
-def _scout(max_iter: int, tol: float, model: Conditionals, start: Values) -> _Ascent:
-    return _Ascent(model.joint.marginals(model.eliminate_at(start))).climb(model, max_iter, tol)
+    def scout(self, start: Values, max_iter: int, tol: float) -> Iterate[_MeanField, Marginals]:
+        marginals = self._model.joint.marginals(self._model.eliminate_at(start))
+        with repeated(max_iter):
+            return self.climb(self.start(self.maximise(marginals)), max_iter - 1, tol)
 
 
 def _fit(problem: Problem) -> Result:
     options, model = problem.options, Conditionals(problem)
-    max_iter = MAX_ITER if options.max_iter is None else options.max_iter
-    tol = TOL if options.tol is None else options.tol
+    ascent, (max_iter, tol) = _CoordinateAscent(model), options.limits(MAX_ITER, TOL)
     starts = [values for _, values in starting_values(problem, model, 1)]
-    scout = partial(_scout, min(max_iter, _SCOUT_ITER), max(tol, _SCOUT_TOL))
+    scout = partial(_CoordinateAscent.scout, max_iter=min(max_iter, _SCOUT_ITER), tol=max(tol, _SCOUT_TOL))
     with Progress("Variational Bayes", None, options.progress) as progress:
-        best = None
-        for ascent in Workers(options.executor if len(starts) > 1 else None, model).each(scout, starts):
-            best = ascent if best is None or ascent.history[-1] > best.history[-1] else best
-            progress.advance(len(ascent.history))
-        assert best is not None
-        best.climb(model, max_iter, tol, progress)
-    draws, elbo, steps = options.draws or DRAWS, best.history[-1], len(best.history)
-    samples = {name: value for form in best.forms(model) for name, value in form.sample(options.chains * draws).items()}
-    notes, converged = [], is_within(best.history, tol)
+        found = from_each(problem, scout, ascent, starts, attrgetter("objective"), progress)
+        with repeated(min(max_iter, _SCOUT_ITER)):
+            best = ascent.climb(found[0], max_iter - 1, tol, progress)  # the first step made the start
+    draws, elbo, steps = options.draws or DRAWS, best.objective, len(best.history)
+    forms = ascent.forms(best.point)
+    samples = {name: value for form in forms for name, value in form.sample(options.chains * draws).items()}
+    notes, converged = [], best.is_within(tol)
     if not converged:
         notes.append(f"Variational Bayes stopped at its limit of {steps} steps, before it converged. Raise max_iter.")
     if problem.joint.variables:
@@ -104,6 +104,6 @@ def _fit(problem: Problem) -> Result:
             f"The guide takes {listing(problem.joint.variables, 4)} to be independent of the parameters, so its "
             "intervals are too narrow where those are uncertain. Check them with method='mcmc'."
         )
-    diagnostics = {"algorithm": "cavi", "elbo": elbo, "elbo_error": 0.0, "iterations": steps, "history": best.history}
-    belief = draws_belief(samples, options.chains, draws)
+    diagnostics = Diagnostics(algorithm="cavi", elbo=elbo, elbo_error=0.0, iterations=steps, history=best.history)
+    belief = Draws.of(samples, options.chains, draws)
     return Result(belief, False, converged, diagnostics, tuple(notes), lambda: elbo, "lower bound")

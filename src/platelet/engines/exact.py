@@ -11,10 +11,10 @@ from torch import Tensor
 from platelet.density.joint import Joint
 from platelet.engines.conjugate import ClosedForm, Conjugacy, Statistics, System, recognise
 from platelet.engines.conjugate.system import Values
-from platelet.engines.modes import Mode, best_mode, discrete_parameters, point_result
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import ClosedForms, Result
-from platelet.engines.starts import maximised
+from platelet.engines.shared.modes import Mode, best_mode, discrete_parameters, point_result
+from platelet.engines.shared.starts import maximised
 from platelet.errors import NotApplicableError
 from platelet.factors.discrete.contraction import pick_a_best
 from platelet.tracing import Site

@@ -18,9 +18,9 @@ from platelet.engines.conjugate import ClosedForm, System
 from platelet.engines.conjugate.statistics import Arrays
 from platelet.engines.conjugate.summary import PlainSystem, SystemSummary
 from platelet.engines.conjugate.system import Values
-from platelet.engines.modes import Mode, best_mode, discrete_parameters
-from platelet.engines.problem import Options, Problem
+from platelet.engines.problem import Options, Problem, state_bits
 from platelet.engines.result import Belief, Result
+from platelet.engines.shared.modes import Mode, best_mode, discrete_parameters
 from platelet.errors import NotApplicableError, UndefinedError, listing
 from platelet.ir.graph import Node, Shape, cast, constant
 from platelet.tracing import Program, Site
@@ -187,8 +187,7 @@ def discrete_parents(program: Program, rows: Collection[str]) -> list[Site]:
 def _summed(program: Program, rows: Collection[str], known: Collection[str]) -> tuple[str, ...]:
     sites = [site for site in discrete_parents(program, rows) if site.name not in known]
     names = tuple(site.name for site in sites)
-    bits = sum(math.prod(site.cell_shape) * math.log2(site.n_states or math.inf) for site in sites)
-    if bits > math.log2(MOST_JOINT_STATES) or (sites and program.opacity):
+    if state_bits(sites) > math.log2(MOST_JOINT_STATES) or (sites and program.opacity):
         raise NotApplicableError(f"the joint states of {listing(names, 4)} cannot be listed")
     return names
 
@@ -211,7 +210,7 @@ def _by_state(joint: Joint, summed: Sequence[str], values: Values) -> Tensor:
 
 
 def _strides(sites: Sequence[Site]) -> Iterator[tuple[Site, Tensor]]:
-    """What each cell's code adds to the number of a joint state, as `Problem.hypotheses` and `Variable.codes` count."""
+    """What each cell's code adds to the number of a joint state, as `Variable.codes` counts."""
     unit = 1
     for site in reversed(sites):
         base, cells = site.n_states or 1, math.prod(site.cell_shape)

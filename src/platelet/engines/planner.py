@@ -1,56 +1,67 @@
 """Choose the best engine that a program's structure allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import TypeVar
 
-from platelet.engines.problem import Plan, Problem
+from platelet.engines.problem import Plan, Problem, TooSlowError
+from platelet.engines.registry import ENGINES, Engine
+from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, listing
 from platelet.tracing.placement import Device, device_of, placed
 
 Prepared = TypeVar("Prepared")
-
-METHODS = ("exact", "em", "optimize", "svi", "mcmc")
-# Names that force one of a method's algorithms, with that method and the algorithm's engine.
-ALGORITHMS = {"gibbs": ("mcmc", "gibbs"), "nuts": ("mcmc", "mcmc"), "cavi": ("svi", "cavi")}
-_CONJUGATE = {"mcmc": "gibbs", "svi": "cavi"}  # tried before the method's general engine
 
 
 @dataclass(frozen=True)
 class Choice:
     method: str
     plan: Plan
-    rejected: dict[str, str]  # the engines that were preferred but do not apply, and why
+    rejected: dict[str, str]  # the methods that were preferred but do not apply, and why
 
 
 def choose(problem: Problem, method: str = "auto") -> Choice:
     integrates_locals = problem.options.estimate != "bayes" and problem.integrated
     problem = _on(problem, None if integrates_locals else problem.options.device)
-
-    def prepare(name: str) -> Plan:
-        if name in _CONJUGATE:
-            return _prepare_best(problem, name)
-        return _prepare(problem, ALGORITHMS.get(name, (name, name))[1])
-
-    return Choice(*first_that_applies(problem, method, prepare))
+    return Choice(*first_that_applies(problem, method, lambda engines: _prepare_best(problem, engines)))
 
 
 def first_that_applies(
-    problem: Problem, method: str, prepare: Callable[[str], Prepared], sampler: str = "mcmc"
+    problem: Problem,
+    method: str,
+    prepare: Callable[[list[Engine]], Prepared],
+    instead: Mapping[str, str] | None = None,
 ) -> tuple[str, Prepared, dict[str, str]]:
-    """The method, what `prepare` gave for it, and why those before it do not apply."""
-    if method not in (known := ("auto", *METHODS, *ALGORITHMS)):
+    """The method, what `prepare` gave for its engines, and why the methods before it do not apply.
+
+    When the user names none, some methods may be tried `instead` of others.
+    """
+    known = dict.fromkeys(["auto", *(engine.method for engine in ENGINES), *(engine.name for engine in ENGINES)])
+    if method not in known:
         raise PlateletError(f"There is no method {method!r}. Choose one of {listing(known)}.")
     problem.initial  # noqa: B018  a fault in the program or in init= is no engine's to explain away
+    # Lazily, since whether a later engine suits may take work to tell.
+    suited = ((instead or {}).get(engine.method, engine.method) for engine in ENGINES if engine.suits(problem))
     rejected: dict[str, str] = {}
-    for name in _preferences(problem, sampler) if method == "auto" else [method]:
+    for name in (name for name in (suited if method == "auto" else [method]) if name not in rejected):
+        engines = [engine for engine in ENGINES if engine.method == name] or [_named(name)]
         try:
-            return ALGORITHMS.get(name, (name,))[0], prepare(name), rejected
+            return engines[0].method, prepare([_able(problem, engine) for engine in engines]), rejected
         except NotApplicableError as why:
             rejected[name] = str(why)
     reasons = " ".join(f"Method {name!r} does not apply: {why.rstrip('.')}." for name, why in rejected.items())
     raise NotApplicableError(reasons if method == "auto" else f"{reasons} Leave method= out to let Platelet choose.")
+
+
+def _named(name: str) -> Engine:
+    return next(engine for engine in ENGINES if engine.name == name)
+
+
+def _able(problem: Problem, engine: Engine) -> Engine:
+    is_point = problem.options.estimate == "bayes" and problem.is_point
+    return _named(engine.at_point) if engine.at_point and is_point else engine
 
 
 def _on(problem: Problem, device: Device | None) -> Problem:
@@ -58,39 +69,42 @@ def _on(problem: Problem, device: Device | None) -> Problem:
     return problem if program is problem.program else replace(problem, program=program)
 
 
-def _prepare(problem: Problem, engine: str, **settings: bool) -> Plan:
-    problem = _on(problem, None) if engine in _CONJUGATE.values() else problem  # their steps are many and small
-    plan = import_module(f"platelet.engines.{engine}").prepare(problem, **settings)
+def _prepare_best(problem: Problem, engines: list[Engine]) -> Plan:
+    """Shortcuts can pay only where discrete sites stand between the data and the continuous latents."""
+    *shortcuts, general = engines
+    passed_over = ""
+    if problem.options.estimate == "bayes" and problem.joint.variables and problem.joint.valued:
+        for engine in shortcuts:
+            try:
+                plan = _prepare(problem, engine, only_if_best=True)
+                return replace(plan, run=partial(_run_or_give_way, plan, problem, general))
+            except NotApplicableError as why:
+                passed_over += f" (not {engine.name!r}: {str(why).rstrip('.')})"
+    plan = _prepare(problem, general)
+    return replace(plan, reason=plan.reason + passed_over)
+
+
+def _run_or_give_way(plan: Plan, problem: Problem, general: Engine) -> Result:
+    try:
+        return plan.run()
+    except TooSlowError as error:
+        why = str(error)
+    result = _prepare(problem, general).run()
+    return replace(result, diagnostics=result.diagnostics | {"algorithm": general.name, "took_over": why})
+
+
+def _prepare(problem: Problem, engine: Engine, **settings: bool) -> Plan:
+    problem = problem if engine.uses_device else _on(problem, None)
+    plan = _plan(problem, engine, **settings)
     if (device := problem.options.device) is None:
         return plan
     where = f"device {device}" if device_of(problem.program) else "the CPU, as a device would not help here"
     return replace(plan, reason=f"{plan.reason}; the work over the rows runs on {where}")
 
 
-def _prepare_best(problem: Problem, method: str) -> Plan:
-    """Conjugate steps can pay only where discrete sites stand between the data and the continuous latents."""
-    if problem.options.estimate != "bayes" or not (problem.joint.variables and problem.joint.valued):
-        return _prepare(problem, method)
-    try:
-        return _prepare(problem, _CONJUGATE[method], only_if_best=True)
-    except NotApplicableError as why:
-        passed_over = f" (not {_CONJUGATE[method]!r}: {str(why).rstrip('.')})"
-    plan = _prepare(problem, method)
-    return replace(plan, reason=plan.reason + passed_over)
-
-
-def _preferences(problem: Problem, sampler: str) -> list[str]:
-    options = problem.options
-    if options.guide is not None or options.batch_size is not None:
-        return ["svi"]
-    if options.estimate == "bayes" and not problem.is_point:
-        return ["exact", "svi" if problem.maximised else sampler]
-    has_locals = any(variable.site not in problem.maximised for variable in problem.joint.variables.values())
-    return ["exact", *(["em"] if has_locals and not _is_energy_model(problem) else []), "optimize"]
-
-
-def _is_energy_model(problem: Problem) -> bool:
-    """Whether factors tie its discrete sites together, and no M-step has a closed form: then EM only adds steps."""
-    joint = problem.joint
-    is_tied = any(factor.site.kind == "factor" and factor.variables for factor in joint.factors.values())
-    return is_tied and bool(joint.valued) and not problem.conjugacy.systems
+def _plan(problem: Problem, engine: Engine, **settings: bool) -> Plan:
+    module = import_module(engine.module)
+    if engine.follows and problem.options.estimate == "bayes" and problem.maximised:
+        estimating = replace(problem, options=replace(problem.options, draws=2))
+        return module.prepare_after(problem, _plan(estimating, _named(engine.follows)))
+    return module.prepare(problem, **settings)

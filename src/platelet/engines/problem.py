@@ -14,6 +14,8 @@ from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
+from platelet.density.target import Target
+from platelet.density.variables import Variable
 from platelet.engines.conjugate import Conjugacy, recognise
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing, whole_number
@@ -58,11 +60,28 @@ class Options:
         if options.tol is not None and not (isinstance(options.tol, Real) and options.tol >= 0):
             raise PlateletError(f"tol= must be a number, zero or more, but it is {options.tol!r}.")
         require_executor(options.executor)
+        _require_guide(options.guide)
         return replace(options, device=find_device(options.device), **counts)  # type: ignore[arg-type]
+
+    def limits(self, max_iter: int, tol: float) -> tuple[int, float]:
+        """These defaults, but for those that the user set."""
+        return max_iter if self.max_iter is None else self.max_iter, tol if self.tol is None else self.tol
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes to a worker or to a file, where the executor cannot follow."""
         return vars(self) | {"executor": None}
+
+
+def _require_guide(guide: object) -> None:
+    if guide is None or callable(guide):
+        return
+    from platelet.solvers.variational import GUIDES
+
+    if not (isinstance(guide, str) and guide in GUIDES):
+        raise PlateletError(
+            f"guide= is a function, a Pyro AutoGuide or a name, and there is no guide {guide!r}."
+            f"{did_you_mean(guide, GUIDES)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,10 @@ class PlanFor(Generic[Outcome]):
 
 
 Plan = PlanFor[Result]
+
+
+class TooSlowError(NotApplicableError):
+    """A plan that was made `only_if_best` raises it while running, for the method's general engine to take over."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,27 +151,29 @@ class Problem:
     def coordinates(self) -> Coordinates:
         return Coordinates(self.program, self.joint.valued)
 
+    @cached_property
+    def objective(self) -> Target:
+        """What a point estimate maximises."""
+        return self.coordinates.target(self.joint.log_density, jacobian=False)
+
+    @property
+    def whole(self) -> "Problem":
+        """The problem over all of its continuous latents."""
+        return self
+
+    def fresh(self, target: Target) -> Callable[[], Target]:
+        """Makes the target anew for each search, in case it remembers where it was last asked."""
+        return lambda: target
+
     def hypotheses(self, sites: Sequence[Site]) -> Iterator[tuple[dict[str, Tensor], "Problem"]]:
         """Each joint value of some discrete latents, with the problem that is left once they are known."""
         if not sites:
             return iter([({}, self)])
-        cells = [math.prod(site.cell_shape) for site in sites]
-        if sum(n * math.log2(site.n_states or math.inf) for site, n in zip(sites, cells, strict=True)) > math.log2(
-            MOST_HYPOTHESES
-        ):
-            raise NotApplicableError(
-                f"{listing((s.name for s in sites), 4)} have more than {MOST_HYPOTHESES} joint states"
-            )
-        states = [
-            [
-                site.decode(torch.tensor(codes).reshape(site.cell_shape))
-                for codes in itertools.product(range(site.n_states or 0), repeat=n)
-            ]
-            for site, n in zip(sites, cells, strict=True)
-        ]
-        choices = (
-            dict(zip([site.name for site in sites], values, strict=True)) for values in itertools.product(*states)
-        )
+        names = [site.name for site in sites]
+        if state_bits(sites) > math.log2(MOST_HYPOTHESES):
+            raise NotApplicableError(f"{listing(names, 4)} have more than {MOST_HYPOTHESES} joint states")
+        states = [site.decode(Variable(site, ()).codes) for site in sites]
+        choices = (dict(zip(names, values, strict=True)) for values in itertools.product(*states))
         return ((values, replace(self, program=self.program.pinning(values))) for values in choices)
 
     @cached_property
@@ -166,3 +191,8 @@ class Problem:
             if not has_moving_bounds(site.support) and not base_support(site.support).check(value).all():
                 raise PlateletError(f"init= puts {name!r} outside its support, {site.support}.")
         return {site.name: values[site.name] for site in self.joint.valued if site.name in values}
+
+
+def state_bits(sites: Sequence[Site]) -> float:
+    """The base-2 logarithm of the number of their joint states."""
+    return sum(math.prod(site.cell_shape) * math.log2(site.n_states or math.inf) for site in sites)

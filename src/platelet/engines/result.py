@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Literal, Protocol, TypedDict
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from platelet.density.joint import Samples
@@ -56,15 +58,58 @@ class Draws(Belief):
 
     chains: int = 1
 
+    @staticmethod
+    def of(samples: Samples, chains: int, draws: int) -> "Draws":
+        return Draws(samples, torch.full((chains * draws,), 1 / (chains * draws)), chains=chains)
+
+
+class Diagnostics(TypedDict, total=False):
+    """What the engines report, each its own part. Users read it as `posterior.diagnostics`."""
+
+    algorithm: str  # where the method has several
+    took_over: str  # why the engine that was planned gave way to this one
+    iterations: int
+    history: list[float]  # of the objective
+    passes: int  # over the partitions
+    refitted: str  # why an update fitted all the rows again
+    effective_share: float  # of the draws, after an update reweighted them
+
+    restarts: int
+    collapsed: int
+    ties: list[str]  # discrete sites with several best states
+    undetermined: list[str]  # continuous sites with several best values
+    integration: str
+    integration_error: float
+
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+    divergences: int
+    gradients: int
+    compiled: bool
+    non_centred: list[str]
+    sweeps: int
+    thinning: int
+
+    guide: str
+    elbo: float
+    elbo_error: float
+    pareto_k: float
+    point_masses: list[str]
+    guide_parameters: dict[str, np.ndarray]
+
+
+EvidenceKind = Literal["exact", "estimate", "lower bound"]
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
     belief: Belief
     exact: bool
     converged: bool
-    diagnostics: dict[str, Any] = field(default_factory=dict)
+    diagnostics: Diagnostics = field(default_factory=lambda: Diagnostics())
     notes: tuple[str, ...] = ()  # what a user should know, in plain words
     log_evidence: Callable[[], float] | None = None  # computed when it is asked for
-    evidence_kind: str | None = None  # "exact", "estimate" or "lower bound"
+    evidence_kind: EvidenceKind | None = None
     log_likelihood: Callable[[], float] | None = None
-    sample_stats: dict[str, Any] = field(default_factory=dict)  # (chains, draws) arrays, under ArviZ's names
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) arrays, under ArviZ's names

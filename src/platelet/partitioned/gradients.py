@@ -12,12 +12,14 @@ from torch import Tensor
 
 from platelet.data.survey import Sample, sample_size
 from platelet.density.target import Target, eager_target
-from platelet.engines import optimize, svi
 from platelet.engines.conjugate.system import Values
 from platelet.engines.likelihood_summary import likelihood_of
-from platelet.engines.mcmc import posterior_target
-from platelet.engines.modes import Mode
+from platelet.engines.optimize import engine as optimize
 from platelet.engines.problem import Problem
+from platelet.engines.result import Diagnostics
+from platelet.engines.shared.modes import Mode
+from platelet.engines.shared.sampling import posterior_target
+from platelet.engines.svi import engine as svi
 from platelet.errors import NotApplicableError
 from platelet.partitioned.problem import TOL, Fitted, Partitioned, Plan, standing_for
 from platelet.posterior.updating.parts import sum_over
@@ -36,7 +38,7 @@ MAX_ITER = 200
 _TAPE = 4  # a gradient keeps about this many tables for each that a density makes
 
 
-class _Passes:
+class _SummedDensity:
     """The whole table's density. Each pass also brings a fresh sample of rows, from which SVI takes its batches."""
 
     def __init__(self, problem: Partitioned, is_streamed: bool = False, progress: Progress | None = None) -> None:
@@ -93,15 +95,13 @@ def _with_gradients(rows: Collection[str], values: Values, program: Program) -> 
 
 def prepare_svi(problem: Partitioned) -> Plan:
     sample = problem.sample
-    if sample.is_point and sample.options.estimate == "bayes":
-        return prepare_optimize(problem)
-    svi.check_guide(sample)
+    sample.require_bayes()
     problem.require_summable()
     if callable(sample.options.guide) or sample.maximised or not sample.joint.valued:
         raise NotApplicableError("by partition it fits only a Gaussian guide, to latents that have priors")
 
     def run() -> Fitted:
-        passes = _Passes(problem, is_streamed=True)
+        passes = _SummedDensity(problem, is_streamed=True)
         result = svi.fit_guide(sample, passes.target(jacobian=True), passes.batch, rough=posterior_target(sample))
         return problem.fitted(replace(result, diagnostics=result.diagnostics | {"passes": passes.count}))
 
@@ -126,16 +126,16 @@ def _optimum(problem: Partitioned) -> Fitted:
     start, *others = map(coordinates.vector, points)
     is_open = bool(others) or not is_bounded
     inverse = InverseHessian(_factor(problem.sample, start, is_flat=is_open))
-    max_iter = MAX_ITER if options.max_iter is None else options.max_iter
+    max_iter, tol = options.limits(MAX_ITER, TOL)
     with Progress("Optimising", None, options.progress) as progress:
-        passes = _Passes(problem, progress=progress)
+        passes = _SummedDensity(problem, progress=progress)
         target = passes.target(jacobian=False)
         if not (first := probe(target, start)).usable:
             raise NotApplicableError(
                 "Some rows are impossible at the fit to a sample, so the search by partition cannot start there. "
                 "Check the data, or pass the rows in memory."
             )
-        tol = max(TOL if options.tol is None else options.tol, first.noise)
+        tol = max(tol, first.noise)
         near, steps = climb(target, first, inverse, max_iter, 1000 * tol)
         best, more = climb(target, near, inverse, max_iter - steps, tol)
 
@@ -152,7 +152,7 @@ def _optimum(problem: Partitioned) -> Fitted:
         notes = (f"The fit keeps improving as {name!r} grows without end. A proper prior gives it a best value.",)
     elif not best.gradient @ inverse.times(best.gradient) / 2 <= tol:
         notes = (f"The search stopped after {steps + more} steps, before it converged.",)
-    values, diagnostics = coordinates.values(best.point), {"iterations": steps + more, "passes": passes.count}
+    values, diagnostics = coordinates.values(best.point), Diagnostics(iterations=steps + more, passes=passes.count)
     mode = Mode(values, lambda: best.value, not notes, [*map(coordinates.values, ties)], diagnostics, notes)
     return problem.at_mode(mode, best.value - problem.prior.log_density_at(values))
 
@@ -161,7 +161,7 @@ def _factor(sample: Problem, point: np.ndarray, is_flat: bool) -> np.ndarray:
     """Of the inverse curvature. If the sample's likelihood is flat in some direction, the priors lend theirs."""
     if is_flat and sample.options.estimate == "ml":
         sample = replace(sample, options=replace(sample.options, estimate="map"))
-    target = sample.coordinates.target(sample.joint.log_density, jacobian=False)
+    target = sample.objective
     if target.size <= LARGEST_DENSE:
         return covariance_factor(target, point)
     return equilibrate(target, probe(target, point), np.ones(target.size))

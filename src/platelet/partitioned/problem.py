@@ -14,9 +14,9 @@ from platelet.data.survey import Sample, Survey, survey
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.likelihood_summary import discrete_parents
-from platelet.engines.modes import Mode, point_result
 from platelet.engines.problem import Options, PlanFor, Problem
 from platelet.engines.result import Result
+from platelet.engines.shared.modes import Mode, point_result
 from platelet.errors import DataError, NotApplicableError, UndefinedError, listing
 from platelet.ir.relations import column_of
 from platelet.posterior.memory import Memory, without_rows

@@ -11,7 +11,7 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Samples
 from platelet.engines.problem import Problem
-from platelet.engines.relabel import Relabeller, Symmetry, features_of, renamed
+from platelet.engines.shared.relabel import Relabeller, Symmetry, features_of, renamed
 from platelet.posterior.fit import Fit
 from platelet.solvers.bridge import BridgeEstimate, bridge_evidence
 from platelet.tracing import isolated

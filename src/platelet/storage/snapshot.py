@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 
 from platelet.engines import exact
 from platelet.engines.problem import Options, Problem
-from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate, Result
+from platelet.engines.result import Belief, ClosedForms, Diagnostics, Draws, EvidenceKind, PointEstimate, Result
 from platelet.errors import PlateletError
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.fit import Fit
@@ -43,7 +43,7 @@ class Snapshot:
     diagnostics: dict[str, Any]
     notes: tuple[str, ...]
     log_evidence: float | None
-    evidence_kind: str | None
+    evidence_kind: EvidenceKind | None
     log_likelihood: float | None
     sample_stats: dict[str, Any]
 
@@ -52,7 +52,7 @@ def snapshot_of(posterior: Fit) -> Snapshot:
     result, belief, memory = posterior.result, posterior.result.belief, posterior.memory
     options = {field.name: getattr(posterior.options, field.name) for field in dataclasses.fields(Options)}
     del options["executor"], options["device"]  # they belong to this machine, and not to the fit
-    diagnostics = result.diagnostics
+    diagnostics = dict(result.diagnostics)
     if memory:  # starting values and diagnostics may have an entry for each row
         options["init"] = None
         diagnostics = {name: value for name, value in diagnostics.items() if not _is_by_row(value, memory.n_rows)}
@@ -101,7 +101,7 @@ def restore(snapshot: Snapshot, program: Program) -> Fit:
         belief,
         snapshot.exact,
         snapshot.converged,
-        dict(snapshot.diagnostics),
+        cast(Diagnostics, dict(snapshot.diagnostics)),
         tuple(snapshot.notes),
         _known(snapshot.log_evidence),
         snapshot.evidence_kind,

@@ -259,5 +259,9 @@ class _ByValue:
 
 
 def table_of(factor: Factor, by_value: Callable[[Tensor], Tensor]) -> Tensor:
-    """The factor's table, if this function of the site's value were its log density."""
-    return factor.from_distribution(cast(Distribution, _ByValue(by_value)))
+    """The factor's table, if this function of the site's value were its log density.
+
+    A continuous latent has no one value, so for it the function must be a constant.
+    """
+    state = factor.program.at({factor.site.name: factor.site.example} if factor.is_valued else {})
+    return factor.from_distribution(cast(Distribution, _ByValue(by_value)), state)

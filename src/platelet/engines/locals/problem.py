@@ -1,6 +1,7 @@
 """A point estimate's problem once its continuous locals are integrated out."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
+from platelet.density.target import Target
 from platelet.engines.locals.blocks import Blocks
 from platelet.engines.locals.conjugate import ConjugateIntegral
 from platelet.engines.locals.integral import Integral
@@ -36,8 +38,18 @@ class Marginalised(Problem):
 
     @cached_property
     def initial(self) -> dict[str, Tensor]:
-        whole = Problem(self.program, self.options).initial
-        return {name: value for name, value in whole.items() if name in self.coordinates.slices}
+        return {name: value for name, value in self.whole.initial.items() if name in self.coordinates.slices}
+
+    @cached_property
+    def whole(self) -> Problem:
+        return Problem(self.program, self.options)
+
+    @cached_property
+    def objective(self) -> Target:
+        return self.integral.target
+
+    def fresh(self, target: Target) -> Callable[[], Target]:
+        return self.integral.new_target
 
     @cached_property
     def integral(self) -> Integral | ConjugateIntegral:

@@ -57,7 +57,7 @@ _Pull = tuple[Items, Tensor, Tensor]  # with the items' observed means, and the 
 _CACHED_CELLS = 2**17
 
 
-class Blocks:
+class CoefficientBlocks:
     """Gives each coefficient a block and a slot in it. Blocks are padded to one width."""
 
     def __init__(self, size: int, terms: Sequence[Items]) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from platelet.density.joint import Joint, Samples
-from platelet.engines.result import Draws, Result
+from platelet.engines.result import Diagnostics, Draws, Result
 from platelet.errors import NotApplicableError
 from platelet.solvers.pareto import pareto_k
 from platelet.tracing import Program
@@ -41,7 +42,7 @@ def log_likelihoods(program: Program, samples: Samples, count: int, omit: Collec
 
 
 def particles_of(result: Result) -> Particles:
-    ess = {name: value for name, value in result.diagnostics.items() if name.startswith("ess_")}
+    ess = {name: cast(float, value) for name, value in result.diagnostics.items() if name.startswith("ess_")}
     return Particles(dict(result.belief.samples), torch.zeros_like(result.belief.weights), ess)
 
 
@@ -58,8 +59,9 @@ def reweighted(result: Result, old: Particles, gain: Tensor) -> tuple[Result, Pa
     # Systematic resampling keeps the draws in their order, and so chain after chain.
     picks = torch.searchsorted(weights.cumsum(0), (torch.arange(count) + 0.5) / count).clamp(max=count - 1)
     samples = {name: value[picks] for name, value in new.samples.items()}
-    diagnostics = {name: value for name, value in result.diagnostics.items() if isinstance(value, int | float | str)}
-    diagnostics |= {name: share * ess for name, ess in new.ess.items()} | {"effective_share": share}
+    scalars = {name: value for name, value in result.diagnostics.items() if isinstance(value, int | float | str)}
+    scalars |= {name: share * ess for name, ess in new.ess.items()} | {"effective_share": share}
+    diagnostics = cast(Diagnostics, scalars)
     belief = Draws(samples, torch.full((count,), 1 / count), chains=result.belief.chains)
     if result.log_evidence is None or result.evidence_kind == "lower bound":
         return Result(belief, False, result.converged, diagnostics, result.notes), new

@@ -19,7 +19,7 @@ from platelet.engines.conjugate.probing import Alike
 from platelet.engines.conjugate.system import Component, MStep, Packing, System, Values, family_name
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.factors.families.precision import Precisions
-from platelet.factors.gaussian.regression import Blocks, Items, Moments, known_squares, residual_sums
+from platelet.factors.gaussian.regression import CoefficientBlocks, Items, Moments, known_squares, residual_sums
 from platelet.ir.graph import Node
 from platelet.tracing import Site, State
 from platelet.tracing.placement import on_device
@@ -45,7 +45,7 @@ class Gaussians(System[Squares]):
         self.normal = [child for child in read if isinstance(child, NormalChild)]
         self.rated = [child for child in read if isinstance(child, RateChild)]
         self._all_items = [*(child.items for child in self.normal), *earlier]
-        self.blocks = Blocks(self.coefficients.size, self._all_items)
+        self.blocks = CoefficientBlocks(self.coefficients.size, self._all_items)
         pairs = max((child.items.index.numel() * child.items.index.shape[1] for child in self.normal), default=0)
         if max(self.blocks.count * self.blocks.width**2 * 4, pairs) > MOST_ENTRIES:
             raise NotApplicableError("too many coefficients depend on one another")
@@ -198,7 +198,7 @@ class Gaussians(System[Squares]):
         return self.coefficients.unpack(best) | self.scales.unpack((1 / spread).diag_embed())
 
     def best_fit(self, statistics: Squares) -> tuple[Tensor, ...]:
-        """As `Blocks.solve`. If `require_joint` passes, the unknown precisions do not move it."""
+        """As `CoefficientBlocks.solve`. If `require_joint` passes, the unknown precisions do not move it."""
         return self.solve(statistics, self.scales.identity, torch.zeros(self.coefficients.size), 3)
 
     @on_device

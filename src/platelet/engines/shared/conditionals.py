@@ -3,19 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
 from platelet.engines.conjugate import Statistics
 from platelet.engines.conjugate.system import Values
-from platelet.engines.expectation import Expectation
 from platelet.engines.problem import Problem
-from platelet.engines.starts import Seeder, has_hidden_states
+from platelet.engines.shared.alternation import Alternation, Iterate
+from platelet.engines.shared.expectation import Expectation
+from platelet.engines.shared.restarts import count_restarts, from_each
+from platelet.engines.shared.starts import Seeder, has_hidden_states
 from platelet.errors import NotApplicableError, UndefinedError
 from platelet.factors.compiling import repeated
 from platelet.factors.discrete.contraction import Eliminated
-from platelet.solvers.workers import Workers
 
 _SCOUTS, _SCOUT_STEPS, _SCOUT_GAIN = 8, 60, 0.02
 
@@ -31,6 +33,16 @@ def require_conjugate(problem: Problem) -> None:
     for site in problem.joint.valued:
         if site.is_flat:
             raise NotApplicableError(f"{site.name!r} has an improper prior")
+
+
+def require_discrete_locals(problem: Problem) -> None:
+    """Taking turns pays only between continuous latents and many discrete cells, each of which says little of them."""
+    sites = [variable.site for variable in problem.joint.variables.values()]
+    if not sites:
+        raise NotApplicableError("no discrete site is unknown")
+    for site in sites:
+        if site.role == "parameter" or not (site.plates or site.loops):
+            raise NotApplicableError(f"{site.name!r} bears on everything at once, so it is better summed out")
 
 
 class Conditionals:
@@ -63,17 +75,40 @@ class Conditionals:
         return values
 
 
+class _ByMeans(Alternation[Values, list[Statistics]]):
+    """EM with posterior means in place of modes, since a mode need not exist."""
+
+    def __init__(self, conditionals: Conditionals) -> None:
+        self._conditionals, self._expectation = conditionals, Expectation(conditionals.joint, conditionals.systems)
+
+    def expect(self, point: Values) -> tuple[float, list[Statistics]]:
+        height, statistics = self._expectation(point)
+        if not height > -math.inf:
+            raise self._conditionals.joint.impossible(self._conditionals.joint.program.at(point))
+        return height, statistics
+
+    def maximise(self, expected: list[Statistics], point: Values) -> Values:
+        return self._conditionals.next(expected, point, at_random=False)
+
+    def has_settled(self, iterate: Iterate[Values, list[Statistics]], tol: float) -> bool:
+        return iterate.is_level(tol)
+
+    def scout(self, start: Values, repeats: int) -> tuple[float, Values]:
+        with repeated(repeats):
+            reached = self.climb(self.start(start), _SCOUT_STEPS, _SCOUT_GAIN)
+        return reached.objective, reached.point
+
+
 def starting_values(problem: Problem, conditionals: Conditionals, count: int) -> list[tuple[float, Values]]:
     """At least `count` dispersed points; or, as hidden states make many poor modes, some modes by log density."""
     if not has_hidden_states(problem.joint) or problem.options.init:
         return [(0.0, _at_random(problem)) for _ in range(count)]
-    cells = sum(math.prod(site.shape) for site in problem.joint.sites)
-    restarts = problem.options.restarts or max(3, min(_SCOUTS, 1_000_000 // cells))
-    seeder, repeats = Seeder(problem), restarts * _SCOUT_STEPS // 3
+    restarts, seeder = count_restarts(problem, _SCOUTS), Seeder(problem)
+    repeats = restarts * _SCOUT_STEPS // 3
     with repeated(repeats):
         starts = [_seeded(problem, seeder) for _ in range(restarts)]
-    workers = Workers(problem.options.executor, (conditionals, Expectation(problem.joint, conditionals.systems)))
-    return sorted(workers.each(partial(_scout, repeats), starts), key=lambda found: -found[0])
+    scout = partial(_ByMeans.scout, repeats=repeats)
+    return from_each(problem, scout, _ByMeans(conditionals), starts, itemgetter(0))
 
 
 def _at_random(problem: Problem) -> Values:
@@ -86,17 +121,3 @@ def _seeded(problem: Problem, seeder: Seeder) -> Values:
         return seeder()
     except UndefinedError:
         return _at_random(problem)
-
-
-def _scout(repeats: int, steps: tuple[Conditionals, Expectation], values: Values) -> tuple[float, Values]:
-    """EM with posterior means in place of modes, since a mode need not exist."""
-    (conditionals, expect), height = steps, math.inf
-    with repeated(repeats):
-        for _ in range(_SCOUT_STEPS):
-            before, (height, statistics) = height, expect(values)
-            if not height > -math.inf:
-                raise conditionals.joint.impossible(conditionals.joint.program.at(values))
-            if abs(height - before) < _SCOUT_GAIN:
-                break
-            values = conditionals.next(statistics, values, at_random=False)
-    return height, values

@@ -28,7 +28,7 @@ class Lookup:
     is_seen: np.ndarray  # in each row
 
 
-class Blocks:
+class GapBlocks:
     """`codes` has -1 for unknown cells, `lookups` come parents first, and the tables hold `n_cells` in all."""
 
     def __init__(

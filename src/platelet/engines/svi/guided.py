@@ -13,20 +13,21 @@ import pyro
 import torch
 from pyro.distributions import Delta
 from pyro.distributions.util import scale_and_mask
-from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
 from torch import Tensor
 
 from platelet.density.joint import Samples
 from platelet.density.target import Target
-from platelet.engines.batches import Batches
 from platelet.engines.problem import Problem
-from platelet.engines.pyro_guide import Guide, Message
+from platelet.engines.result import Diagnostics
+from platelet.engines.shared.batches import Batches
+from platelet.engines.svi.pyro_guide import Guide, Message
 from platelet.errors import ModelError, NotApplicableError, did_you_mean
 from platelet.progress import Progress
 from platelet.solvers.pareto import pareto_k
 from platelet.solvers.quasi_newton import maximize
 from platelet.solvers.stochastic import Estimate, NoisyOptimum, ascend
 from platelet.tracing import Site
+from platelet.tracing.pyro_hooks import MODULE_DIVIDER
 
 MAX_ITER = 20_000
 _RATE, _NETWORK_RATE = 0.1, 0.01
@@ -39,11 +40,11 @@ _BASELINE_MEMORY = 0.9
 class Trained:
     samples: Samples
     converged: bool
-    diagnostics: dict[str, Any]
+    diagnostics: Diagnostics
 
 
 def is_network_weight(site: Site) -> bool:
-    return site.kind == "param" and _MODULE_NAMESPACE_DIVIDER in site.name
+    return site.kind == "param" and MODULE_DIVIDER in site.name
 
 
 class Training:
@@ -182,9 +183,7 @@ class Training:
                 point = torch.cat([leaf.flatten() for leaf in leaves.values()])
                 for leaf, part in zip(leaves.values(), point.split(sizes), strict=True):
                     leaf.data = part.view(leaf.shape)
-                are_weights = [
-                    id(x) in self._guide.weights or _MODULE_NAMESPACE_DIVIDER in n for n, x in leaves.items()
-                ]
+                are_weights = [id(x) in self._guide.weights or MODULE_DIVIDER in n for n, x in leaves.items()]
                 estimate = self._objective(list(leaves.values()), point)
                 point.numpy()[:], converged, iterations = self._climb(
                     estimate, point.numpy().copy(), np.repeat(are_weights, sizes), progress
@@ -194,7 +193,7 @@ class Training:
         converged &= math.isfinite(diagnostics["elbo"])
         return Trained(samples, converged, diagnostics | {"iterations": iterations, "guide_parameters": own})
 
-    def _draw(self, count: int) -> tuple[Samples, dict[str, Any]]:
+    def _draw(self, count: int) -> tuple[Samples, Diagnostics]:
         problem, draws = self._problem, []
         ratios: list[float] = []
         for _ in range(max(count, _ELBO_DRAWS)):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint
-from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.statistics import Statistics, Sums
 from platelet.engines.conjugate.system import System, Values
+from platelet.engines.shared.table_network import TableNetwork
 from platelet.errors import NotApplicableError
 from platelet.factors.compiling import pays
 from platelet.factors.discrete.circuit import MOST_CELLS, Circuit, Source
@@ -44,10 +44,6 @@ class Expectation:
         return objective, [system.statistics(marginals, values) for system in self.systems]
 
     @cached_property
-    def _proportions(self) -> list[Proportions]:
-        return [system for system in self.systems if isinstance(system, Proportions)]
-
-    @cached_property
     def _priors(self) -> dict[str, Tensor]:
         """Blank tables for the priors whose densities are known without a replay."""
         names = [name for system in self.systems for name in system.quick_priors]
@@ -55,51 +51,44 @@ class Expectation:
 
     @cached_property
     def _tabular(self) -> "_Tabular | None":
-        joint = self.joint
-        if len(self._proportions) != 1 or len(self._proportions[0].latents) != len(joint.valued):
-            return None
+        network = TableNetwork.of(self.joint, self.systems)
         try:
-            return _Tabular(joint, self._proportions[0]) if joint.variables and pays(joint.summed.cost) else None
+            return _Tabular(network) if network and pays(self.joint.summed.cost) else None
         except NotApplicableError:
             return None
 
 
+def _is_same_in_all_rows(factor: Factor) -> bool:
+    is_unweighted = factor.site.mask is None and factor.site.scale is None
+    return factor.is_counted or (factor.is_looked_up and factor.grid.is_shared and is_unweighted)
+
+
 class _Tabular:
-    """Rows of discrete sites whose probabilities are all entries of tables, as a circuit.
+    """A network of tables as a circuit.
 
     The circuit's vector holds the system's entries, then zero and one, then any fixed probabilities.
     """
 
-    def __init__(self, joint: Joint, system: Proportions) -> None:
-        program, self._system = joint.program, system
-        if joint.chains or any(
-            v.plates != (program.rows,) or v.size != v.site.n_states for v in joint.variables.values()
-        ):
-            raise NotApplicableError("some hidden site is not one state for each row")
-        self._n_entries, self._fixed = len(system.prior.simplex), [0.0, 1.0]
-        children = {child.factor: child for child in system.children}
+    def __init__(self, network: TableNetwork) -> None:
+        joint, self._system = network.joint, network.system
+        self._n_entries, self._fixed = len(self._system.prior.simplex), [0.0, 1.0]
+        factors = [factor for name, factor in joint.factors.items() if name not in self._system.priors]
+        if not all(factor.site.name not in joint.blank and _is_same_in_all_rows(factor) for factor in factors):
+            raise NotApplicableError("some site is no table that the rows share")
         tables: list[tuple[Scope, Source]] = []
         counted = [(np.zeros(0, int), np.zeros(0))]
-        for name, factor in joint.factors.items():
-            if name in system.priors:
-                continue
-            site = factor.site
-            if name in joint.blank or not factor.is_looked_up:
-                raise NotApplicableError("some site is no table")
-            child = children.get(factor) or system.read(factor)
+        for child in network.tables(factors):
             entry = child.entry.numpy().copy()
             is_fixed = entry == self._n_entries
             entry[is_fixed] = self._n_entries + len(self._fixed) + np.arange(is_fixed.sum())
             self._fixed += child.fixed.numpy()[is_fixed].tolist()
-            if factor.is_counted:
-                counted.append((entry.ravel(), factor.grid.counts.numpy().ravel()))
-            elif factor.grid.is_shared and site.mask is None and site.scale is None:
-                tables += self._tables(factor, entry)
+            if child.factor.is_counted:
+                counted.append((entry.ravel(), child.factor.grid.counts.numpy().ravel()))
             else:
-                raise NotApplicableError("some table differs from row to row")
+                tables += self._tables(child.factor, entry)
 
         plan = plan_elimination([scope for scope, _ in tables], {name: v.size for name, v in joint.variables.items()})
-        weights = program.frequencies
+        weights = joint.program.frequencies
         if plan.cost > MOST_CELLS or not weights.any():
             raise NotApplicableError("a circuit would not pay")
         self._circuit = Circuit(plan, [source for _, source in tables], weights)

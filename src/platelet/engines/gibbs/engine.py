@@ -1,20 +1,21 @@
 """Blocked Gibbs sampling, where the continuous latents are conjugate once the discrete ones are drawn."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from platelet.density.joint import Samples
-from platelet.engines import mcmc
-from platelet.engines.conditionals import require_conjugate, starting_values
-from platelet.engines.problem import Plan, Problem
-from platelet.engines.relabel import Relabeller
-from platelet.engines.result import Result
-from platelet.engines.starts import has_hidden_states
-from platelet.engines.sweeps import Sweeper, sweeper_for, table_cells
+from platelet.engines.gibbs.sweeps import Sweeper, sweeper_for, table_cells
+from platelet.engines.problem import Plan, Problem, TooSlowError
+from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.shared.conditionals import require_conjugate, require_discrete_locals, starting_values
+from platelet.engines.shared.optima import NEGLIGIBLE
+from platelet.engines.shared.relabel import Relabeller
+from platelet.engines.shared.sampling import DRAWS, varying_numbers
+from platelet.engines.shared.starts import has_hidden_states
 from platelet.errors import LimitError, NotApplicableError, listing
 from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
@@ -37,29 +38,19 @@ def prepare(problem: Problem, only_if_best: bool = False) -> Plan:
     if only_if_best:
         require_discrete_locals(problem)
     sweeper = sweeper_for(problem)
-    rival = _nuts_cost(problem) if only_if_best else math.inf
+    nuts_cost = _nuts_cost(problem) if only_if_best else math.inf
     # Hidden states leave more unknown than gaps do, so each draw stays nearer to the last.
     sweeps = 1200 if has_hidden_states(problem.joint) else 800
-    if rival < _START_UP + sweeps * sweeper.cost(problem.options.chains):
+    if nuts_cost < _START_UP + sweeps * sweeper.cost(problem.options.chains):
         raise NotApplicableError("the problem is small enough for NUTS to give effective draws sooner")
     families = problem.conjugacy.description
     turns = f"{listing(variables, 4)} and the conjugate latents" if variables else "the conjugate latents"
     reason = f"blocked Gibbs sampling draws {turns} ({families}) in turn"
     if only_if_best:
         reason += ", which should give effective draws sooner than NUTS"
-        reason += "; NUTS takes over if it does not" if rival < BUDGET else ""
-    rival = rival if rival < BUDGET else math.inf
-    return Plan(reason, _Run(problem, sweeper, rival).result)
-
-
-def require_discrete_locals(problem: Problem) -> None:
-    """Taking turns pays only between continuous latents and many discrete cells, each of which says little of them."""
-    sites = [variable.site for variable in problem.joint.variables.values()]
-    if not sites:
-        raise NotApplicableError("no discrete site is unknown")
-    for site in sites:
-        if site.role == "parameter" or not (site.plates or site.loops):
-            raise NotApplicableError(f"{site.name!r} bears on everything at once, so it is better summed out")
+        reason += "; NUTS takes over if it does not" if nuts_cost < BUDGET else ""
+    nuts_cost = nuts_cost if nuts_cost < BUDGET else math.inf
+    return Plan(reason, _GibbsChains(problem, sweeper, nuts_cost).result)
 
 
 def _nuts_cost(problem: Problem) -> float:
@@ -78,7 +69,7 @@ def _nuts_cost(problem: Problem) -> float:
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Mixing:
     samples: Samples
     r_hat: float
     ess_bulk: float
@@ -100,17 +91,17 @@ class _Verdict:
 
 
 @dataclass
-class _Run:
+class _GibbsChains:
     problem: Problem
     sweeper: Sweeper
-    rival: float  # the cost of NUTS, or infinity if it may not take over
+    nuts_cost: float  # the cost of NUTS, or infinity if it may not take over
 
     def result(self) -> Result:
         options, cost = self.problem.options, self.sweeper.cost(self.problem.options.chains)
         found = starting_values(self.problem, self.sweeper.conditionals, options.chains)
-        starts = [values for height, values in found if height > found[0][0] - mcmc.NEGLIGIBLE]
+        starts = [values for height, values in found if height > found[0][0] - NEGLIGIBLE]
         warmup = WARMUP if options.warmup is None else options.warmup
-        first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, mcmc.DRAWS))
+        first = options.draws or int(np.clip(2 / cost, FEWEST_DRAWS, DRAWS))
         self._last = np.stack([self.sweeper.pack(starts[chain % len(starts)]) for chain in range(options.chains)])
         self._random = np.random.default_rng(options.seed)
         with Progress("Sampling", None, options.progress) as self._progress:
@@ -118,10 +109,11 @@ class _Run:
                 self._take(min(WARMUP, warmup - done), 1)
             draws, sweeps, thinning = self._take(first, 1), first, 1
             most = max(min(MOST_DRAWS, MOST_NUMBERS // draws[0].size), first)
-            verdict = self._judge(draws)
-            while options.draws is None and (short := shortfall(verdict.r_hat, verdict.ess_bulk, verdict.ess_tail)) > 1:
-                if sweeps * (short - 1) * cost > self.rival:
-                    return self._by_nuts(verdict, sweeps)
+            mixing = self._judge(draws)
+            while options.draws is None and (short := shortfall(mixing.r_hat, mixing.ess_bulk, mixing.ess_tail)) > 1:
+                if sweeps * (short - 1) * cost > self.nuts_cost:
+                    worth = f"{mixing.ess_bulk:.0f} independent draws"
+                    raise TooSlowError(f"{sweeps} Gibbs sweeps were worth only {worth}")
                 if not (more := extension(sweeps, short, min(MOST_SWEEPS, BUDGET / cost) - sweeps)):
                     break
                 draws = draws[len(draws) // 10 :]  # a chain that mixes slowly also forgets its start slowly
@@ -129,11 +121,11 @@ class _Run:
                     draws, thinning = draws[(len(draws) - 1) % 2 :: 2], 2 * thinning
                 draws = draws + self._take(more // thinning, thinning)
                 sweeps += more // thinning * thinning
-                verdict = self._judge(draws)
-        diagnostics = {name: getattr(verdict, name) for name in ("r_hat", "ess_bulk", "ess_tail")}
-        diagnostics |= {"algorithm": "gibbs", "divergences": 0, "sweeps": warmup + sweeps, "thinning": thinning}
-        belief = mcmc.draws_belief(verdict.samples, options.chains, len(draws))
-        return Result(belief, False, not verdict.notes, diagnostics, verdict.notes)
+                mixing = self._judge(draws)
+        diagnostics = Diagnostics(algorithm="gibbs", r_hat=mixing.r_hat, ess_bulk=mixing.ess_bulk)
+        diagnostics |= {"ess_tail": mixing.ess_tail, "divergences": 0, "sweeps": warmup + sweeps, "thinning": thinning}
+        belief = Draws.of(mixing.samples, options.chains, len(draws))
+        return Result(belief, False, not mixing.notes, diagnostics, mixing.notes)
 
     def _take(self, count: int, every: int) -> list[np.ndarray]:
         """Draws that are `every` sweeps apart, each (chains, numbers)."""
@@ -150,18 +142,13 @@ class _Run:
     def _relabeller(self) -> Relabeller:
         return Relabeller(self.problem.joint)
 
-    def _judge(self, draws: list[np.ndarray]) -> _Verdict:
+    def _judge(self, draws: list[np.ndarray]) -> _Mixing:
         samples = self._relabeller.aligned(self.sweeper.unpack(torch.from_numpy(np.stack(draws, 1)).flatten(0, 1)))
-        values = mcmc.varying_numbers(samples, self.problem.options.chains)
+        values = varying_numbers(samples, self.problem.options.chains)
         found = diagnose(values)
         if not values.shape[-1]:  # every table has one state
-            return _Verdict(samples, 1.0, math.inf, math.inf)
+            return _Mixing(samples, 1.0, math.inf, math.inf)
         # The tails of an entry that is nearly always 0 or 1 to working precision have no size.
-        return _Verdict(
+        return _Mixing(
             samples, float(found.r_hat.max()), float(found.ess_bulk.min()), float(np.fmin.reduce(found.ess_tail))
         )
-
-    def _by_nuts(self, verdict: _Verdict, sweeps: int) -> Result:
-        result = mcmc.prepare(self.problem).run()
-        why = f"{sweeps} Gibbs sweeps were worth only {verdict.ess_bulk:.0f} independent draws"
-        return replace(result, diagnostics=result.diagnostics | {"algorithm": "nuts", "took_over": why})

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
+from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.problem import Problem
-from platelet.engines.result import Locals, PointEstimate, Result
-from platelet.errors import listing
+from platelet.engines.result import Diagnostics, Locals, PointEstimate, Result
+from platelet.errors import UndefinedError, listing
 from platelet.tracing import Site
 
 
@@ -21,7 +21,7 @@ class Mode:
     objective: Callable[[], float]
     converged: bool = True
     ties: Sequence[Values] = ()  # other values that do as well
-    diagnostics: dict[str, Any] = field(default_factory=dict)
+    diagnostics: Diagnostics = field(default_factory=lambda: Diagnostics())
     notes: tuple[str, ...] = ()
     locals: Locals | None = None
     log_likelihood: Callable[[], float] | None = None  # if it does not follow from the program's own rows
@@ -38,9 +38,7 @@ def best_mode(problem: Problem, find: Callable[[Problem], Mode], exact: bool = F
         scores = [mode.objective() for _, mode in found]
         best = max((score for score in scores if not math.isnan(score)), default=-math.inf)
         slack = (1e-12 if exact else 1e-9) * (1 + abs(best))
-        found = [
-            pair for pair, score in zip(found, scores, strict=True) if not score < best - slack and score == score
-        ] or found
+        found = [pair for pair, score in zip(found, scores, strict=True) if score >= best - slack] or found
     points = [pinned | values for pinned, mode in found for values in (mode.values, *mode.ties)]
     return point_result(problem, points, found[0][1], exact)
 
@@ -84,4 +82,17 @@ def point_result(problem: Problem, points: list[Values], mode: Mode, exact: bool
         log_evidence=log_likelihood if is_bayes else None,
         evidence_kind="exact" if is_bayes else None,
         log_likelihood=log_likelihood,
+    )
+
+
+def is_hypothesis(problem: Problem) -> bool:
+    """Whether some latent is pinned to a value. Then a density of zero only rules that value out."""
+    return any(site.data and not site.holds_data for site in problem.joint.sites)
+
+
+def unbounded(coordinates: Coordinates, coordinate: int) -> UndefinedError:
+    name = coordinates.site_at(coordinate)
+    return UndefinedError(
+        f"The density is unbounded in {name!r}, so it has no mode. Give {name!r} a prior that keeps it away from the "
+        "edge of its support, or use estimate='bayes'."
     )

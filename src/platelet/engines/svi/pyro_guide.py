@@ -14,12 +14,12 @@ import torch
 from pyro.infer.autoguide import AutoGaussian, AutoGuide, AutoLaplaceApproximation, AutoStructured
 from pyro.infer.autoguide.effect import AutoMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.subsample_messenger import SubsampleMessenger
 from torch import Tensor
 
 from platelet.engines.problem import Problem
 from platelet.errors import ModelError, PlateletError
 from platelet.tracing.binding import Binding
+from platelet.tracing.pyro_hooks import sizing_plates
 from platelet.tracing.supports import onto
 
 Message = dict[str, Any]
@@ -57,9 +57,7 @@ class Guide(Messenger):
     def borrowing(self) -> Iterator[None]:
         with ExitStack() as undo:
             undo.enter_context(pyro.get_param_store().scope())
-            original = vars(SubsampleMessenger)["_subsample"]
-            undo.callback(setattr, SubsampleMessenger, "_subsample", original)
-            SubsampleMessenger._subsample = staticmethod(partial(self._subsample, original))
+            undo.enter_context(sizing_plates(self._subsample))
             undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._borrow_module))
             undo.callback(self._give_back)
             yield
@@ -97,7 +95,7 @@ class Guide(Messenger):
             msg["args"] = (name, initial.detach().double().clone(), *msg["args"][2:])
 
     def _pyro_post_param(self, msg: Message) -> None:
-        self._borrow(pyro.get_param_store()._params[msg["name"]])
+        self._borrow(dict(pyro.get_param_store().named_parameters())[msg["name"]])
 
     def _pyro_sample(self, msg: Message) -> None:
         if msg["name"] in self._replayed:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,12 +11,10 @@ from platelet.density.joint import Joint
 from platelet.density.target import Target
 from platelet.engines.conjugate import Statistics
 from platelet.engines.conjugate.system import System, Values
-from platelet.engines.initialisation import Guesser
 from platelet.engines.problem import Problem
+from platelet.engines.shared.initialisation import Guesser
 from platelet.solvers.quasi_newton import maximize
 from platelet.tracing import Site
-
-_ATTEMPTS = 100
 
 
 def maximised(
@@ -99,19 +96,6 @@ class Seeder:
         self._expected = self._expected or make_family(program, expected, part.size, inputs)
         start = part.vector(self.problem.initial)
         return part.values(maximize(self._expected(inputs), start, max_iter=15, tol=0.1).point, values)
-
-
-def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spread: float) -> np.ndarray:
-    """A point of positive density: the initial values, with the rest random up to `spread` or as far as it takes."""
-    coordinates = problem.coordinates
-    for attempt in range(_ATTEMPTS):
-        reach = spread if attempt == 0 else 2.0 ** rng.uniform(-3, 1 + attempt / 20)
-        start = rng.uniform(-reach, reach, coordinates.size)
-        start = coordinates.vector(problem.initial, start) if problem.initial else start
-        value, gradient = target.value_and_gradient(start)
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            return start
-    raise problem.joint.impossible(problem.program.at(coordinates.values(coordinates.vector(problem.initial))))
 
 
 def _outer(guesses: Sequence[Tensor]) -> Tensor:

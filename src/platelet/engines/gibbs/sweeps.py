@@ -13,12 +13,12 @@ from platelet.codegen.kernels import kernel
 from platelet.codegen.memory import private
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Samples
-from platelet.engines import gap_kernel
-from platelet.engines.conditionals import Conditionals
-from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Packing, Values
-from platelet.engines.gap_blocks import Blocks, Lookup
+from platelet.engines.gibbs import gap_kernel
+from platelet.engines.gibbs.gap_blocks import GapBlocks, Lookup
 from platelet.engines.problem import Problem
+from platelet.engines.shared.conditionals import Conditionals
+from platelet.engines.shared.table_network import TableNetwork
 from platelet.errors import NotApplicableError
 from platelet.factors.compiling import repeated
 from platelet.factors.discrete.contraction import pick_at_random
@@ -51,9 +51,9 @@ class Sweeper(ABC):
 
 
 def sweeper_for(problem: Problem) -> Sweeper:
-    weights = problem.program.weights
-    if _is_network(problem) and (weights is None or not (weights % 1).any()):
-        return BlockSweeper(problem)
+    weights, network = problem.program.weights, TableNetwork.of(problem.joint, problem.conjugacy.completed.systems)
+    if network and (weights is None or not (weights % 1).any()):
+        return BlockSweeper(problem, network)
     is_drawn_by_row = any(problem.program.rows in variable.plates for variable in problem.joint.variables.values())
     if weights is not None and (is_drawn_by_row or problem.conjugacy.others):
         raise NotApplicableError("a weighted row stands for several, each with unknown cells of its own")
@@ -131,18 +131,8 @@ def table_cells(joint: Joint) -> int:
     return joint.summed.cost + sum(size * width for size, width in zip(sizes, widths, strict=True))
 
 
-def _is_network(problem: Problem) -> bool:
-    """Whether each row's unknown cells are discrete, and meet the parameters only by picking entries of tables."""
-    joint, rows = problem.joint, problem.program.rows
-    if not joint.variables or joint.chains or not all(isinstance(s, Proportions) for s in problem.conjugacy.systems):
-        return False
-    if not all(v.plates == v.site.plates == (rows,) and v.size == v.site.n_states for v in joint.variables.values()):
-        return False
-    return all(f.is_looked_up and f.site.scale is None for f in joint.factors.values() if f.variables)
-
-
 @dataclass(frozen=True)
-class _Network:
+class _Tape:
     """What `gap_kernel` reads."""
 
     arrays: dict[str, np.ndarray]
@@ -167,22 +157,19 @@ class _Network:
 class BlockSweeper(Sweeper):
     """For networks of tables: the gaps are drawn block by block, and whole sweeps run as machine code."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, network: TableNetwork) -> None:
         super().__init__(problem)
-        (system,) = problem.conjugacy.completed.systems
-        assert isinstance(system, Proportions)
-        self.system, self.n_entries = system, len(system.prior.simplex)
-        self.factors = [factor for factor in problem.joint.factors.values() if factor.variables]
+        self._network, self.system, self.factors = network, network.system, network.hidden
+        self.n_entries = len(self.system.prior.simplex)
 
     @cached_property
     def _cells(self) -> tuple[Tensor, Tensor]:
         """For each cell of the tables, which entry it is, or one past the last; and its value if it is none."""
-        known = {child.factor: child for child in self.system.children}
-        children = [known.get(factor) or self.system.read(factor) for factor in self.factors]
+        children = self._network.tables(self.factors)
         return torch.cat([c.entry.flatten() for c in children]), torch.cat([c.fixed.flatten() for c in children])
 
     @cached_property
-    def blocks(self) -> Blocks:
+    def blocks(self) -> GapBlocks:
         program, variables = self.problem.program, self.problem.joint.variables
         count = self.factors[0].grid.n_rows
         codes = {name: np.full(count, -1) for name in variables}
@@ -206,13 +193,13 @@ class BlockSweeper(Sweeper):
                     lookups.append(Lookup(None, strides, first + start, is_seen))
             first += grid.n_settings * span
         copies = np.ones(count, np.int64) if program.weights is None else program.weights.long().numpy()
-        return Blocks(lookups, codes, sizes, copies, first)
+        return GapBlocks(lookups, codes, sizes, copies, first)
 
     def cost(self, chains: int) -> float:
         return chains * (1e-6 + 6e-8 * self.n_entries + 1e-9 * self.blocks.work)
 
     @cached_property
-    def _workers(self) -> Workers[_Network]:
+    def _workers(self) -> Workers[_Tape]:
         blocks, (entry, fixed) = self.blocks, self._cells
         nothing = {factor.site.name: torch.zeros_like(factor.blank()) for factor in self.factors}
         prior = self.system.prior.updated(
@@ -225,12 +212,12 @@ class BlockSweeper(Sweeper):
             "known": prior.concentration.numpy() + counted,
             "bounds": np.append(0, prior.simplex.bincount().cumsum(0).numpy()),
         }
-        network = _Network(arrays | blocks.tape, blocks.n_memory, blocks.n_given)
-        return Workers(self.problem.options.executor, network, uses_torch=False)
+        tape = _Tape(arrays | blocks.tape, blocks.n_memory, blocks.n_given)
+        return Workers(self.problem.options.executor, tape, uses_torch=False)
 
     def run(self, starts: list[Start], draws: int, sweeps: int) -> np.ndarray:
         workers, values = self._workers, self.unpack(torch.tensor(starts[0][0]))
-        sweep = partial(_Network.sweep, draws=draws, sweeps=sweeps)
+        sweep = partial(_Tape.sweep, draws=draws, sweeps=sweeps)
         kernel(gap_kernel, vectorise=False)  # before each thread would compile it
         with thread_pool() as pool:
             here = workers.executor is None

@@ -1,9 +1,8 @@
 """Variational inference on the continuous latents, with the discrete ones summed out and any pyro.param estimated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -11,40 +10,27 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates, make_family
 from platelet.density.joint import Samples
 from platelet.density.target import Target, eager_target
-from platelet.engines import optimize
-from platelet.engines.batches import Batches
-from platelet.engines.guided import Training, is_network_weight
-from platelet.engines.improper_posterior import improper_notes
-from platelet.engines.mcmc import DRAWS, discrete_only, draws_belief, good_starts, posterior_target, require_whole_rows
-from platelet.engines.optimize import describe
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Result
-from platelet.errors import NotApplicableError, PlateletError, did_you_mean, listing
+from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.shared.batches import Batches
+from platelet.engines.shared.improper_posterior import improper_notes
+from platelet.engines.shared.optima import good_starts
+from platelet.engines.shared.sampling import DRAWS, discrete_only, posterior_target, require_whole_rows
+from platelet.engines.svi.guided import Training, is_network_weight
+from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
 from platelet.solvers.hyperparameters import FitGuide, fit_with_parameters
-from platelet.solvers.variational import GUIDES, Minibatch, fit_gaussian
+from platelet.solvers.variational import Minibatch, fit_gaussian
 
 _MOST_NUMBERS = 100_000_000  # held in the draws, unless draws= asks for more
 _GOOD_PARETO_K, _WORST_PARETO_K = 0.5, 0.7
 
 
-def check_guide(problem: Problem) -> None:
-    problem.require_bayes()
-    guide = problem.options.guide
-    if not (guide is None or callable(guide) or (isinstance(guide, str) and guide in GUIDES)):
-        raise PlateletError(
-            f"guide= is a function, a Pyro AutoGuide or a name, and there is no guide {guide!r}."
-            f"{did_you_mean(guide, GUIDES)}"
-        )
-
-
 def prepare(problem: Problem) -> Plan:
-    check_guide(problem)
+    problem.require_bayes()
     guide = problem.options.guide
     if not problem.joint.valued:
         return Plan("no continuous latent affects the data, so the best guide is exact", lambda: discrete_only(problem))
-    if problem.is_point:
-        return optimize.prepare(problem)
     if callable(guide):
         return _in_pyro(problem, guide)
     if any(map(is_network_weight, problem.maximised)) or (problem.maximised and problem.options.batch_size):
@@ -54,7 +40,7 @@ def prepare(problem: Problem) -> Plan:
     target = posterior_target(problem)
     minibatch, batching = minibatch_of(problem, target)
     return Plan(
-        f"a Gaussian guide{_estimated(problem)} fitted on {describe(target)}{batching}",
+        f"a Gaussian guide{_estimated(problem)} fitted on {target.description}{batching}",
         lambda: fit_guide(problem, target, minibatch),
     )
 
@@ -120,12 +106,18 @@ def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rou
     vectors[:, is_parameter] = estimate
     vectors[:, ~is_parameter] = found.sample(len(vectors), np.random.default_rng(options.seed))
     samples = coordinates.samples(vectors)
-    diagnostics = {name: getattr(found, name) for name in ("guide", "elbo", "elbo_error", "pareto_k", "iterations")}
+    diagnostics = Diagnostics(
+        guide=found.guide,
+        elbo=found.elbo,
+        elbo_error=found.elbo_error,
+        pareto_k=found.pareto_k,
+        iterations=found.iterations,
+    )
     improper = improper_notes(problem.joint, coordinates, target, samples, ridges=True)
     return _result(problem, samples, found.converged, diagnostics, improper)
 
 
-def _in_pyro(problem: Problem, guide: Any) -> Plan:
+def _in_pyro(problem: Problem, guide: Callable[..., object]) -> Plan:
     require_whole_rows(problem)
     training, name = Training(problem, guide), getattr(guide, "__name__", type(guide).__name__)
 
@@ -136,13 +128,15 @@ def _in_pyro(problem: Problem, guide: Any) -> Plan:
         coordinates = Coordinates(problem.program, problem.integrated, held=held)
         target = eager_target(coordinates.log_density(problem.joint.log_density, jacobian=True), coordinates.size, "")
         improper = improper_notes(problem.joint, coordinates, target, trained.samples, ridges=True)
-        return _result(problem, trained.samples, trained.converged, {"guide": name} | trained.diagnostics, improper)
+        return _result(
+            problem, trained.samples, trained.converged, Diagnostics(guide=name) | trained.diagnostics, improper
+        )
 
     return Plan(f"the guide {name!r}{_estimated(problem)} fitted eagerly, through Pyro{training.batching}", run)
 
 
 def _result(
-    problem: Problem, samples: Samples, converged: bool, diagnostics: dict[str, Any], improper: tuple[str, ...]
+    problem: Problem, samples: Samples, converged: bool, diagnostics: Diagnostics, improper: tuple[str, ...]
 ) -> Result:
     notes, points = list(improper), diagnostics.get("point_masses")
     if not converged and not improper:
@@ -157,7 +151,7 @@ def _result(
             f"The guide misses part of the posterior (Pareto k {diagnostics['pareto_k']:.2f}). "
             "Check it with method='mcmc'."
         )
-    belief = draws_belief(samples, problem.options.chains, _draws(problem))
+    belief = Draws.of(samples, problem.options.chains, _draws(problem))
     if points or improper:
         return Result(belief, False, converged and not improper, diagnostics, tuple(notes))
     return Result(belief, False, converged, diagnostics, tuple(notes), lambda: diagnostics["elbo"], "lower bound")

@@ -1,7 +1,6 @@
 """Look again where a search has stopped: a slope of zero is also what plateaus and asymptotes have, and kinks lack."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,14 +10,13 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.density.target import Target
 from platelet.engines.locals.terms import is_real
+from platelet.engines.shared.optima import Climb
 from platelet.errors import listing
 from platelet.ir.graph import ancestors
 from platelet.solvers.differences import curvature
 from platelet.solvers.quasi_newton import Optimum, maximize
 from platelet.tracing import Site
 from platelet.tracing.supports import base_support
-
-Climb = Callable[[Target, np.ndarray], Optimum]
 
 LARGEST_CHECKED = 300  # coordinates, since each check takes an evaluation or two for each
 _LEVEL, _FALL = 1e-6, 1e-3  # changes in log density that are none, and that are real
@@ -30,7 +28,7 @@ _BESIDE_ZERO = 1e-150
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Finding:
     optimum: Optimum
     notes: list[str]
     ties: list[np.ndarray]  # other points that are as good
@@ -97,7 +95,7 @@ def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
     return Optimum(point, found.value, found.converged, iterations, found.reason)
 
 
-class Survey:
+class Inspection:
     def __init__(self, target: Target, coordinates: Coordinates) -> None:
         self.target = target
         self.sites = [s for s in coordinates.sites for _ in range(coordinates.size)[coordinates.slices[s.name]]]
@@ -144,7 +142,7 @@ class Survey:
             np.abs(np.diff(values, 2)).max() / (_LEVEL + 1e-11 * abs(values[0])) if np.isfinite(values).all() else 0.0
         )
 
-    def retreat(self, best: Optimum, climb: Climb) -> Verdict | None:
+    def retreat(self, best: Optimum, climb: Climb) -> Finding | None:
         """A concentration that grows without end comes to where log gamma is all rounding, and has false peaks."""
         far = self.is_unlimited & (best.point > _FAR)
         if not far.any() or self._jitter(best.point) < 10:
@@ -154,15 +152,15 @@ class Survey:
         found = _climb_holding(self.target, point, np.arange(len(point)) == lead, climb)
         return self._endless(found, np.flatnonzero(far).tolist(), []) if self._jitter(found.point) < 10 else None
 
-    def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> Verdict:
+    def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> Finding:
         hint = " (in a classifier, the classes are separated)" if self.is_real[indices].any() else ""
         reason = (
             f"the fit keeps improving as {self._names(indices)} grows without end, so there is no best value{hint}. "
             "A proper prior, with estimate='map' or 'bayes', gives one"
         )
-        return Verdict(replace(best, converged=False, reason=reason), notes, [])
+        return Finding(replace(best, converged=False, reason=reason), notes, [])
 
-    def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> Verdict:
+    def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> Finding:
         """A maximum on the edge of a support is one. A supremum at infinity is not."""
         edges: list[int] = []
         endless: list[int] = []
@@ -177,7 +175,7 @@ class Survey:
         notes = [f"The best value of {self._names(edges)} is on the edge of its support."] if edges else []
         if endless:
             return self._endless(best, endless, notes)
-        return Verdict(best, notes, self._ties(best, flat, edges) if best.converged else [])
+        return Finding(best, notes, self._ties(best, flat, edges) if best.converged else [])
 
     def _names(self, indices: list[int]) -> str:
         return listing(dict.fromkeys(self.sites[index].name for index in sorted(indices)), 4)
@@ -223,5 +221,5 @@ class Survey:
         other = maximize(self.target, best.point + 0.5 * step / np.abs(step).max())
         moved = np.abs(other.point - best.point) > 1e-3
         moved[edges] = False
-        is_rival = abs(other.value - best.value) < 1e-7 and moved.any()
-        return [np.where(moved, other.point, best.point)] if is_rival else []
+        is_tie = abs(other.value - best.value) < 1e-7 and moved.any()
+        return [np.where(moved, other.point, best.point)] if is_tie else []

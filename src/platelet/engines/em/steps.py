@@ -1,0 +1,83 @@
+"""The two steps of EM on a problem, and the mode that they reach."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from platelet.density.target import Target
+from platelet.engines.conjugate import Statistics
+from platelet.engines.conjugate.system import Values
+from platelet.engines.em.acceleration import Anderson, EmIterate
+from platelet.engines.problem import Problem
+from platelet.engines.result import Diagnostics
+from platelet.engines.shared.alternation import Alternation
+from platelet.engines.shared.expectation import Expectation
+from platelet.engines.shared.modes import Mode, is_hypothesis, unbounded
+from platelet.engines.shared.restarts import collapse_notes
+from platelet.engines.shared.starts import maximised
+from platelet.progress import Progress
+from platelet.solvers.quasi_newton import maximize
+
+MAX_ITER = 5000
+TOL = 1e-9  # on the objective still to be gained
+
+
+class EmSteps(Alternation[Values, list[Statistics]]):
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.limits = problem, problem.options.limits(MAX_ITER, TOL)
+        self.systems, self._others = problem.conjugacy.completed.systems, problem.conjugacy.completed.others
+
+    def __reduce__(self) -> tuple[type["EmSteps"], tuple[Problem]]:
+        return EmSteps, (self.problem,)
+
+    @cached_property
+    def _expectation(self) -> Expectation:
+        return Expectation(self.problem.joint, self.systems)
+
+    def expect(self, point: Values) -> tuple[float, list[Statistics]]:
+        return self._expectation(point)
+
+    def maximise(self, expected: list[Statistics], point: Values) -> Values:
+        values = maximised(self.systems, expected, point)[0]
+        return self._gradient_step(values) if self._others else values
+
+    def leaps(self, tol: float) -> Callable[[EmIterate, Values], bool] | None:
+        """With tol=0, every step is plain."""
+        is_plain = self._others or not self.systems or self.problem.options.tol == 0
+        return None if is_plain else Anderson(self.systems, self.expect, tol).leap
+
+    def _gradient_step(self, values: Values) -> Values:
+        """Climb the marginal density itself, which is compiled once, in the latents that have no closed form."""
+        coordinates, names = self.problem.coordinates, [site.name for site in self._others]
+        whole = coordinates.vector(values)
+        part = np.concatenate([np.arange(coordinates.size)[coordinates.slices[name]] for name in names])
+
+        def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            whole[part] = point
+            value, gradient = self.problem.objective.value_and_gradient(whole)
+            return value, gradient[part]
+
+        optimum = maximize(Target(len(part), value_and_gradient), whole[part], max_iter=20)
+        if optimum.unbounded:
+            raise unbounded(coordinates, part[optimum.runaway[0]])
+        whole[part] = optimum.point
+        moved = coordinates.values(whole)
+        return values | {name: moved[name] for name in names}
+
+    def mode_from(self, iterate: EmIterate, progress: Progress, restarts: int = 1, collapsed: int = 0) -> Mode:
+        self.climb(iterate, *self.limits, progress)
+        problem, values, objective = self.problem, iterate.point, iterate.objective
+        if not math.isfinite(objective):
+            if not is_hypothesis(problem):
+                raise problem.joint.impossible(problem.program.at(values))
+            return Mode(values, lambda: -math.inf)
+        after, ties = maximised(self.systems, iterate.expected, values, with_ties=True)
+        ties = [{name: values[name] + (tie[name] - after[name]) for name in tie} for tie in ties]
+        converged, steps = iterate.is_within(self.limits[1]), len(iterate.history) - 1
+        notes = [] if converged else [f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter."]
+        diagnostics = Diagnostics(iterations=steps, restarts=restarts, collapsed=collapsed, history=iterate.history)
+        return Mode(
+            values, lambda: objective, converged, ties, diagnostics, (*notes, *collapse_notes(collapsed, restarts))
+        )

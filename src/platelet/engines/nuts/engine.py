@@ -1,0 +1,98 @@
+"""The No-U-Turn sampler on the continuous latents, with the discrete ones summed out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Samples
+from platelet.density.target import Target
+from platelet.engines.nuts.funnels import non_centrings
+from platelet.engines.problem import Plan, Problem
+from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.shared.improper_posterior import improper_notes
+from platelet.engines.shared.optima import good_starts
+from platelet.engines.shared.relabel import Relabeller
+from platelet.engines.shared.sampling import discrete_only, posterior_target, varying_numbers
+from platelet.errors import listing
+from platelet.progress import Progress
+from platelet.solvers.nuts import Reparameterisation, sample_until_trusted
+
+
+def prepare(problem: Problem) -> Plan:
+    problem.require_bayes()
+    if not problem.joint.valued:
+        return Plan(
+            "no continuous latent affects the data, so the draws are independent", lambda: discrete_only(problem)
+        )
+    target = posterior_target(problem)
+    summed = f"{listing(problem.joint.variables, 4)} can be summed out, and " if problem.joint.variables else ""
+    return Plan(
+        f"{summed}NUTS runs on {target.description}",
+        lambda: _sample(problem, problem.coordinates, target, good_starts(problem, target, problem.options.chains)),
+    )
+
+
+def prepare_after(problem: Problem, first: Plan) -> Plan:
+    """A pyro.param has no prior to sample from, so it is fixed at the estimate that the first plan gives."""
+    names = [site.name for site in problem.maximised]
+
+    def run() -> Result:
+        estimate = first.run()
+        samples = estimate.belief.samples
+        coordinates = Coordinates(problem.program, problem.integrated, held={name: samples[name][0] for name in names})
+        target = coordinates.target(problem.joint.log_density, jacobian=True)
+        result = _sample(problem, coordinates, target, coordinates.vectors(samples)[::2])
+        if estimate.converged:
+            return result
+        notes = (f"The estimate of {listing(names, 4)} did not converge.", *estimate.notes, *result.notes)
+        return replace(result, converged=False, notes=notes)
+
+    return Plan(f"{first.reason}; then NUTS runs with {listing(names, 4)} fixed", run)
+
+
+def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: np.ndarray) -> Result:
+    options, relabeller = problem.options, Relabeller(problem.joint)
+    tried = {target: coordinates}
+
+    def samples_at(view: Coordinates, positions: np.ndarray) -> Samples:
+        return relabeller.aligned(view.samples(positions.reshape(-1, view.size)))
+
+    def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
+        return varying_numbers(samples_at(view, positions), len(positions))
+
+    def rivals(positions: np.ndarray) -> Iterator[Reparameterisation]:
+        for view in non_centrings(coordinates, target, positions):
+            rival = view.target(problem.joint.log_density, jacobian=True)
+            tried[rival] = view
+            yield Reparameterisation(rival, view.vectors(coordinates.samples(positions[:, -1])), partial(aligned, view))
+
+    with Progress("Sampling", None, options.progress) as progress:
+        verdict = sample_until_trusted(
+            target, starts, draws=options.draws, warmup=options.warmup, seed=options.seed, progress=progress,
+            align=partial(aligned, coordinates) if relabeller.symmetries else None, alternatives=rivals,
+            executor=options.executor,
+        )  # fmt: skip
+    chains, found = verdict.chains, verdict.diagnostics
+    chosen = tried[chains.target]
+    diagnostics = Diagnostics(
+        r_hat=float(found.r_hat.max()),
+        ess_bulk=float(found.ess_bulk.min()),
+        ess_tail=float(found.ess_tail.min()),
+        divergences=int(chains.divergences),
+        gradients=int(chains.gradients),
+        compiled=chains.target.why_eager is None,
+        non_centred=list(chosen.non_centred),
+    )
+    samples = samples_at(chosen, chains.positions)
+    notes = (*improper_notes(problem.joint, chosen, chains.target, samples), *verdict.problems.values())
+    belief = Draws.of(samples, *chains.positions.shape[:2])
+    sample_stats = {
+        "diverging": chains.diverging,
+        "n_steps": chains.leapfrogs,
+        "lp": chains.log_density,
+        "step_size": np.broadcast_to(chains.step_sizes[:, None], chains.diverging.shape),
+    }
+    return Result(belief, False, not notes, diagnostics, notes, sample_stats=sample_stats)

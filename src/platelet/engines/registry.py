@@ -1,0 +1,58 @@
+"""Every engine, with what it can do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from platelet.engines.problem import Problem
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Of the engines that share a method, the last is the general one. Those before it are shortcuts: they are tried
+    first, as `prepare(problem, only_if_best=True)`, and refuse unless they should beat it."""
+
+    name: str  # method= takes it
+    module: str  # which has `prepare(problem) -> Plan`, and is imported when it is first tried
+    method: str  # what the posterior reports
+    suits: Callable[[Problem], bool]  # whether it is tried when the user names no method
+    uses_device: bool = True  # false if its steps are many and small
+    # It cannot estimate a pyro.param, so this engine does that first, and `prepare_after(problem, plan)` goes on.
+    follows: str | None = None
+    at_point: str | None = None  # the engine that stands in under Bayes when pyro.params are all there is to learn
+
+
+def _is_unguided(problem: Problem) -> bool:
+    return problem.options.guide is None and problem.options.batch_size is None
+
+
+def _wants_point(problem: Problem) -> bool:
+    return _is_unguided(problem) and (problem.options.estimate != "bayes" or problem.is_point)
+
+
+def _wants_draws(problem: Problem) -> bool:
+    return _is_unguided(problem) and not _wants_point(problem) and not problem.maximised
+
+
+def _wants_guide(problem: Problem) -> bool:
+    return not (_wants_point(problem) or _wants_draws(problem))
+
+
+def _has_e_step(problem: Problem) -> bool:
+    """If factors tie the discrete sites together and no M-step has a closed form, EM only adds steps."""
+    joint = problem.joint
+    if not _wants_point(problem) or all(variable.site in problem.maximised for variable in joint.variables.values()):
+        return False
+    is_tied = any(factor.site.kind == "factor" and factor.variables for factor in joint.factors.values())
+    return not (is_tied and joint.valued and not problem.conjugacy.systems)
+
+
+# In the order of preference.
+ENGINES = [
+    Engine("exact", "platelet.engines.exact", "exact", _is_unguided),
+    Engine("em", "platelet.engines.em.engine", "em", _has_e_step),
+    Engine("optimize", "platelet.engines.optimize.engine", "optimize", _wants_point),
+    Engine("cavi", "platelet.engines.cavi", "svi", _wants_guide, uses_device=False),
+    Engine("svi", "platelet.engines.svi.engine", "svi", _wants_guide, at_point="optimize"),
+    Engine("gibbs", "platelet.engines.gibbs.engine", "mcmc", _wants_draws, uses_device=False),
+    Engine("nuts", "platelet.engines.nuts.engine", "mcmc", _wants_draws, follows="svi", at_point="optimize"),
+]

@@ -1,0 +1,1 @@
+"""Parts that several engines use. None of them imports an engine."""

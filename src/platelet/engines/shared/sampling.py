@@ -1,0 +1,42 @@
+"""What the engines that return draws share."""
+
+import math
+
+import numpy as np
+import torch
+
+from platelet.density.joint import Samples
+from platelet.density.target import Target
+from platelet.engines.problem import Problem
+from platelet.engines.result import Draws, Result
+from platelet.errors import NotApplicableError
+
+DRAWS = 1000  # a chain
+
+
+def require_whole_rows(problem: Problem) -> None:
+    for site in problem.joint.valued:
+        if problem.program.rows in site.plates and problem.program.weights is not None and not problem.program.is_empty:
+            raise NotApplicableError(
+                f"each row has its own {site.name!r}, so repeat the rows instead of weighting them"
+            )
+
+
+def posterior_target(problem: Problem) -> Target:
+    require_whole_rows(problem)
+    return problem.coordinates.target(problem.joint.log_density, jacobian=True)
+
+
+def varying_numbers(samples: Samples, chains: int) -> np.ndarray:
+    """The entries that are not the same in every draw, as (chains, draws, entries)."""
+    values = torch.cat([value.reshape(len(value), -1) for value in samples.values()], 1)
+    return values[:, (values != values[0]).any(0)].unflatten(0, (chains, -1)).numpy()
+
+
+def discrete_only(problem: Problem) -> Result:
+    state, options = problem.program.at({}), problem.options
+    log_evidence = float(problem.joint.log_density(state))
+    if not log_evidence > -math.inf:
+        raise problem.joint.impossible(state)
+    belief = Draws.of({}, options.chains, options.draws or DRAWS)
+    return Result(belief, False, True, log_evidence=lambda: log_evidence, evidence_kind="exact")
