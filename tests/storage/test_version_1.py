@@ -6,13 +6,16 @@ The answers are those of the release that wrote the files or, where they are spe
 import json
 from pathlib import Path
 
+import pyro
+import pyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from platelet import load
+from platelet import fit, load
+from platelet.errors import DataError, ModelError, NotApplicableError
 from tests.storage.user_models import normal_mean
-from tests.storage.version_1.cases import CASES, answers
+from tests.storage.version_1.cases import CASES, ROWS, answers
 
 FOLDER = Path(__file__).with_name("version_1")
 RECORDED = json.loads((FOLDER / "answers.json").read_text())
@@ -35,10 +38,11 @@ def assert_as_recorded(posterior, file):
     for name in ("log_evidence", "log_likelihood"):
         assert found[name] == (expected[name] and approx(expected[name], rel=1e-9))
 
-    error = expected["prediction"]["error"]
-    assert found["prediction"]["states"] == expected["prediction"]["states"]
-    for name in ("mean", "sd"):
-        assert_allclose(found["prediction"][name], expected["prediction"][name], 1e-8, 5 * error + 1e-12)
+    error = expected.get("prediction", {}).get("error", 0)
+    if "prediction" in expected:
+        assert found["prediction"]["states"] == expected["prediction"]["states"]
+        for name in ("mean", "sd"):
+            assert_allclose(found["prediction"][name], expected["prediction"][name], 1e-8, 5 * error + 1e-12)
     if "log_prob" in expected:
         assert_allclose(found["log_prob"], expected["log_prob"], 1e-8, 5 * error + 1e-12)
 
@@ -51,6 +55,63 @@ def assert_as_recorded(posterior, file):
 @pytest.mark.parametrize("file", RECORDED)
 def test_a_file_answers_as_it_did(file):
     assert_as_recorded(load(FOLDER / file, CASES[file.split(".")[0]].model), file)
+
+
+@pytest.mark.filterwarnings("ignore:The saved fit")
+@pytest.mark.parametrize("file", RECORDED)
+def test_a_file_that_is_saved_again_answers_the_same_without_its_model(file, tmp_path):
+    name, *rows, _ = file.split(".")
+    path = load(FOLDER / file, CASES[name].model).save(tmp_path / "again.fit", rows=bool(rows))
+    assert_as_recorded(load(path, CASES[name].model if name in ("opaque", "own_class", "loop") else None), file)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.build and case.make is fit])
+def test_a_built_in_model_may_be_passed(name):
+    assert_as_recorded(load(FOLDER / f"{name}.fit", CASES[name].build(CASES[name].rows)), f"{name}.fit")
+
+
+def normal(prior=0.0, family=dist.Normal, name="mean"):
+    def model(y):
+        mean = pyro.sample(name, family(prior, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(mean, 1.0), obs=y)
+
+    return model
+
+
+@pytest.mark.parametrize("file", ["closed.fit", "point.fit"])
+def test_the_model_must_be_the_one_that_was_fitted(file):
+    assert load(FOLDER / file, normal()).n_rows == 3
+    for model, message in [
+        (None, "needs the model that was fitted, 'normal_mean'"),
+        (normal(prior=1e-3), "a constant behind site 'mean' has changed"),
+        (normal(family=dist.Laplace), "'mean' has another shape, distribution"),
+        (normal(name="level"), "a new site 'level'"),
+    ]:
+        with pytest.raises(ModelError, match=message):
+            load(FOLDER / file, model)
+
+
+def test_a_value_that_the_file_lacks_is_not_made_up():
+    model, given = CASES["first_row"].model, {"x": [60.0]}
+    with pytest.raises(NotApplicableError, match="version 1 does not hold"):
+        load(FOLDER / "first_row.fit", model).predict("y", given)
+    posterior = load(FOLDER / "first_row.rows.fit", model)
+    assert posterior.predict("y", given).mean == approx(25 + posterior.mean("weight") * (60 - ROWS.x.iloc[0]))
+
+
+@pytest.mark.parametrize("file", ["trend.fit", "trend.rows.fit"])
+def test_a_new_row_comes_after_all_the_training_rows(file):
+    posterior = load(FOLDER / file, CASES["trend"].model)
+    assert posterior.predict("y").mean == approx(posterior.mean("weight") * len(ROWS))
+
+
+def test_damage_is_reported(tmp_path):
+    whole = (FOLDER / "naive_bayes.fit").read_bytes()
+    for content in (whole[:-30], whole[:900] + b"?" + whole[901:]):
+        (tmp_path / "damaged.fit").write_bytes(content)
+        with pytest.raises(DataError, match="is damaged"):
+            load(tmp_path / "damaged.fit")
 
 
 def test_closed_counts():

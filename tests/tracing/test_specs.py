@@ -69,6 +69,7 @@ PORTABLE = {
     "relaxed": lambda u: dist.RelaxedBernoulli(SCALES[1], logits=u),
     "relaxed one-hot": lambda u: dist.RelaxedOneHotCategorical(SCALES[1], probs=u.exp()[..., None] + SCALES),
     "continuous Bernoulli": lambda u: dist.ContinuousBernoulli(logits=u),
+    "ordered logistic": lambda u: dist.OrderedLogistic(u, SCALES.cumsum(0)),
     "hidden Markov": hidden_markov,
 }
 

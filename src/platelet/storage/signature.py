@@ -105,7 +105,7 @@ def _leaves(tree: Any, marks: dict[Node, Mark]) -> Iterator[Mark]:
 
 
 def _rounded(constant: Any) -> str:
-    values = np.asarray(constant, np.float64).ravel()
+    values = np.asarray(constant, np.float64).ravel() + 0.0  # so that -0.0 is 0.0
     values = values[:1] if (values == values[:1]).all() else values  # so that `ones(n)` is the same for any n
     return hashlib.blake2b((values.view(np.uint64) + (1 << 51 - _BITS) >> 52 - _BITS).tobytes()).hexdigest()
 

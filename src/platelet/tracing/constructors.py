@@ -113,6 +113,7 @@ _FURTHER_AXES: dict[type, dict[str, int]] = {
     dist.OMTMultivariateNormal: {"loc": 1, "scale_tril": 2},
     dist.OneOneMatching: {"logits": 2},
     dist.OneTwoMatching: {"logits": 2},
+    dist.OrderedLogistic: {},
     dist.RelaxedBernoulli: {},
     dist.RelaxedBernoulliStraightThrough: {},
     dist.RelaxedOneHotCategorical: {"probs": 1, "logits": 1},
@@ -134,8 +135,9 @@ _INVERSE = type(transforms.ExpTransform().inv)
 
 @cache
 def pyro_family(kind: type) -> type:
-    synonyms = {dist.OrderedLogistic: dist.Categorical, dist.LKJCorrCholesky: dist.LKJCholesky}
-    return getattr(dist, kind.__name__, kind) if kind.__module__.startswith("torch.") else synonyms.get(kind, kind)
+    if kind is dist.LKJCorrCholesky:
+        return dist.LKJCholesky
+    return getattr(dist, kind.__name__, kind) if kind.__module__.startswith("torch.") else kind
 
 
 @cache
@@ -200,6 +202,8 @@ class Dismantler:
         family = pyro_family(type(fn))  # type: ignore[arg-type]
         if family is ExpandedDistribution:
             return self.distribution(fn.base_dist, inner)
+        if family is dist.OrderedLogistic:  # its own constructor writes into a tensor, which cannot be batched
+            return _call(dist.Categorical, probs=self._part(fn.probs, inner, 1))
         if family is dist.ImproperUniform:
             support = self.support(fn.support, len(inner) + fn.event_dim)
             return _call(improper_uniform, support=support, batch_shape=inner, event_shape=tuple(fn.event_shape))

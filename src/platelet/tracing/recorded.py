@@ -14,13 +14,18 @@ LONG = 4096  # from this many rows on, tracing computes shapes and no values
 
 
 def recorded(binding: Binding) -> Program:
-    try:
-        program = Reading(binding, binding.n_rows if _is_long(binding) else None).program()
-    except NeedsValuesError:
-        program = Reading(binding, None).program()
+    program = as_written(binding)
     if binding.rolls:
         program = rolled(program, keep=binding.targets)
     return with_implied_plates(program)
+
+
+def as_written(binding: Binding) -> Program:
+    """With no loop rolled, and no plate implied."""
+    try:
+        return Reading(binding, binding.n_rows if _is_long(binding) else None).program()
+    except NeedsValuesError:
+        return Reading(binding, None).program()
 
 
 def _is_long(binding: Binding) -> bool:

@@ -118,6 +118,36 @@ def closure():
         pyro.sample("obs", dist.Normal(level, 1.0), obs=torch.tensor(ROWS.y.to_numpy()))
 
 
+def quartiles(x, y):
+    low, high = x.quantile(0.25), x.quantile(0.75)
+    weight = pyro.sample("weight", dist.Normal(0.0, 3.0))
+    line = 25 + weight * (x - x.quantile(0.25)) / (high - low) + (x - x.mean()).abs().max() / 10
+    pyro.sample("obs", dist.Normal(line, 1.0), obs=y)
+
+
+def from_first_row(x, y):
+    weight = pyro.sample("weight", dist.Normal(0.0, 3.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", dist.Normal(25 + weight * (x - x[0]), 1.0), obs=y)
+
+
+def trend(y):
+    weight = pyro.sample("weight", dist.Normal(0.0, 3.0))
+    with pyro.plate("rows", len(y)):
+        pyro.sample("obs", dist.Normal(weight * torch.arange(len(y)), 10.0), obs=y)
+
+
+class Wide(dist.Normal):
+    def log_prob(self, value):
+        return dist.Normal(self.loc, 2 * self.scale).log_prob(value)
+
+
+def own_class(y):
+    level = pyro.sample("level", dist.Normal(25.0, 3.0))
+    with pyro.plate("rows", len(y)):
+        pyro.sample("obs", Wide(level, 1.0), obs=y)
+
+
 @dataclass(frozen=True)
 class Case:
     """`model` is the user's function; `build` makes a built-in one from the rows instead."""
@@ -193,6 +223,7 @@ CASES = {
         "x group y", "y", FEW, build=lambda rows: models.hierarchical_regression(rows, "y", "group")
     ),
     "hmm": Case("y grade", "state", POINT, build=lambda rows: models.hmm(rows, 2)),
+    "hmm_sequences": Case("y group", "y", POINT, build=lambda rows: models.hmm(rows, 2, sequence="group")),
     "latent_classes": Case(MIXED, "grade", POINT, build=_classes),
     "linear_regression": Case(MIXED, "y", build=_regression),
     "logistic_regression": Case(MIXED, "grade", POINT, build=lambda rows: models.logistic_regression(rows, "grade")),
@@ -225,6 +256,11 @@ CASES = {
     "nested_distributions": Case("visits", "visits", POINT, inflated),
     "params": Case("y", "y", {"estimate": "ml"}, with_params),
     "closure": Case("", "obs", {}, closure),
+    "quartiles": Case("x y", "y", {}, quartiles),
+    "own_class": Case("y", "y", POINT, own_class),
+    # Their writer predicted wrongly, so only the rest of what it said is recorded.
+    "first_row": Case("x y", None, {}, from_first_row),
+    "trend": Case("y", None, {}, trend),
 }
 
 
@@ -233,11 +269,13 @@ def answers(posterior, case, sites):
     facts = "n_rows has_rows method estimate exact converged log_evidence evidence_kind log_likelihood n_parameters"
     questions = {name: lambda name=name: getattr(posterior, name) for name in facts.split()}
     questions["notes"] = lambda: list(posterior.notes)
-    questions["prediction"] = lambda: _predicted(posterior, case)
-    questions["log_prob"] = lambda: posterior.log_prob(case.further).tolist()
+    if case.target:
+        questions["prediction"] = lambda: _predicted(posterior, case)
+    if case.target and case.model is not looped:  # for a loop the writer gave one number for all the rows
+        questions["log_prob"] = lambda: posterior.log_prob(case.further).tolist()
     questions["moments"] = lambda: _moments(posterior, sites)
     questions["labels"] = lambda: list(posterior.summary().index)
-    if posterior.method == "exact" and case.columns:
+    if posterior.method == "exact" and case.columns and case.target:
         questions["updated"] = lambda: _moments(posterior.update(case.further), sites)
     found = {}
     for name, ask in questions.items():
