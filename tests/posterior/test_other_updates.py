@@ -34,7 +34,7 @@ def tempered(y):
 def looped(y):
     slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
     for day in pyro.plate("days", len(y)):
-        pyro.sample(f"obs_{day}", dist.Normal(slope, 1.0), obs=y[day])
+        pyro.sample(f"obs_{day}", dist.Normal(slope if day % 2 else -slope, 1.0), obs=y[day])
 
 
 def change_point(y):

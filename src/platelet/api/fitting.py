@@ -1,6 +1,6 @@
 """Fit a model, or say how it would be fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from platelet.posterior.simulation import draw_from_prior
 from platelet.tracing import Program, Site, isolated, read_program
 from platelet.tracing.axes.weights import spelled_out
 from platelet.tracing.binding import Binding, Model
+from platelet.tracing.loops.names import as_written, by_rolled_site
 
 if TYPE_CHECKING:
     import numpy as np
@@ -40,7 +41,7 @@ def fit(
     """
     settings = Options.of(estimate=estimate, seed=seed, init=init, **options)
     if not is_partitioned(data):
-        return fit_program(read_program(model, data, weights=weights), settings, method)
+        return fit_program(_read(model, data, weights, settings), settings, method)
     from platelet.partitioned import Partitioned, choose_partitioned
 
     with isolated(settings.seed):
@@ -49,7 +50,13 @@ def fit(
     return Posterior(program, settings, chosen, plan.reason, result, memory)
 
 
+def _read(model: Model, data: Any, weights: Any, options: Options) -> Program:
+    """A Pyro guide samples each turn of a loop by its own name."""
+    return read_program(model, data, weights=weights, roll=not callable(options.guide))
+
+
 def fit_program(program: Program, options: Options, method: str = "auto") -> Posterior:
+    options = replace(options, init=by_rolled_site(program, options.init))
     with isolated(options.seed):
         program = spelled_out(program) if options.estimate == "bayes" and program.weights is not None else program
         choice = choose(Problem(program, options), method)
@@ -68,27 +75,34 @@ class Explanation:
 
     @cached_property
     def roles(self) -> dict[str, str]:
-        return {name: _role(site) for name, site in self.program.sites.items()}
+        return {site.name: _role(site) for site in self._sites}
+
+    @cached_property
+    def _sites(self) -> list[Site]:
+        """The turns of rolled sites come last."""
+        sites = self.program.sites.values()
+        return list({site.name: site for site in (*sites, *as_written(self.program, sites))}.values())
 
     @cached_property
     def sites(self) -> "pd.DataFrame":
         import pandas as pd
 
         rows = {
-            name: {
-                "role": self.roles[name],
+            site.name: {
+                "role": self.roles[site.name],
                 "distribution": site.spec.family.__name__ if site.spec else "",
                 "plates": ", ".join(site.repeats),
                 "shape": site.shape,
                 "parents": ", ".join(self.program.parents(site)),
                 "missing": 0 if site.gaps is None else int(site.gaps.sum()),
             }
-            for name, site in self.program.sites.items()
+            for site in self._sites
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
 
     def __repr__(self) -> str:
-        lines = [self.sites.to_string(max_rows=60), "", f"Method for {self.estimate}: {self.method}, as {self.reason}."]
+        table = self.sites.iloc[: len(self.program.sites)]
+        lines = [table.to_string(max_rows=60), "", f"Method for {self.estimate}: {self.method}, as {self.reason}."]
         return "\n".join([*lines, *(f"Not {name}: {why}." for name, why in self.rejected.items())])
 
 
@@ -111,7 +125,8 @@ def explain(
             chosen, plan, rejected = choose_partitioned(problem, method)
             reason = f"{plan.reason}. The shapes and gaps above are those of a sample"
             return Explanation(problem.sample.program, settings.estimate, chosen, reason, rejected)
-        program = read_program(model, data, weights=weights)
+        program = _read(model, data, weights, settings)
+        settings = replace(settings, init=by_rolled_site(program, settings.init))
         choice = choose(Problem(program, settings), method)
     return Explanation(program, settings.estimate, choice.method, choice.plan.reason, choice.rejected)
 
@@ -125,4 +140,5 @@ def simulate(
     """
     n = None if n is None else whole_number("n", n, 0)
     table = read_data(data)
-    return draw_from_prior(read_program(model, table, n=Binding(model, table).traced_rows if n is None else n), seed)
+    n = Binding(model, table).traced_rows if n is None else n
+    return draw_from_prior(read_program(model, table, n=n, roll=False), seed)

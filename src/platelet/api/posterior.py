@@ -104,8 +104,8 @@ class Posterior(Fit):
     def most_probable(self, site: str, given: Any = None) -> np.ndarray:
         """The jointly most probable states of a discrete site (Viterbi for a chain), in training rows or `given`."""
         if given is None:
-            return sequences.most_probable(self.program, self.result, self._site(site).name, None)
-        return sequences.most_probable(self.program, self.result, site, read_data(given))
+            self._site(site)  # which refuses one that needs rows that the fit does not hold
+        return sequences.most_probable(self.program, self.result, site, None if given is None else read_data(given))
 
     def forecast(self, target: str, steps: int = 1, given: Any = None, *, seed: int = 0) -> Prediction:
         """The next steps after the last training sequence, or after `given`."""

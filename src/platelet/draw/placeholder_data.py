@@ -59,7 +59,7 @@ def _choices(options: list[list[str]]) -> Iterator[tuple[str, ...]]:
 
 
 def _read(model: Model, kinds: Mapping[str, str], rows: int) -> Program:
-    return read_program(model, {name: _value(kind, rows) for name, kind in kinds.items()}, n=rows)
+    return read_program(model, {name: _value(kind, rows) for name, kind in kinds.items()}, n=rows, roll=False)
 
 
 def read_without_data(model: Model, n: int | None) -> PlaceholderProgram:

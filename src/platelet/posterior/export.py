@@ -13,6 +13,7 @@ from platelet.posterior.pointwise import log_likelihoods
 from platelet.posterior.summary import reported_sites
 from platelet.posterior.tables import members_of
 from platelet.tracing import Program, Site, isolated
+from platelet.tracing.loops.names import as_written, site_named
 
 _DRAWN = ("chain", "draw")
 _MOST_COPIES = 30_000  # each has a log likelihood in every draw
@@ -36,7 +37,8 @@ def to_arviz(
     names = [sites] if isinstance(sites, str) else sites
     if names is None:
         names = [site.name for site in reported_sites(program, most_rows=200) if posterior.holds(site.name)]
-    chosen, has_rows = [program.site(name) for name in names], posterior.has_rows and not program.is_empty
+    chosen = as_written(program, [site_named(program, name) for name in names])
+    has_rows = posterior.has_rows and not program.is_empty
     observed = [site for site in program.sites.values() if site.holds_data and site.kind == "sample" and has_rows]
     groups: dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]] = {
         "posterior": {site.name: ((*_DRAWN, *dimensions.of(site)), posterior.draws(site.name)) for site in chosen},

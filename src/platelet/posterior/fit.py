@@ -19,6 +19,8 @@ from platelet.posterior.marginals import Marginals
 from platelet.posterior.sampler import Sampler
 from platelet.posterior.tables import members_of, probability_table
 from platelet.tracing import Program, Site, isolated
+from platelet.tracing.loops.names import distribution_of_turn, site_named
+from platelet.tracing.supports import base_support
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +80,7 @@ class Fit:
 
     def holds(self, site: str) -> bool:
         """Whether it has results for this site, which for a per-row site needs the rows."""
-        return self.program.site(site).name not in self.program.withheld
+        return self._whole(site).name not in self.program.withheld
 
     def require_rows(self, task: str) -> None:
         if not self.has_rows:
@@ -101,10 +103,14 @@ class Fit:
             particles = replace(particles, samples=samples) if samples.keys() == result.belief.samples.keys() else None
         return replace(self, program=program, result=result, memory=memory, particles=particles)
 
+    def _whole(self, name: str) -> Site:
+        """The site of this name, or the rolled site of which it is a turn."""
+        return self.program.site(self.program.turns[name][0] if name in self.program.turns else name)
+
     def _site(self, name: str) -> Site:
         if not self.holds(name):
             self.require_rows(f"A result for {name!r}")
-        return self.program.site(name)
+        return self._whole(name)
 
     @cached_property
     def n_parameters(self) -> int:
@@ -135,8 +141,11 @@ class Fit:
     def _marginals(self) -> Marginals:
         return Marginals(self.program, self.result.belief, lambda: self._sampler, self.options.seed)
 
-    def _defined(self, site: Site, values: Tensor, lead: int = 0) -> Tensor:
-        """Drop the row that stands in for none, and refuse an answer that is undefined throughout."""
+    def _defined(self, name: str, values: Tensor, lead: int = 0) -> Tensor:
+        """Take the turn that is named, drop the row that stands in for none, and refuse a wholly undefined answer."""
+        site = site_named(self.program, name)
+        if name in self.program.turns:
+            values = values.select(lead, self.program.turns[name][1])
         if self.program.is_empty and self.program.rows in site.plates and self.program.rows:
             return values.narrow(lead + len(site.shape) + site.axis(self.program.rows), 0, 0)
         if isinstance(self.result.belief, PointEstimate) and self.notes and values.isnan().all():
@@ -145,44 +154,45 @@ class Fit:
 
     def mean(self, site: str) -> np.ndarray:
         """In the site's own shape; NaN in entries that the data leaves undetermined."""
-        found = self._site(site)
-        return self._defined(found, self._marginals.moments(found)[0]).numpy().copy()
+        return self._defined(site, self._marginals.moments(self._site(site))[0]).numpy().copy()
 
     def sd(self, site: str) -> np.ndarray:
-        found = self._site(site)
-        return self._defined(found, self._marginals.moments(found)[1]).sqrt().numpy()
+        return self._defined(site, self._marginals.moments(self._site(site))[1]).sqrt().numpy()
 
     def draws(self, site: str) -> np.ndarray:
         """(chains, draws, *shape), with states as codes. The draws of different sites belong together."""
         found = self._site(site)
         with isolated():
-            values = self._defined(found, self._sampler.draws(found.name), lead=1)
+            values = self._defined(site, self._sampler.draws(found.name), lead=1)
         return values.reshape(*self.shape_of_draws, *values.shape[1:]).numpy().copy()
 
     def probs(self, site: str) -> "pd.Series | pd.DataFrame":
         """Of a discrete site: a Series by state or, in a plate, a DataFrame of rows by states."""
-        found = self._site(site)
+        whole, found = self._site(site), site_named(self.program, site)
         if not found.n_states:
             raise PlateletError(f"Site {site!r} has no states. Use .mean(), .sd() or .draws().")
-        probs = self._defined(found, self._marginals.probs(found))
+        probs = self._defined(site, self._marginals.probs(whole))
         table = probability_table(probs, found, members_of(self.program, found)[: probs.dim() - 1])
         return table if found.cell_shape else table.iloc[0].rename(found.name)
 
     def distribution(self, site: str) -> Distribution:
         """The site's posterior in closed form."""
-        found, belief = self._site(site), self.result.belief
+        whole, found, belief = self._site(site), site_named(self.program, site), self.result.belief
         with isolated():
             if found.n_states and found.spec and (self.exact or isinstance(belief, PointEstimate)):
-                probs = self._defined(found, self._marginals.probs(found))
-                return dist.Bernoulli(probs[..., 1]) if found.spec.family is dist.Bernoulli else dist.Categorical(probs)
-            if isinstance(belief, PointEstimate) and found.name in belief.samples:
+                probs = self._defined(site, self._marginals.probs(whole))
+                is_binary = isinstance(base_support(found.support), type(dist.constraints.boolean))
+                return dist.Bernoulli(probs[..., 1]) if is_binary else dist.Categorical(probs)
+            if isinstance(belief, PointEstimate) and whole.name in belief.samples:
                 return dist.Delta(torch.tensor(self.mean(site)), event_dim=found.event_dim)
             try:
-                closed = self._marginals.closed_form(found)
+                closed = self._marginals.closed_form(whole)
             except NotApplicableError as why:
                 raise NotApplicableError(
                     f"The posterior of {site!r} has no closed form: {why}. Use .draws()."
                 ) from None
+            if site in self.program.turns:
+                closed = distribution_of_turn(closed, self.program.turns[site][1])
             return closed.to_event(max(found.event_dim - len(closed.event_shape), 0))
 
 

@@ -28,6 +28,7 @@ class Marginals:
     sampler: Callable[[], Sampler]
     seed: int
     _averages: dict[str, tuple[Average, Tensor]] = field(default_factory=dict)
+    _moments: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # each turn of a loop asks for the whole
 
     def _forms(self, site: Site) -> list[ClosedForm]:
         """Its closed form under each hypothesis."""
@@ -65,6 +66,11 @@ class Marginals:
 
     def moments(self, site: Site) -> tuple[Tensor, Tensor]:
         """The mean and the variance."""
+        if site.name not in self._moments:
+            self._moments[site.name] = self._find_moments(site)
+        return self._moments[site.name]
+
+    def _find_moments(self, site: Site) -> tuple[Tensor, Tensor]:
         belief = self.belief
         with isolated(self.seed):
             if site.n_states:

@@ -109,6 +109,8 @@ def _as_data(program: Program, sites: list[Site], samples: Samples) -> "pd.DataF
             data |= dict(zip(site.columns or [keys.get(site.name, site.name)], values.T, strict=True))
         else:
             data[keys.get(site.name, site.name)] = values
+    whole = {site.name: _array(program, site, samples) for site in sites} if program.turns else {}
+    data |= {name: whole[site][turn] for name, (site, turn) in program.turns.items() if site in whole}
     if program.rows is None or any(np.shape(values) != (program.n_rows,) for values in data.values()):
         return {name: value for name, value in binding.table.constants.items() if name in binding.parameters} | data
     import pandas as pd

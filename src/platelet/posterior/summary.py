@@ -12,6 +12,7 @@ from platelet.posterior.fit import Fit
 from platelet.posterior.tables import members_of
 from platelet.solvers.convergence import diagnose
 from platelet.tracing import Program, Site
+from platelet.tracing.loops.names import as_written, site_named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,10 +32,12 @@ def reported_sites(program: Program, most_rows: int) -> list[Site]:
 
 def default_sites(program: Program) -> list[Site]:
     """Those that a table has room for."""
+    rolled = {whole for whole, _ in program.turns.values() if program.sites[whole].innermost}
     return [
         site
         for site in reported_sites(program, most_rows=30)
-        if not (site.loops and site.role == "local") and not (program.rows in site.plates and site.is_discrete)
+        if not ((site.loops or site.name in rolled) and site.role == "local")
+        and not (program.rows in site.plates and site.is_discrete)
     ]
 
 
@@ -43,8 +46,8 @@ def summarise(posterior: Fit, names: Sequence[str] | None) -> "pd.DataFrame":
 
     program = posterior.program
     names = [names] if isinstance(names, str) else names
-    sites = default_sites(program) if names is None else [program.site(name) for name in names]
-    frames = [pd.DataFrame(_columns(posterior, site), _entries(program, site)) for site in sites]
+    sites = default_sites(program) if names is None else [site_named(program, name) for name in names]
+    frames = [pd.DataFrame(_columns(posterior, site), _entries(program, site)) for site in as_written(program, sites)]
     return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd"])
 
 

@@ -18,9 +18,11 @@ from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.marginals import disagreement, tied_optima
 from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
+from platelet.predict.turns import Turn, TurnPrediction, given_turn
 from platelet.tracing import Program, Site, isolated
 from platelet.tracing.axes.survey import is_normal_vector
 from platelet.tracing.axes.weights import as_one_plate, merged
+from platelet.tracing.loops.names import turn_called
 from platelet.tracing.placement import Device
 from platelet.tracing.rows.new_rows import NewRows, in_given_order, new_rows
 
@@ -40,9 +42,10 @@ def predict(
     device: Device | None = None,
 ) -> Prediction:
     """An undefined answer is an error for a single row, unless it `is_batch`."""
+    if isinstance(given, Table) and (turn := given_turn(program, target, given, new, unknown)):
+        return _predict_turn(program, result, target, turn, seed, device)
     trained = site_called(program, target)
-    if trained.kind in ("factor", "param"):
-        raise PlateletError(f"{target!r} is a {trained.kind} site, which has no distribution to predict.")
+    _require_distribution(trained, target)
     name = trained.name
     parts, notes = [], []
     causes: dict[str, None] = {}
@@ -61,14 +64,40 @@ def predict(
     if causes:
         cells = int(np.prod([len(labels) for labels in members]))
         if cells == 1 and not is_batch:
-            raise UndefinedError(
-                f"There is no prediction of {name!r}: {' and '.join(causes)}. "
-                f"Given: {listing(sorted(rows.given)) or 'nothing'}. "
-                "A prior with estimate='bayes' gives every possible case some probability."
-            )
+            raise _undefined(name, causes, rows)
         note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
         prediction = replace(prediction, notes=(*notes, note))
     return prediction
+
+
+def _predict_turn(
+    program: Program, result: Result, name: str, turn: Turn, seed: int, device: Device | None
+) -> Prediction:
+    rows, site, place = turn
+    _require_distribution(site, name)
+    question = Question(program, result.belief, rows.on(device), site.name, is_joint=True)
+    average, impossible, unsettled = _answer(question, seed)
+    for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)):
+        if marks.expand(site.cell_shape)[place].any():
+            raise _undefined(name, [cause], rows)
+    parts = [Part(average, torch.zeros(site.cell_shape, dtype=torch.bool))]
+    shown = site.but(name=name, shape=site.shape[len(place) :], plates=(), data=None)
+    exact = average.exact and (result.exact or isinstance(result.belief, PointEstimate))
+    kind = TurnPrediction if place else Prediction
+    return kind(shown, parts, None, [range(size) for size in shown.cell_shape], exact, (), seed, *place)
+
+
+def _require_distribution(site: Site, name: str) -> None:
+    if site.kind in ("factor", "param"):
+        raise PlateletError(f"{name!r} is a {site.kind} site, which has no distribution to predict.")
+
+
+def _undefined(name: str, causes: Collection[str], rows: NewRows) -> UndefinedError:
+    return UndefinedError(
+        f"There is no prediction of {name!r}: {' and '.join(causes)}. "
+        f"Given: {listing(sorted(rows.given)) or 'nothing'}. "
+        "A prior with estimate='bayes' gives every possible case some probability."
+    )
 
 
 def _absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
@@ -150,6 +179,7 @@ def _axis_to_score(program: Program, table: Table) -> str | None:
     loose = [
         site for site in map(program.sites.__getitem__, axis.loose) if not (axis.is_symbolic and is_normal_vector(site))
     ]
+    loose = [site for site in loose if not turn_called(program, site.name)]  # a loop's first turn is behind new rows
     if loose and (axis.repeats or any(site.kind == "factor" for site in loose)):
         raise NotApplicableError(
             f"There is no density for each row, since {loose[0]} depends on all the rows at once. Put it in their "

@@ -26,6 +26,7 @@ class Question:
     rows: NewRows
     target_name: str | None
     by_step: bool = False  # it asks instead for that of the rows up to and including each
+    is_joint: bool = False  # the target is conditioned on all the rows, and not only on its own
 
     @property
     def program(self) -> Program:
@@ -88,7 +89,7 @@ class Question:
         drawn = [
             site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
         ]
-        return Conditional(program, target, known, drawn, by_step=self.by_step)
+        return Conditional(program, target, known, drawn, by_step=self.by_step, is_joint=self.is_joint)
 
     def _require_covariates(self, needed: list[Site]) -> None:
         absent = set(self.program.binding.absent)

@@ -15,6 +15,7 @@ from platelet.posterior.averaging.routes import Averager
 from platelet.posterior.tables import label_array
 from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
+from platelet.predict.turns import given_turn
 from platelet.tracing import Program, isolated
 from platelet.tracing.placement import Device
 from platelet.tracing.rows.appending import appended
@@ -23,21 +24,23 @@ from platelet.tracing.rows.new_rows import NewRows, new_rows
 
 def most_probable(program: Program, result: Result, name: str, given: Table | None) -> np.ndarray:
     """The jointly most probable states of a discrete site, at the estimate or at the posterior mean."""
-    site, belief = program.site(name), result.belief
+    turn = None if given is None else given_turn(program, name, given, None, "error")
+    whole, *index = program.turns.get(name, (name,))
+    site, belief = turn.site if turn else program.site(whole), result.belief
     if not site.n_states:
         raise PlateletError(f"Site {name!r} has no states. Use .mean().")
     continuous = {key: value for key, value in belief.samples.items() if not program.sites[key].is_discrete}
     values = {key: torch.tensordot(belief.weights, value, 1)[None] for key, value in continuous.items()}
     values |= {key: value[:1] for key, value in belief.samples.items() if isinstance(belief, PointEstimate)}
     if given is not None:
-        rows, *others = new_rows(program, given, site, None, "error")
+        rows, *others = [turn.rows] if turn else new_rows(program, given, site, None, "error")
         if others or rows.twins:
             raise PlateletError("Some rows of `given` are in new groups, whose latents are unknown. Use .predict().")
-        program, site = rows.program, rows.program.site(name)
         values = {key: value for key, value in values.items() if rows.new.isdisjoint(program.sites[key].repeats)}
+        program, site = rows.program, rows.program.sites[site.name]
     with isolated():
         state = values[site.name][0] if site.name in values else _best_states(program, site.name, values)
-    return label_array(site.labels)[site.encode(state).numpy()]
+    return label_array(site.labels)[site.encode(state)[turn.place if turn else tuple(index)].numpy()]
 
 
 def _best_states(program: Program, name: str, values: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -74,8 +77,8 @@ def forecast(
     chains = [site for site in program.sites.values() if site.is_chain]
     if not chains or program.rows is None:
         raise PlateletError(
-            "A forecast needs a MarkovChain site. For a pyro.markov loop, pad the data with None and predict the "
-            "later sites."
+            "A forecast needs a MarkovChain site, or a loop that is one. For any other loop, pad the data with None "
+            "and predict the later sites."
         )
     steps, seed = whole_number("steps", steps, 1), whole_number("seed", seed, 0)
     history = program.binding.table if given is None else given

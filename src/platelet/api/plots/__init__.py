@@ -10,6 +10,7 @@ from platelet.api.plots.parameters import plot_parameters, plot_trace
 from platelet.api.plots.rows import plot_bands, plot_check, plot_mixture
 from platelet.draw.plots import Plot
 from platelet.errors import PlateletError, did_you_mean, require_known
+from platelet.tracing.loops.names import site_named
 
 if TYPE_CHECKING:
     from platelet.api.posterior import Posterior
@@ -25,7 +26,7 @@ KINDS: dict[str, Callable[..., Plot]] = {
 
 def plot_posterior(posterior: Posterior, *sites: str, kind: str = "posterior", **options: Any) -> Plot:
     require_known("plot of kind", kind, KINDS)
-    return with_options(KINDS[kind], posterior, [posterior.program.site(name) for name in sites], **options)
+    return with_options(KINDS[kind], posterior, [site_named(posterior.program, name) for name in sites], **options)
 
 
 def with_options(draw: Callable[..., Plot], *subjects: Any, **options: Any) -> Plot:

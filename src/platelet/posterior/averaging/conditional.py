@@ -41,6 +41,7 @@ class Conditional:
     known: Collection[str]
     drawn: Collection[str] = ()
     by_step: bool = False  # the steps of a chain are units, each conditioned on those before it
+    is_joint: bool = False  # all rows are conditioned together
 
     @cached_property
     def is_supplied(self) -> bool:
@@ -68,7 +69,9 @@ class Conditional:
         owners = [(f.site, f.site.plates) for f in self.joint.factors.values() if f.site.is_evidence]
         owners += [(variable.site, variable.plates) for variable in self.joint.variables.values()]
         homes = [() if site.is_chain and not self.by_step else plates for site, plates in owners]
-        return [plate for plate in (homes[0] if homes else ()) if all(plate in home for home in homes)]
+        return [
+            plate for plate in (homes[0] if homes and not self.is_joint else ()) if all(plate in home for home in homes)
+        ]
 
     def pinning(self, values: Mapping[str, Tensor]) -> "Conditional":
         if not values:

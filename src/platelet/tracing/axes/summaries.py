@@ -33,6 +33,7 @@ def summaries(program: Program, axes: Collection[str]) -> dict[str, Tensor]:
     if key not in program.memo:
         nodes = summary_nodes(program, axes)
         is_looped = sum(map(is_pick, nodes)) > _MOST_PICKS or any(site.loops for site in program.sites.values())
+        is_looped |= bool(program.turns)
         is_looped |= any(program.axes[name].loose and not program.axes[name].repeats for name in axes)
         nodes = [node for node in nodes if not (is_looped and is_pick(node))]
         found = by_fingerprint(program, {node: program.fixed(node).clone() for node in nodes})

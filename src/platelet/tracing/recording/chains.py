@@ -18,6 +18,10 @@ _NAMES = ("initial", "transition", "sequence")
 _CALL = Call(ChainSteps, tuple((name, Slot()) for name in _NAMES))
 
 
+def chain_spec(initial: Node, transition: Node, sequence: Node) -> DistributionSpec:
+    return DistributionSpec(MarkovChain, (initial, transition, sequence), 0, _NAMES, (1, 2, 0), construction=_CALL)
+
+
 def chain_site(site: Site, chain: MarkovChain, node_of: Callable[[Tensor], Node]) -> Site:
     if site.plates or site.mask is not None or site.scale is not None:
         raise ModelError(
@@ -27,7 +31,7 @@ def chain_site(site: Site, chain: MarkovChain, node_of: Callable[[Tensor], Node]
     nodes = tuple(map(node_of, (chain.initial, chain.transition, chain.sequence)))
     if nodes[2].sites:
         raise ModelError(f"The sequence numbers of {site.name!r} depend on a site. Pass them as an argument.")
-    spec = DistributionSpec(MarkovChain, nodes, 0, _NAMES, (1, 2, 0), construction=_CALL)
+    spec = chain_spec(*nodes)
     return site.but(spec=spec, event_dim=0, dtype=torch.long, plates=(Plate(_OWN_PLATE, site.shape[0], -1),))
 
 

@@ -69,7 +69,7 @@ class Reading:
         binding = self.binding
         first = self._first_run()
         if self.memory.sizes or self.filled - {*first.intake.aliases, *binding.absent}:
-            checks.check_covariates(binding, _resolve_aliases(first.sites, first.intake.aliases), _escapes([first]))
+            checks.check_covariates(binding, resolve_aliases(first.sites, first.intake.aliases), _escapes([first]))
             self.filled &= {*first.intake.aliases, *binding.absent}
             first = self.run({})
 
@@ -78,7 +78,7 @@ class Reading:
             merge_branches(deciders, {choice: run.sites for choice, run in runs.items()}) if deciders else first.sites
         )
         aliases = {argument: site for run in runs.values() for argument, site in run.intake.aliases.items()}
-        sites = in_their_plates(_resolve_aliases(sites, aliases))
+        sites = in_their_plates(resolve_aliases(sites, aliases))
         samples = [name for name, site in sites.items() if site.kind == "sample"]
         unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
         binding.check_names(samples, unobserved, set().union(*(run.intake.used for run in runs.values())))
@@ -214,7 +214,7 @@ def _same_record(one: dict[str, Site], other: dict[str, Site]) -> bool:
     return record(one) == record(other)
 
 
-def _resolve_aliases(sites: dict[str, Site], aliases: Mapping[str, str]) -> dict[str, Site]:
+def resolve_aliases(sites: dict[str, Site], aliases: Mapping[str, str]) -> dict[str, Site]:
     """After an argument has been observed at a site, using the argument is using the site."""
     resolved: dict[str, Site] = {}
     for name, site in sites.items():

@@ -32,6 +32,7 @@ from platelet.tracing.axes.weights import merged, table_axes
 from platelet.tracing.binding import Binding
 from platelet.tracing.gaps import with_gaps
 from platelet.tracing.isolation import isolated
+from platelet.tracing.loops.names import turn_called
 from platelet.tracing.placement import Device, placed
 from platelet.tracing.program import Program
 from platelet.tracing.rows.appending import binding_after, data_axes, sequence_keys
@@ -229,7 +230,13 @@ class _Request:
         is_stuck = any(a.obstacle and (program.is_empty or (program.withheld and not a.is_symbolic)) for a in axes)
         is_in_python = program.read_in_python or any(site.loops for site in program.sites.values())
         is_unplated = not axes and (is_in_python or self.given.changes(program, {}))
-        return bool(is_rigid or has_no_plate or is_stuck or is_unplated)
+        starts_again = self._is_by_turn and any(axis.obstacle for axis in axes)
+        return bool(is_rigid or has_no_plate or is_stuck or is_unplated or starts_again)
+
+    @property
+    def _is_by_turn(self) -> bool:
+        """Whether the target is one turn of a rolled loop, whose name counts from the first given row."""
+        return bool(self.training.turns and self.target and self.target.loops)
 
     @cached_property
     def inside(self) -> list[Site]:
@@ -280,7 +287,9 @@ class _Request:
     @cached_property
     def _informed(self) -> frozenset[str]:
         keys = self.columns.keys() | self.given.scalars.keys()
-        sites = self.program.sites.values()
+        sites = list(self.program.sites.values())
+        if not self._is_by_turn:  # a loop's first turn, if it differs, belongs to the training rows
+            sites = [site for site in sites if not turn_called(self.program, site.name)]
         return frozenset(s.name for s in sites if not keys.isdisjoint({s.name, *s.fed_by, *(s.columns or ())}))
 
     @cached_property
@@ -387,6 +396,8 @@ class _Request:
                     f"The model may read {key!r} outside PyTorch, so each new row needs it. Add it to `given`."
                 )
             whole = reread(program, name, binding, axis.size + count)
+            if not whole.plates.keys() >= set(axis.repeats):
+                raise NotApplicableError("the further turns of its loop are not like those of training")
             if not all(whole.plates[plate].size == program.plates[plate].size + count for plate in axis.repeats):
                 raise NotApplicableError(f"the data's values decide the size of plate {axis.repeats[0]!r}")
         members = with_new_members(whole, self.given.columns, self.renewed)
@@ -411,7 +422,7 @@ class _Request:
         is_chain = any(loop.is_chain for site in turns for loop in site.loops)
         if self.target is None and self.sizes and is_loop and not (has_plates or is_chain):
             return self._further_turns(name, size)
-        if self.sizes and has_plates and not program.is_empty and not stands_alone(program, name):
+        if self.sizes and has_plates and not (program.is_empty or self._is_by_turn or stands_alone(program, name)):
             hint = (
                 " Fit all the rows in memory, and save with rows=True."
                 if program.withheld and not program.opacity
@@ -430,6 +441,7 @@ class _Request:
         new = {repeat for own in (*self.sizes, *members) for repeat in program.axes[own].repeats}
         new |= {loop.name for site in ([self.target] if self.target else []) for loop in site.loops[-1:]}
         forget = {site.name for site in program.sites.values() if new & set(site.repeats) or site is self.target}
+        forget |= {turn for turn, (whole, _) in program.turns.items() if whole in forget}
         binding = replace(
             binding,
             table=replace(

@@ -37,6 +37,7 @@ def reread(program: Program, name: str, binding: Binding, size: int) -> Program:
             continue
         is_told = not attempt.sizes.keys().isdisjoint(axis.repeats)
         if size == axis.size or is_told or set(plates).isdisjoint(found.plates.values()):
+            _require_same_loops(program, found, axis.repeats)
             return with_roles_of(program, found)
     if isinstance(failures[-1], DataError):
         raise failures[-1]
@@ -44,6 +45,16 @@ def reread(program: Program, name: str, binding: Binding, size: int) -> Program:
         "The model cannot be run on the new rows. Whatever varies by row must come in through its arguments, not "
         f"from outside the function. {failures[-1]}"
     )
+
+
+def _require_same_loops(program: Program, other: Program, resized: Collection[str]) -> None:
+    """A site that was fitted whole would be taken for new if the model now made it turn by turn."""
+    for name in dict.fromkeys(whole for whole, _ in program.turns.values()):
+        if name not in other.sites and program.sites[name].repeats[0] not in resized:
+            raise NotApplicableError(
+                f"On these rows the model's loops are not read as in training, so {name!r} cannot keep its posterior. "
+                "Give more rows, or write the loops as plates."
+            )
 
 
 def with_roles_of(program: Program, other: Program) -> Program:

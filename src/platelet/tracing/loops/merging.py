@@ -1,0 +1,131 @@
+"""Make one site in a plate of the sites that one line of a loop makes."""
+
+from collections.abc import Callable, Sequence
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from platelet.ir.graph import Node, Replay, cast, constant, substitute
+from platelet.tracing.binding import Binding
+from platelet.tracing.loops.vectoriser import Vectoriser, require
+from platelet.tracing.recording.chains import chain_spec
+from platelet.tracing.site import Observations, Plate, Site
+from platelet.tracing.supports import has_moving_bounds
+
+
+def stacked(turns: Sequence[Site], name: str, plate: Plate, binding: Binding) -> Site:
+    """The site with all but its nodes: its shape, its states and its data."""
+    first = turns[0]
+    facts = {(s.kind, s.shape, s.dtype, s.is_flat, s.states, s.axis_labels, s.role, not s.n_states) for s in turns}
+    require(len(facts) == 1 and not any(site.columns or binding.column_for(site.name) for site in turns))
+    return first.but(
+        name=name,
+        shape=(plate.size, *first.shape),
+        event_dim=len(first.shape),
+        plates=(plate,),
+        loops=(),
+        innermost=plate.name if first.loops else None,
+        example=torch.stack([site.example.expand(site.shape) for site in turns]),
+        n_states=first.n_states and max(site.n_states or 0 for site in turns),
+        axis_labels=first.axis_labels and (None, *first.axis_labels),
+        data=stacked_data(turns),
+        holds_data=any(site.holds_data for site in turns),
+        fed_by=frozenset().union(*(site.fed_by for site in turns)),
+    )
+
+
+def stacked_data(turns: Sequence[Site]) -> Observations | None:
+    if not any(site.data for site in turns):
+        return None
+    values, missing = [], []
+    for site in turns:
+        data = site.data or Observations(site.encode(site.example) if site.n_states else site.example)
+        values.append(data.values)
+        missing.append(torch.full(data.values.shape, not site.data) if data.missing is None else data.missing)
+    gaps = torch.stack(missing)
+    return None if gaps.all() else Observations(torch.stack(values), gaps if gaps.any() else None)
+
+
+def with_nodes(site: Site, turns: Sequence[Site], vectoriser: Vectoriser, replay: Replay) -> Site:
+    first = turns[0]
+
+    def node(part: Callable[[Site], Node | None], rank: int) -> Node | None:
+        nodes = tuple(filter(None, map(part, turns)))
+        require(len(nodes) in (0, len(turns)))
+        return vectoriser.aligned(nodes, rank) if nodes else None
+
+    cells = len(first.cell_shape)
+    site = site.but(
+        expression=node(lambda turn: turn.expression, len(first.shape)),
+        mask=node(lambda turn: turn.mask, cells),
+        scale=node(lambda turn: turn.scale, cells),
+    )
+    if first.spec is None:
+        return site
+    specs = [turn.spec for turn in turns if turn.spec and turn.spec.form == first.spec.form]
+    require(len(specs) == len(turns) and len(first.spec.event_dims) == len(first.spec.nodes))
+    arguments = zip(*(spec.nodes for spec in specs), strict=True)
+    nodes = [
+        vectoriser.aligned(each, cells + dims) for each, dims in zip(arguments, first.spec.event_dims, strict=True)
+    ]
+    spec = first.spec.with_nodes(nodes)
+    is_fixed = not has_moving_bounds(first.support)
+    return site.but(spec=spec, support=first.support if is_fixed else spec.build(list(map(replay, nodes))).support)
+
+
+def observed(turns: Sequence[Site], vectoriser: Vectoriser, binding: Binding) -> Node | None:
+    """What the vectorised spelling passes to `obs=`. A turn may pass None where its row of an argument is missing."""
+    nodes = tuple(site.observed for site in turns if site.observed)
+    if not any(node.arguments for node in nodes):
+        if not nodes or (data := stacked_data(turns)) is None:
+            return None
+        return constant(data.values if data.missing is None else data.values.where(~data.missing, torch.nan))
+    if len(nodes) == len(turns):
+        return vectoriser.spread(nodes)
+    column = next((source for source in nodes[0].inputs if source.op == "argument"), None)
+    gaps = binding.gaps(column.name) if column else None
+    require(gaps is not None and len(gaps) == len(turns))
+    for row, site in enumerate(turns):
+        if site.observed:
+            require(
+                (site.observed.op, site.observed.args) in (("getitem", (column, row)), ("select", (column, 0, row)))
+            )
+        else:
+            require(gaps is not None and gaps[row].all())
+    return column
+
+
+def as_chain(site: Site, turns: Sequence[Site], replay: Replay) -> Site:
+    """A MarkovChain, if each state depends on the last in one way, and on nothing else that changes."""
+    first = turns[0]
+    require(first.n_states and not first.shape and not first.is_flat and len({turn.n_states for turn in turns}) == 1)
+    require(not any(turn.expression or turn.mask or turn.scale for turn in turns))
+    specs = [turn.spec for turn in turns if turn.spec and turn.spec.family in (dist.Categorical, dist.Bernoulli)]
+    require(len(specs) == len(turns) and len({spec.form for spec in specs[1:]}) == 1)
+
+    last = Node("site", (), first.dtype, first.name)
+    vectoriser = Vectoriser(replay, {tuple(turn.name for turn in turns[:-1]): last})
+    row = vectoriser(tuple(spec.nodes[0] for spec in specs[1:]))
+    require(row.shape == specs[1].nodes[0].shape)
+    states = first.decode(torch.arange(first.n_states or 0))
+    table = vectoriser.spread(tuple(substitute([row], {last: constant(state)})[0] for state in states))
+
+    def probabilities(node: Node, family: type, names: tuple[str, ...]) -> Node:
+        if family is dist.Categorical:
+            return node if names == ("probs",) else vectoriser.make(Tensor.softmax, node, -1)
+        chance = node if names == ("probs",) else vectoriser.make(Tensor.sigmoid, node)
+        return vectoriser.make(torch.stack, [vectoriser.make(Tensor.__rsub__, chance, 1), chance], -1)
+
+    initial = probabilities(specs[0].nodes[0], specs[0].family, specs[0].names)
+    transition = probabilities(table, specs[1].family, specs[1].names)
+    one_sequence = constant(torch.zeros((), dtype=torch.long).expand(len(turns)))
+    return site.but(spec=chain_spec(initial, transition, one_sequence), dtype=torch.long, example=site.example.long())
+
+
+def value_of(site: Site, turns: Sequence[Site], vectoriser: Vectoriser) -> Node:
+    """The node that stands for the rolled site in the sites that use it."""
+    if site.kind != "deterministic":
+        return cast(Node("site", site.shape, site.dtype, site.name), turns[0].dtype)
+    source = vectoriser.spread(tuple(turn.expression for turn in turns if turn.expression))
+    return Node("deterministic", source.shape, source.dtype, site.name, function=Tensor.clone, args=(source,))
