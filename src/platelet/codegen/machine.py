@@ -1,6 +1,7 @@
 """Turn LLVM IR into machine code for this processor, keep it on disk, and load it."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable
 from importlib.util import cache_from_source
@@ -16,6 +17,7 @@ from platelet.files import write_file
 CACHE = Path(cache_from_source(__file__)).parent
 
 
+@functools.cache
 def host() -> tuple[str, str]:
     """The processor's name and features."""
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
@@ -23,7 +25,12 @@ def host() -> tuple[str, str]:
 
 def object_code(module: Module, level: int, vectorise: bool = False) -> bytes:
     """Level 0 is LLVM's quick back end, 1 its optimising one, and 2 improves the IR first, as a C compiler would."""
-    machine, parsed = _target_machine(level), llvm.parse_assembly(module.text())
+    return _compiled(module.text(), host(), level, vectorise)
+
+
+@functools.lru_cache(maxsize=32)  # folds and other refits of a model differ in their data, and not in their code
+def _compiled(text: str, processor: tuple[str, str], level: int, vectorise: bool) -> bytes:
+    machine, parsed = _target_machine(processor, level), llvm.parse_assembly(text)
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     if level == 2:
         parsed.verify()
@@ -56,7 +63,7 @@ class Library:
     """Object code in this process. Its addresses are good for as long as this object lives."""
 
     def __init__(self, code: bytes) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(0))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host(), 0))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
@@ -65,8 +72,8 @@ class Library:
         return self._engine.get_global_value_address(name)
 
 
-def _target_machine(level: int) -> llvm.TargetMachine:
+def _target_machine(processor: tuple[str, str], level: int) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*host(), opt=level, jit=True)
+    return target.create_target_machine(*processor, opt=level, jit=True)

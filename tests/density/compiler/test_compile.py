@@ -72,6 +72,14 @@ def test_a_wrong_rule_is_caught(monkeypatch):
     assert "gradient" in compile_density(lambda x: x.sin().sum(), torch.zeros(2)).why_eager
 
 
+def test_densities_of_one_form_keep_their_own_data():
+    columns = [torch.randn(50) for _ in range(3)]
+    targets = [compile_density(lambda x, y=y: (y * x[0]).sin().sum(), torch.zeros(1)) for y in columns]
+    for target, y in zip(targets, columns, strict=True):
+        assert target.why_eager is None
+        assert target.value_and_gradient(np.ones(1))[0] == pytest.approx(float(y.sin().sum()))
+
+
 def test_changed_data_is_never_stale():
     data = torch.arange(40.0)
 
