@@ -76,6 +76,7 @@ ALIKE = {
     "wrapped lag": lambda w, x, i, **_: w[0] * x[i - 1],
     "carried": lambda w, x, i, **_: w[0] * (x[i - 1] if i else 0.0),
     "summary": lambda w, x, i, **_: w[0] * (x[i] - x.mean()) / x.std(),
+    "summary in Python": lambda w, x, y, i, **_: w[0] * x[i] / float(torch.cat([x, y]).max()),
     "computed before": lambda w, X, i, **_: (X @ w)[i],
     "lookup": lambda w, g, i, **_: w[g[i]],
     "state": lambda w, z, **_: w[z],
@@ -104,6 +105,7 @@ UNLIKE = {
     "negative state": lambda X, z, i, **_: X[i][z - 1],
     "branch on the data": lambda w, x, i, **_: w[0] if x[i] > -100 else w[1],
     "list of values": lambda w, g, i, **_: list(w)[g[i]],
+    "rows as a list": lambda w, x, i, **_: w[0] if x.tolist()[i] > -100 else w[1],
     "row as a number": lambda w, x, i, **_: w[0] * x[i].item(),
 }
 
@@ -331,6 +333,16 @@ def test_numbers_that_vary_by_turn_are_found_by_running_the_model():
 
     mean = slope(np.sin(np.arange(N)), Y)[0]
     assert fit(wave, {"y": Y}).predict("y", {"y": [None]}).mean == approx([mean * math.sin(N)])
+
+
+def test_positions_that_were_computed_before_the_loop_keep_their_scale():
+    def model(y):
+        w, time = normal("w"), torch.arange(len(y)) / len(y)
+        for t in range(len(y)):
+            normal(f"y_{t}", w * time[t], obs=y[t])
+
+    mean = slope(np.arange(N) / N, Y)[0]
+    assert fit(model, {"y": Y}).predict("y", {"y": [None, None]}).mean == approx([mean, mean * (N + 1) / N])
 
 
 def test_an_origin_is_kept_when_the_rows_are_not(tmp_path):

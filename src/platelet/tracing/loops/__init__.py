@@ -22,6 +22,7 @@ from platelet.tracing.site import Plate, Site
 
 HANDFUL = 5  # so few sites may well have been named by hand
 _MOST_FIRST_TURNS = 3  # that may differ from the rest
+_PICK_ROWS = operations.MOVES - operations.COPIES - operations.RESHAPES - {"cat", "stack"}
 
 
 def rolled(program: Program, keep: Collection[str] = ()) -> Program:
@@ -36,7 +37,7 @@ def rolled(program: Program, keep: Collection[str] = ()) -> Program:
     if not any(_is_long(program, each) for each in found):
         return program
     result = replace(program, escapes=tuple(node for node in program.escapes if not _finds_gap(program, node)))
-    if program.reads_rows or any(node.op in operations.MOVES for node in ancestors(result.escapes)):
+    if program.reads_rows or any(node.op in _PICK_ROWS for node in ancestors(result.escapes)):
         return program  # Python may choose by a row's value, so turns that are alike say nothing of other rows
     for candidate in found:
         if (further := _with_rolled(result, candidate, keep)) is not None:

@@ -1,6 +1,7 @@
 """Prove that the turns of a loop compute alike, and write what they compute as operations on all turns at once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -84,7 +85,7 @@ class Vectoriser:
             require(names in self._named or len(set(names)) == 1)
             return self._named.get(names, first)
         if first.constant is not None:
-            return self._by_turn([_known(node) for node in turns])
+            return self._with_origin(turns) or self._by_turn([_known(node) for node in turns])
         require(len({(node.op, node.function) for node in turns}) == 1)
         if _same([swap(Node, lambda _: Node, (node.args, node.kwargs)) for node in turns]):
             inputs = [self(sources) for sources in zip(*(node.inputs for node in turns), strict=True)]
@@ -93,6 +94,14 @@ class Vectoriser:
         node = self._rule(first)(turns)
         require((node.shape, node.dtype) == ((len(turns), *first.shape), first.dtype))
         return node
+
+    def _with_origin(self, turns: Turns) -> Node | None:
+        """Constants that were made from positions, as `(torch.arange(n) / n)[i]` is, still say how."""
+        origins = tuple(node.origin for node in turns if node.origin)
+        with suppress(UnrollableError):
+            require(len(origins) == len(turns))
+            return constant(torch.stack([self._replay(node) for node in turns]), self.spread(origins))
+        return None
 
     def _rule(self, node: Node) -> Callable[[Turns], Node]:
         op = "maximum" if node.op in ("max", "min") and len(node.inputs) == 2 else node.op
