@@ -22,6 +22,7 @@ from platelet.tracing.site import Plate, Site
 
 HANDFUL = 5  # so few sites may well have been named by hand
 _MOST_FIRST_TURNS = 3  # that may differ from the rest
+_MOST_PICKS = 2  # single rows that Python may read as summaries, such as the first and the last
 _PICK_ROWS = operations.MOVES - operations.COPIES - operations.RESHAPES - {"cat", "stack"}
 
 
@@ -37,7 +38,8 @@ def rolled(program: Program, keep: Collection[str] = ()) -> Program:
     if not any(_is_long(program, each) for each in found):
         return program
     result = replace(program, escapes=tuple(node for node in program.escapes if not _finds_gap(program, node)))
-    if program.reads_rows or any(node.op in _PICK_ROWS for node in ancestors(result.escapes)):
+    picks = [node for node in result.escapes if any(step.op in _PICK_ROWS for step in ancestors([node]))]
+    if program.reads_rows or len(picks) > _MOST_PICKS:
         return program  # Python may choose by a row's value, so turns that are alike say nothing of other rows
     for candidate in found:
         if (further := _with_rolled(result, candidate, keep)) is not None:
@@ -64,7 +66,11 @@ def _is_over_rows(program: Program, candidate: Candidate) -> bool:
 
 
 def _is_long(program: Program, candidate: Candidate) -> bool:
-    return candidate.count > (2 if candidate.loop and _is_over_rows(program, candidate) else HANDFUL)
+    """A shorter loop is rolled too if it runs over all but the first rows, and no role is at stake."""
+    sites = [program.sites[names[-1]] for names in candidate.families.values()]
+    keeps_roles = candidate.loop or not any(site.is_latent and not site.holds_data for site in sites)
+    is_of_data = _holds_data(program, candidate) and 0 <= program.binding.n_rows - candidate.count <= _MOST_FIRST_TURNS
+    return candidate.count > (2 if keeps_roles and is_of_data else HANDFUL)
 
 
 def _with_rolled(program: Program, candidate: Candidate, keep: Collection[str]) -> Program | None:
