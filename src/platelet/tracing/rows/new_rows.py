@@ -398,7 +398,8 @@ class _Request:
             whole = reread(program, name, binding, axis.size + count)
             if not whole.plates.keys() >= set(axis.repeats):
                 raise NotApplicableError("the further turns of its loop are not like those of training")
-            if not all(whole.plates[plate].size == program.plates[plate].size + count for plate in axis.repeats):
+            plates = program.plates.keys() & axis.repeats
+            if not all(whole.plates[plate].size == program.plates[plate].size + count for plate in plates):
                 raise NotApplicableError(f"the data's values decide the size of plate {axis.repeats[0]!r}")
         members = with_new_members(whole, self.given.columns, self.renewed)
         whole = validated(members.program, program, checks_gaps=False)
