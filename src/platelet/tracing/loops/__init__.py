@@ -130,7 +130,7 @@ class _Rolling:
     def _merged(self, pattern: Pattern, turns: list[Site]) -> Site:
         binding, vectoriser = self._program.binding, self._vectoriser
         names = tuple(turn.name for turn in turns)
-        site = merging.stacked(turns, self._name(pattern, turns), self._plate, binding)
+        site = merging.stacked(turns, self._name(pattern, turns), self._plate)
         if names[-2] in turns[-1].sources:
             site = merging.as_chain(site, turns, self._replay)
         else:

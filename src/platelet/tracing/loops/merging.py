@@ -14,11 +14,13 @@ from platelet.tracing.site import Observations, Plate, Site
 from platelet.tracing.supports import has_moving_bounds
 
 
-def stacked(turns: Sequence[Site], name: str, plate: Plate, binding: Binding) -> Site:
+def stacked(turns: Sequence[Site], name: str, plate: Plate) -> Site:
     """The site with all but its nodes: its shape, its states and its data."""
     first = turns[0]
     facts = {(s.kind, s.shape, s.dtype, s.is_flat, s.states, s.axis_labels, s.role, not s.n_states) for s in turns}
-    require(len(facts) == 1 and not any(site.columns or binding.column_for(site.name) for site in turns))
+    require(len(facts) == 1)
+    for site in turns:  # data by name, or from scalars, belongs to one turn
+        require(not site.columns and site.fed_by <= (site.observed.arguments if site.observed else frozenset()))
     return first.but(
         name=name,
         shape=(plate.size, *first.shape),
