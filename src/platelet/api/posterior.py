@@ -15,6 +15,7 @@ from platelet.posterior.fit import Fit
 from platelet.posterior.simulation import draw_data
 from platelet.posterior.summary import default_sites, summarise
 from platelet.predict import queries, sequences
+from platelet.predict.compiled import KernelCache
 from platelet.predict.prediction import Prediction
 from platelet.tracing.binding import Model
 
@@ -33,6 +34,14 @@ class Posterior(Fit):
     @classmethod
     def of(cls, fit: Fit) -> "Posterior":
         return cls(**{each.name: getattr(fit, each.name) for each in fields(fit)})
+
+    @cached_property
+    def _kernels(self) -> KernelCache:
+        return KernelCache(self.program, self.result)
+
+    def _is_plain(self, unknown: str, seed: int) -> bool:
+        """Whether a kernel may answer. It needs neither option, and leaves wrong ones to be refused."""
+        return self.options.device is None and unknown in ("error", "missing") and type(seed) is int and seed >= 0
 
     @cached_property
     def _evidence(self) -> "LogEvidence | None":
@@ -87,6 +96,8 @@ class Posterior(Fit):
         self, target: str, new: Any, unknown: str, seed: int, given: Any, is_batch: bool = False
     ) -> Prediction:
         table, device = read_data(given), self.options.device
+        if new is None and self._is_plain(unknown, seed) and (quick := self._kernels.predict(target, table, seed)):
+            return quick
         return queries.predict(self.program, self.result, target, table, new, unknown, seed, is_batch, device=device)
 
     def log_prob(self, rows: Any, *, unknown: str = "error", seed: int = 0) -> np.ndarray:
@@ -99,6 +110,8 @@ class Posterior(Fit):
 
             return Rows.of(self, rows).numbers(partial(self.log_prob, unknown=unknown, seed=seed), "log_prob")
         table = read_data(rows)
+        if self._is_plain(unknown, seed) and (quick := self._kernels.log_prob(table)) is not None:
+            return quick
         return queries.log_prob(self.program, self.result, table, unknown, seed, device=self.options.device)
 
     def most_probable(self, site: str, given: Any = None) -> np.ndarray:

@@ -19,7 +19,7 @@ from platelet.engines.problem import Options
 from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
 from platelet.executors import each
 from platelet.ir.relations import column_of
-from platelet.posterior.averaging.mixture import Mixture
+from platelet.posterior.averaging.mixture import PredictiveMixture
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.pointwise import UNRELIABLE_SHAPE, LeftOut, frequencies_of, leave_one_out
@@ -273,14 +273,18 @@ def _averaged(predictions: Sequence[Prediction], shares: Sequence[float], is_exa
         with isolated(first.seed):
             mixtures = [_as_mixture(prediction) for prediction in predictions]
         weights = torch.cat([share * mixture.weights for share, mixture in zip(shares, mixtures, strict=True)])
-        average = replace(average, mixture=Mixture([part for mixture in mixtures for part in mixture.parts], weights))
+        average = replace(
+            average, mixture=PredictiveMixture([part for mixture in mixtures for part in mixture.parts], weights)
+        )
     notes = tuple(dict.fromkeys(note for p in predictions for note in p.notes))
     exact = is_exact and all(p.exact and len(p.parts) == 1 for p in predictions)
     return replace(first, parts=[Part(average, is_undefined)], exact=exact, notes=notes)
 
 
-def _as_mixture(prediction: Prediction) -> Mixture:
+def _as_mixture(prediction: Prediction) -> PredictiveMixture:
     if len(prediction.parts) == 1 and (mixture := prediction.parts[0].average.mixture):
         return mixture
     draws, rank = torch.from_numpy(prediction.sample(_DRAWS)), 1 + len(prediction.members)
-    return Mixture([dist.Delta(draws, event_dim=draws.dim() - rank)], torch.full(draws.shape[:rank], 1 / _DRAWS))
+    return PredictiveMixture(
+        [dist.Delta(draws, event_dim=draws.dim() - rank)], torch.full(draws.shape[:rank], 1 / _DRAWS)
+    )

@@ -1,10 +1,13 @@
 """Tables from pandas, Polars and Arrow frames."""
 
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-from platelet.data.cells import to_cells
+import numpy as np
+
+from platelet.data.cells import Cells, to_cells
 from platelet.data.column import Column, Origin
 from platelet.data.table import Table
 from platelet.errors import DataError
@@ -29,9 +32,29 @@ def from_pandas(frame: Any, origin: Origin | None = None) -> Table:
     index = None if origin else frame.index
     origin = origin or Origin(rows=index)
     # A shallow copy keeps later edits of the frame's own columns out of the table.
-    series = frame.copy(deep=False).items()
-    columns = (Column(str(name), partial(to_cells, values), len(frame), origin) for name, values in series)
-    return Table(by_name(columns), is_frame=True, index=index)
+    held, length = _Held(frame.copy(deep=False)), len(frame)
+    names = enumerate(frame.columns.tolist())
+    columns = (Column(str(name), partial(held.cells, place), length, origin) for place, name in names)
+    return Table(by_name(columns), is_frame=True, index=index).with_block(held.block)
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """A pandas frame, which is taken apart only if one of its columns is read alone."""
+
+    frame: Any
+
+    @cached_property
+    def _series(self) -> list[Any]:
+        return [values for _, values in self.frame.items()]
+
+    def cells(self, place: int) -> Cells | None:
+        return to_cells(self._series[place])
+
+    def block(self) -> np.ndarray:
+        """pandas lends its own memory read-only, and then copies it before any edit."""
+        block = self.frame.to_numpy()
+        return block.copy("K") if block.flags.writeable else block
 
 
 def from_arrow(frame: Any, origin: Origin) -> Table:

@@ -26,6 +26,10 @@ def read_data(source: Any) -> Table:
         return read_file(os.fspath(source))
     if isinstance(source, Mapping):
         return _from_mapping(source)
+    return _from_library(source)
+
+
+def _from_library(source: Any) -> Table:
     if is_instance(source, "pandas", "DataFrame"):
         return from_pandas(source)
     if is_instance(source, "pandas", "Series"):
@@ -78,5 +82,7 @@ def _from_array(array: Any) -> Table:
             "Name it after its site or argument: {'x': array}."
         )
     whole = Column.of("x", array)
-    columns = [whole] if array.ndim == 1 else whole.split([f"x{place}" for place in range(array.shape[1])])
-    return Table(by_name(columns), is_frame=True)
+    if array.ndim == 1:
+        return Table({"x": whole}, is_frame=True)
+    columns = whole.split([f"x{place}" for place in range(array.shape[1])])
+    return Table(by_name(columns), is_frame=True).with_block(lambda: whole.array().copy("K"))

@@ -1,5 +1,6 @@
 """Named columns, and the values of a mapping that are not arrays."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,19 @@ class Table:
     constants: dict[str, Any] = field(default_factory=dict)
     is_frame: bool = False  # a file or frame, whose names match loosely, as opposed to a mapping
     index: Any = None  # a pandas frame's index
+    # All the columns side by side, unchanged for as long as this table lives. A table made from this one has none.
+    block: Callable[[], np.ndarray] | None = field(default=None, init=False, repr=False)
+
+    def with_block(self, block: Callable[[], np.ndarray] | None) -> "Table":
+        """For a table that was just made."""
+        object.__setattr__(self, "block", block)
+        return self
+
+    def renamed(self, names: Sequence[str]) -> "Table":
+        if list(self.columns) == names:
+            return self
+        named = zip(names, self.columns.values(), strict=True)
+        return replace(self, columns={name: Column.of(name, column) for name, column in named}).with_block(self.block)
 
     @cached_property
     def n_rows(self) -> int | None:

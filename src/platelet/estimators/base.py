@@ -72,22 +72,38 @@ class Estimator(SharesExecutor):
 
     def _read(self, X: Any, reset: bool = False) -> Table:
         """X under the names that it had in training."""
-        if not reset:
-            check_is_fitted(self, "posterior_")
-        matrix, sparse = self._matrix_name(), self.__sklearn_tags__().input_tags.sparse and "csr"
-        is_frame = hasattr(X, "columns") and not matrix
-        cells = X if is_frame else check_array(X, sparse, dtype=None, ensure_all_finite=False, estimator=self)
-        validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
+        matrix = self._matrix_name()
+        cells = X if not reset and self._is_as_in_training(X) else self._validated(X, reset)
+        table = read_data({matrix: cells} if matrix else cells)
+        if not reset and type(cells) is np.ndarray:  # the answer is read at once, so it needs no copy of the rows
+            table = table.with_block(lambda: cells)
         if matrix:
             self.columns_ = [matrix]
-            return read_data({matrix: cells})
-        table = read_data(cells)
+            return table
         if reset:
             self.columns_ = list(table.columns if self.inputs is None else self.inputs)
             if not len(set(self.columns_)) == len(self.columns_) == len(table.columns):
                 raise DataError(f"X has {len(table.columns)} columns, so inputs= needs as many different names.")
-        named = zip(self.columns_, table.columns.values(), strict=True)
-        return replace(table, columns={name: Column.of(name, column) for name, column in named})
+        return table.renamed(self.columns_)
+
+    def _is_as_in_training(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, which take longer than a small prediction, would pass X as it is."""
+        if not hasattr(self, "posterior_"):
+            return False
+        names = getattr(self, "feature_names_in_", None)
+        if type(X) is pd.DataFrame:
+            return names is not None and not self._matrix_name() and X.columns.tolist() == names.tolist()
+        is_numbers = type(X) is np.ndarray and X.dtype.kind in "fi" and X.size > 0
+        return is_numbers and names is None and X.shape[1:] == (self.n_features_in_,)
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        if not reset:
+            check_is_fitted(self, "posterior_")
+        sparse = self.__sklearn_tags__().input_tags.sparse and "csr"
+        is_frame = hasattr(X, "columns") and not self._matrix_name()
+        cells = X if is_frame else check_array(X, sparse, dtype=None, ensure_all_finite=False, estimator=self)
+        validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
+        return cells
 
     def _by_column(self, types: Types) -> Mapping[str, str] | None:
         return dict.fromkeys(self.columns_, types) if isinstance(types, str) else types

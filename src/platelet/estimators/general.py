@@ -58,6 +58,10 @@ class Targeted(Estimator):
             warnings.warn(" ".join(prediction.notes), stacklevel=3)
         return prediction
 
+    def _probs(self, X: Any) -> np.ndarray:
+        probs = self._predict(X).probs_array()
+        return probs.reshape(-1, probs.shape[-1])
+
 
 class Classifier(ClassifierMixin, Targeted):
     """Rows with a gap in y are unlabelled, and the model still learns from the rest of them."""
@@ -75,7 +79,7 @@ class Classifier(ClassifierMixin, Targeted):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(X).probs.to_numpy()[:, self._places]
+        return self._probs(X).take(self._places, 1)
 
     def predict(self, X: Any) -> np.ndarray:
         best = most_probable(self.predict_proba(X))
@@ -133,7 +137,7 @@ class Mixture(Targeted, Density):
         return super().fit(X, y, sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(X).probs.to_numpy(copy=True)
+        return self._probs(X)
 
     def predict(self, X: Any) -> np.ndarray:
         return most_probable(self.predict_proba(X))

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from platelet.errors import PlateletError, whole_number
-from platelet.posterior.averaging.mixture import Mixture
+from platelet.ir.graph import unbroadcast
+from platelet.posterior.averaging.mixture import Bells, PredictiveMixture
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.tables import index_of, label_array, probability_table
 from platelet.tracing import Site, isolated
@@ -55,15 +56,21 @@ class Prediction:
         return self.site.labels if self.site.n_states else None
 
     @cached_property
+    def _is_defined(self) -> bool:
+        return not any(unbroadcast(part.undefined).any() for part in self.parts)
+
+    @cached_property
     def n_undefined(self) -> int:
+        if self._is_defined:
+            return 0
         return int(self._gather([torch.zeros(part.undefined.shape) for part in self.parts]).isnan().sum())
 
     def _gather(self, arrays: Sequence[Tensor], lead: int = 0) -> Tensor:
         """Join the parts' arrays, (*lead, *cells, ...), in the order of the rows."""
-        blanked = []
-        for array, part in zip(arrays, self.parts, strict=True):
-            undefined = part.undefined[(..., *[None] * (array.dim() - lead - part.undefined.dim()))]
-            blanked.append(torch.where(undefined, torch.nan, array) if undefined.any() else array)
+        blanked = list(arrays)
+        for place, part in enumerate(() if self._is_defined else self.parts):
+            undefined = part.undefined[(..., *[None] * (arrays[place].dim() - lead - part.undefined.dim()))]
+            blanked[place] = torch.where(undefined, torch.nan, arrays[place])
         if self.axis is None:
             return blanked[0]
         if self.parts[0].rows is None:
@@ -78,8 +85,18 @@ class Prediction:
         return self._gather([part.average.probs for part in self.parts if part.average.probs is not None])
 
     @property
-    def _mixtures(self) -> list[Mixture]:
+    def _mixtures(self) -> list[PredictiveMixture]:
         return [part.average.mixture for part in self.parts if part.average.mixture is not None]
+
+    @property
+    def _bells(self) -> Bells | None:
+        """The whole answer, if its moments need no PyTorch."""
+        mixture = self.parts[0].average.mixture
+        return mixture if isinstance(mixture, Bells) and len(self.parts) == 1 and self._is_defined else None
+
+    def probs_array(self) -> np.ndarray:
+        """The probabilities as a new array, with the states along its last axis."""
+        return self._probs.numpy().copy()
 
     @cached_property
     def probs(self) -> "pd.DataFrame":
@@ -106,12 +123,14 @@ class Prediction:
     def mean(self) -> np.ndarray:
         if self.states is not None:
             return (self._probs @ self._values).numpy()
+        if bells := self._bells:
+            return bells.loc()
         with isolated(self.seed):
             return self._gather([mixture.mean for mixture in self._mixtures]).numpy().copy()
 
     @property
     def sd(self) -> np.ndarray:
-        return self._moments[1].sqrt().numpy()
+        return bells.sd() if (bells := self._bells) else self._moments[1].sqrt().numpy()
 
     def interval(self, p: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds this much probability."""

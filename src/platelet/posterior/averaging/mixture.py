@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ _MOST_CELLS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class PredictiveMixture:
     """Each part's batch shape is (components, *cell_shape); `weights` joins all their components."""
 
     parts: Sequence[Distribution]
@@ -66,7 +67,7 @@ class Mixture:
             size = part.batch_shape[0]
             inside = ((picks >= 0) & (picks < size)).reshape(*picks.shape, *[1] * self._event_dim)
             if draws is None or inside.any():
-                own = _components(part, picks.clamp(0, size - 1)).sample().double()
+                own = picked(part, picks.clamp(0, size - 1)).sample().double()
                 draws = own if draws is None else torch.where(inside, own, draws)
             picks = picks - size
         assert draws is not None
@@ -85,13 +86,13 @@ class Mixture:
             ranks = [min(int(level * len(draws)) + 1, len(draws)) for level in levels]
             return torch.stack([draws.kthvalue(rank, 0).values for rank in ranks])
 
-    def _halves(self, axis: int) -> Iterator["Mixture"]:
+    def _halves(self, axis: int) -> Iterator["PredictiveMixture"]:
         for half in range(2):
 
             def cut(values: Tensor, half: int = half) -> Tensor:
                 return values.tensor_split(2, axis)[half]
 
-            yield Mixture([_rebuilt(part, cut) for part in self.parts], cut(self.weights))
+            yield PredictiveMixture([_rebuilt(part, cut) for part in self.parts], cut(self.weights))
 
     def _quantile(self, margins: list[Any], level: float) -> Tensor:
         """Newton's method, kept inside a bracket. A mixture's quantile lies between those of its components."""
@@ -111,15 +112,15 @@ class Mixture:
 
 
 @dataclass(frozen=True, eq=False)
-class PartlyKnown(Mixture):
+class PartlyKnown(PredictiveMixture):
     """A mixture that counts only in the `missing` entries. The others are certain to have their `values`."""
 
     values: Tensor
     missing: Tensor
 
     @cached_property
-    def _whole(self) -> Mixture:
-        return Mixture(self.parts, self.weights)
+    def _whole(self) -> PredictiveMixture:
+        return PredictiveMixture(self.parts, self.weights)
 
     @cached_property
     def mean(self) -> Tensor:
@@ -135,6 +136,34 @@ class PartlyKnown(Mixture):
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
         return torch.where(self.missing, self._whole.quantiles(levels), self.values)
+
+
+class Bells(PredictiveMixture):
+    """A normal, or a Student t with a variance, in each cell. `loc` and `scale` compute new arrays at each call."""
+
+    def __init__(
+        self, loc: Callable[[], np.ndarray], scale: Callable[[], np.ndarray], freedom: float | None, owner: object
+    ) -> None:
+        """`owner` keeps what they are computed from as it is."""
+        self.loc, self._scale, self._freedom, self._owner = loc, scale, freedom, owner
+
+    def sd(self) -> np.ndarray:
+        scale = self._scale()
+        return scale if self._freedom is None else np.divide(scale, math.sqrt(1 - 2 / self._freedom), out=scale)
+
+    @cached_property
+    def parts(self) -> Sequence[Distribution]:
+        loc, scale = torch.from_numpy(self.loc())[None], torch.from_numpy(self._scale())[None]
+        if self._freedom is None:
+            return [dist.Normal(loc, scale, validate_args=False)]
+        return [dist.StudentT(loc.new_tensor(self._freedom), loc, scale, validate_args=False)]
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return torch.ones((), dtype=torch.float64).expand(self.parts[0].batch_shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PredictiveMixture, (self.parts, self.weights)
 
 
 class _Student(dist.StudentT):
@@ -180,7 +209,7 @@ def _cdf(margin: Any, value: Tensor) -> Tensor:
     return torch.where(value <= lower, 0.0, torch.where(value >= upper, 1.0, margin.cdf(value)))
 
 
-def _components(part: Distribution, picks: Tensor) -> Distribution:
+def picked(part: Distribution, picks: Tensor) -> Distribution:
     """The distribution of the component picked for each draw and cell."""
 
     def pick(argument: Tensor) -> Tensor:

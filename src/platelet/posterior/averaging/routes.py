@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import pyro.distributions as dist
 import torch
@@ -17,7 +18,7 @@ from platelet.engines.result import Belief, ClosedForms, Draws, PointEstimate
 from platelet.errors import LimitError, NotApplicableError
 from platelet.posterior.averaging.adaptive import Adapter
 from platelet.posterior.averaging.conditional import Conditional, Predictives, Weigh
-from platelet.posterior.averaging.mixture import Mixture
+from platelet.posterior.averaging.mixture import PredictiveMixture
 from platelet.posterior.averaging.weighted import Average, Slice, average_of, merged
 from platelet.posterior.sampler import Sampler
 from platelet.tracing import Program
@@ -33,10 +34,10 @@ _SMALL_ERROR = 0.03  # in a log density
 
 
 @dataclass(frozen=True, eq=False)
-class _Margins(Mixture):
+class _Margins(PredictiveMixture):
     """Each entry's exact distribution. Entries that share a latent are drawn together, from `joint`."""
 
-    joint: Callable[[], Mixture | None]
+    joint: Callable[[], PredictiveMixture | None]
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
         mean, variance = self.moments
@@ -60,7 +61,7 @@ class Averager:
     required: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
-    def _needed(self) -> list[str]:
+    def needed(self) -> list[str]:
         conditional = self.conditional
         sites = conditional.program.ancestry(conditional.drawn, stop=conditional.known)
         names = [site.name for site in conditional.joint.valued if site.name not in conditional.drawn]
@@ -80,10 +81,10 @@ class Averager:
             not isinstance(belief, PointEstimate)
             or not conditional.drawn
             or self.required
-            or set(self._needed) - set(belief.samples)
+            or set(self.needed) - set(belief.samples)
         ):
             raise NotApplicableError("draws are needed")
-        samples = {name: belief.samples[name][:1] for name in self._needed}
+        samples = {name: belief.samples[name][:1] for name in self.needed}
         adapter = Adapter.of(conditional, with_unseen=conditional.target is not None)
         if not adapter.is_gaussian or adapter.cost > _MOST_WORK:
             raise NotApplicableError("draws are needed")
@@ -106,34 +107,26 @@ class Averager:
             adapter = Adapter.of(self.conditional)
             adapter.require_whole(self.weigh)
             if adapter.cost * _FEWEST_DRAWS > _MOST_WORK:  # many rows take turns, and each alone may say little
-                plain = self._pooled(self._from_prior())
+                plain = pooled(self._from_prior(), is_weighed=True)
                 if plain.error < _SMALL_ERROR or adapter.cost * _FEWEST_DRAWS > 50 * _MOST_WORK:
                     return plain
         except (NotApplicableError, LimitError):
-            return self._pooled(self._from_prior())
-        return self._pooled(self._from_proposals(adapter))
-
-    def _pooled(self, batches: Sequence[Average]) -> Average:
-        whole, error = merged(batches), math.nan
-        if len(batches) > 1:
-            error = _largest_spread([batch.centre for batch in batches]) / len(batches) ** 0.5
-        if self.weigh is not None and (whole.effective < _FEWEST_EFFECTIVE).any():
-            error = math.inf  # a few draws carry all the weight, so their spread says nothing
-        return replace(whole, exact=False, error=error)
+            return pooled(self._from_prior(), self.weigh is not None)
+        return pooled(self._from_proposals(adapter), is_weighed=True)
 
     def _enumerated(self) -> Average:
         belief, conditional = self.belief, self.conditional
         if isinstance(belief, Draws) or conditional.drawn:
             raise NotApplicableError("draws are needed")
         samples, log_weights, cases = self._with_summed()
-        is_continuous = any(not self.training.sites[name].is_discrete for name in self._needed)
+        is_continuous = any(not self.training.sites[name].is_discrete for name in self.needed)
         if isinstance(belief, PointEstimate) or not is_continuous:
             return self._average(conditional, samples, log_weights)
         if len(log_weights) > MOST_CLOSED or (conditional.is_supplied and conditional.target):
             raise NotApplicableError("draws are needed")
         averages = []
         for sample in (log_weights > -math.inf).nonzero().flatten().tolist():
-            pinned = {name: samples[name][sample] for name in self._needed if self.training.sites[name].is_discrete}
+            pinned = {name: samples[name][sample] for name in self.needed if self.training.sites[name].is_discrete}
             rest, one = conditional.pinning(pinned), slice(sample, sample + 1)
             exact = rest.predictives(belief.forms[cases[sample]])
             averages.append(self._average(rest, {name: v[one] for name, v in samples.items()}, log_weights[one], exact))
@@ -144,7 +137,7 @@ class Averager:
         belief, training = self.belief, self.training
         count = 1 if isinstance(belief, PointEstimate) else len(belief.weights)
         samples, log_weights = ({name: v[:count] for name, v in belief.samples.items()}, belief.weights[:count].log())
-        summed = [name for name in self._needed if name not in samples]
+        summed = [name for name in self.needed if name not in samples]
         if not summed:
             return samples, log_weights, list(range(count))
         joint = Joint(training, include=summed, given=samples)
@@ -170,10 +163,20 @@ class Averager:
             samples[variable.name] = variable.site.decode(variable.codes[place.flatten().repeat(count)])
         return samples, log_weights, [sample // states for sample in range(len(log_weights))]
 
+    @property
+    def _cells(self) -> int:
+        joint = self.conditional.joint
+        return joint.summed.cost + sum(math.prod(site.shape) for site in joint.sites)
+
+    @property
+    def headroom(self) -> int:
+        """How many times as large the question could be, and still be averaged over all of the belief's draws."""
+        return _MOST_CELLS // (self._cells * len(self.belief.weights))
+
     def _affordable(self, cells: int = 0) -> int:
         """How many draws to average over."""
         conditional, belief = self.conditional, self.belief
-        cells += conditional.joint.summed.cost + sum(math.prod(site.shape) for site in conditional.joint.sites)
+        cells += self._cells
         wanted = len(belief.weights) if isinstance(belief, Draws) and not conditional.drawn else _DRAWS
         wanted = min(wanted, 2000) if conditional.program.opacity else wanted
         wanted = min(wanted, _DRAWS_OF_LOCALS) if self._uses_locals else wanted
@@ -181,18 +184,19 @@ class Averager:
 
     @cached_property
     def _uses_locals(self) -> bool:
-        return self.belief.locals is not None and not set(self._needed) <= self.belief.samples.keys()
+        return self.belief.locals is not None and not set(self.needed) <= self.belief.samples.keys()
 
     def _samples(self, count: int) -> Samples:
         belief = self.belief
         if isinstance(belief, PointEstimate) and not self._uses_locals:
             belief = replace(belief, locals=None)
-        return Sampler(self.training, belief, count, self.seed).samples(self._needed)
+        return Sampler(self.training, belief, count, self.seed).samples(self.needed)
 
     def _batches(self, count: int) -> Iterator[tuple[Samples, int]]:
         samples = self._samples(count)
-        for part in torch.arange(count).tensor_split(min(_BATCHES, count)):
-            yield {name: value if len(value) == 1 else value[part] for name, value in samples.items()}, len(part)
+        for part in batches_of(count):
+            batch = {name: value if len(value) == 1 else value[part] for name, value in samples.items()}
+            yield batch, part.stop - part.start
 
     def _from_prior(self) -> list[Average]:
         conditional, count = self.conditional, self._affordable()
@@ -206,7 +210,7 @@ class Averager:
     def _from_proposals(self, adapter: Adapter) -> list[Average]:
         """Fitting a proposal costs more than drawing from it, so each sample gets several draws."""
         belief, total = self.belief, self._affordable(adapter.cells * adapter.turns)
-        is_one = isinstance(belief, PointEstimate) and set(self._needed) <= belief.samples.keys()
+        is_one = isinstance(belief, PointEstimate) and set(self.needed) <= belief.samples.keys()
         most = _BATCHES if is_one else len(belief.weights) if isinstance(belief, Draws) else _DRAWS_OF_LOCALS
         count = min(most, total // 2, max(_MOST_WORK // adapter.cost, _FEWEST_DRAWS))
         repeats = total // count // 2 * 2
@@ -235,6 +239,21 @@ class Averager:
     ) -> Average:
         needed = {site.name: samples[site.name] for site in conditional.joint.valued}
         return conditional.average(needed, self._agreeing(samples, log_weights), self.weigh, exact)
+
+
+def batches_of(count: int) -> list[slice]:
+    size, rest = divmod(count, parts := min(_BATCHES, count))
+    return [slice(*ends) for ends in pairwise(part * size + min(part, rest) for part in range(parts + 1))]
+
+
+def pooled(batches: Sequence[Average], is_weighed: bool) -> Average:
+    """The average over batches of draws, with its Monte Carlo error."""
+    whole, error = merged(batches), math.nan
+    if len(batches) > 1:
+        error = _largest_spread([batch.centre for batch in batches]) / len(batches) ** 0.5
+    if is_weighed and (whole.effective < _FEWEST_EFFECTIVE).any():
+        error = math.inf  # a few draws carry all the weight, so their spread says nothing
+    return replace(whole, exact=False, error=error)
 
 
 def _largest_spread(centres: Sequence[Tensor]) -> float:

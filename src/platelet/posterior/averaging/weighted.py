@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from platelet.factors.logspace import exp_in_place, weighted_sum
 from platelet.ir.graph import unbroadcast
-from platelet.posterior.averaging.mixture import Mixture
+from platelet.posterior.averaging.mixture import PredictiveMixture
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Slice:
 class Average:
     log_total: Tensor  # of the weights, by cell; -inf where the evidence is impossible
     probs: Tensor | None = None
-    mixture: Mixture | None = None
+    mixture: PredictiveMixture | None = None
     exact: bool = True  # given the belief
     error: float = 0.0  # the largest Monte Carlo standard error of a probability or a mean
     effective: Tensor = field(default_factory=lambda: torch.ones(()))  # the draws that the weights are worth, by cell
@@ -62,7 +62,7 @@ def _within(piece: Slice) -> Average:
     if piece.components is None or piece.shares is None:
         return Average(log_total, effective=effective)
     weights = piece.shares if shares is None else _scaled(shares[:, None], piece.shares)
-    return Average(log_total, None, Mixture([piece.components], weights.flatten(0, 1)), effective=effective)
+    return Average(log_total, None, PredictiveMixture([piece.components], weights.flatten(0, 1)), effective=effective)
 
 
 def merged(averages: Sequence[Average]) -> Average:
@@ -76,7 +76,7 @@ def merged(averages: Sequence[Average]) -> Average:
         return Average(log_total, weighted_sum(shares[..., None], parts), effective=effective)
     if mixtures := [own.mixture for own in averages if own.mixture is not None]:
         weights = [_scaled(share, mixture.weights) for share, mixture in zip(shares, mixtures, strict=True)]
-        mixture = Mixture([part for own in mixtures for part in own.parts], _joined(weights))
+        mixture = PredictiveMixture([part for own in mixtures for part in own.parts], _joined(weights))
         return Average(log_total, None, mixture, effective=effective)
     return Average(log_total, effective=effective)
 
