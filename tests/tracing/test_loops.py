@@ -345,6 +345,22 @@ def test_positions_that_were_computed_before_the_loop_keep_their_scale():
     assert fit(model, {"y": Y}).predict("y", {"y": [None, None]}).mean == approx([mean, mean * (N + 1) / N])
 
 
+def test_a_change_after_the_training_turns():
+    def by_branch(y):
+        before, after = normal("before"), normal("after", 5.0)
+        for t in range(len(y)):
+            normal(f"y_{t}", before if t < 10 else after, obs=y[t])
+
+    def by_position(y):
+        means = torch.where(torch.arange(len(y)) < 10, normal("before"), normal("after", 5.0))
+        for t in range(len(y)):
+            normal(f"y_{t}", means[t], obs=y[t])
+
+    data = {"y": np.zeros(N)}
+    assert fit(by_branch, data).predict("y_11", {"y": [None] * 12}).mean == approx(5.0)
+    assert fit(by_position, data).predict("y", {"y": [None] * 4}).mean == approx([0, 0, 5, 5])
+
+
 def test_an_origin_is_kept_when_the_rows_are_not(tmp_path):
     def model(x, y):
         w = normal("w")

@@ -45,7 +45,7 @@ def given_turn(
     cells = given.columns | {key: Column.of(key, value) for key, value in given.constants.items() if key != "n"}
     named = {key: own for key in cells if key not in program.binding.parameters and (own := turn_called(program, key))}
     columns = {key: column for key, column in given.columns.items() if key not in named}
-    key = next((key for key in axis.keys if key not in program.arguments), None)
+    key = next((key for key in axis.keys if key not in program.arguments and name in program.turns), None)
     if key and not (axis.obstacle or axis.keys.keys() & columns.keys()):  # a column of gaps gives the number of turns
         count = 1 + max([turn, *(place for _, place in named.values())])
         columns[key] = Column.of(key, np.full((count, *shape_of(program, key)[1:]), np.nan))

@@ -26,7 +26,7 @@ from platelet.tracing.axes.independence import stands_alone
 from platelet.tracing.axes.members import NewMembers, codes_of, index_maps, with_new_members
 from platelet.tracing.axes.rebinding import bound, extended
 from platelet.tracing.axes.selecting import selected
-from platelet.tracing.axes.summaries import summaries
+from platelet.tracing.axes.summaries import is_pick, summaries, summary_nodes
 from platelet.tracing.axes.survey import is_normal_vector, sites_along
 from platelet.tracing.axes.weights import merged, table_axes
 from platelet.tracing.binding import Binding
@@ -230,8 +230,16 @@ class _Request:
         is_stuck = any(a.obstacle and (program.is_empty or (program.withheld and not a.is_symbolic)) for a in axes)
         is_in_python = program.read_in_python or any(site.loops for site in program.sites.values())
         is_unplated = not axes and (is_in_python or self.given.changes(program, {}))
-        starts_again = self._is_by_turn and any(axis.obstacle for axis in axes)
+        starts_again = self._is_by_turn and (self._may_branch or any(axis.obstacle for axis in axes))
         return bool(is_rigid or has_no_plate or is_stuck or is_unplated or starts_again)
+
+    @property
+    def _may_branch(self) -> bool:
+        """A turn that training did not reach may differ. Running the model would show it, but lose an origin, x[0]."""
+        program = self.training
+        is_later = self.target is not None and self.target.name not in program.turns
+        has_origin = any(map(is_pick, summary_nodes(program, self.sizes)))
+        return is_later and program.binding.model is not None and not has_origin
 
     @property
     def _is_by_turn(self) -> bool:
