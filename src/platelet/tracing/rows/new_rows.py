@@ -238,8 +238,8 @@ class _Request:
         """A turn that training did not reach may differ. Running the model would show it, but lose an origin, x[0]."""
         program = self.training
         is_later = self.target is not None and self.target.name not in program.turns
-        has_origin = any(map(is_pick, summary_nodes(program, self.sizes)))
-        return is_later and program.binding.model is not None and not has_origin
+        may_have_origin = program.withheld or any(map(is_pick, summary_nodes(program, self.sizes)))
+        return is_later and program.binding.model is not None and not may_have_origin
 
     @property
     def _is_by_turn(self) -> bool:
