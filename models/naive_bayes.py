@@ -39,4 +39,4 @@ def naive_bayes(
             for emit in emissions:
                 emit(label)
 
-    return taking(model, table, labels_of(features.values()), features=features, target=str(target))
+    return taking(model, table, labels_of(columns) | {str(target): classes}, features=features, target=str(target))

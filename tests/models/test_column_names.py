@@ -51,6 +51,11 @@ def test_a_site_gives_way_to_a_column():
     assert (roles["state"], roles["hidden_state"]) == ("observed", "local")
 
 
+def test_a_target_may_be_spelled_loosely():
+    exact, loose = (fit(models.naive_bayes(ROWS, name), ROWS).predict(name, ROWS[:3]) for name in ("kind", "KIND"))
+    assert loose.probs.to_numpy() == pytest.approx(exact.probs.to_numpy())
+
+
 def test_a_model_lists_the_columns_that_it_takes():
     model = models.naive_bayes(ROWS, "kind", types={"b": "ignore"})
     assert (model.columns, model.ignored) == ({"a": None, "kind": ("high", "low")}, ("b",))

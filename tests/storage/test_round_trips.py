@@ -249,6 +249,134 @@ def test_a_wrapper_around_a_built_in_model_is_another_model(tmp_path):
         assert load(path, model).mean("theta") == pytest.approx(3 / 5, abs=1e-5)
 
 
+def using(formula):
+    def model(x, y):
+        level = pyro.sample("level", dist.Normal(formula(x, y), 10.0))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(level + (x - formula(x, y)) / 2, 1.0), obs=y)
+
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:The saved fit")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, y: x.sum() / len(x),
+        lambda x, y: float(x.mean()) + y.std().item(),
+        lambda x, y: x.numpy().mean() / y.numpy().std(),
+        lambda x, y: (x - x.mean()).abs().max() + x[0],
+        lambda x, y: len(x) ** 0.5,
+    ],
+)
+def test_what_a_model_took_from_its_rows_does_not_count_as_a_change(formula, tmp_path):
+    posterior = fit(using(formula), XY)
+    for rows in (False, True):
+        for model in (None, using(formula)):
+            assert_same_predictions(reloaded(posterior, tmp_path, rows, model), posterior, "y", {"x": [44.0, 55.0]})
+
+
+class Tilted(dist.Normal):
+    tilt = 0.1
+
+    def log_prob(self, value):
+        return dist.Normal(self.loc + self.tilt, self.scale).log_prob(value)
+
+
+def own_class(x, y):
+    level = pyro.sample("level", dist.Normal(0.0, 10.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", Tilted(level + x - x.mean(), 1.0), obs=y)
+
+
+def opaque(x, y):
+    level = pyro.sample("level", dist.Normal(0.0, 10.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", dist.Normal(level + x - x.mean(), 1.0 if level > 0 else 2.0), obs=y)
+
+
+def unlisted(x, y):
+    level = pyro.sample("level", dist.Normal(0.0, 10.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", dist.Normal(torch.special.bessel_j0(x.mean() + level.round()) + level + x, 1.0), obs=y)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.parametrize(
+    ("model", "why"), [(own_class, "only its code"), (opaque, "leaves PyTorch"), (unlisted, r"bessel_j0\(\)")]
+)
+def test_a_model_that_is_more_than_its_graph_must_be_passed(model, why, rows, tmp_path):
+    posterior = fit(model, XY, estimate="map", weights=np.arange(41) % 3)
+    path = posterior.save(tmp_path / "saved.fit", rows=rows)
+    with pytest.raises(ModelError, match=f"needs the model that was fitted, since .*{why}"):
+        load(path)
+    with pytest.raises(ModelError, match="not the model that was fitted"):
+        load(path, using(lambda x, y: 0.0))
+    for found in (load(path, model), pickle.loads(pickle.dumps(load(path, model)))):
+        assert_array_equal(found.log_prob(XY[:3]), posterior.log_prob(XY[:3]))
+        assert found.log_likelihood == posterior.log_likelihood
+
+
+@pytest.mark.parametrize("prior", [Tilted, dist.Normal])
+def test_a_model_that_is_read_again_keeps_its_count_of_rows(prior, tmp_path):
+    def model(x, y):
+        level = pyro.sample("level", prior(0.0, 10.0))
+        level = level if prior is Tilted else level + torch.special.bessel_j0(level)
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(level + x - x.sum() / len(x), 1.0), obs=y)
+
+    posterior = fit(model, XY, estimate="map")
+    assert_same_predictions(reloaded(posterior, tmp_path, prior is not Tilted, model), posterior, "y", {"x": 50.0})
+    if prior is not Tilted:
+        with pytest.raises(NotApplicableError, match=r"cannot hold the operation bessel_j0.*rows=True"):
+            posterior.save(tmp_path / "saved.fit")
+
+
+def test_a_change_inside_a_users_own_distribution_is_seen(tmp_path, monkeypatch):
+    path = fit(own_class, XY, estimate="map").save(tmp_path / "saved.fit")
+    monkeypatch.setattr(Tilted, "tilt", 0.2)
+    with pytest.raises(ModelError, match="behind site 'obs' has changed"):
+        load(path, own_class)
+
+
+def test_the_model_is_not_run_to_save_or_to_load(tmp_path):
+    runs = []
+
+    def counted(x, y):
+        runs.append(len(x))
+        standardised(x, y)
+
+    posterior = fit(counted, XY)
+    runs.clear()
+    for rows in (False, True):
+        reloaded(posterior, tmp_path, rows).update(XY[:3]).predict("y", {"x": 1.0})
+    assert_same_predictions(pickle.loads(pickle.dumps(posterior)), posterior, "y", {"x": 1.0})
+    assert not runs
+
+
+def test_a_changed_argument_asks_for_the_model(tmp_path):
+    def noisy(y, noise):
+        level = pyro.sample("level", dist.Normal(0.0, 10.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(level, noise), obs=y)
+
+    posterior = fit(noisy, {"y": [1.0, 2.0, 4.0], "noise": 1.0}, estimate="ml")
+    with pytest.raises(NotApplicableError, match=r"load\(path, model\)"):
+        reloaded(posterior, tmp_path).predict("y", {"noise": 3.0})
+    assert reloaded(posterior, tmp_path, model=noisy).predict("y", {"noise": 3.0}).sd == pytest.approx(3)
+
+
+@pytest.mark.parametrize("builder", BUILT_IN)
+def test_a_built_in_fit_with_rows_is_updated_without_its_model(builder, tmp_path):
+    build, data, options, target = BUILT_IN[builder]
+    posterior, more = fit(build(), data, **options), data[:2]
+    given = None if builder == "probabilistic_pca" else more
+    found, expected = (
+        each.update(more).predict(target, given) for each in (reloaded(posterior, tmp_path, True), posterior)
+    )
+    assert found.mean == pytest.approx(expected.mean, rel=1e-6, abs=5 * expected.error + 1e-9)
+
+
 def test_an_argument_that_is_code_is_named(tmp_path):
     def linked(y, link):
         normal_mean(link(y))

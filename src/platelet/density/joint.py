@@ -93,6 +93,23 @@ class Joint:
             for plate in site.plates
         }
 
+    @cached_property
+    def valued_names(self) -> frozenset[str]:
+        return frozenset(site.name for site in self.valued)
+
+    def factors_around(self, names: Collection[str]) -> dict[str, Factor]:
+        """Those of these sites and of their children, in order."""
+        places = sorted({place for name in names for place in self._factor_places.get(name, ())})
+        return {name: self.factors[name] for _, name in places}
+
+    @cached_property
+    def _factor_places(self) -> dict[str, list[tuple[int, str]]]:
+        found: dict[str, list[tuple[int, str]]] = {}
+        for place, (name, factor) in enumerate(self.factors.items()):
+            for site in (name, *factor.site.sources):
+                found.setdefault(site, []).append((place, name))
+        return found
+
     def axes(self, plates: Sequence[Plate]) -> Axes:
         return frozenset(self._axes[plate] for plate in plates)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from platelet.api.fitting import fit
 from platelet.data import Column, Table, read_data
-from platelet.errors import DataError, PlateletError, UndefinedError
+from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError
 from platelet.models.columns import WeightedTable
 from platelet.tracing.binding import Model
 
@@ -28,10 +28,38 @@ Types = str | Mapping[str, str] | None
 
 
 class SharesExecutor(BaseEstimator):
-    """An executor, as a parameter or among the `options`, cannot be copied: clones share it, and pickles omit it."""
+    """An executor, as a parameter or among the `options`, cannot be copied: clones share it, and pickles omit it.
+
+    A pickle holds no training rows either, unless `pickles_rows` is set.
+    """
+
+    pickles_rows = False
+    _by_row: tuple[str, ...] = ()  # attributes that have an entry for each training row
 
     def __getstate__(self) -> dict[str, Any]:
-        return _with_executor(super().__getstate__(), {})
+        state = _with_executor(super().__getstate__(), {})
+        if self.pickles_rows:
+            return state
+        if "posterior_" in state:
+            from platelet.storage.disclosure import without_rows
+
+            try:
+                state["posterior_"] = without_rows(state["posterior_"])
+            except NotApplicableError as why:
+                raise NotApplicableError(
+                    f"A pickle of this estimator must hold its training rows, since {why}. Set .pickles_rows = True."
+                ) from None
+        return {name: value for name, value in state.items() if name not in self._by_row}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(_with_executor(vars(self), {}))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = copy(self)
+        twin.__dict__.update(deepcopy(vars(twin), memo))
+        return twin
 
     def __sklearn_clone__(self) -> Self:
         twin = BaseEstimator.__sklearn_clone__(copy(self))

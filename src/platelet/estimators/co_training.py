@@ -5,21 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import _safe_indexing as take
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from platelet.errors import DataError, PlateletError, whole_number
-from platelet.estimators.base import encode_classes, most_probable
+from platelet.estimators.base import SharesExecutor, encode_classes, most_probable
 
 
-class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class CoTraining(ClassifierMixin, MetaEstimatorMixin, SharesExecutor):
     """`views` is two lists of columns, by name or position. Rows with a gap in y are unlabelled.
 
     In each round, each view's classifier labels about `per_round` rows: those that it is surest of, with the classes
     in their labelled proportions. The prediction takes the views to be independent given the class.
     """
+
+    _by_row = ("labelled_in_", "transduction_")
 
     def __init__(self, estimator: Any, views: Sequence[Sequence[Any]], rounds: int = 10, per_round: int = 10) -> None:
         self.estimator, self.views, self.rounds, self.per_round = estimator, views, rounds, per_round
@@ -52,14 +54,14 @@ class CoTraining(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                     codes[chosen], self.labelled_in_[chosen] = code, turn
             self.estimators_ = fit_views()
         self.transduction_ = pd.Categorical.from_codes(codes, self.classes_)
+        self._class_counts = np.bincount(codes[codes >= 0])
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """P(y | both) ∝ P(y | one) P(y | other) / P(y). It is NaN where each view rules out the other's classes."""
         check_is_fitted(self)
         one, other = (m.predict_proba(view) for m, view in zip(self.estimators_, self._split(X), strict=True))
-        codes = self.transduction_.codes
-        product = one * other / np.bincount(codes[codes >= 0])
+        product = one * other / self._class_counts
         with np.errstate(invalid="ignore"):
             return product / product.sum(1, keepdims=True)
 

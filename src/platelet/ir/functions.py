@@ -7,7 +7,7 @@ that was read from a file cannot touch another file or run code.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from inspect import isdatadescriptor, isroutine
+from inspect import isgetsetdescriptor, isroutine
 from typing import Any
 
 import torch
@@ -100,8 +100,9 @@ def _functions() -> dict[str, Function]:
     for prefix, namespace in _NAMESPACES.items():
         for name in pure:
             member: Any = getattr(namespace, name, None)
-            if isdatadescriptor(member) or isroutine(member):  # not a dtype, such as `torch.long`, nor a module
-                found[f"{prefix}.{name}"] = member if callable(member) else member.__get__
+            member = member.__get__ if isgetsetdescriptor(member) else member  # a property, such as `T`
+            if isroutine(member):  # not a dtype, such as `torch.long`, nor a module
+                found[f"{prefix}.{name}"] = member
     return found | {f"Tensor.{name}": OnCopy(getattr(Tensor, name)) for name in in_place if hasattr(Tensor, name)}
 
 

@@ -181,7 +181,7 @@ class Decoder:
     """`makers` gives each kind of value from its fields."""
 
     def __init__(self, makers: Mapping[str, Callable[..., Any]]) -> None:
-        self._makers = {kind.name: kind.make for kind in _PLAIN_KINDS} | _ARRAY_MAKERS | dict(makers)
+        self._makers: dict[str, Any] = {kind.name: kind.make for kind in _PLAIN_KINDS} | _ARRAY_MAKERS | dict(makers)
 
     def __call__(self, tree: Json, depth: int = 0) -> Any:
         _check_depth(depth)

@@ -9,7 +9,7 @@ from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors
 from platelet.posterior.fit import AnyFit, Fit
 from platelet.tracing import Program, Site, isolated
-from platelet.tracing.axes.summaries import single_row_statistics
+from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summary_nodes
 from platelet.tracing.axes.survey import relations_in, trail_along
 from platelet.tracing.rows.forgetting import row_axes
 
@@ -41,9 +41,9 @@ def _from_rows(posterior: Fit) -> Iterator[str]:
     if posterior.n_rows == 1:
         yield "its only row"
         return
-    yield from single_row_statistics(program, row_axes(program))
+    yield from _picked(program, blank)
     for node, _ in _used_whole(program, blank):
-        if node.op in operations.PICKS | operations.MOVES:
+        if node.op in operations.PICKS | operations.MOVES | {"unique", "sort", "topk"}:
             yield f"some rows of {_columns(node)}"
     if program.reads_rows:
         yield "whatever the model takes from its rows outside PyTorch"
@@ -66,6 +66,16 @@ def _from_memory(posterior: Fit) -> Iterator[str]:
             counts = system["arrays"].get("totals")
             if counts is not None and shares.intersection(system["latents"]) and (counts == 1).any():
                 yield f"the one row behind an entry of {listing(system['latents'], 3)}"
+
+
+def _picked(program: Program, blank: Program) -> Iterator[str]:
+    """Summaries such as `x[0]` and `x.max()`. A loop's picks of each row in turn are not kept."""
+    picks = [node for node in summary_nodes(program, row_axes(program)) if node.op in operations.PICKS]
+    kept_sites = [site for site in blank.sites.values() if not site.is_stub and site.name in program.sites]
+    used = set(ancestors(node for site in kept_sites for node in program.sites[site.name].nodes)) if picks else set()
+    for node in picks:
+        if node in used or by_fingerprint(program, {node: program.fixed(node)}).keys() & blank.binding.summaries.keys():
+            yield f"one row of {_columns(node)}" if is_pick(node) else f"{node.op}() of {_columns(node)}"
 
 
 def _used_whole(program: Program, blank: Program) -> Iterator[tuple[Node, int]]:

@@ -71,7 +71,7 @@ def _of_parameter(parameter: inspect.Parameter) -> Fields:
 
 
 def _parameter(name: str, kind: str, **optional: Any) -> inspect.Parameter:
-    return inspect.Parameter(name, type(inspect.Parameter.KEYWORD_ONLY)[kind], **optional)
+    return inspect.Parameter(name, getattr(inspect.Parameter, kind), **optional)
 
 
 def _likelihood(**parts: Any) -> LikelihoodSummary:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.distributions import constraints
 
-from platelet.data import Table
+from platelet.data import Column, Table
 from platelet.engines.likelihood_summary import EARLIER_ROWS
-from platelet.errors import ModelError, PlateletError
+from platelet.errors import ModelError, NotApplicableError, PlateletError
 from platelet.storage.signature import Mark, Signature, difference, signature_of
 from platelet.tracing import Binding, Observations, Program, Site, isolated, read_bound
 from platelet.tracing.axes.columns import Cells, cells_of, columns_of
@@ -122,10 +122,32 @@ def read_again(program: Program) -> Program:
     binding = program.binding
     if program.withheld or binding.summaries:  # the data no longer says how many groups there are
         binding = replace(binding, sizes={name: plate.size for name, plate in program.plates.items()})
+    if program.withheld and program.reads_rows:  # it cannot be run with its columns absent
+        columns = {key: Column.of(key, _made_up(program, key)) for key in binding.absent}
+        binding = replace(binding, table=replace(binding.table, columns=binding.table.columns | columns))
     try:
         return read_bound(binding)
     except PlateletError as error:
         raise mismatch(f"it cannot be read as it was then. {error}".rstrip(".")) from error
+
+
+def require_readable(program: Program, unwritable: str) -> None:
+    """That reading the model again gives this graph, which is about to be left out."""
+    found = read_again(program)
+    stubs = {name: found.sites[name] for name, site in program.sites.items() if site.is_stub}
+    own = replace(program, sites=program.sites | stubs, arguments={**found.arguments, **program.arguments})
+    if difference(signature_of(own, program.withheld), signature_of(found, program.withheld)):
+        raise NotApplicableError(
+            f"A saved fit cannot hold {unwritable}, and the model takes numbers from rows that the fit has let go. "
+            "Fit all the rows at once and save with rows=True, or spell that step another way."
+        )
+
+
+def _made_up(program: Program, key: str) -> np.ndarray:
+    blank = program.binding.array(key)
+    if key in program.aliases and (site := program.site(key)).example.numel() == blank.size:
+        return site.example.numpy().reshape(blank.shape)
+    return np.linspace(0.1, 0.9, blank.size).reshape(blank.shape) if blank.dtype.kind == "f" else blank
 
 
 def _require_same(expected: Signature, found: Program, program: Program, is_exact: bool) -> None:

@@ -17,7 +17,7 @@ from platelet.storage.archive import read_archive, write_archive
 from platelet.storage.codec import Encoder, Json, UnwritableError, decoded
 from platelet.storage.disclosure import disclosures, without_rows
 from platelet.storage.kinds import KINDS, NAMED
-from platelet.storage.programs import StoredProgram
+from platelet.storage.programs import StoredProgram, require_readable
 from platelet.storage.snapshot import Snapshot, restore, snapshot_of
 from platelet.tracing import Program
 from platelet.tracing.binding import Model
@@ -48,6 +48,7 @@ class Content:
         try:
             return encoded(stored)
         except UnwritableError as what:
+            require_readable(program, str(what))
             return encoded(stored.without_graph(f"its graph has {what}"))
 
     def read(self, others: dict[str, object] | None = None) -> tuple[StoredProgram, Snapshot]:
@@ -55,6 +56,7 @@ class Content:
             return decoded([self.program, self.fit], self.arrays, self.nodes, KINDS, NAMED | (others or {}))
 
 
+@collector_paused()
 def save(posterior: Fit, path: str | os.PathLike[str], rows: bool = False) -> Path:
     """The file holds the training rows, and results for each of them, only if `rows` is true."""
     if rows:
@@ -72,11 +74,12 @@ def save(posterior: Fit, path: str | os.PathLike[str], rows: bool = False) -> Pa
     except UnwritableError as what:
         raise NotApplicableError(f"A saved fit cannot hold {what}. Use text or numbers for labels.") from None
     if not rows and (shown := disclosures(posterior)):
-        warnings.warn(f"The saved fit holds no rows, but it gives away {shown}.", stacklevel=3)
+        warnings.warn(f"The saved fit holds no rows, but it gives away {shown}.", stacklevel=4)
     trees = {"program": content.program, "fit": content.fit, "nodes": content.nodes}
     return write_archive(path, trees, safetensors.numpy.save(content.arrays))
 
 
+@collector_paused()
 def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
     """Read what `Posterior.save` wrote. A model that is passed must be the one that was fitted."""
     name = os.fspath(path)
@@ -86,9 +89,8 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
             from platelet.storage.version_1 import migrated
 
             return restore(*migrated(content["fit"], arrays, model, name))
-        stored, snapshot = Content(
-            *map(content.__getitem__, ("program", "fit", "nodes")), safetensors.numpy.load(arrays)
-        ).read()
+        trees = content["program"], content["fit"], content["nodes"]
+        stored, snapshot = Content(*trees, safetensors.numpy.load(arrays)).read()
         if stored.lacks and model is None:
             raise ModelError(
                 f"{name!r} holds no code, and it needs the model that was fitted, since {stored.lacks}. Pass it as "

@@ -238,7 +238,7 @@ class Dismantler:
 
     def _transform(self, step: Any, depth: int) -> Call:
         """`depth` is the number of trailing axes of its input that are not cells."""
-        kind = type(step)
+        kind: Any = type(step)
         if kind is _INVERSE:
             depth += step.codomain.event_dim - step.domain.event_dim
             return _call(inverse, transform=self._transform(step.inv, depth))
@@ -274,7 +274,8 @@ class Dismantler:
         for fixed in FIXED_SUPPORTS.values():
             if value is fixed or (type(value) is type(fixed) and not vars(value)):  # a pickle holds copies
                 return fixed
-        if (kind := type(value)) not in CONSTRUCTOR_NAMES:
+        kind: Any = type(value)
+        if kind not in CONSTRUCTOR_NAMES:
             raise UnknownPartError
         return _call(kind, **{name: self.support(_attribute(value, name), depth) for name in _parameters(kind)})
 

@@ -58,8 +58,8 @@ class SystemSummary:
         latents = [joint.program.sites[name] for name in self.latents]
         factors = [
             self._checked(joint, factor, is_expected)
-            for name, factor in joint.factors.items()
-            if name in sites and name not in joint.omit and not {name, *factor.site.sources}.isdisjoint(self.latents)
+            for name, factor in joint.factors_around(self.latents).items()
+            if name in sites and name not in joint.omit
         ]
         return self.family.recognise(
             Component(joint.program, latents, factors, frozenset(self.priors)), self.statistics
@@ -70,7 +70,7 @@ class SystemSummary:
         if factor.scope and not is_expected:
             raise NotApplicableError(f"{factor.scope[0]!r} is not always observed, which leaves no closed form")
         for other in sorted({name, *factor.site.sources}.difference(self.latents)):
-            if any(site.name == other for site in joint.valued):
+            if other in joint.valued_names:
                 raise NotApplicableError(f"{name!r} ties {other!r} to {min(self.latents)!r}, which were learned apart")
         check_child(factor, is_prior=name in self.latents, whole_vectors=not (is_expected and can_complete(factor)))
         return factor

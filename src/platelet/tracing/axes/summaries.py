@@ -51,13 +51,3 @@ def by_fingerprint(program: Program, values: dict[Node, Tensor]) -> dict[str, Te
 
 def _is_same(one: Tensor, other: Tensor) -> bool:
     return one is other or one.equal(other)
-
-
-def single_row_statistics(program: Program, axes: Collection[str]) -> list[str]:
-    """In words, the summaries that give away some one row's value."""
-    picks = [node for node in summary_nodes(program, axes) if node.op in operations.PICKS]
-    names = [", ".join(sorted(node.arguments | node.sites)) for node in picks]
-    words = [
-        f"one row of {own}" if is_pick(node) else f"{node.op}({own})" for node, own in zip(picks, names, strict=True)
-    ]
-    return list(dict.fromkeys(words))

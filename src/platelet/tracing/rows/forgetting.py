@@ -81,7 +81,8 @@ def without_rows(program: Program, learned: Collection[str]) -> Program:
     program = replace(program, axes=program.axes | {name: _settled(program, name) for name in names})
     axes = [program.axes[name] for name in names]
     is_row_wise = not any(axis.obstacle for axis in axes)
-    is_shrunk = is_row_wise and not obstacle_to_batches(program)
+    # A model that is read again may use the number of its rows.
+    is_shrunk = is_row_wise and not obstacle_to_batches(program) and not needs_model(program)
     sizes = {name: _FEW if is_shrunk else program.axes[name].size for name in names}
     binding = replace(_placeholders(program, sizes, withheld), summaries=kept)
     if needs_model(program):
