@@ -2,6 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -11,7 +13,7 @@ from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 
 from platelet import PlateletError
-from platelet.estimators import Committee, CoTraining, NaiveBayes
+from platelet.estimators import Committee, CoTraining, NaiveBayes, Regressor
 
 X, Y = load_iris(return_X_y=True)
 ENSEMBLES = {
@@ -81,3 +83,41 @@ def test_semi_supervised_em_keeps_the_classes_names():
     y = np.arange(600) % 6
     rows = np.random.default_rng(0).normal(size=(600, 6)) + 4 * np.eye(6)[y]
     assert NaiveBayes(estimate="map").fit(rows, np.where(np.arange(600) < 18, y, np.nan)).score(rows, y) > 0.95
+
+
+def line_about_the_mean(x, y):
+    slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("y", dist.Normal(y.mean() + slope * (x - x.mean()), 1.0), obs=y)
+
+
+def test_folds_share_one_reading_but_not_its_summaries():
+    runs = []
+
+    def counted(x, y):
+        runs.append(len(x))
+        line_about_the_mean(x, y)
+
+    x, y, new = X[:, :1], X[:, 2], np.array([[4.0], [9.0]])
+    counts = []
+    for folds in (2, 6):
+        runs.clear()
+        committee = Committee(Regressor(counted, inputs=["x"]), KFold(folds)).fit(x, y)
+        counts.append(len(runs))
+        for member, (train, _) in zip(committee.estimators_, KFold(folds).split(x), strict=True):
+            centre = x[train].mean()
+            slope = (x[train, 0] - centre) @ y[train] / (((x[train] - centre) ** 2).sum() + 1)
+            assert member.predict(new) == pytest.approx(y[train].mean() + slope * (new[:, 0] - centre))
+    assert counts[0] == counts[1]
+
+
+def test_a_fold_knows_only_its_own_groups_and_python_summaries():
+    def by_group(g, y):
+        with pyro.plate("groups", int(g.max()) + 1):
+            level = pyro.sample("level", dist.Normal(float(y.mean()), 1.0))
+        with pyro.plate("rows", len(g)):
+            pyro.sample("y", dist.Normal(level[g], 1.0), obs=y)
+
+    g, y = pd.DataFrame({"g": ["a", "a", "b", "b", "c", "c"]}), np.arange(6.0)
+    last = Committee(Regressor(by_group), KFold(3)).fit(g, y).estimators_[-1]
+    assert last.posterior_.mean("level") == pytest.approx([(1.5 + 1) / 3, (1.5 + 5) / 3])

@@ -15,8 +15,9 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from platelet.api.fitting import fit
+from platelet.api.fitting import fit, fit_program
 from platelet.data import Column, Table, read_data
+from platelet.engines.problem import Options as FitOptions
 from platelet.errors import DataError, NotApplicableError, PlateletError, UndefinedError
 from platelet.models.columns import WeightedTable
 from platelet.tracing.binding import Model
@@ -136,6 +137,9 @@ class Estimator(SharesExecutor):
     def _by_column(self, types: Types) -> Mapping[str, str] | None:
         return dict.fromkeys(self.columns_, types) if isinstance(types, str) else types
 
+    def _training_table(self, X: Any, y: Any) -> Table:
+        return self._read(X, reset=True)
+
     def _fit(self, table: Table, sample_weight: Any = None) -> Self:
         if self.unknown not in ("warn", "error", "missing"):
             raise PlateletError(f"unknown= must be 'warn', 'error' or 'missing', not {self.unknown!r}.")
@@ -146,8 +150,13 @@ class Estimator(SharesExecutor):
             table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         state = self.random_state
         seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
-        model = self.build(WeightedTable(table.columns, is_frame=table.is_frame, weights=weights))
-        self.posterior_ = fit(model, table, estimate=self.estimate, weights=weights, seed=seed, **(self.options or {}))
+        options = {"estimate": self.estimate, "seed": seed, **(self.options or {})}
+        if (program := vars(self).pop("_fold", None)) is not None:  # these rows, bound to an earlier reading
+            method = options.pop("method", "auto")
+            self.posterior_ = fit_program(program, FitOptions.of(**options), method)
+        else:
+            model = self.build(WeightedTable(table.columns, is_frame=table.is_frame, weights=weights))
+            self.posterior_ = fit(model, table, weights=weights, **options)
         if not self.posterior_.converged:
             warnings.warn(f"The fit did not converge. {' '.join(self.posterior_.notes)}", ConvergenceWarning, 3)
         return self

@@ -66,13 +66,17 @@ class Targeted(Estimator):
 class Classifier(ClassifierMixin, Targeted):
     """Rows with a gap in y are unlabelled, and the model still learns from the rest of them."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _training_table(self, X: Any, y: Any) -> Table:
         table, values = self._read_training(X, y)
         codes, classes = encode_classes(values)
         # A Categorical tells a builder the classes. A model given whole has its states, which 0, 1, ... pick.
         are_codes = hasattr(self, "model") and classes[0] == 0
         column = values if are_codes else pd.Categorical.from_codes(codes, classes)
-        self._fit(with_column(table, self.target_, column), sample_weight)
+        self._seen = classes
+        return with_column(table, self.target_, column)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        classes = self._fit(self._training_table(X, y), sample_weight)._seen
         places = _places(self.posterior_.program.site(self.target_), classes)
         self.classes_ = np.array(sorted(places), object if isinstance(classes[0], str) else classes.dtype)
         self._places = [places[label] for label in sorted(places)]
@@ -89,9 +93,12 @@ class Classifier(ClassifierMixin, Targeted):
 class Regressor(RegressorMixin, Targeted):
     _takes_gaps = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _training_table(self, X: Any, y: Any) -> Table:
         table, values = self._read_training(X, y)
-        return self._fit(with_column(table, self.target_, values), sample_weight)
+        return with_column(table, self.target_, values)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(self._training_table(X, y), sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, if asked, the standard deviation of a new y, noise included."""
@@ -119,7 +126,7 @@ class Density(DensityMixin, Estimator):
         self._store(inputs, estimate, unknown, options, random_state)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        return self._fit(self._read(X, reset=True), sample_weight)
+        return self._fit(self._training_table(X, y), sample_weight)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log density of each row, with its gaps summed out."""
