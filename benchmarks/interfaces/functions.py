@@ -99,11 +99,20 @@ def _(inputs: Inputs) -> Race:
     )
 
 
+def regressions(inputs: Inputs) -> tuple[Posterior, BayesianRidge]:
+    rows = inputs.outcomes.drop(columns="left")
+    return fit(models.linear_regression(rows, "value"), rows), BayesianRidge().fit(inputs.measures, rows["value"])
+
+
 @JOBS.add("linear regression: predict mean and sd")
 def _(inputs: Inputs) -> Race:
-    rows, new = inputs.outcomes.drop(columns="left"), inputs.measures
-    ours, peer = fit(models.linear_regression(rows, "value"), rows), BayesianRidge().fit(new, rows["value"])
-    return Race(len(new), lambda: ours.predict("value", new).sd, {"scikit-learn": lambda: peer.predict(new, True)})
+    (ours, peer), new = regressions(inputs), inputs.measures
+
+    def both() -> tuple[np.ndarray, np.ndarray]:
+        prediction = ours.predict("value", new)
+        return prediction.mean, prediction.sd
+
+    return Race(len(new), both, {"scikit-learn": lambda: peer.predict(new, True)})
 
 
 @JOBS.add("logistic regression: fit by MAP")
