@@ -84,6 +84,14 @@ def test_a_hidden_cause_is_found():
     assert result.score > learn_structure(table).score
 
 
+def test_em_says_when_it_stops_short():
+    """Three rows tie y to x, and EM fills the other 1,997 from its last estimate, so it creeps."""
+    x = np.random.default_rng(0).normal(size=2000)
+    table = pd.DataFrame({"x": x, "y": np.append(x[:3] + np.array([0.1, -0.2, 0.1]), np.full(1997, np.nan))})
+    with pytest.warns(UserWarning, match="before it converged"):
+        score_structure([("x", "y")], table, score="bic", types={"y": "gaussian"})
+
+
 def test_a_tree_with_gaps_is_a_tree():
     assert learn_structure(with_gaps(gaussian_table(4, 200), 0.1), search="chow_liu").graph.number_of_edges() == 3
 

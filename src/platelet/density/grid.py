@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -20,6 +19,7 @@ from torch import Tensor
 from platelet.density.variables import Variable
 from platelet.errors import LimitError, listing
 from platelet.factors.families.counts import SparseCounts
+from platelet.factors.grouping import distinct_rows
 from platelet.ir.axes import one_row, with_size
 from platelet.ir.graph import Node, ancestors, for_each, substitute, swap
 from platelet.tracing import Program, Site, State
@@ -68,7 +68,8 @@ class Grid:
     def _share_rows(self, by_group: bool) -> None:
         spec, rows = self.site.spec, self.program.rows
         assert spec is not None and rows is not None
-        roots = one_row(self.site.node_axes(rows)[: len(spec.nodes)])
+        axes = self.site.node_axes(rows)[: len(spec.nodes)]
+        roots = once(self.program, ("one row", *axes), lambda: one_row(axes))
         summed = {parent.name for parent in self.parents if rows in parent.plates}
         context: dict[str, tuple[Node, int]] = {}
         leaves: dict[Node, Node] = {}
@@ -217,8 +218,7 @@ class Grid:
         """For one vector a row: the distinct sets of missing entries, and each row's."""
         assert self.site.missing is not None
         missing = self.by_row(self.site.missing, 1)[:, 0]
-        bits = np.packbits(missing.contiguous().cpu().numpy(), 1)
-        _, first, pattern = np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+        first, pattern = distinct_rows(missing.contiguous().cpu().numpy())
         return missing[torch.as_tensor(first)], torch.as_tensor(pattern)
 
     @property

@@ -12,7 +12,7 @@ from platelet.density.chains import hidden_chain, observed_chain, steps_of
 from platelet.density.factor import Factor
 from platelet.density.variables import Variable, as_variable
 from platelet.errors import NotApplicableError, UndefinedError, listing
-from platelet.factors.discrete.contraction import Axes, Axis, Chain, Contraction, Eliminated, pick_at_random
+from platelet.factors.discrete.contraction import Axes, Chain, Contraction, Eliminated, PlateAxis, pick_at_random
 from platelet.factors.logspace import weighted
 from platelet.ir.graph import for_each
 from platelet.tracing import Plate, Program, Site, State
@@ -46,49 +46,67 @@ class Joint:
         self.program, self.omit, self.probe = program, frozenset(omit), probe
         evidence = [name for name, site in program.sites.items() if site.is_evidence and name not in self.omit]
         self.sites = program.ancestry([*evidence, *include, *([probe] if probe else [])], stop=self.omit)
-        names = {site.name for site in self.sites}
-        sources = {site.name: program.sources(site) & names for site in self.sites}
-        children: dict[str, list[Site]] = {site.name: [] for site in self.sites}
-        for site in self.sites:
-            for name in sources[site.name] if site.name not in self.omit else ():
-                children[name].append(site)
-
-        # The missing cells of a leaf need no value: they are masked.
+        children = self._children()
         unknown = [
-            site
-            for site in self.sites
-            if site.is_latent
-            and site.name != probe
-            and (site.data is None or children[site.name] or site.name in include or site.is_chain)
+            site for site in self.sites if self._is_unknown(site, bool(children[site.name]) or site.name in include)
         ]
         self.valued = [site for site in unknown if not site.is_discrete or site.name in given]
         valued = {site.name for site in self.valued}
         self.variables: dict[str, Variable] = {
             site.name: as_variable(program, site, children[site.name]) for site in unknown if site.name not in valued
         }
-        places = {name: place for place, name in enumerate(self.variables)}
-        self.factors: dict[str, Factor] = {}
         self.chains = [name for name, variable in self.variables.items() if variable.site.is_chain]
-        for site in self.sites:
-            name = site.name
-            if site.kind != "param" and (name not in self.omit or name in self.variables):
-                summed = sorted(places.keys() & sources[name] if name not in self.omit else (), key=places.__getitem__)
-                parents = [self.variables[parent] for parent in summed]
-                own = self.variables.get(name)
-                is_counted = site.is_chain and name not in valued and (own is not None or not by_row)
-                if is_counted:
-                    if parents:
-                        raise NotApplicableError(f"The chain {name!r} depends on the discrete latent {summed[0]!r}.")
-                    parts = hidden_chain(program, site) if own else observed_chain(program, site)
-                    self.factors |= {part.site.name: part for part in parts}
-                if own or not is_counted:
-                    self.factors[name] = Factor(program, site, parents, own, name in valued, by_row, name in drawn)
+        self.factors: dict[str, Factor] = {
+            factor.site.name: factor
+            for site, parents in self._families(children)
+            for factor in self._factors_of(site, parents, site.name in valued, by_row, site.name in drawn)
+        }
         unseen = [probe] if probe and program.sites[probe].data is None else []
         self.blank = {*self.omit, *self.chains, *unseen}  # factors whose tables say nothing
-        evidences = {name: self.factors[name].evidence() for name in self.variables}
-        self._evidence = {name: table for name, table in evidences.items() if table is not None}
-        self._axes = {
-            plate: Axis(plate.name, plate.dim, plate.size, program.weights if plate == program.rows else None)
+        self._evidence, self._axes = self._observed_states(), self._plate_axes()
+
+    def _children(self) -> dict[str, list[Site]]:
+        """For each site, those whose densities count and depend on it."""
+        children: dict[str, list[Site]] = {site.name: [] for site in self.sites}
+        for site in (site for site in self.sites if site.name not in self.omit):
+            for name in children.keys() & self.program.sources(site):
+                children[name].append(site)
+        return children
+
+    def _is_unknown(self, site: Site, is_needed: bool) -> bool:
+        """The missing cells of a leaf need no value: they are masked."""
+        return site.is_latent and site.name != self.probe and (site.data is None or is_needed or site.is_chain)
+
+    def _families(self, children: Mapping[str, list[Site]]) -> list[tuple[Site, list[Variable]]]:
+        """The sites that have tables, each with its summed-out parents."""
+        parents: dict[str, list[Variable]] = {site.name: [] for site in self.sites}
+        for name, variable in self.variables.items():
+            for child in children[name]:
+                parents[child.name].append(variable)
+        counted = (site for site in self.sites if site.name not in self.omit or site.name in self.variables)
+        return [(site, parents[site.name]) for site in counted if site.kind != "param"]
+
+    def _factors_of(
+        self, site: Site, parents: list[Variable], is_valued: bool, by_row: bool, is_drawn: bool
+    ) -> list[Factor]:
+        """A chain that is summed out or counted has factors of its own for its first states and its moves."""
+        program, own = self.program, self.variables.get(site.name)
+        if not site.is_chain or is_valued or (own is None and by_row):
+            return [Factor(program, site, parents, own, is_valued, by_row, is_drawn)]
+        if parents:
+            raise NotApplicableError(f"The chain {site.name!r} depends on the discrete latent {parents[0].name!r}.")
+        if own is None:
+            return observed_chain(program, site)
+        return [*hidden_chain(program, site), Factor(program, site, [], own, False, by_row, is_drawn)]
+
+    def _observed_states(self) -> dict[str, Tensor]:
+        tables = {name: self.factors[name].evidence() for name in self.variables}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    def _plate_axes(self) -> dict[Plate, PlateAxis]:
+        program = self.program
+        return {
+            plate: PlateAxis(plate.name, plate.dim, plate.size, program.weights if plate == program.rows else None)
             for site in self.sites
             for plate in site.plates
         }

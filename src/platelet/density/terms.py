@@ -23,12 +23,12 @@ _LONG = 1000  # rows; on fewer, setting a loop up costs more than PyTorch's oper
 
 
 @dataclass(frozen=True)
-class Terms:
+class RowTerms:
     factor: Factor
     parts: list[row_kernels.Term]
 
 
-Table = Tensor | Terms
+Table = Tensor | RowTerms
 
 
 def of_state(factor: Factor, state: State) -> Table:
@@ -57,7 +57,9 @@ def of_states(factor: Factor, log_probs: Tensor) -> Table:
         return factor.from_states(log_probs)
     positions, entries = factor.grid.positions, log_probs.flatten(1)
     cells = range(factor.grid.n_cells)
-    return Terms(factor, [row_kernels.looked_up(entries, positions[:, cell], _weights(factor, cell)) for cell in cells])
+    return RowTerms(
+        factor, [row_kernels.looked_up(entries, positions[:, cell], _weights(factor, cell)) for cell in cells]
+    )
 
 
 def of_distribution(factor: Factor, distribution: Distribution) -> Table:
@@ -84,10 +86,10 @@ def of_distribution(factor: Factor, distribution: Distribution) -> Table:
         )
         for at, x in enumerate(grid.vectors)
     ]
-    return Terms(factor, parts)
+    return RowTerms(factor, parts)
 
 
-def of_groups(factor: Factor, mean: Tensor, scale: Tensor, freedom: Tensor | None) -> Terms:
+def of_groups(factor: Factor, mean: Tensor, scale: Tensor, freedom: Tensor | None) -> RowTerms:
     """Normal or Student t scalars, in the groups of their observed parents. Each is (settings, groups, cells)."""
     group = factor.grid.narrow_group
     assert group is not None
@@ -97,7 +99,7 @@ def of_groups(factor: Factor, mean: Tensor, scale: Tensor, freedom: Tensor | Non
         )
         for at, (x,) in enumerate(factor.grid.vectors)
     ]
-    return Terms(factor, parts)
+    return RowTerms(factor, parts)
 
 
 def _partly_missing(factor: Factor, means: Tensor, roots: Tensor, freedom: Tensor | None) -> Tensor:
@@ -109,10 +111,10 @@ def _partly_missing(factor: Factor, means: Tensor, roots: Tensor, freedom: Tenso
 
 def added_up(tables: Mapping[str, Table]) -> dict[str, Tensor]:
     """The first factor of each scope takes all of that scope's terms, and the others are left blank."""
-    found = {name: table.factor.blank() if isinstance(table, Terms) else table for name, table in tables.items()}
-    by_scope: dict[tuple[str, ...], list[Terms]] = {}
+    found = {name: table.factor.blank() if isinstance(table, RowTerms) else table for name, table in tables.items()}
+    by_scope: dict[tuple[str, ...], list[RowTerms]] = {}
     for table in tables.values():
-        if isinstance(table, Terms):
+        if isinstance(table, RowTerms):
             by_scope.setdefault(table.factor.scope, []).append(table)
     for alike in by_scope.values():
         site, grid = alike[0].factor.site, alike[0].factor.grid

@@ -12,7 +12,7 @@ from torch import Tensor
 from platelet.engines.conjugate import ClosedForm, Statistics
 from platelet.engines.conjugate.system import Values
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.alternation import Alternation, Iterate
 from platelet.engines.shared.conditionals import (
     Conditionals,
@@ -51,22 +51,22 @@ Marginals = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class _MeanField:
+class _Factorised:
     marginals: Marginals  # of q(discrete sites)
     statistics: list[Statistics]  # expected under those; they make q(continuous latents)
 
 
-class _CoordinateAscent(Alternation[_MeanField, Marginals]):
+class _CoordinateAscent(Alternation[_Factorised, Marginals]):
     def __init__(self, model: Conditionals) -> None:
         self._model = model
 
-    def forms(self, guide: _MeanField) -> list[ClosedForm]:
+    def forms(self, guide: _Factorised) -> list[ClosedForm]:
         return [system.posterior(own) for system, own in zip(self._model.systems, guide.statistics, strict=True)]
 
-    def maximise(self, expected: Marginals, point: _MeanField | None = None) -> _MeanField:
-        return _MeanField(expected, [system.statistics(expected) for system in self._model.systems])
+    def maximise(self, expected: Marginals, point: _Factorised | None = None) -> _Factorised:
+        return _Factorised(expected, [system.statistics(expected) for system in self._model.systems])
 
-    def expect(self, point: _MeanField) -> tuple[float, Marginals]:
+    def expect(self, point: _Factorised) -> tuple[float, Marginals]:
         """q(θ) is the prior times exp(expected statistics), so at any one θ, log prior - log q tells their divergence,
         up to the shifts that those statistics weigh. That needs no formula for each family."""
         joint, forms = self._model.joint, self.forms(point)
@@ -78,7 +78,7 @@ class _CoordinateAscent(Alternation[_MeanField, Marginals]):
             elbo = elbo - joint.total(name, point.marginals[name] * shift)
         return float(elbo), joint.marginals(eliminated)
 
-    def scout(self, start: Values, max_iter: int, tol: float) -> Iterate[_MeanField, Marginals]:
+    def scout(self, start: Values, max_iter: int, tol: float) -> Iterate[_Factorised, Marginals]:
         marginals = self._model.joint.marginals(self._model.eliminate_at(start))
         with repeated(max_iter):
             return self.climb(self.start(self.maximise(marginals)), max_iter - 1, tol)
@@ -104,6 +104,6 @@ def _fit(problem: Problem) -> Result:
             f"The guide takes {listing(problem.joint.variables, 4)} to be independent of the parameters, so its "
             "intervals are too narrow where those are uncertain. Check them with method='mcmc'."
         )
-    diagnostics = Diagnostics(algorithm="cavi", elbo=elbo, elbo_error=0.0, iterations=steps, history=best.history)
+    diagnostics = FitDiagnostics(algorithm="cavi", elbo=elbo, elbo_error=0.0, iterations=steps, history=best.history)
     belief = Draws.of(samples, options.chains, draws)
     return Result(belief, False, converged, diagnostics, tuple(notes), lambda: elbo, "lower bound")

@@ -63,7 +63,7 @@ class Draws(Belief):
         return Draws(samples, torch.full((chains * draws,), 1 / (chains * draws)), chains=chains)
 
 
-class Diagnostics(TypedDict, total=False):
+class FitDiagnostics(TypedDict, total=False):
     """What the engines report, each its own part. Users read it as `posterior.diagnostics`."""
 
     algorithm: str  # where the method has several
@@ -107,7 +107,7 @@ class Result:
     belief: Belief
     exact: bool
     converged: bool
-    diagnostics: Diagnostics = field(default_factory=lambda: Diagnostics())
+    diagnostics: FitDiagnostics = field(default_factory=lambda: FitDiagnostics())
     notes: tuple[str, ...] = ()  # what a user should know, in plain words
     log_evidence: Callable[[], float] | None = None  # computed when it is asked for
     evidence_kind: EvidenceKind | None = None

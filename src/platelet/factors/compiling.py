@@ -1,4 +1,4 @@
-"""Compile a loop with Numba when it is first needed, since importing Numba takes longer than a small problem."""
+"""When a compiled loop repays its loading, and how its work is shared among threads."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,23 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
-
-from platelet.factors.jit import cached_kernel
 
 Part = TypeVar("Part")
 
 _WORTH_COMPILING = 100_000  # cell operations
 _repeats: ContextVar[int] = ContextVar("repeats", default=1)
-
-
-@cache
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Sums may be reordered, which lets them use vector instructions. Infinities and NaN keep their meaning."""
-    return cached_kernel(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def pays(work: int) -> bool:

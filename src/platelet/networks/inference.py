@@ -9,6 +9,7 @@ import numpy as np
 from platelet.errors import LimitError, listing
 from platelet.factors.discrete.elimination import Scope
 from platelet.factors.discrete.flat_plan import FlatPlan
+from platelet.factors.grouping import distinct_rows, members
 from platelet.networks.definition import Definition, count
 
 MOST_PRODUCT_CELLS = 2**31  # for one row: some seconds
@@ -63,20 +64,18 @@ class Inference:
         prepared = self._for_evidence(evidence, keep=targets)
         if len(evidence.codes) <= 1 or prepared.plan.cost < 100:
             return self._run(prepared, evidence, draws)
-        first, inverse = _distinct(evidence.codes)
+        first, inverse = distinct_rows(evidence.codes)
         evidence = evidence.rows(first)
         # One plan can serve every pattern of gaps, but a plan for each pattern is narrower.
-        patterns, pattern = _distinct(evidence.codes < 0)
+        patterns, pattern = distinct_rows(evidence.codes < 0)
         planning = len(patterns) * len(prepared.nodes) * _PLANNING_COST
         if prepared.fits and prepared.plan.cost * len(first) < 4 * planning:
             log_totals, answers = self._run(prepared, evidence, draws)
             return log_totals[:, inverse], answers[:, inverse]
-        order = np.argsort(pattern, kind="stable")
-        groups = [evidence.rows(rows) for rows in np.split(order, np.bincount(pattern).cumsum()[:-1])]
+        by_pattern = members(pattern)
+        groups, places = map(evidence.rows, by_pattern), np.concatenate(by_pattern).argsort()[inverse]
         parts = [self._run(self._for_evidence(group, keep=targets), group, draws) for group in groups]
-        log_totals, answers = (
-            np.concatenate(part, 1)[:, order.argsort()[inverse]] for part in zip(*parts, strict=True)
-        )
+        log_totals, answers = (np.concatenate(part, 1)[:, places] for part in zip(*parts, strict=True))
         return log_totals, answers
 
     def marginals(self, evidence: Evidence) -> dict[str, np.ndarray] | None:
@@ -198,14 +197,6 @@ def _codes(prepared: _Prepared, evidence: Evidence) -> np.ndarray:
     padded[:, :-1] = evidence.codes
     places = {node: place for place, node in enumerate(evidence.nodes)}
     return padded[:, [places.get(node, -1) for node in prepared.columns]]
-
-
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each distinct row, and for every row its number among them."""
-    if not rows.shape[1]:
-        return np.zeros(1, np.intp), np.zeros(len(rows), np.intp)
-    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def check_answer_size(answers: int, cells: int) -> None:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from platelet.errors import PlateletError, UndefinedError, listing
+from platelet.factors.averaging import mean_and_sd, shares_given
 from platelet.factors.discrete.elimination import Scope
 from platelet.networks.definition import Definition
 from platelet.networks.evidence import read_evidence
@@ -25,24 +28,16 @@ _CELLS_AT_ONCE = 2**22
 
 @dataclass(frozen=True)
 class Alternatives:
-    """The sets of tables that a fit allows.
+    """The sets of tables that a fit allows."""
 
-    - "rivals": point estimates that fit the data equally well.
-    - "independent": draws of tables that are independent of one another, so that their means give exact averages.
-    - "hypotheses": every set that is possible, with its probability.
-    - "draws": any other draws from a posterior.
-    """
-
-    kind: Literal["rivals", "independent", "hypotheses", "draws"]
     tables: Callable[[], dict[str, np.ndarray]]  # each with a leading axis of sets; made when first needed
     weights: np.ndarray
+    is_exact: bool = True  # false if averages over them are Monte Carlo estimates
+    are_independent: bool = False  # of one another, so that the mean tables give exact averages
 
 
 class LearnedNetwork(Network):
-    """Its tables are the posterior means, or the point estimate.
-
-    `query`, `marginals` and `log_prob` average over the posterior; all else uses the tables as they stand.
-    """
+    """A network with the other sets of tables that its fit allows."""
 
     _alternatives: Alternatives
 
@@ -73,16 +68,15 @@ class LearnedNetwork(Network):
         With `interval`, the answer is a DataFrame that adds the posterior's "sd" and that central interval's "lower"
         and "upper" ends. Its rows are the states, under each row of evidence if there are several.
         """
-        network, kind = self.do(do), self._alternatives.kind
+        if samples is not None and interval is not None:
+            raise PlateletError("An interval needs exact inference in each draw. Leave out samples= or interval=.")
+        if samples is not None or (self._alternatives.are_independent and interval is None):
+            return super().query(targets, given, do, samples=samples, seed=seed)
+        network = self.do(do)
         assert isinstance(network, LearnedNetwork)
-        if samples is not None or kind == "rivals" or (kind == "independent" and interval is None):
-            if samples is not None and interval is not None:
-                raise PlateletError("An interval needs exact inference in each draw. Leave out samples= or interval=.")
-            answer = super().query(targets, given, do, interval=interval, samples=samples, seed=seed)
-            return network._settled(answer, targets, given) if kind == "rivals" and samples is None else answer
-        if interval is not None and not (isinstance(interval, Real) and 0 < interval < 1):
-            raise PlateletError(f"interval= must be a probability between 0 and 1, such as 0.9, not {interval!r}.")
-        return network._averaged(super().query(targets, given, do), self._targets(targets), given, interval)
+        return network._over_alternatives(
+            partial(super().query, targets, given, do), self._targets(targets), given, interval
+        )
 
     def marginals(
         self,
@@ -92,21 +86,16 @@ class LearnedNetwork(Network):
         samples: int | None = None,
         seed: int = 0,
     ) -> dict[str, pd.Series]:
-        if samples is not None or self._alternatives.kind == "independent":
+        if samples is not None or self._alternatives.are_independent:
             return super().marginals(given, do, samples=samples, seed=seed)
         self._single(given, "marginals")
         return {node: self.query(node, given, do) for node in self._definition.states}
 
     def log_prob(self, rows: Any) -> Any:
-        if self._alternatives.kind == "independent":
+        if self._alternatives.are_independent:
             return super().log_prob(rows)
         evidence, index = read_evidence(self._definition, rows)
-        parts = []
-        for log_evidence, _ in self._each((), evidence):
-            if self._alternatives.kind == "rivals":
-                parts.append(np.where(np.isclose(log_evidence, log_evidence[0]).all(0), log_evidence[0], np.nan))
-            else:
-                parts.append(np.logaddexp.reduce(log_evidence + np.log(self._alternatives.weights)[:, None]))
+        parts = [self._pooled(log_evidence) for log_evidence, _ in self._each((), evidence)]
         return float(parts[0][0]) if index is None else np.concatenate(parts)
 
     def _each(self, targets: Scope, evidence: Evidence) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -118,13 +107,34 @@ class LearnedNetwork(Network):
             log_evidence, probs = self._inference.joint(targets, rows, self._alternatives.tables())
             yield log_evidence.repeat(count // len(log_evidence), 0), probs.repeat(count // len(probs), 0)
 
-    def _averaged(self, at_means: Any, targets: Scope, given: Any, interval: float | None) -> Any:
+    @abstractmethod
+    def _over_alternatives(self, ask: Callable[..., Any], targets: Scope, given: Any, interval: float | None) -> Any:
+        """The answer to a query, where `ask` gives the one under the network's own tables."""
+
+    @abstractmethod
+    def _pooled(self, log_evidence: np.ndarray) -> np.ndarray:
+        """From sets x rows to each row's log probability."""
+
+
+class AveragedNetwork(LearnedNetwork):
+    """Its tables are the posterior means.
+
+    `query`, `marginals` and `log_prob` average over the posterior; all else uses the tables as they stand.
+    """
+
+    def _pooled(self, log_evidence: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(log_evidence + np.log(self._alternatives.weights)[:, None])
+
+    def _over_alternatives(self, ask: Callable[..., Any], targets: Scope, given: Any, interval: float | None) -> Any:
         import pandas as pd
 
+        if interval is not None and not (isinstance(interval, Real) and 0 < interval < 1):
+            raise PlateletError(f"interval= must be a probability between 0 and 1, such as 0.9, not {interval!r}.")
+        at_means = ask()
         evidence, index = read_evidence(self._definition, given)
         parts = [_summary(*found, self._alternatives.weights, interval) for found in self._each(targets, evidence)]
         columns = {name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
-        if self._alternatives.kind == "independent":
+        if self._alternatives.are_independent:
             columns["probability"] = at_means.to_numpy().ravel()
         if interval is None:
             answer = at_means.copy()
@@ -134,13 +144,21 @@ class LearnedNetwork(Network):
         else:
             states = [self._answers.index((node,)) for node in targets]
             answer = pd.DataFrame(columns, pd.MultiIndex.from_product([index.to_flat_index(), *states]))
-        answer.attrs = at_means.attrs | {"exact": self._alternatives.kind != "draws"}
+        answer.attrs = at_means.attrs | {"exact": self._alternatives.is_exact}
         return answer
 
-    def _settled(self, answer: Any, targets: Any, given: Any) -> Any:
+
+class TiedNetwork(LearnedNetwork):
+    """Of point estimates that fit the data equally well. Its tables hold what they agree on."""
+
+    def _pooled(self, log_evidence: np.ndarray) -> np.ndarray:
+        return np.where(np.isclose(log_evidence, log_evidence[0]).all(0), log_evidence[0], np.nan)
+
+    def _over_alternatives(self, ask: Callable[..., Any], targets: Scope, given: Any, interval: float | None) -> Any:
         """Withhold the answers on which equally good estimates disagree."""
+        answer = ask(interval=interval)
         evidence, index = read_evidence(self._definition, given)
-        found = self._each(self._targets(targets), evidence)
+        found = self._each(targets, evidence)
         unsettled = np.concatenate([~np.isclose(p, p[0], equal_nan=True).all((0, 2)) for _, p in found])
         if not unsettled.any():
             return answer
@@ -157,16 +175,12 @@ class LearnedNetwork(Network):
 def _summary(
     log_evidence: np.ndarray, probs: np.ndarray, prior: np.ndarray, interval: float | None
 ) -> dict[str, np.ndarray]:
-    """Of the answers, as rows x cells. The evidence is data too, so each set counts by how well it predicts it."""
-    with np.errstate(invalid="ignore"):
-        weights = (np.exp(log_evidence - log_evidence.max(0)) * prior[:, None])[..., None]
-        weights /= weights.sum(0)
-    probs = np.nan_to_num(probs)
-    mean = (weights * probs).sum(0)
+    """Of the answers, as rows x cells."""
+    weights, probs = shares_given(log_evidence, prior), np.nan_to_num(probs)
+    mean, sd = mean_and_sd(weights, probs)
     if interval is None:
         return {"probability": mean}
     tails = [(1 - interval) / 2, (1 + interval) / 2]
     shares = np.broadcast_to(np.nan_to_num(weights, nan=1.0), probs.shape)
     lower, upper = np.quantile(probs, tails, 0, method="inverted_cdf", weights=shares) + 0 * mean
-    sd = np.sqrt((weights * (probs - mean) ** 2).sum(0))
     return {"probability": mean, "sd": sd, "lower": lower, "upper": upper}

@@ -16,7 +16,7 @@ from platelet.engines.conjugate.system import Values
 from platelet.engines.likelihood_summary import likelihood_of
 from platelet.engines.optimize import engine as optimize
 from platelet.engines.problem import Problem
-from platelet.engines.result import Diagnostics
+from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.modes import Mode
 from platelet.engines.shared.sampling import posterior_target
 from platelet.engines.svi import engine as svi
@@ -152,7 +152,7 @@ def _optimum(problem: Partitioned) -> Fitted:
         notes = (f"The fit keeps improving as {name!r} grows without end. A proper prior gives it a best value.",)
     elif not best.gradient @ inverse.times(best.gradient) / 2 <= tol:
         notes = (f"The search stopped after {steps + more} steps, before it converged.",)
-    values, diagnostics = coordinates.values(best.point), Diagnostics(iterations=steps + more, passes=passes.count)
+    values, diagnostics = coordinates.values(best.point), FitDiagnostics(iterations=steps + more, passes=passes.count)
     mode = Mode(values, lambda: best.value, not notes, [*map(coordinates.values, ties)], diagnostics, notes)
     return problem.at_mode(mode, best.value - problem.prior.log_density_at(values))
 

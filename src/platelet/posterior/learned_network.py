@@ -16,7 +16,7 @@ from platelet.errors import NotApplicableError
 from platelet.ir.graph import for_each
 from platelet.networks import Network
 from platelet.networks.definition import Definition, define, table_shape
-from platelet.networks.learned import Alternatives, LearnedNetwork
+from platelet.networks.learned import Alternatives, AveragedNetwork, TiedNetwork
 from platelet.posterior.fit import Fit
 from platelet.posterior.sampler import Sampler
 from platelet.tracing import Program, Site, isolated
@@ -91,22 +91,20 @@ def network_of(posterior: Fit) -> Network:
         definition = define(states, parents, {node: _agreed(sets) for node, sets in tables.items()})
         if (count := max(map(len, tables.values()))) == 1:
             return Network(definition.states, definition.parents, definition.tables)
-        return LearnedNetwork.of(definition, Alternatives("rivals", lambda: tables, np.ones(count)))
+        return TiedNetwork.of(definition, Alternatives(lambda: tables, np.ones(count)))
 
     if len(names) == 1 and posterior.exact and (site := program.sites[min(names)]).n_states and not site.cell_shape:
         weights = np.asarray(posterior.probs(site.name))
         possible = np.flatnonzero(weights)
         tables, weights = tables_in({site.name: site.decode(torch.from_numpy(possible))}), weights[possible]
-        return LearnedNetwork.of(averaged(tables, weights), Alternatives("hypotheses", lambda: tables, weights))
+        return AveragedNetwork.of(averaged(tables, weights), Alternatives(lambda: tables, weights))
 
     count = min(len(belief.weights) if isinstance(belief, Draws) else DRAWS, max(_MOST_CELLS // cells, _FEWEST_DRAWS))
     weights = np.full(count, 1 / count)
     drawn = cache(lambda: tables_in(Sampler(program, belief, count, posterior.options.seed).samples(names)))
-    if _are_independent(posterior, families):
-        return LearnedNetwork.of(
-            averaged(tables_in(belief.samples), weights), Alternatives("independent", drawn, weights)
-        )
-    return LearnedNetwork.of(averaged(drawn(), weights), Alternatives("draws", drawn, weights))
+    is_exact = _are_independent(posterior, families)
+    means = averaged(tables_in(belief.samples) if is_exact else drawn(), weights)
+    return AveragedNetwork.of(means, Alternatives(drawn, weights, is_exact, are_independent=is_exact))
 
 
 def _are_independent(posterior: Fit, families: list[_Family]) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from platelet.engines import exact
 from platelet.engines.problem import Options, Problem
-from platelet.engines.result import Belief, ClosedForms, Diagnostics, Draws, EvidenceKind, PointEstimate, Result
+from platelet.engines.result import Belief, ClosedForms, Draws, EvidenceKind, FitDiagnostics, PointEstimate, Result
 from platelet.errors import PlateletError
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.fit import Fit
@@ -101,7 +101,7 @@ def restore(snapshot: Snapshot, program: Program) -> Fit:
         belief,
         snapshot.exact,
         snapshot.converged,
-        cast(Diagnostics, dict(snapshot.diagnostics)),
+        cast(FitDiagnostics, dict(snapshot.diagnostics)),
         tuple(snapshot.notes),
         _known(snapshot.log_evidence),
         snapshot.evidence_kind,

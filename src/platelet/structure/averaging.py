@@ -13,6 +13,7 @@ import numpy as np
 from platelet.data import Table, read_data
 from platelet.errors import LimitError, PlateletError, did_you_mean, whole_number
 from platelet.executors import each, require_executor
+from platelet.factors.averaging import mean_and_sd, shares_given
 from platelet.structure.constraints import Constraints, Deadline, read_constraints
 from platelet.structure.exact import exact_edge_probabilities
 from platelet.structure.problem import StructureProblem, read_problem
@@ -138,16 +139,12 @@ def predict_over_graphs(
     counts = Counter(map(tuple, draws.graphs))
     answers, log_given = zip(*each(executor, predict, map(list, counts)), strict=True)
 
-    # The joint of target and given is averaged first, so a graph counts for more if it expected `given`.
-    repeats, tables = np.array(list(counts.values()))[:, None, None], np.array(answers)
-    weights = np.exp(log_given - np.max(log_given, axis=0))[..., None]
-    weights /= (repeats * weights).sum(axis=0)
-    averaged = (repeats * weights * tables).sum(axis=0)
-    errors = np.sqrt((repeats * (weights * (tables - averaged)) ** 2).sum(axis=0))
+    repeats, tables = np.array(list(counts.values())), np.array(answers)
+    shares = shares_given(np.array(log_given), repeats)
+    averaged = mean_and_sd(shares, tables)[0]
+    errors = np.sqrt(((shares * (tables - averaged)) ** 2 / repeats[:, None, None]).sum(axis=0))
     if not problem.variables.states[node]:
-        means, sds = tables[..., :1], tables[..., 1:]
-        averaged[:, 1:] = np.sqrt((repeats * weights * (sds**2 + (means - averaged[:, :1]) ** 2)).sum(axis=0))
-        errors = errors[:, :1]
+        averaged[:, 1:], errors = mean_and_sd(shares, tables[..., :1], tables[..., 1:])[1], errors[:, :1]
     table = pd.concat({"averaged": pd.DataFrame(averaged, alone.index, alone.columns), "best": alone}, axis=1)
     table.attrs = {"prior": _prior(problem), "error": float(errors.max(initial=0)), "converged": draws.converged}
     return table

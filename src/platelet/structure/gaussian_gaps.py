@@ -6,10 +6,11 @@ gradients, which take many times as long, and it cannot draw a row's gaps jointl
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from platelet.engines.shared.alternation import Alternation, Iterate
 from platelet.errors import LimitError
 from platelet.structure.discrete import group_rows
 from platelet.structure.scores import Parents
@@ -21,8 +22,21 @@ SETTLED = 1e-5  # a smaller rise in the log-likelihood ends EM
 FLOOR = 1e-9  # of a column's variance
 
 
-class GaussianGaps:
-    def __init__(self, variables: Variables, parents: Parents, random: np.random.Generator) -> None:
+@dataclass(frozen=True)
+class Filling:
+    """The posterior of the gaps."""
+
+    weights: np.ndarray  # of each variant within its row
+    means: np.ndarray  # (variants, continuous columns), standardised
+    covariances: np.ndarray  # of the variants that have continuous gaps
+
+
+# For each node: a discrete one's log probability in each variant, or a continuous one's loadings and offsets by group.
+Tables = tuple[dict[int, np.ndarray], dict[int, tuple[np.ndarray, np.ndarray]]]
+
+
+class GaussianGaps(Alternation[Tables, Filling]):
+    def __init__(self, variables: Variables, parents: Parents) -> None:
         self._continuous = [node for node, states in enumerate(variables.states) if not states]
         self._variants, self._row = _fill_discrete(variables, len(self._continuous) ** 2)
         self._starts = np.flatnonzero(np.diff(self._row, prepend=-1))
@@ -44,28 +58,27 @@ class GaussianGaps:
             math.prod(states[u] for u in by) * (states[node] - 1 if states[node] else len(self._members[node]) + 1)
             for node, by in enumerate(switches)
         )
+        self._log_jacobian = (~np.isnan(numbers)).sum(axis=0) @ np.log(self._scales)
 
-        # Random weights, because a hidden node's states stay alike if they start alike.
-        self._weigh(3 * random.standard_normal(len(self._row)))
-        self._means = self._observed
-        self._covariances = self._gaps[:, :, None] * np.eye(len(self._continuous))
-        jacobian = (~np.isnan(numbers)).sum(axis=0) @ np.log(self._scales)
-        self.log_likelihood = -math.inf
-        for _ in range(MOST_STEPS):
-            before, self.log_likelihood = self.log_likelihood, self._step() - jacobian
-            if self.log_likelihood - before < SETTLED:
-                break
+    def fit(self, random: np.random.Generator) -> Iterate[Tables, Filling]:
+        """From random weights, because a hidden node's states stay alike if they start alike."""
+        weights = self._weigh(3 * random.standard_normal(len(self._row)))[1]
+        rough = Filling(weights, self._observed, self._gaps[:, :, None] * np.eye(len(self._continuous)))
+        return self.climb(self.start(self.maximise(rough)), MOST_STEPS, SETTLED)
 
-    def complete(self, copies: int, random: np.random.Generator) -> list[np.ndarray]:
+    def has_settled(self, iterate: Iterate[Tables, Filling], tol: float = SETTLED) -> bool:
+        return iterate.is_level(tol)
+
+    def complete(self, filling: Filling, copies: int, random: np.random.Generator) -> list[np.ndarray]:
         """Every column, `copies` times over, with its gaps drawn from their posterior."""
         rows = len(self._starts)
         points = np.arange(rows) + random.random((copies, rows))
         last = np.append(self._starts[1:], len(self._row)) - 1
-        chosen = np.searchsorted(self._weights.cumsum(), points).clip(self._starts, last)
-        roots = np.linalg.cholesky(self._covariances + ~self._gaps[:, :, None] * np.eye(self._gaps.shape[1]))
+        chosen = np.searchsorted(filling.weights.cumsum(), points).clip(self._starts, last)
+        roots = np.linalg.cholesky(filling.covariances + ~self._gaps[:, :, None] * np.eye(self._gaps.shape[1]))
         drawn = []
         for picks in chosen:
-            numbers = self._means.copy()
+            numbers = filling.means.copy()
             numbers[self._gappy] += self._gaps * np.einsum("ruv,rv->ru", roots, random.normal(size=self._gaps.shape))
             drawn.append(numbers[picks] * self._scales + self._centres)
         values = [column[chosen.ravel()] for column in self._variants.values]
@@ -73,25 +86,28 @@ class GaussianGaps:
             values[node] = column
         return values
 
-    def _weigh(self, log_joint: np.ndarray) -> float:
+    def _weigh(self, log_joint: np.ndarray) -> tuple[float, np.ndarray]:
         totals = np.logaddexp.reduceat(log_joint, self._starts)
-        self._weights = np.exp(log_joint - totals[self._row])
-        return float(totals.sum())
+        return float(totals.sum()), np.exp(log_joint - totals[self._row])
 
-    def _step(self) -> float:
-        """Fit each node to the expected statistics, then take expectations again. Returns the log-likelihood."""
-        gaps, gappy, size = self._gaps, self._gappy, len(self._continuous)
-        log_joint = np.zeros(len(self._row))
-        # The log density is quadratic in the gaps; these are its curvature and its slope where they are zero.
-        precision, slope = np.zeros((len(gappy), size, size)), np.zeros((len(gappy), size))
+    def maximise(self, expected: Filling, point: Tables | None = None) -> Tables:
+        discrete, continuous = {}, {}
         for node, groups in enumerate(self._groups):
-            totals = np.bincount(groups, self._weights) + 1e-300
+            totals = np.bincount(groups, expected.weights) + 1e-300
             if states := self._variants.states[node]:
                 cells = groups * states + self._variants.values[node]
-                log_joint += np.log(np.bincount(cells, self._weights)[cells] / totals[groups] + 1e-300)
-                continue
-            members = np.array(self._members[node])
-            loadings, offsets = self._regress(members, groups, totals)
+                discrete[node] = np.log(np.bincount(cells, expected.weights)[cells] / totals[groups] + 1e-300)
+            else:
+                continuous[node] = self._regress(expected, np.array(self._members[node]), groups, totals)
+        return discrete, continuous
+
+    def expect(self, point: Tables) -> tuple[float, Filling]:
+        gaps, gappy, size = self._gaps, self._gappy, len(self._continuous)
+        log_joint = sum(point[0].values(), np.zeros(len(self._row)))
+        # The log density is quadratic in the gaps; these are its curvature and its slope where they are zero.
+        precision, slope = np.zeros((len(gappy), size, size)), np.zeros((len(gappy), size))
+        for node, (loadings, offsets) in point[1].items():
+            members, groups = np.array(self._members[node]), self._groups[node]
             loadings = loadings[groups]
             residuals = (loadings * self._observed[:, members]).sum(axis=1) - offsets[groups]
             log_joint += np.log(loadings[:, -1]) - (residuals**2 + math.log(2 * math.pi)) / 2
@@ -99,23 +115,26 @@ class GaussianGaps:
             slope[:, members] -= loadings[gappy] * residuals[gappy, None]
         both = gaps[:, :, None] & gaps[:, None]
         precision = np.where(both, precision, np.eye(size))
-        self._covariances = np.linalg.inv(precision) * both
-        shifts = np.einsum("ruv,rv->ru", self._covariances, slope)
-        self._means = self._observed.copy()
-        self._means[gappy] += shifts
+        covariances = np.linalg.inv(precision) * both
+        shifts = np.einsum("ruv,rv->ru", covariances, slope)
+        means = self._observed.copy()
+        means[gappy] += shifts
         volumes = gaps.sum(axis=1) * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1]
         log_joint[gappy] += (volumes + (shifts * slope).sum(axis=1)) / 2
-        return self._weigh(log_joint)
+        log_likelihood, weights = self._weigh(log_joint)
+        return log_likelihood - self._log_jacobian, Filling(weights, means, covariances)
 
-    def _regress(self, members: np.ndarray, groups: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _regress(
+        self, filling: Filling, members: np.ndarray, groups: np.ndarray, totals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """For each group, the loadings and the offset that turn a family's values into a standard normal residual."""
-        shares, values = self._weights / totals[groups], self._means[:, members]
+        shares, values = filling.weights / totals[groups], filling.means[:, members]
         centres = np.column_stack([np.bincount(groups, shares * column) for column in values.T])
         values -= centres[groups]
         scatter = np.empty((len(totals), len(members), len(members)))
         for one, other in zip(*np.tril_indices(len(members)), strict=True):
             products = values[:, one] * values[:, other]
-            products[self._gappy] += self._covariances[:, members[one], members[other]]
+            products[self._gappy] += filling.covariances[:, members[one], members[other]]
             scatter[:, one, other] = scatter[:, other, one] = np.bincount(groups, shares * products)
         loadings = np.linalg.inv(np.linalg.cholesky(scatter + FLOOR * np.eye(len(members))))[:, -1]
         return loadings, (loadings * centres).sum(axis=1)

@@ -5,6 +5,7 @@ completed rows as if they were data. The drawn rows only propose a graph: it is 
 cells, with the gaps summed out exactly, is higher.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ import numpy as np
 from platelet.errors import PlateletError, listing
 from platelet.progress import Progress
 from platelet.structure.constraints import Constraints, Deadline, parents_first
-from platelet.structure.gaussian_gaps import GaussianGaps
+from platelet.structure.gaussian_gaps import MOST_STEPS, GaussianGaps
 from platelet.structure.problem import StructureProblem
 from platelet.structure.scores import Parents, Scorer
 from platelet.structure.searches import GraphSearch, Outcome
@@ -36,6 +37,16 @@ class Fitted(NamedTuple):
     parents: Parents
     score: float
     complete: Callable[[int, np.random.Generator], list[np.ndarray]]  # copies of the columns, with gaps drawn
+    converged: bool = True
+
+    def reported(self) -> "Fitted":
+        """For a fit whose score the user will see."""
+        if not self.converged:
+            message = (
+                f"EM stopped at its limit of {MOST_STEPS} steps, before it converged, so the score may be too low."
+            )
+            warnings.warn(message, stacklevel=4)
+        return self
 
 
 def fit_graph(problem: StructureProblem, parents: Parents, seed: int, executor: Any = None) -> Fitted:
@@ -46,10 +57,11 @@ def fit_graph(problem: StructureProblem, parents: Parents, seed: int, executor: 
         )
     variables, penalty = problem.variables, problem.scorer.penalty
     if not all(variables.states[variables.names.index(name)] for name in variables.incomplete):
-        random = np.random.default_rng(seed)
-        starts = [GaussianGaps(variables, parents, random) for _ in range(HIDDEN_STARTS if problem.hidden else 1)]
-        best = max(starts, key=lambda start: start.log_likelihood)
-        return Fitted(parents, best.log_likelihood - penalty * best.n_parameters, best.complete)
+        random, gaps = np.random.default_rng(seed), GaussianGaps(variables, parents)
+        starts = [gaps.fit(random) for _ in range(HIDDEN_STARTS if problem.hidden else 1)]
+        best = max(starts, key=lambda start: start.objective)
+        score = best.objective - penalty * gaps.n_parameters
+        return Fitted(parents, score, partial(gaps.complete, best.expected), gaps.has_settled(best))
     from platelet.api.fitting import fit
 
     model = problem.model(problem.graph(parents))
@@ -84,7 +96,7 @@ def run_structural_em(
                 best, idle = latest, 0
             progress.advance()
     assert best is not None
-    return Outcome(best.parents, best.score, "structural_em"), idle == PATIENCE and not deadline.was_hit
+    return Outcome(best.parents, best.reported().score, "structural_em"), idle == PATIENCE and not deadline.was_hit
 
 
 def _first_graph(problem: StructureProblem, constraints: Constraints) -> Parents:

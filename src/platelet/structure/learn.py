@@ -84,4 +84,8 @@ def score_structure(
     nodes.add_nodes_from(problem.variables.names)
     parents = to_parents(nodes, problem.variables.names)
     problem.refuse_undefined(parents)
-    return fit_graph(problem, parents, seed).score if problem.variables.incomplete else problem.scorer.graph(parents)
+    return (
+        fit_graph(problem, parents, seed).reported().score
+        if problem.variables.incomplete
+        else problem.scorer.graph(parents)
+    )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pyro.distributions as dist
 
 from platelet.density.factor import Factor
@@ -11,6 +12,7 @@ from platelet.engines.conjugate.gaussian import Gaussians
 from platelet.engines.conjugate.proportions import Proportions
 from platelet.engines.conjugate.system import Component, System
 from platelet.errors import NotApplicableError, listing
+from platelet.factors.grouping import components
 from platelet.tracing import Site
 
 FAMILIES: list[type[System]] = [Proportions, Gaussians]  # the first that fits a component takes it
@@ -59,25 +61,18 @@ def recognise(joint: Joint, completes: bool = False) -> Conjugacy:
 
 def _components(joint: Joint) -> list[tuple[list[Site], list[Factor]]]:
     """Latents that meet in some factor belong together."""
-    leader = {site.name: site.name for site in joint.valued}
-
-    def root(name: str) -> str:
-        while leader[name] != name:
-            leader[name] = name = leader[leader[name]]
-        return name
-
-    touched = []
+    places, touched = {site.name: place for place, site in enumerate(joint.valued)}, []
     for name, factor in joint.factors.items():
-        if name not in joint.blank and (names := leader.keys() & (joint.program.sources(factor.site) | {name})):
-            first, *rest = map(root, sorted(names))
-            leader.update(dict.fromkeys(rest, first))
-            touched.append((first, factor))
-    components: dict[str, tuple[list[Site], list[Factor]]] = {}
-    for site in joint.valued:
-        components.setdefault(root(site.name), ([], []))[0].append(site)
-    for name, factor in touched:
-        components[root(name)][1].append(factor)
-    return list(components.values())
+        if name not in joint.blank and (names := places.keys() & (joint.program.sources(factor.site) | {name})):
+            touched.append((factor, [places[name] for name in names]))
+    edges = np.array([(own[0], other) for _, own in touched for other in own], np.intp).reshape(-1, 2)
+    labels = components(len(places), *edges.T).tolist()
+    found: dict[int, tuple[list[Site], list[Factor]]] = {label: ([], []) for label in labels}
+    for site, label in zip(joint.valued, labels, strict=True):
+        found[label][0].append(site)
+    for factor, own in touched:
+        found[labels[own[0]]][1].append(factor)
+    return list(found.values())
 
 
 def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes: bool) -> System:

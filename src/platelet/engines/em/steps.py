@@ -11,7 +11,7 @@ from platelet.engines.conjugate import Statistics
 from platelet.engines.conjugate.system import Values
 from platelet.engines.em.acceleration import Anderson, EmIterate
 from platelet.engines.problem import Problem
-from platelet.engines.result import Diagnostics
+from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.alternation import Alternation
 from platelet.engines.shared.expectation import Expectation
 from platelet.engines.shared.modes import Mode, is_hypothesis, unbounded
@@ -77,7 +77,7 @@ class EmSteps(Alternation[Values, list[Statistics]]):
         ties = [{name: values[name] + (tie[name] - after[name]) for name in tie} for tie in ties]
         converged, steps = iterate.is_within(self.limits[1]), len(iterate.history) - 1
         notes = [] if converged else [f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter."]
-        diagnostics = Diagnostics(iterations=steps, restarts=restarts, collapsed=collapsed, history=iterate.history)
+        diagnostics = FitDiagnostics(iterations=steps, restarts=restarts, collapsed=collapsed, history=iterate.history)
         return Mode(
             values, lambda: objective, converged, ties, diagnostics, (*notes, *collapse_notes(collapsed, restarts))
         )

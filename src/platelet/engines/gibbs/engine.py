@@ -10,7 +10,7 @@ import torch
 from platelet.density.joint import Samples
 from platelet.engines.gibbs.sweeps import Sweeper, sweeper_for, table_cells
 from platelet.engines.problem import Plan, Problem, TooSlowError
-from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.conditionals import require_conjugate, require_discrete_locals, starting_values
 from platelet.engines.shared.optima import NEGLIGIBLE
 from platelet.engines.shared.relabel import Relabeller
@@ -122,7 +122,7 @@ class _GibbsChains:
                 draws = draws + self._take(more // thinning, thinning)
                 sweeps += more // thinning * thinning
                 mixing = self._judge(draws)
-        diagnostics = Diagnostics(algorithm="gibbs", r_hat=mixing.r_hat, ess_bulk=mixing.ess_bulk)
+        diagnostics = FitDiagnostics(algorithm="gibbs", r_hat=mixing.r_hat, ess_bulk=mixing.ess_bulk)
         diagnostics |= {"ess_tail": mixing.ess_tail, "divergences": 0, "sweeps": warmup + sweeps, "thinning": thinning}
         belief = Draws.of(mixing.samples, options.chains, len(draws))
         return Result(belief, False, not mixing.notes, diagnostics, mixing.notes)

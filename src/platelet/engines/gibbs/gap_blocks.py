@@ -3,23 +3,27 @@
 With a fifth of the cells missing, most blocks are one or two cells, so drawing them costs a small part of
 eliminating the whole network in every row. A missing cell that nothing observed depends on is left out: drawing it
 would only tie each set of tables to the last.
+
+No other executor draws a plan for each block. A sweep by `Contraction` takes many tens of times as long.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import compress
 
 import numpy as np
 
 from platelet.errors import LimitError, listing
 from platelet.factors.discrete.elimination import Scope, plan_elimination
 from platelet.factors.discrete.flat_layout import strides_of
+from platelet.factors.grouping import components, distinct_rows, members
 
 MOST_CELLS = 2**24  # in the products of one block
 
 
 @dataclass(frozen=True)
-class Lookup:
+class NodePlace:
     """Where a node's probability lies among all the tables' cells."""
 
     own: str | None  # the node's variable, if it has one
@@ -33,7 +37,7 @@ class GapBlocks:
 
     def __init__(
         self,
-        lookups: Sequence[Lookup],
+        lookups: Sequence[NodePlace],
         codes: Mapping[str, np.ndarray],
         sizes: Mapping[str, int],
         copies: np.ndarray,
@@ -61,12 +65,12 @@ class GapBlocks:
         self.tape, self.n_memory, self.work = writer.tape(), writer.end, writer.work
 
 
-def _start(lookup: Lookup, codes: Mapping[str, np.ndarray]) -> np.ndarray:
+def _start(lookup: NodePlace, codes: Mapping[str, np.ndarray]) -> np.ndarray:
     return sum((stride * np.maximum(codes[name], 0) for name, stride in lookup.strides.items()), lookup.start)
 
 
 def _relevant(
-    lookups: Sequence[Lookup], codes: Mapping[str, np.ndarray], occurs: np.ndarray
+    lookups: Sequence[NodePlace], codes: Mapping[str, np.ndarray], occurs: np.ndarray
 ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """By row, the unknown cells that something observed depends on, and the nodes whose probabilities count."""
     unknown = {name: np.zeros(len(occurs), bool) for name in codes}
@@ -79,38 +83,29 @@ def _relevant(
 
 
 def _patterns(
-    lookups: Sequence[Lookup], counted: list[np.ndarray], unknown: Mapping[str, np.ndarray]
+    lookups: Sequence[NodePlace], counted: list[np.ndarray], unknown: Mapping[str, np.ndarray]
 ) -> list[tuple[Scope, np.ndarray]]:
     """Each set of variables that is a block in some rows, and those rows."""
-    names = list(unknown)
-    numbers, none = np.arange(len(names), dtype=np.int32)[:, None], len(names)
-    leader = np.where(np.stack(list(unknown.values())), numbers, none)
-    links = [([names.index(name) for name in t.strides], used) for t, used in zip(lookups, counted, strict=True)]
-    while True:
-        before = leader.copy()
-        for scope, used in (link for link in links if len(link[0]) > 1):
-            leader[scope] = np.where(used & (leader[scope] != none), leader[scope].min(0), leader[scope])
-        if np.array_equal(before, leader):
-            break
-    patterns = []
-    for first in range(len(names)):
-        rows = np.flatnonzero(leader[first] == first)
-        members = (leader[:, rows] == first).T
-        found, which = _distinct(np.packbits(members, 1))
-        groups = np.split(rows[np.argsort(which, kind="stable")], np.bincount(which).cumsum()[:-1])
-        for row, group in zip(found, groups, strict=False):
-            patterns.append((tuple(names[number] for number in np.flatnonzero(members[row])), group))
-    return patterns
-
-
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    names, is_unknown = list(unknown), np.stack(list(unknown.values()))
+    variable, row = is_unknown.nonzero()
+    cell = np.full(is_unknown.shape, -1)
+    cell[variable, row] = np.arange(len(row))
+    edges = []
+    for lookup, used in zip(lookups, counted, strict=True):
+        cells = cell[[names.index(name) for name in lookup.strides]][:, used]
+        edges.append(np.stack([cells, np.broadcast_to(cells.max(0), cells.shape)])[:, cells >= 0])
+    block = components(len(row), *np.concatenate(edges, 1))
+    first = np.unique(block, return_index=True)[1]
+    holds = np.zeros((len(first), len(names)), bool)
+    holds[block, variable] = True
+    distinct, which = distinct_rows(holds)
+    found = sorted(zip(distinct, members(which), strict=False), key=lambda pair: variable[first[pair[0]]])
+    return [(tuple(compress(names, holds[one])), row[first[alike]]) for one, alike in found]
 
 
 @dataclass
 class _Writer:
-    lookups: Sequence[Lookup]
+    lookups: Sequence[NodePlace]
     sizes: Mapping[str, int]
     first_free: int  # of the memory
     end: int = 0
@@ -126,7 +121,7 @@ class _Writer:
 
     def add(self, variables: Scope, tables: list[int], starts: np.ndarray, copies: np.ndarray) -> None:
         if len(starts) > 1:
-            first, which = _distinct(starts)
+            first, which = distinct_rows(starts)
             starts, copies = starts[first], np.bincount(which, copies).astype(np.int64)
         strides = [self.lookups[table].strides for table in tables]
         plan = plan_elimination([tuple(name for name in scope if name in variables) for scope in strides], self.sizes)
@@ -160,7 +155,7 @@ class _Writer:
         return self._walks[axes]
 
     def tape(self) -> dict[str, np.ndarray]:
-        """The fields of `gap_kernel.State` that describe the blocks."""
+        """The fields of `gap_kernel.SweepState` that describe the blocks."""
         self.end = max(self.end, self.first_free)
         plans = {"patterns": self._patterns, "steps": self._steps, "operands": self._operands}
         places = {"offsets": self._offsets, "starts": self._starts, "copies": self._copies}

@@ -11,16 +11,16 @@ from math import exp, log, sqrt
 from platelet.codegen.translate import Integers, Vector
 
 # Blocks with the same unknown variables share a pattern: a plan, whose tables start where each block says.
-# The columns of `State.patterns`; ranges are a first and an end.
+# The columns of `SweepState.patterns`; ranges are a first and an end.
 STEPS, BLOCKS, STARTS, TABLES, PATTERN_SIZE = 0, 2, 4, 5, 6
-# Those of `State.steps`. The product and the output are places in the memory, and the output has WIDTH cells.
+# Those of `SweepState.steps`. The product and the output are places in the memory, and the output has WIDTH cells.
 OPERANDS, STATES, WIDTH, PRODUCT, OUTPUT, STEP_SIZE = 0, 2, 3, 4, 5, 6
 
 RESCALE_MASK = 7  # after every eighth operand, so that a node with many children does not underflow
 FEW_TRIALS = 16
 
 
-class State:
+class SweepState:
     uniform: Callable[[Vector], float]
     generator: Vector
 
@@ -53,7 +53,7 @@ class State:
     is_impossible: int
 
 
-def run(state: State) -> None:
+def run(state: SweepState) -> None:
     size = state.bounds[state.n_simplices]
     for draw in range(state.n_draws):
         for _ in range(state.sweeps):
@@ -65,7 +65,7 @@ def run(state: State) -> None:
             state.draws[draw * size + entry] = state.entries[entry]
 
 
-def draw_gaps(state: State) -> None:
+def draw_gaps(state: SweepState) -> None:
     for cell in range(state.n_cells):
         state.memory[cell] = state.entries[state.entry[cell]] + state.fixed[cell]
         state.counts[cell] = 0.0
@@ -81,7 +81,7 @@ def draw_gaps(state: State) -> None:
             starts = starts[pattern[TABLES] :]
 
 
-def eliminate(state: State, step: Integers, starts: Integers) -> None:
+def eliminate(state: SweepState, step: Integers, starts: Integers) -> None:
     size = step[STATES]
     cells = size * step[WIDTH]
     product = state.memory[step[PRODUCT] :]
@@ -108,7 +108,7 @@ def eliminate(state: State, step: Integers, starts: Integers) -> None:
         rescale(state, step[WIDTH], output)
 
 
-def rescale(state: State, length: int, cells: Vector) -> None:
+def rescale(state: SweepState, length: int, cells: Vector) -> None:
     peak = 0.0
     for cell in range(length):
         peak = max(peak, cells[cell])
@@ -118,7 +118,7 @@ def rescale(state: State, length: int, cells: Vector) -> None:
         cells[cell] /= peak
 
 
-def share_out(state: State, first: int, end: int, starts: Integers, copies: int) -> None:
+def share_out(state: SweepState, first: int, end: int, starts: Integers, copies: int) -> None:
     """Walk the tree of joint states depth first, from the last step to the first, and count each branch's copies."""
     left = state.left
     number = end - 1
@@ -154,7 +154,7 @@ def share_out(state: State, first: int, end: int, starts: Integers, copies: int)
                     state.untried[number] = 0
 
 
-def count(state: State, step: Integers, starts: Integers, cell: int, share: int) -> None:
+def count(state: SweepState, step: Integers, starts: Integers, cell: int, share: int) -> None:
     """Credit a cell of a step's product to the tables that it was made from, and to the earlier steps."""
     for operand in range(step[OPERANDS], step[OPERANDS + 1]):
         source = state.operands[2 * operand]
@@ -165,7 +165,7 @@ def count(state: State, step: Integers, starts: Integers, cell: int, share: int)
             state.counts[starts[source] + offset] += share
 
 
-def draw_tables(state: State) -> None:
+def draw_tables(state: SweepState) -> None:
     entries = state.entries
     for entry in range(state.bounds[state.n_simplices]):
         state.concentration[entry] = state.known[entry]
@@ -186,7 +186,7 @@ def draw_tables(state: State) -> None:
             entries[entry] /= total
 
 
-def log_gamma(state: State, shape: float) -> float:
+def log_gamma(state: SweepState, shape: float) -> float:
     """The logarithm of a Gamma draw, which does not underflow when the shape is tiny (Marsaglia and Tsang 2000)."""
     if shape < 1.0:
         return log_gamma(state, shape + 1.0) + log(1.0 - state.uniform(state.generator)) / shape
@@ -203,7 +203,7 @@ def log_gamma(state: State, shape: float) -> float:
                 return log(mode * cube)
 
 
-def normal(state: State) -> float:
+def normal(state: SweepState) -> float:
     """Marsaglia's polar method."""
     while True:
         across = 2.0 * state.uniform(state.generator) - 1.0
@@ -213,7 +213,7 @@ def normal(state: State) -> float:
             return across * sqrt(-2.0 * log(square) / square)
 
 
-def binomial(state: State, trials: int, chance: float) -> int:
+def binomial(state: SweepState, trials: int, chance: float) -> int:
     """Of many uniform numbers the middle one is a Beta draw, which settles half the trials at once."""
     if not chance < 1.0:
         return trials

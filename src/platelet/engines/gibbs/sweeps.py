@@ -15,7 +15,7 @@ from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Samples
 from platelet.engines.conjugate.system import Packing, Values
 from platelet.engines.gibbs import gap_kernel
-from platelet.engines.gibbs.gap_blocks import GapBlocks, Lookup
+from platelet.engines.gibbs.gap_blocks import GapBlocks, NodePlace
 from platelet.engines.problem import Problem
 from platelet.engines.shared.conditionals import Conditionals
 from platelet.engines.shared.table_network import TableNetwork
@@ -132,7 +132,7 @@ def table_cells(joint: Joint) -> int:
 
 
 @dataclass(frozen=True)
-class _Tape:
+class _BlockPlans:
     """What `gap_kernel` reads."""
 
     arrays: dict[str, np.ndarray]
@@ -186,11 +186,11 @@ class BlockSweeper(Sweeper):
             if factor.own is not None:
                 name, group = factor.own.name, torch.arange(grid.n_groups) if grid.group is None else grid.group
                 start = first + size * group.expand(count).numpy()
-                lookups.append(Lookup(name, strides | {name: 1}, start, codes[name] >= 0))
+                lookups.append(NodePlace(name, strides | {name: 1}, start, codes[name] >= 0))
             else:
                 seen = torch.ones(count, grid.n_cells) if grid.cell_weights is None else grid.cell_weights
                 for start, is_seen in zip(grid.positions.long().T.numpy(), (seen > 0).T.numpy(), strict=True):
-                    lookups.append(Lookup(None, strides, first + start, is_seen))
+                    lookups.append(NodePlace(None, strides, first + start, is_seen))
             first += grid.n_settings * span
         copies = np.ones(count, np.int64) if program.weights is None else program.weights.long().numpy()
         return GapBlocks(lookups, codes, sizes, copies, first)
@@ -199,7 +199,7 @@ class BlockSweeper(Sweeper):
         return chains * (1e-6 + 6e-8 * self.n_entries + 1e-9 * self.blocks.work)
 
     @cached_property
-    def _workers(self) -> Workers[_Tape]:
+    def _workers(self) -> Workers[_BlockPlans]:
         blocks, (entry, fixed) = self.blocks, self._cells
         nothing = {factor.site.name: torch.zeros_like(factor.blank()) for factor in self.factors}
         prior = self.system.prior.updated(
@@ -212,12 +212,12 @@ class BlockSweeper(Sweeper):
             "known": prior.concentration.numpy() + counted,
             "bounds": np.append(0, prior.simplex.bincount().cumsum(0).numpy()),
         }
-        tape = _Tape(arrays | blocks.tape, blocks.n_memory, blocks.n_given)
+        tape = _BlockPlans(arrays | blocks.tape, blocks.n_memory, blocks.n_given)
         return Workers(self.problem.options.executor, tape, uses_torch=False)
 
     def run(self, starts: list[Start], draws: int, sweeps: int) -> np.ndarray:
         workers, values = self._workers, self.unpack(torch.tensor(starts[0][0]))
-        sweep = partial(_Tape.sweep, draws=draws, sweeps=sweeps)
+        sweep = partial(_BlockPlans.sweep, draws=draws, sweeps=sweeps)
         kernel(gap_kernel, vectorise=False)  # before each thread would compile it
         with thread_pool() as pool:
             here = workers.executor is None

@@ -13,6 +13,7 @@ from platelet.density.joint import Samples
 from platelet.density.variables import Variable
 from platelet.engines.locals.terms import Terms
 from platelet.errors import LimitError, NotApplicableError, listing
+from platelet.factors.grouping import components
 from platelet.factors.logspace import weighted
 from platelet.ir.graph import for_each
 from platelet.tracing import Program, Site
@@ -89,16 +90,6 @@ def _discrete_atoms(terms: Terms, variable: Variable) -> _Atoms:
     return _Atoms(of_cell, {place: of_cell[terms.positions(site.plates, part)] for place, part in parts.items()})
 
 
-def _components(count: int, left: Tensor, right: Tensor) -> Tensor:
-    """Each vertex's connected component in a graph with these edges, numbered from zero."""
-    leader = torch.arange(count)
-    while not torch.equal(one := leader[left], other := leader[right]):
-        leader = leader.scatter_reduce(0, torch.maximum(one, other), torch.minimum(one, other), "amin")
-        while not torch.equal(leader[leader], leader):
-            leader = leader[leader]
-    return leader.unique(return_inverse=True)[1]
-
-
 def ranks_within(groups: Tensor) -> Tensor:
     """How many earlier items are in each item's group."""
     ordered, order = groups.sort(stable=True)
@@ -123,7 +114,7 @@ class Blocks:
                 own = torch.where(own >= 0, own + starts[name], -1)
                 firsts[place] = torch.where(firsts[place] >= 0, firsts[place], own)
                 edges.append(torch.stack([firsts[place], own])[:, own >= 0])
-        block = _components(sum(found.count for found in atoms.values()), *torch.cat(edges, 1))
+        block = torch.as_tensor(components(sum(a.count for a in atoms.values()), *torch.cat(edges, 1).cpu().numpy()))
         self.count = int(block.max()) + 2
         block = torch.cat([block, torch.tensor([self.count - 1])])  # which is where atom -1 goes
         self.of_term = torch.cat([block[first] for first in firsts])

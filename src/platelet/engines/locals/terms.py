@@ -1,8 +1,8 @@
 """A log density as a function of its continuous locals, kept apart cell by cell."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyro.distributions as dist
 import torch
@@ -21,11 +21,10 @@ _NORMALS = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal
 
 
 @dataclass(frozen=True)
-class Part:
+class TermGroup:
     """A term for each member of some plates: a site's density, a local's Jacobian, or all that is summed out."""
 
-    kind: str
-    name: str
+    table: Callable[[State, Mapping[str, Tensor]], Tensor]  # from what `Terms.constrain` gives
     plates: tuple[Plate, ...]
     sources: frozenset[str]
     is_evidence: bool = False
@@ -62,18 +61,24 @@ class Terms:
         return self.program.sources(site) | {site.name}
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[TermGroup]:
         factors = {name: factor for name, factor in self.joint.factors.items() if name not in self.joint.omit}
         parts = [
-            Part("density", name, factor.site.plates, self._sources(factor.site), factor.site.is_evidence)
+            TermGroup(
+                partial(self._density, name), factor.site.plates, self._sources(factor.site), factor.site.is_evidence
+            )
             for name, factor in factors.items()
             if not factor.scope
         ]
-        parts += [Part("jacobian", s.name, s.plates, self._sources(s)) for s in self.sites if not is_real(s)]
+        parts += [
+            TermGroup(partial(self._jacobian, s), s.plates, self._sources(s)) for s in self.sites if not is_real(s)
+        ]
         if summed := [factor.site for factor in factors.values() if factor.scope]:
             homes = [site.plates for site in summed] + [variable.plates for variable in self.joint.variables.values()]
             plates = tuple(plate for plate in homes[0] if all(plate in home for home in homes))
-            parts.append(Part("summed", "", plates, frozenset().union(*map(self._sources, summed)), True))
+            parts.append(
+                TermGroup(partial(self._summed, plates), plates, frozenset().union(*map(self._sources, summed)), True)
+            )
         return parts
 
     @cached_property
@@ -115,7 +120,7 @@ class Terms:
         sizes = {plate.dim: plate.size for plate in plates}
         return tuple(sizes.get(dim, 1) for dim in range(-self.program.depth, 0))
 
-    def positions(self, plates: Collection[Plate], part: Part) -> Tensor:
+    def positions(self, plates: Collection[Plate], part: TermGroup) -> Tensor:
         """For each of a part's terms, its place among the members of these plates."""
         shape = torch.Size(self.layout(plates))
         return torch.arange(shape.numel()).reshape(shape).expand(self.layout(part.plates)).flatten()
@@ -135,21 +140,22 @@ class Terms:
             state.set(site.name, value)
         return state, volumes
 
-    def evaluate(self, known: Mapping[str, Tensor], free: Mapping[str, Tensor], parts: Sequence[Part]) -> list[Tensor]:
+    def evaluate(
+        self, known: Mapping[str, Tensor], free: Mapping[str, Tensor], parts: Sequence[TermGroup]
+    ) -> list[Tensor]:
         """The terms of each part, flat."""
         state, volumes = self.constrain(known, free)
+        return [part.table(state, volumes).expand(self.layout(part.plates)).flatten() for part in parts]
 
-        def table(part: Part) -> Tensor:
-            if part.kind == "density":
-                return self.joint.factors[part.name].table(state)
-            if part.kind == "jacobian":
-                return self._by_plate(self.program.sites[part.name], volumes[part.name])
-            apart = {name: factor.blank() for name, factor in self.joint.factors.items() if not factor.scope}
-            return self.joint.contraction(keep_plates=part.plates).run(self.joint.tables(state, apart)).log_total
+    def _density(self, name: str, state: State, _: Mapping[str, Tensor]) -> Tensor:
+        return self.joint.factors[name].table(state)
 
-        return [table(part).expand(self.layout(part.plates)).flatten() for part in parts]
+    def _summed(self, plates: Sequence[Plate], state: State, _: Mapping[str, Tensor]) -> Tensor:
+        apart = {name: factor.blank() for name, factor in self.joint.factors.items() if not factor.scope}
+        return self.joint.contraction(keep_plates=plates).run(self.joint.tables(state, apart)).log_total
 
-    def _by_plate(self, site: Site, volume: Tensor) -> Tensor:
+    def _jacobian(self, site: Site, _: State, volumes: Mapping[str, Tensor]) -> Tensor:
+        volume = volumes[site.name]
         kept = {len(site.shape) + site.axis(plate) for plate in site.plates}
         others = [axis for axis in range(volume.dim()) if axis not in kept]
         return (volume.sum(others) if others else volume).reshape(self.layout(site.plates))

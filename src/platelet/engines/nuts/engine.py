@@ -11,7 +11,7 @@ from platelet.density.joint import Samples
 from platelet.density.target import Target
 from platelet.engines.nuts.funnels import non_centrings
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.improper_posterior import improper_notes
 from platelet.engines.shared.optima import good_starts
 from platelet.engines.shared.relabel import Relabeller
@@ -77,7 +77,7 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         )  # fmt: skip
     chains, found = verdict.chains, verdict.diagnostics
     chosen = tried[chains.target]
-    diagnostics = Diagnostics(
+    diagnostics = FitDiagnostics(
         r_hat=float(found.r_hat.max()),
         ess_bulk=float(found.ess_bulk.min()),
         ess_tail=float(found.ess_tail.min()),

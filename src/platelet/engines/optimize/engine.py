@@ -8,9 +8,9 @@ import numpy as np
 
 from platelet.density.target import Target
 from platelet.engines.locals.problem import Marginalised
-from platelet.engines.optimize.optimum_checks import Finding, Inspection, has_kinks, settle_kinks
+from platelet.engines.optimize.optimum_checks import CheckedOptimum, Inspection, has_kinks, settle_kinks
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Diagnostics
+from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.modes import Mode, best_mode, discrete_parameters, is_hypothesis, unbounded
 from platelet.engines.shared.optima import Climb, local_optima
 from platelet.engines.shared.restarts import collapse_notes, count_restarts
@@ -51,7 +51,7 @@ def _mode(problem: Problem) -> Mode:
     notes = verdict.notes + ([] if best.converged else [f"The search stopped before it converged: {best.reason}."])
     notes += collapse_notes(collapsed, restarts)
     ties = [coordinates.values(point) for point in verdict.ties]
-    diagnostics = Diagnostics(iterations=best.iterations, restarts=restarts, collapsed=collapsed)
+    diagnostics = FitDiagnostics(iterations=best.iterations, restarts=restarts, collapsed=collapsed)
     mode = Mode(coordinates.values(best.point), lambda: best.value, best.converged, ties, diagnostics, tuple(notes))
     if not isinstance(problem, Marginalised):
         return mode
@@ -65,10 +65,10 @@ def _mode(problem: Problem) -> Mode:
     )
 
 
-def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Finding:
+def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> CheckedOptimum:
     """Go on from the best start's end, with a finer rule and past kinks and plateaus, and say what was reached."""
     if best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter):
-        return Finding(best, [], [])
+        return CheckedOptimum(best, [], [])
     inspection = Inspection(target, problem.coordinates)
     if retreated := inspection.retreat(best, climb):
         return retreated

@@ -28,7 +28,7 @@ _BESIDE_ZERO = 1e-150
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckedOptimum:
     optimum: Optimum
     notes: list[str]
     ties: list[np.ndarray]  # other points that are as good
@@ -142,7 +142,7 @@ class Inspection:
             np.abs(np.diff(values, 2)).max() / (_LEVEL + 1e-11 * abs(values[0])) if np.isfinite(values).all() else 0.0
         )
 
-    def retreat(self, best: Optimum, climb: Climb) -> Finding | None:
+    def retreat(self, best: Optimum, climb: Climb) -> CheckedOptimum | None:
         """A concentration that grows without end comes to where log gamma is all rounding, and has false peaks."""
         far = self.is_unlimited & (best.point > _FAR)
         if not far.any() or self._jitter(best.point) < 10:
@@ -152,15 +152,15 @@ class Inspection:
         found = _climb_holding(self.target, point, np.arange(len(point)) == lead, climb)
         return self._endless(found, np.flatnonzero(far).tolist(), []) if self._jitter(found.point) < 10 else None
 
-    def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> Finding:
+    def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> CheckedOptimum:
         hint = " (in a classifier, the classes are separated)" if self.is_real[indices].any() else ""
         reason = (
             f"the fit keeps improving as {self._names(indices)} grows without end, so there is no best value{hint}. "
             "A proper prior, with estimate='map' or 'bayes', gives one"
         )
-        return Finding(replace(best, converged=False, reason=reason), notes, [])
+        return CheckedOptimum(replace(best, converged=False, reason=reason), notes, [])
 
-    def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> Finding:
+    def judge(self, best: Optimum, scans: dict[int, np.ndarray]) -> CheckedOptimum:
         """A maximum on the edge of a support is one. A supremum at infinity is not."""
         edges: list[int] = []
         endless: list[int] = []
@@ -175,7 +175,7 @@ class Inspection:
         notes = [f"The best value of {self._names(edges)} is on the edge of its support."] if edges else []
         if endless:
             return self._endless(best, endless, notes)
-        return Finding(best, notes, self._ties(best, flat, edges) if best.converged else [])
+        return CheckedOptimum(best, notes, self._ties(best, flat, edges) if best.converged else [])
 
     def _names(self, indices: list[int]) -> str:
         return listing(dict.fromkeys(self.sites[index].name for index in sorted(indices)), 4)

@@ -10,7 +10,7 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.engines.conjugate.system import Values
 from platelet.engines.problem import Problem
-from platelet.engines.result import Diagnostics, Locals, PointEstimate, Result
+from platelet.engines.result import FitDiagnostics, Locals, PointEstimate, Result
 from platelet.errors import UndefinedError, listing
 from platelet.tracing import Site
 
@@ -21,7 +21,7 @@ class Mode:
     objective: Callable[[], float]
     converged: bool = True
     ties: Sequence[Values] = ()  # other values that do as well
-    diagnostics: Diagnostics = field(default_factory=lambda: Diagnostics())
+    diagnostics: FitDiagnostics = field(default_factory=lambda: FitDiagnostics())
     notes: tuple[str, ...] = ()
     locals: Locals | None = None
     log_likelihood: Callable[[], float] | None = None  # if it does not follow from the program's own rows

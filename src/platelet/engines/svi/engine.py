@@ -11,7 +11,7 @@ from platelet.density.coordinates import Coordinates, make_family
 from platelet.density.joint import Samples
 from platelet.density.target import Target, eager_target
 from platelet.engines.problem import Plan, Problem
-from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.batches import Batches
 from platelet.engines.shared.improper_posterior import improper_notes
 from platelet.engines.shared.optima import good_starts
@@ -106,7 +106,7 @@ def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rou
     vectors[:, is_parameter] = estimate
     vectors[:, ~is_parameter] = found.sample(len(vectors), np.random.default_rng(options.seed))
     samples = coordinates.samples(vectors)
-    diagnostics = Diagnostics(
+    diagnostics = FitDiagnostics(
         guide=found.guide,
         elbo=found.elbo,
         elbo_error=found.elbo_error,
@@ -129,14 +129,14 @@ def _in_pyro(problem: Problem, guide: Callable[..., object]) -> Plan:
         target = eager_target(coordinates.log_density(problem.joint.log_density, jacobian=True), coordinates.size, "")
         improper = improper_notes(problem.joint, coordinates, target, trained.samples, ridges=True)
         return _result(
-            problem, trained.samples, trained.converged, Diagnostics(guide=name) | trained.diagnostics, improper
+            problem, trained.samples, trained.converged, FitDiagnostics(guide=name) | trained.diagnostics, improper
         )
 
     return Plan(f"the guide {name!r}{_estimated(problem)} fitted eagerly, through Pyro{training.batching}", run)
 
 
 def _result(
-    problem: Problem, samples: Samples, converged: bool, diagnostics: Diagnostics, improper: tuple[str, ...]
+    problem: Problem, samples: Samples, converged: bool, diagnostics: FitDiagnostics, improper: tuple[str, ...]
 ) -> Result:
     notes, points = list(improper), diagnostics.get("point_masses")
     if not converged and not improper:

@@ -18,7 +18,7 @@ from torch import Tensor
 from platelet.density.joint import Samples
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
-from platelet.engines.result import Diagnostics
+from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.batches import Batches
 from platelet.engines.svi.pyro_guide import Guide, Message
 from platelet.errors import ModelError, NotApplicableError, did_you_mean
@@ -40,7 +40,7 @@ _BASELINE_MEMORY = 0.9
 class Trained:
     samples: Samples
     converged: bool
-    diagnostics: Diagnostics
+    diagnostics: FitDiagnostics
 
 
 def is_network_weight(site: Site) -> bool:
@@ -193,7 +193,7 @@ class Training:
         converged &= math.isfinite(diagnostics["elbo"])
         return Trained(samples, converged, diagnostics | {"iterations": iterations, "guide_parameters": own})
 
-    def _draw(self, count: int) -> tuple[Samples, Diagnostics]:
+    def _draw(self, count: int) -> tuple[Samples, FitDiagnostics]:
         problem, draws = self._problem, []
         ratios: list[float] = []
         for _ in range(max(count, _ELBO_DRAWS)):

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.factors.compiling import compiled, pays
+from platelet.factors.compiling import pays
+from platelet.factors.jit import compiled
 from platelet.factors.logspace import exp_in_place
 
 _UNROLLED_STATES, _UNROLLED_STEPS = 8, 20_000  # a long chain with few states gets a loop compiled for their number
@@ -55,7 +56,7 @@ def forward_backward(starts: Tensor, initial: Tensor, transition: Tensor, emissi
     filtered, states, shares = torch.empty_like(weights), torch.empty_like(weights), weights.new_empty(batch, length)
     arrays = starts, move, exp_in_place(weights), filtered, states, log_total
     unrolled = (0,) * size if size <= _UNROLLED_STATES and length >= _UNROLLED_STEPS else ()
-    compiled(_forward_backward)(unrolled, *(array.numpy() for array in (*arrays, shares)))
+    compiled(_forward_backward, _backward)(unrolled, *(array.numpy() for array in (*arrays, shares)))
     return Passes(*arrays, peaks, shares)
 
 
@@ -92,16 +93,31 @@ def _forward_backward(
                     ahead[to] /= total
             for to in range(size):
                 now[to] = filtered[to, member, step] = ahead[to]
-        is_end = True
-        for step in range(length - 1, -1, -1):
-            for origin in range(size):
-                later = 0.0
-                for to in range(size):
-                    later += move[origin, to] * ahead[to]
-                now[origin] = 1.0 if is_end else later
-            share, is_end = shares[step], starts[step]
-            for origin in range(size):
-                later = now[origin]
-                ahead[origin] = explains = later * (weights[origin, member, step] * share)
-                weights[origin, member, step] = 0.0 if is_end else explains
-                states[origin, member, step] = filtered[origin, member, step] * later
+        _backward(size, member, starts, move, shares, weights, filtered, states, now, ahead)
+
+
+def _backward(
+    size: int,
+    member: int,
+    starts: np.ndarray,
+    move: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    filtered: np.ndarray,
+    states: np.ndarray,
+    now: np.ndarray,
+    ahead: np.ndarray,
+) -> None:
+    is_end = True
+    for step in range(len(starts) - 1, -1, -1):
+        for origin in range(size):
+            later = 0.0
+            for to in range(size):
+                later += move[origin, to] * ahead[to]
+            now[origin] = 1.0 if is_end else later
+        share, is_end = shares[step], starts[step]
+        for origin in range(size):
+            later = now[origin]
+            ahead[origin] = explains = later * (weights[origin, member, step] * share)
+            weights[origin, member, step] = 0.0 if is_end else explains
+            states[origin, member, step] = filtered[origin, member, step] * later

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.factors.compiling import compiled, pays
+from platelet.factors.compiling import pays
 from platelet.factors.discrete.chain_kernel import LEAST_LOG_MOVE
+from platelet.factors.jit import compiled
 
 
 def draw_quickly(starts: Tensor, initial: Tensor, transition: Tensor, emission: Tensor) -> Tensor | None:

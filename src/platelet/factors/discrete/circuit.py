@@ -3,6 +3,9 @@
 The plan is unrolled into products of single cells, and each is taken for a block of rows at once, which suits
 vector instructions. A row's total is a polynomial in the tables' entries, so an entry's expected count is the
 entry times the derivative of the log total (Darwiche's differential approach), and one pass backwards gives all.
+
+Over many rows it is several times as fast as `FlatPlan` or `Contraction`. It suits only small plans, since it lists
+every product and rescales nothing, and a single row pays for a whole block.
 """
 
 import itertools
@@ -12,8 +15,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from platelet.factors.compiling import compiled, in_parts
+from platelet.factors.compiling import in_parts
 from platelet.factors.discrete.elimination import Elimination, Scope
+from platelet.factors.grouping import distinct_rows
+from platelet.factors.jit import compiled
 
 MOST_CELLS = 2**17  # of the plan, for one row
 _LANES = 64  # rows in a block
@@ -36,9 +41,12 @@ class Circuit:
     def __init__(self, plan: Elimination, sources: Sequence[Source], weights: np.ndarray) -> None:
         """There is a source for each of the plan's tables. Rows that are alike are run once."""
         cases = [source.case for source in sources if source.case is not None]
-        kept, weights = _distinct_rows(cases, weights)
+        columns = np.array(cases, np.uint32).reshape(len(cases), len(weights))
+        first, kind = distinct_rows(columns.astype(np.min_scalar_type(columns.max(initial=0))).T)
+        totals = np.bincount(kind, weights)
+        kept, weights = first[totals > 0], totals[totals > 0]
         blocks = np.resize(kept, math.ceil(len(kept) / _LANES) * _LANES)  # the last is padded with rows of no weight
-        self._cases = np.array([case[blocks] for case in cases], np.uint32).reshape(len(cases), len(blocks))
+        self._cases = columns.take(blocks, 1)
         self._weights = np.concatenate([weights, np.zeros(len(blocks) - len(kept))])
         self._entry = np.concatenate([source.entry.ravel() for source in sources])
 
@@ -54,7 +62,7 @@ class Circuit:
 
     def run(self, vector: np.ndarray) -> tuple[float, np.ndarray] | None:
         """The rows' weighted log total and each entry's expected count; None if some row's total is too small."""
-        kernel, cells = compiled(_run_blocks), vector[self._entry]
+        kernel, cells = compiled(_run_blocks, _load, _multiply, _differentiate, _credit), vector[self._entry]
         totals = np.empty(len(self._weights))
 
         def of_part(first: int, last: int) -> np.ndarray:
@@ -69,19 +77,6 @@ class Circuit:
         if not totals.min() > _LEAST_TOTAL:
             return None
         return float((self._weights * np.log(totals)).sum()), np.bincount(self._entry, slopes * cells, len(vector))
-
-
-def _distinct_rows(columns: Sequence[np.ndarray], weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One row of each kind that has any weight, and that weight."""
-    key, span = np.zeros(len(weights), np.int64), 1
-    for column in columns:
-        size = int(column.max()) + 1
-        if span * size >= 2**62:
-            key, span = np.unique(key, return_inverse=True)[1], len(key)
-        key, span = key * size + column, span * size
-    _, first, kind = np.unique(key, return_index=True, return_inverse=True)
-    totals = np.bincount(kind, weights)
-    return first[totals > 0], totals[totals > 0]
 
 
 def _unroll(plan: Elimination, n_inputs: int) -> tuple[np.ndarray, int]:
@@ -139,35 +134,58 @@ def _run_blocks(
     value[sums - _LANES : sums] = 1.0
     for block in range(first, last):
         row = block * _LANES
-        for slot in range(len(inputs)):
-            own, table = value[slot * _LANES :], cells[inputs[slot, 0] :]
-            if inputs[slot, 1] >= 0:
-                case = cases[inputs[slot, 1], row:]
-                for lane in range(_LANES):
-                    own[lane] = table[case[lane]]
-            elif block == first:
-                own[:_LANES] = table[0]
+        _load(inputs, cases, row, cells, value, block == first)
         value[sums:] = 0.0
         slope[sums:] = 0.0
-        for product in range(len(products)):
-            made, left, right = products[product, 0], products[product, 1], products[product, 2]
-            for lane in range(np.uint64(_LANES)):
-                value[made + lane] += value[left + lane] * value[right + lane]
+        _multiply(products, value)
         for lane in range(_LANES):
             totals[row + lane] = value[total + lane]
             slope[total + lane] = weights[row + lane] / value[total + lane]
-        for product in range(len(products) - 1, -1, -1):
-            made, left, right = products[product, 0], products[product, 1], products[product, 2]
-            for lane in range(np.uint64(_LANES)):
-                slope[left + lane] += slope[made + lane] * value[right + lane]
-            for lane in range(np.uint64(_LANES)):
-                slope[right + lane] += slope[made + lane] * value[left + lane]
-        for slot in range(len(inputs)):
-            own, table = slope[slot * _LANES :], slopes[inputs[slot, 0] :]
-            if inputs[slot, 1] >= 0 and inputs[slot, 2]:
-                case = cases[inputs[slot, 1], row:]
-                for lane in range(_LANES):
-                    table[case[lane]] += own[lane]
-                    own[lane] = 0.0
-            elif inputs[slot, 2] and block == last - 1:
-                table[0] += own[:_LANES].sum()
+        _differentiate(products, value, slope)
+        _credit(inputs, cases, row, slope, slopes, block == last - 1)
+
+
+def _load(
+    inputs: np.ndarray, cases: np.ndarray, row: int, cells: np.ndarray, value: np.ndarray, is_first: bool
+) -> None:
+    """A cell that is the same in all rows is loaded only for the first block."""
+    for slot in range(len(inputs)):
+        own, table = value[slot * _LANES :], cells[inputs[slot, 0] :]
+        if inputs[slot, 1] >= 0:
+            case = cases[inputs[slot, 1], row:]
+            for lane in range(_LANES):
+                own[lane] = table[case[lane]]
+        elif is_first:
+            own[:_LANES] = table[0]
+
+
+def _multiply(products: np.ndarray, value: np.ndarray) -> None:
+    for product in range(len(products)):
+        made, left, right = products[product, 0], products[product, 1], products[product, 2]
+        for lane in range(np.uint64(_LANES)):
+            value[made + lane] += value[left + lane] * value[right + lane]
+
+
+def _differentiate(products: np.ndarray, value: np.ndarray, slope: np.ndarray) -> None:
+    for product in range(len(products) - 1, -1, -1):
+        made, left, right = products[product, 0], products[product, 1], products[product, 2]
+        for lane in range(np.uint64(_LANES)):
+            slope[left + lane] += slope[made + lane] * value[right + lane]
+        for lane in range(np.uint64(_LANES)):
+            slope[right + lane] += slope[made + lane] * value[left + lane]
+
+
+def _credit(
+    inputs: np.ndarray, cases: np.ndarray, row: int, slope: np.ndarray, slopes: np.ndarray, is_last: bool
+) -> None:
+    """A cell that is the same in all rows gathers its slope over the blocks, and hands it on after the last."""
+    for slot in range(len(inputs)):
+        own, table = slope[slot * _LANES :], slopes[inputs[slot, 0] :]
+        if inputs[slot, 1] >= 0 and inputs[slot, 2]:
+            case = cases[inputs[slot, 1], row:]
+            for lane in range(_LANES):
+                table[case[lane]] += own[lane]
+                own[lane] = 0.0
+        elif inputs[slot, 2] and is_last:
+            for lane in range(_LANES):
+                table[0] += own[lane]

@@ -2,6 +2,9 @@
 
 A table's axes are its variables, then batch axes: one for each level of plates, and any others to their left.
 A variable in a plate stands for one variable a member, and all members are eliminated at once.
+
+This is the general executor, and the only one with gradients, nested plates and devices. The others are for tables of
+plain numbers, where they are several times as fast.
 """
 
 import math
@@ -21,7 +24,7 @@ MOST_CELLS = 2**28
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class PlateAxis:
     """A plate's batch axis. `weights` say how often each member occurs."""
 
     name: str
@@ -37,7 +40,7 @@ class Axis:
         return log_values.sum(self.dim, keepdim=True)
 
 
-Axes = frozenset[Axis]
+Axes = frozenset[PlateAxis]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _CHEAP, _HOPELESS = 3_000, 10**14  # cells a step, and in all: only between them
 
 
 @dataclass(frozen=True)
-class Step:
+class Bucket:
     """Multiply some tables and remove one variable from the product.
 
     Tables are numbered: first those given to the plan, then the output of each step in turn.
@@ -33,7 +33,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Elimination:
-    steps: tuple[Step, ...]
+    steps: tuple[Bucket, ...]
     scopes: tuple[Scope, ...]  # of every table, by number
     remaining: tuple[int, ...]  # tables that no step consumes; they hold only kept variables
     sizes: Mapping[str, int]
@@ -62,8 +62,8 @@ def plan_elimination(
     if not _CHEAP * len(plan.steps) < plan.cost < _HOPELESS:
         return plan
     # Fill relative to the edges that a step removes often does better on wide graphs, though not on all.
-    rival = _plan(scopes, sizes, keep, _order(scopes, sizes, keep, stages or {}, relative=True))
-    return rival if rival.cost < plan.cost else plan
+    other = _plan(scopes, sizes, keep, _order(scopes, sizes, keep, stages or {}, relative=True))
+    return other if other.cost < plan.cost else plan
 
 
 def _plan(scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[str], order: list[str]) -> Elimination:
@@ -79,7 +79,7 @@ def _plan(scopes: Sequence[Scope], sizes: Mapping[str, int], keep: Collection[st
     steps = []
     for variable, bucket in zip(order, buckets, strict=False):
         others = {other for table in bucket for other in tables[table]} - {variable}
-        steps.append(Step(tuple(bucket), variable, tuple(sorted(others, key=position.__getitem__))))
+        steps.append(Bucket(tuple(bucket), variable, tuple(sorted(others, key=position.__getitem__))))
         tables.append(steps[-1].output)
         file(len(tables) - 1)
     return Elimination(tuple(steps), tuple(tables), tuple(buckets[-1]), sizes)
@@ -117,14 +117,19 @@ def _order(
             continue
         del current[variable]
         order.append(variable)
-        near = neighbours.pop(variable)
-        changed = set(near)
-        for other in near:
-            neighbours[other].discard(variable)
-            for joined in near - neighbours[other] - {other}:
-                changed |= neighbours[other] & neighbours[joined]
-                neighbours[other].add(joined)
-        for other in changed & current.keys():
+        for other in _remove(neighbours, variable) & current.keys():
             current[other] = priority(other)
             heapq.heappush(heap, (current[other], other))
     return order
+
+
+def _remove(neighbours: dict[str, set[str]], variable: str) -> set[str]:
+    """Take a variable out of the graph and join its neighbours. Returns the variables whose fill may have changed."""
+    near = neighbours.pop(variable)
+    changed = set(near)
+    for other in near:
+        neighbours[other].discard(variable)
+        for joined in near - neighbours[other] - {other}:
+            changed |= neighbours[other] & neighbours[joined]
+            neighbours[other].add(joined)
+    return changed

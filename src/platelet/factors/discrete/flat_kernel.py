@@ -8,12 +8,11 @@ start, plus an offset for the block, plus an offset for the place within the blo
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from platelet.factors.jit import cached_kernel
+from platelet.factors.jit import compiled
 
 SUM, LOG_SUM, LOG_MAX = 0, 1, 2  # how a variable is removed, and whether cells hold logarithms
 
@@ -21,7 +20,7 @@ _SMALLEST_PRODUCT = 1e-280
 _PLAIN_WORK = 200_000  # cell operations, which take plain Python about as long as loading Numba would
 
 
-class Layout(NamedTuple):
+class FlatLayout(NamedTuple):
     """A step's operands are its inputs, then its output, then the tables that receive its belief."""
 
     steps: np.ndarray  # first operand, output operand, end of operands, blocks, cells of a block
@@ -37,8 +36,8 @@ class Layout(NamedTuple):
     backward: bool
 
 
-def run_rows(
-    layout: Layout,
+def run_plan(
+    layout: FlatLayout,
     given: np.ndarray,
     codes: np.ndarray,
     mode: int,
@@ -49,7 +48,7 @@ def run_rows(
 
     A row whose products might underflow is run again on logarithms.
     """
-    bounds, slices = layout.bounds, layout.slices
+    bounds = layout.bounds
     # The allocator reuses one large array from call to call, where it would map three afresh.
     size = bounds[-1]
     space = np.empty((3 if layout.backward else 2) * size)
@@ -59,42 +58,50 @@ def run_rows(
     starts = np.empty(len(bounds), np.int64)
     block = np.empty(layout.widest_block)
     for draw in range(len(given)):
-        for table in range(layout.n_given):
-            floors[table] = 1.0
-            for cell in range(bounds[table], bounds[table + 1]):
-                values[cell] = given[draw, cell]
-                if 0.0 < values[cell] < floors[table]:
-                    floors[table] = values[cell]
+        _load(layout, given[draw], values, floors)
         have_logs = False
         for row in range(len(codes)):
-            for table in range(len(bounds)):
-                starts[table] = bounds[table]
-            for place in range(len(slices)):
-                starts[slices[place, 0]] += codes[row, slices[place, 1]] * slices[place, 2]
+            _place(layout, codes[row], starts)
             used, memory = mode, values
-            while True:
-                if used != SUM:
-                    memory = logs
-                    for cell in range(0 if have_logs else given.shape[1]):
-                        logs[cell] = _log(given[draw, cell])
-                    have_logs = True
-                log_total = _forward(layout, memory, starts, floors, scales, block, used)
-                if not math.isnan(log_total):
-                    break
-                used = max(LOG_SUM, mode)
+            log_total = _forward(layout, values, starts, floors, scales, block, SUM) if mode == SUM else math.nan
+            if math.isnan(log_total):
+                for cell in range(0 if have_logs else given.shape[1]):
+                    logs[cell] = _log(given[draw, cell])
+                used, memory, have_logs = max(LOG_SUM, mode), logs, True
+                log_total = _forward(layout, logs, starts, floors, scales, block, used)
             log_totals[draw, row] = log_total
-            if log_total == -math.inf:
-                continue
-            if layout.backward:
+            if log_total > -math.inf and layout.backward:
                 _backward(layout, memory, beliefs, starts, scales, block, used)
-            for place in range(answers.shape[2]):
-                cell = layout.answer_start + place
-                answer = beliefs[cell] if layout.backward else memory[cell]
-                answers[draw, row, place] = math.exp(answer) if used == LOG_SUM and not layout.backward else answer
+                _answer(beliefs[layout.answer_start :], answers[draw, row], False)
+            elif log_total > -math.inf:
+                _answer(memory[layout.answer_start :], answers[draw, row], used == LOG_SUM)
+
+
+def _load(layout: FlatLayout, given: np.ndarray, values: np.ndarray, floors: np.ndarray) -> None:
+    for table in range(layout.n_given):
+        floors[table] = 1.0
+        for cell in range(layout.bounds[table], layout.bounds[table + 1]):
+            values[cell] = given[cell]
+            if 0.0 < values[cell] < floors[table]:
+                floors[table] = values[cell]
+
+
+def _place(layout: FlatLayout, codes: np.ndarray, starts: np.ndarray) -> None:
+    """Where each table starts, once a row's codes are sliced out."""
+    slices = layout.slices
+    for table in range(len(starts)):
+        starts[table] = layout.bounds[table]
+    for place in range(len(slices)):
+        starts[slices[place, 0]] += codes[slices[place, 1]] * slices[place, 2]
+
+
+def _answer(cells: np.ndarray, answer: np.ndarray, are_logs: bool) -> None:
+    for place in range(len(answer)):
+        answer[place] = math.exp(cells[place]) if are_logs else cells[place]
 
 
 def _forward(
-    layout: Layout,
+    layout: FlatLayout,
     memory: np.ndarray,
     starts: np.ndarray,
     floors: np.ndarray,
@@ -127,26 +134,28 @@ def _forward(
         for cell in range(len(made)):
             largest = max(largest, made[cell])
         scales[step] = largest
-        if mode != SUM:
-            if largest == -math.inf:
-                return -math.inf
-            for cell in range(len(made)):
-                made[cell] -= largest
-            log_total += largest
-        elif largest == 0.0:
+        if largest == (0.0 if mode == SUM else -math.inf):
             return -math.inf
-        else:
-            floor = 1.0
-            for cell in range(len(made)):
-                made[cell] /= largest
-                floor = min(floor, made[cell] if made[cell] > 0.0 else 1.0)
-            floors[table] = floor
-            log_total += math.log(largest)
+        floors[table] = _rescale(made, largest, mode)
+        log_total += math.log(largest) if mode == SUM else largest
     return log_total
 
 
+def _rescale(made: np.ndarray, largest: float, mode: int) -> float:
+    """Returns the smallest cell above zero. Logarithms have none to watch, so for them it is one."""
+    floor = 1.0
+    if mode != SUM:
+        for cell in range(len(made)):
+            made[cell] -= largest
+        return floor
+    for cell in range(len(made)):
+        made[cell] /= largest
+        floor = min(floor, made[cell] if made[cell] > 0.0 else 1.0)
+    return floor
+
+
 def _backward(
-    layout: Layout,
+    layout: FlatLayout,
     memory: np.ndarray,
     beliefs: np.ndarray,
     starts: np.ndarray,
@@ -235,17 +244,8 @@ class Runner:
 
     def __call__(self, work: int) -> Callable[..., None]:
         self.plain_work_left -= work
-        return run_rows if self.plain_work_left > 0 else _compiled()
+        helpers = _log, _add, _multiply, _rescale, _forward, _backward, _load, _place, _answer
+        return run_plan if self.plain_work_left > 0 else compiled(run_plan, *helpers, reorders=False)
 
 
 runner = Runner()
-
-
-@cache
-def _compiled() -> Callable[..., None]:
-    from numba.extending import register_jitable
-
-    # These allocate nothing, so they can skip the counting of references to their slices.
-    for function in (_log, _add, _multiply, _forward, _backward):
-        register_jitable(_nrt=False, error_model="numpy")(function)
-    return cached_kernel(run_rows, nogil=True)

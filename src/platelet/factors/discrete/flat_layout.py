@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.factors.discrete.elimination import Elimination, Scope
-from platelet.factors.discrete.flat_kernel import Layout
+from platelet.factors.discrete.flat_kernel import FlatLayout
 
 _BLOCK = 100  # cells at least: enough to pay for starting a loop, and few enough for the fastest cache
 _LARGE_CLIQUE = 1000  # cells, from which it pays to multiply the small inputs together first
@@ -27,7 +27,7 @@ def lay_out(
     partial: Scope,
     keep: Scope,
     marginals: Scope,
-) -> Layout:
+) -> FlatLayout:
     """Memory holds the given tables (with their observed axes), an indicator strip for each partial
     variable, the products' outputs, of which the last is the joint, and then the marginals.
     """
@@ -69,7 +69,7 @@ def lay_out(
         for variable, stride in strides[table].items()
         if variable in observed or table >= len(given)
     ]
-    return Layout(
+    return FlatLayout(
         steps=np.array(steps, np.int64),
         operands=np.array(operands, np.int64),
         offsets=np.concatenate(offsets.parts),

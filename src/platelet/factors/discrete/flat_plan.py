@@ -1,4 +1,8 @@
-"""Run an elimination plan on NumPy tables, for many rows of evidence and many sets of tables at once."""
+"""Run an elimination plan on NumPy tables, for many rows of evidence and many sets of tables at once.
+
+It serves network queries, without PyTorch. On one row it is several times as fast as `Circuit`, and it takes plans
+that are far too large to unroll.
+"""
 
 import itertools
 import math
@@ -8,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from platelet.factors.discrete.elimination import Scope, plan_elimination
-from platelet.factors.discrete.flat_kernel import LOG_MAX, SUM, Layout, runner
+from platelet.factors.discrete.flat_kernel import LOG_MAX, SUM, FlatLayout, runner
 from platelet.factors.discrete.flat_layout import indicator_shifts, indicator_strip, lay_out, strides_of
 from platelet.progress import Progress
 
@@ -103,7 +107,9 @@ class FlatPlan:
             best[step.variable] = int(scores.argmax())
         return float(log_totals[0, 0]), best
 
-    def _run(self, layout: Layout, packed: np.ndarray, codes: np.ndarray, mode: int) -> tuple[np.ndarray, np.ndarray]:
+    def _run(
+        self, layout: FlatLayout, packed: np.ndarray, codes: np.ndarray, mode: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         shape = (len(packed), len(codes))
         log_totals = np.zeros(shape)
         answers = np.full((*shape, layout.answer_end - layout.answer_start), np.nan)
@@ -137,6 +143,6 @@ class FlatPlan:
         return int(((end - first) * (blocks * width + _STEP_WORK)).sum()) * (1 + self._layout.backward)
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> FlatLayout:
         given = [self._scopes[table] for table in self._planned]
         return lay_out(self.elimination, given, self._columns, self._partial, self.keep, self.marginals)

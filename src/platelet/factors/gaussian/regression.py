@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from platelet.factors.grouping import components
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class Items:
 
     def mean(self, coefficients: Tensor) -> Tensor:
         if len(self.index) == 1:
-            return self.offset + self.design @ coefficients[self.index[0]]
+            return (self.design.flatten(0, 1) @ coefficients[self.index[0]]).view_as(self.offset).add_(self.offset)
         return self.offset + (self.design * coefficients[self.index][:, None, :]).sum(-1)
 
     def spread(self, covariance: Tensor) -> Tensor:
@@ -32,8 +35,13 @@ class Items:
         parts = self.design[:, 0].split(max(_CACHED_CELLS // max(covariance.shape[-1], 1), 256))
         return torch.cat([(covariance[0] @ rows.T).mul_(rows.T).sum(0) for rows in parts])[:, None, None]
 
+    @property
+    def are_equally_precise(self) -> bool:
+        """Whether one precision is broadcast over them all, as when the rows share their noise."""
+        return self.base.stride(0) == 0 and (self.cell is None or self.cell.stride(0) == 0)
+
     def precision(self, unknown: Tensor) -> Tensor:
-        if self.cell is not None and self.cell.stride(0) == self.base.stride(0) == 0:  # all items have the same
+        if self.cell is not None and self.are_equally_precise:
             return (self.base[:1] * with_one(unknown)[self.cell[:1]]).expand(len(self.base), -1, -1)
         return self.base if self.cell is None else self.base * with_one(unknown)[self.cell]
 
@@ -53,7 +61,9 @@ class Moments:
         return Moments(factor * self.count, self.mean, None if self.scatter is None else factor * self.scatter)
 
 
-_Pull = tuple[Items, Tensor, Tensor]  # with the items' observed means, and the precision of those
+_Pull = tuple[
+    Items, Tensor, Tensor
+]  # with the items' observed means, and the precision of those: one for each, or for all
 _CACHED_CELLS = 2**17
 
 
@@ -61,17 +71,10 @@ class CoefficientBlocks:
     """Gives each coefficient a block and a slot in it. Blocks are padded to one width."""
 
     def __init__(self, size: int, terms: Sequence[Items]) -> None:
-        label = torch.arange(size)
-        links = [term.index for term in terms if term.index.shape[1] > 1]
-        while links:
-            before = label
-            for index in links:
-                lowest = label[index].amin(1, keepdim=True).expand_as(index)
-                label = label.scatter_reduce(0, index.flatten(), lowest.flatten(), "amin")
-            label = label[label]
-            if torch.equal(label, before):
-                break
-        _, self.block, sizes = label.unique(return_inverse=True, return_counts=True)
+        links = [term.index.cpu().numpy() for term in terms if term.index.shape[1] > 1]
+        edges = [np.stack([index[:, 1:].ravel(), index[:, :-1].ravel()]) for index in links]
+        self.block = torch.as_tensor(components(size, *np.concatenate([np.zeros((2, 0), np.intp), *edges], 1)))
+        sizes = self.block.bincount()
         order = self.block.argsort(stable=True)
         self.slot = torch.empty_like(order)
         self.slot[order] = torch.arange(size) - (sizes.cumsum(0) - sizes)[self.block[order]]
@@ -96,7 +99,10 @@ class CoefficientBlocks:
     def _curvature(self, pulls: Sequence[_Pull]) -> Tensor:
         curvature = self.padding.flatten().clone()
         for items, _, weight in pulls:
-            if len(items.index) == 1:
+            if len(items.index) == 1 and weight.numel() == 1:
+                outer = weight[0] * (items.design.flatten(0, 1).T @ items.design.flatten(0, 1))
+            elif len(items.index) == 1:
+                weight = weight.expand(len(items.design), -1, -1)
                 step = max(_CACHED_CELLS // items.design[0].numel(), 256)
                 parts = zip(weight.split(step), items.design.split(step), strict=True)
                 outer = reduce(
@@ -111,12 +117,14 @@ class CoefficientBlocks:
     def _gradient(self, pulls: Sequence[_Pull], coefficients: Tensor) -> Tensor:
         gradient = torch.zeros(self.count * self.width)
         for items, observed, weight in pulls:
-            pulled = _times(weight, (observed - items.mean(coefficients))[..., None])
-            if len(items.index) == 1:
-                slope = pulled.flatten() @ items.design.flatten(0, 1)
+            excess = items.mean(coefficients).sub_(observed)[..., None]
+            if len(items.index) > 1:
+                slope = (_times(weight, excess) * items.design).sum(1)
+            elif weight.numel() == 1:
+                slope = weight[0] * (excess.flatten() @ items.design.flatten(0, 1))
             else:
-                slope = (pulled * items.design).sum(1)
-            gradient.index_add_(0, self.position[items.index].flatten(), slope.flatten())
+                slope = _times(weight, excess).flatten() @ items.design.flatten(0, 1)
+            gradient.index_add_(0, self.position[items.index].flatten(), -slope.flatten())
         return gradient.reshape(self.count, self.width)
 
     def solve(
@@ -124,28 +132,38 @@ class CoefficientBlocks:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The best coefficients, their covariance by block, and which of them the items leave undetermined.
 
-        Those stay as near to `start` as they can. Further passes remove rounding error.
+        Those stay as near to `start` as they can. Further passes remove rounding error, while there is any.
         """
         if not len(start):
             return start, self.padding, torch.zeros(0, dtype=torch.bool)
         coefficients, pulls = start, list(_pulls(terms, unknown))
         covariance, loose = _invert(self._curvature(pulls))
-        for _ in range(passes):
-            step = covariance @ self._gradient(pulls, coefficients)[..., None]
+        gains: list[Tensor] = []  # of each block, in each pass
+        while len(gains) < passes and (len(gains) < 2 or (gains[-1] > _SETTLED * gains[0]).any()):
+            gradient = self._gradient(pulls, coefficients)
+            step = (covariance @ gradient[..., None])[..., 0]
             coefficients = coefficients + step.flatten()[self.position]
+            gains.append((step * gradient).sum(1))
         return coefficients, covariance, loose.flatten()[self.position]
 
 
 def _pulls(terms: Sequence[tuple[Items, Moments]], unknown: Tensor) -> Iterator[_Pull]:
     for items, moments in terms:
         if items.index.shape[1]:
-            yield items, moments.mean, items.precision(unknown) * moments.count[:, None, None]
+            few = slice(1) if _are_alike(items, moments) else slice(None)
+            yield items, moments.mean, items.precision(unknown)[few] * moments.count[few, None, None]
+
+
+def _are_alike(items: Items, moments: Moments) -> bool:
+    """Whether the items are single observations that share one precision and one weight, as a regression's rows do."""
+    return items.are_equally_precise and moments.scatter is None and moments.count.stride(0) == 0
 
 
 def _times(weight: Tensor, matrices: Tensor) -> Tensor:
     return weight * matrices if weight.shape[-1] == 1 else weight @ matrices
 
 
+_SETTLED = 1e-20  # a pass that gains this share of the first one's leaves the next below rounding
 _FLAT = 1e-14  # a curvature this small beside the diagonal's is rounding error
 
 
@@ -187,12 +205,17 @@ def residual_sums(
     for items, moments in terms:
         if items.cell is None:
             continue
-        mean, count = items.mean(coefficients), moments.count
-        squares = _squares(items, moments, mean)
-        rounding = 1e-28 * count[:, None] * items.base.diagonal(dim1=-2, dim2=-1) * (mean**2 + moments.mean**2)
+        mean, count, base, cell = items.mean(coefficients), moments.count, items.base, items.cell
+        if _are_alike(items, moments):  # then they are summed as one item
+            residual, weight, base, cell = moments.mean - mean, count[:1], base[:1], cell[:1]
+            count, squares = len(mean) * weight, base * weight * (residual.T @ residual)
+            magnitude = weight * (mean.T @ mean + moments.mean.T @ moments.mean).diagonal()[None]
+        else:
+            squares, magnitude = _squares(items, moments, mean), count[:, None] * (mean**2 + moments.mean**2)
+        rounding = 1e-28 * base.diagonal(dim1=-2, dim2=-1) * magnitude
         if size == 1:
             squares, rounding = squares.sum((1, 2), keepdim=True), rounding.sum(1, keepdim=True)
-        cell = items.cell % (n_cells + 1)
+        cell = cell % (n_cells + 1)
         shape.index_add_(0, cell, count * mean.shape[1] / size / 2)
         rate.index_add_(0, cell, squares / 2)
         noise.index_add_(0, cell, rounding)

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.factors.compiling import compiled, in_parts
+from platelet.factors.compiling import in_parts
 from platelet.factors.gaussian.missing import student_log_constant
+from platelet.factors.jit import compiled
 
 # Adds its log densities to a (settings, rows) part of a table, given the number of the part's first row.
 Term = Callable[[np.ndarray, int], None]
@@ -186,7 +187,7 @@ def _add_squares(
 def moments(values: Tensor, weights: Tensor | None, group: Tensor | None, n_groups: int) -> list[Tensor]:
     """The count, mean and scatter of vectors (width, rows) under weights (settings, rows), by setting and group."""
     width, n_rows = values.shape
-    kernel = compiled(_accumulate if width > 1 else _accumulate_scalars)
+    kernel = compiled(_accumulate, _dot) if width > 1 else compiled(_accumulate_scalars)
     items = (1 if weights is None else len(weights)) * n_groups
     arrays = _array(values), _array(weights, 2), np.empty(0, np.uint8) if group is None else _array(group)
 
@@ -234,22 +235,25 @@ def _accumulate(
                 continue
             share = total / (count[item] + total)
             for entry in range(width):
-                value, own, centre = values[entry, first:], centred[entry], 0.0
-                for row in range(size):
-                    centre += weight[row] * value[row]
-                centre /= total
+                value, own = values[entry, first:], centred[entry]
+                centre = _dot(weight, value, size) / total
                 for row in range(size):
                     own[row] = value[row] - centre
                     pulled[row] = weight[row] * own[row]
                 shift[entry] = centre - mean[item, entry]
                 mean[item, entry] += share * shift[entry]
                 for earlier in range(entry + 1):
-                    other, product = centred[earlier], count[item] * share * shift[entry] * shift[earlier]
-                    for row in range(size):
-                        product += pulled[row] * other[row]
-                    scatter[item, entry, earlier] += product
+                    between = count[item] * share * shift[entry] * shift[earlier]
+                    scatter[item, entry, earlier] += between + _dot(pulled, centred[earlier], size)
                     scatter[item, earlier, entry] = scatter[item, entry, earlier]
             count[item] += total
+
+
+def _dot(one: np.ndarray, other: np.ndarray, size: int) -> float:
+    total = 0.0
+    for row in range(size):
+        total += one[row] * other[row]
+    return total
 
 
 def _accumulate_scalars(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from platelet.density.joint import Joint, Samples
-from platelet.engines.result import Diagnostics, Draws, Result
+from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.errors import NotApplicableError
 from platelet.solvers.pareto import pareto_k
 from platelet.tracing import Program
@@ -61,7 +61,7 @@ def reweighted(result: Result, old: Particles, gain: Tensor) -> tuple[Result, Pa
     samples = {name: value[picks] for name, value in new.samples.items()}
     scalars = {name: value for name, value in result.diagnostics.items() if isinstance(value, int | float | str)}
     scalars |= {name: share * ess for name, ess in new.ess.items()} | {"effective_share": share}
-    diagnostics = cast(Diagnostics, scalars)
+    diagnostics = cast(FitDiagnostics, scalars)
     belief = Draws(samples, torch.full((count,), 1 / count), chains=result.belief.chains)
     if result.log_evidence is None or result.evidence_kind == "lower bound":
         return Result(belief, False, result.converged, diagnostics, result.notes), new

@@ -57,7 +57,7 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
             if size * offset.numel() > MOST_ENTRIES:
                 raise NotApplicableError(f"the design matrix of {site.name!r} would be too large")
             columns = for_each(lambda unit, slope=slope: slope(unit["axis"]), {"axis": torch.eye(size)})  # type: ignore[misc]
-            part = torch.arange(size)[None], columns.permute(1, 2, 0)
+            part = torch.arange(size)[None], columns.permute(1, 2, 0).contiguous()
         parts.append((part[0] + coefficients.slices[latent.name].start, part[1]))
     if factor.is_valued:
         place = coefficients.slices[site.name]
@@ -67,7 +67,7 @@ def read_design(factor: Factor, coefficients: Packing) -> tuple[Tensor, Tensor, 
         return torch.zeros(1, 0, dtype=torch.long), torch.zeros(*offset.shape, 0), offset
     count = max(len(index) for index, _ in parts)
     index = torch.cat([index.expand(count, -1) for index, _ in parts], 1)
-    design = torch.cat([design for _, design in parts], 2) if len(parts) > 1 else parts[0][1].contiguous()
+    design = torch.cat([design for _, design in parts], 2) if len(parts) > 1 else parts[0][1]
     return *_without_zeros(index, design), offset
 
 

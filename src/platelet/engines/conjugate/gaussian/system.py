@@ -107,9 +107,12 @@ class Gaussians(System[Squares]):
         """The one unknown precision that scales all of a block's items, or -1."""
         low, high = torch.full((self.blocks.count,), self.scales.count), torch.full((self.blocks.count,), -1)
         for items in (items for items in self._all_items if items.index.shape[1]):
-            live = (items.design != 0).flatten(1).any(1)
+            # Where all the items share their block and their precision, any one that is live stands for them.
+            is_one = len(items.index) == 1 and items.are_equally_precise and items.design[:1].any()
+            few = slice(1) if is_one else slice(None)
+            live = (items.design[few] != 0).flatten(1).any(1)
             block = self.blocks.block[items.index[:, 0]].expand(len(live))[live]
-            cell = torch.full_like(block, -1) if items.cell is None else items.cell[live]
+            cell = torch.full_like(block, -1) if items.cell is None else items.cell[few][live]
             low, high = (low.scatter_reduce(0, block, cell, "amin"), high.scatter_reduce(0, block, cell, "amax"))
         if (low < high).any():
             name = self.coefficients.names((low < high)[self.blocks.block])[0]
