@@ -13,6 +13,7 @@ from platelet.ir.graph import Node, ancestors
 
 Names = Mapping[int, str]  # of a value's axes, which count from the right
 _SAME_CELLS = operations.COPIES | operations.RESHAPES | {"expand"}
+_PICKING = frozenset(["getitem", "select", "narrow", "flip", "roll", "t", "T", "transpose", "cat", "stack"])
 
 
 class Relation(NamedTuple):
@@ -73,7 +74,8 @@ class Lookup:
 
     @property
     def column(self) -> str | None:
-        return column_of(self.index)
+        """The argument whose cells the index holds, as they are."""
+        return cells_from(self.index)
 
 
 def column_of(node: Node) -> str | None:
@@ -81,6 +83,18 @@ def column_of(node: Node) -> str | None:
     while node.op in _SAME_CELLS or _adds_axes(node):
         node = node.inputs[0]
     return node.name if node.op == "argument" else None
+
+
+def cells_from(node: Node) -> str | None:
+    """The argument that all of a value's cells are picked from, as by a slice."""
+    steps = ancestors([node], lambda step: bool(step.arguments))
+    is_moved = all(step.op in _SAME_CELLS | _PICKING or step.op == "argument" for step in steps if step.arguments)
+    joins = (step for step in steps if step.op in ("cat", "stack"))
+    is_alone = (
+        len(node.arguments) == 1 and not node.sites and all(source.arguments for s in joins for source in s.inputs)
+    )
+    is_table = all(step.inputs[0].arguments for step in steps if step.op == "getitem" and step.arguments)
+    return min(node.arguments) if is_moved and is_alone and is_table else None
 
 
 def _adds_axes(node: Node) -> bool:

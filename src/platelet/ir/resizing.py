@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from platelet.ir.axes import carried_axes, resized
-from platelet.ir.graph import Node, Shape, constant, postorder
+from platelet.ir.graph import Node, Shape, postorder
 
 Along = frozenset[tuple[int, str]]  # some axes of a value, counted from the right, each with its name
 WHOLE: Along = frozenset()
@@ -54,7 +54,7 @@ def repeated(use: Use, shape: Shape) -> Node:
     assert value is not None
     for axis, _ in use.along:
         value = value.narrow(axis, 0, 1)
-    return constant(value.expand(shape))
+    return Node("constant", shape, value.dtype, constant=value.expand(shape))
 
 
 def rebuild(

@@ -53,7 +53,7 @@ class Partitioned:
         problem = Problem(program, options)
         if (obstacle := obstacle_to_batches(program)) or program.n_rows != len(sample.rows):
             raise _refusal(obstacle or "no plate has one member for each row")
-        _require_no_summaries(program)
+        _require_no_summaries(program, found.n_rows)
         blank = forgetting.without_rows(program, [site.name for site in (*problem.joint.valued, *problem.maximised)])
         problem = Problem(standing_for(program, sample), options)
         reader = Reader(blank, weights, options.device, _cells_by_row(problem.joint))
@@ -118,7 +118,7 @@ def _cells_by_row(joint: Joint) -> int:
     return cells // joint.program.n_rows + 1
 
 
-def _require_no_summaries(program: Program) -> None:
+def _require_no_summaries(program: Program, n_rows: int) -> None:
     """A column's least and greatest values are among the rare rows. Any other summary would be the sample's."""
     name = program.row_axis
     advice = "Compute that number first, as in frame['x'].mean().compute(), and let the model use it as a constant."
@@ -128,7 +128,7 @@ def _require_no_summaries(program: Program) -> None:
             raise NotApplicableError(
                 f"The model sums up its data ({what}), which cannot be done by partition. {advice}"
             )
-    if not program.axes[name].obstacle and (program.reads_rows or uses_count(program, name)):
+    if not program.axes[name].obstacle and (program.reads_rows or uses_count(program, name, n_rows)):
         raise NotApplicableError(
             f"The model counts its rows, or sums them up outside PyTorch, which cannot be done by partition. {advice}"
         )

@@ -53,6 +53,20 @@ def frequencies_of(program: Program) -> np.ndarray:
     return np.concatenate(parts)
 
 
+def n_observations(program: Program) -> float:
+    """As many as `frequencies_of` adds up to, less the rows that are masked or missing altogether."""
+    total, rows = float(frequencies_of(program).sum()), program.rows
+    if rows is None:
+        return total
+    counts = torch.zeros(rows.size, dtype=torch.bool)
+    for site in (site for site in program.sites.values() if site.is_evidence and rows in site.plates):
+        cells = torch.ones((), dtype=torch.bool) if site.gaps is None else ~site.gaps
+        if site.mask is not None and program.is_data(site.mask):
+            cells = cells & program.fixed(site.mask)
+        counts |= cells.expand(site.cell_shape).movedim(site.cell_axis(rows), 0).reshape(rows.size, -1).any(1)
+    return total - float(program.frequencies[~counts.numpy()].sum())
+
+
 def log_likelihoods(posterior: Fit, every: int = 1) -> np.ndarray:
     """(chains, draws, rows), with the draws thinned to one in `every`. The rows of several plates go end to end.
 

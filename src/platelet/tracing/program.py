@@ -39,6 +39,7 @@ class Axis:
     derived: Mapping[str, int] = field(default_factory=dict)  # deterministic sites that have it, though in no plate
     obstacle: str | None = None  # why a member's distribution needs more than its own cells and fixed summaries
     loose: tuple[str, ...] = ()  # evidence that depends on its members, but is in none of its plates
+    wraps: bool = False  # the model picks its members by negative numbers too, from the end
     is_symbolic: bool = False  # the graph's sizes follow it
     stands_alone: bool | None = None  # the model gives some members the same distribution when run on them alone
 
@@ -54,7 +55,7 @@ class Program:
     weights: Tensor | None = None  # how often each row occurs
     axes: dict[str, Axis] = field(default_factory=dict)  # under the name of their first plate
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # arguments that pick members, with the axes
-    counters: frozenset[str] = frozenset()  # whole numbers among the arguments that are sizes
+    counters: Mapping[str, str] = field(default_factory=dict)  # the arguments that are sizes, each with its axis
     escapes: tuple[Node, ...] = ()  # what the model computes from the data, and then reads in Python
     reads_rows: bool = False  # it takes whole columns out of PyTorch
     withheld: frozenset[str] = frozenset()  # the sites that it holds no rows for

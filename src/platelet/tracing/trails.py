@@ -33,6 +33,7 @@ class Trail:
     plates: dict[str, None] = field(default_factory=dict)  # of the sites that it reaches
     unplated: dict[str, int] = field(default_factory=dict)  # sites that it reaches outside their plates, with the axis
     stops: list[Node] = field(default_factory=list)  # steps that it cannot be followed through
+    stop_axes: dict[Node, int] = field(default_factory=dict)
     whole: list[Node] = field(default_factory=list)  # values that each member uses all of
     _seen: set[Use] = field(default_factory=set)
 
@@ -57,6 +58,7 @@ class Trail:
             if (inputs := sources(use)) is not None:
                 return inputs
             self.stops.append(node)
+            self.stop_axes[node] = min(use.along)[0]
         return []
 
     def _arrive(self, leaf: Node, axis: int) -> None:

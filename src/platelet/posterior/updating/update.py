@@ -53,7 +53,8 @@ def add_exactly(posterior: AnyFit, table: Table | Partitions | None, weights: An
     """Weigh the earlier rows by `discount`, and add any new ones. The result holds statistics in place of rows."""
     if posterior.method != "exact":
         raise NotApplicableError("the fit has no closed form")
-    if posterior.has_rows and (obstacle := obstacle_to_batches(posterior.program)):
+    program = posterior.program
+    if posterior.has_rows and (obstacle := program.axes[program.row_axis].obstacle or obstacle_to_batches(program)):
         raise NotApplicableError(obstacle)
     posterior = posterior.without_rows()
     memory, program, options = posterior.memory, posterior.program, posterior.options

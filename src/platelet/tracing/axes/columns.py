@@ -92,8 +92,8 @@ def carried_over(program: Program, columns: dict[str, Column], **changes: Any) -
 def resized_constants(program: Program, axis: Axis, size: int) -> dict[str, Any]:
     """The model's scalars, when one axis has another size."""
     constants = program.binding.table.constants
-    counters = [name for name in program.counters if constants.get(name) == axis.size]
-    return constants | dict.fromkeys(counters, max(size, 1))
+    counters = [key for key, name in program.counters.items() if name == program.name_of(axis)]
+    return constants | {key: max(constants[key] + size - axis.size, 1) for key in counters}
 
 
 def n_rows_at(program: Program, axis: Axis, size: int) -> int:

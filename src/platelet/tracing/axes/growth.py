@@ -16,23 +16,39 @@ from platelet.tracing.site import Site
 EXTRA = (7, 12)  # they share no factor, so that a size such as `n // 2` cannot seem to grow in step
 
 
-def find_counters(program: Program) -> frozenset[str]:
-    """The whole numbers among the arguments that are sizes. One may equal a size by chance, so each is varied."""
+def find_counters(program: Program) -> dict[str, str]:
+    """The arguments that are the sizes of axes. A whole number may equal a size by chance, so each is varied."""
+    binding, found = program.binding, {}
+    for key, value in binding.table.constants.items():
+        if key in binding.parameters and type(value) is int:
+            names = [name for name, axis in program.axes.items() if value in _sizes(program, axis)]
+            if names and (name := _counted_by(program, key, names)):
+                found[key] = name
+    return found
+
+
+def _sizes(program: Program, axis: Axis) -> set[int]:
+    return {axis.size, *(plate.size for name, plate in program.plates.items() if name in axis.repeats)}
+
+
+def _counted_by(program: Program, key: str, names: list[str]) -> str | None:
     binding = program.binding
-    sizes = {plate.size for plate in program.plates.values()} | {column.length for column in binding.arrays.values()}
-    sizes |= {site.loops[-1].turn + 1 for site in program.sites.values() if site.loops}
+    table = replace(binding.table, constants=binding.table.constants | {key: binding.table.constants[key] + 1})
+    try:
+        other = recorded(replace(binding, table=table, is_proven=True))
+    except PlateletError:  # it cannot change alone, so the arrays of each axis in turn change with it
+        trials = ((name, replace(program, counters={key: name})) for name in names if len(names) > 1)
+        return next((name for name, trial in trials if _runs_longer(trial, trial.axes[name])), names[0])
+    moved = [name for name, plate in program.plates.items() if other.plates.get(name) != plate]
+    return program.axis_of(moved[0]) if moved else names[-1] if other.sites.keys() != program.sites.keys() else None
 
-    def is_size(name: str, value: int) -> bool:
-        table = replace(binding.table, constants=binding.table.constants | {name: value + 1})
-        try:
-            other = recorded(replace(binding, table=table, is_proven=True))
-        except PlateletError:
-            return True
-        return other.plates != program.plates or other.sites.keys() != program.sites.keys()
 
-    given = {name: value for name, value in binding.table.constants.items() if name in binding.parameters}
-    whole = {name: value for name, value in given.items() if type(value) is int and value in sizes}
-    return frozenset(name for name, value in whole.items() if name == "n" or is_size(name, value))
+def _runs_longer(program: Program, axis: Axis) -> bool:
+    try:
+        recorded(replace(with_members(program, axis, np.arange(axis.size + 1) % axis.size), is_proven=True))
+    except PlateletError:
+        return False
+    return True
 
 
 def ways_to_read(program: Program, axis: Axis, binding: Binding, size: int) -> Iterator[Binding]:

@@ -5,8 +5,10 @@ import numpy as np
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
 from platelet.tracing.axes.summaries import summaries
-from platelet.tracing.axes.survey import sites_along
+from platelet.tracing.axes.survey import sites_along, trail_along
 from platelet.tracing.program import Program
+
+_MOST_TRIED = 200_000
 
 
 def stands_alone(program: Program, name: str) -> bool:
@@ -17,6 +19,14 @@ def stands_alone(program: Program, name: str) -> bool:
     axis = program.axes[name]
     if axis.stands_alone is not None or axis.is_symbolic or program.binding.model is None:
         return bool(axis.stands_alone)
+    stops = [
+        node
+        for plate in axis.repeats
+        if plate in program.plates
+        for node in trail_along(program, program.plates[plate]).stops
+    ]
+    if not program.opacity and any(node.op != "constant" or not program.reads_rows for node in stops):
+        return False  # a lag, or an array that no column went into, which only positions can explain
     if ("alone", name) not in program.memo:
         inside = [site.name for site in sites_along(program, axis)]
         singles = {0, axis.size - 1}
@@ -39,11 +49,17 @@ def stands_alone(program: Program, name: str) -> bool:
     return program.memo["alone", name]
 
 
-def uses_count(program: Program, name: str) -> bool:
-    """Whether the model may use the number of members as a number, as in `x.sum() / len(x)`."""
-    axis = program.axes[name]
-    other = on_members(program, axis, np.arange(axis.size + 1) % axis.size, summaries=summaries(program, [name]))
-    return other is None or disagreement(program, other, program.sites) is not None
+def uses_count(program: Program, name: str, size: int = 0) -> bool:
+    """Whether the model uses the number of members as a number, as in `x.sum() / len(x)`, up to this many of them."""
+    axis, kept = program.axes[name], summaries(program, [name])
+    for count in {axis.size + 1, min(size, _MOST_TRIED) or axis.size + 1} - {axis.size}:
+        other = on_members(program, axis, np.arange(count) % axis.size, summaries=kept)
+        if other is None:
+            return True
+        few, many = (program, other) if count > axis.size else (other, program)
+        if few.sites.keys() != many.sites.keys() or disagreement(few, many, few.sites):
+            return True
+    return False
 
 
 def generic(program: Program, name: str) -> Program | None:

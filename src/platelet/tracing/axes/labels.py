@@ -6,7 +6,7 @@ from typing import Any
 from platelet.data import Column, SparseColumn
 from platelet.ir import operations
 from platelet.ir.graph import ancestors
-from platelet.ir.relations import column_of, lookups
+from platelet.ir.relations import cells_from, lookups
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Program
 from platelet.tracing.trails import connected, trail_of
@@ -24,8 +24,8 @@ def sharing_labels(program: Program) -> list[list[str]]:
             homes = [*(("plate", name) for name in trail.plates), *trail.unplated.items(), *trail.keys.items()]
             links.append([lookup.column, (lookup.table, lookup.axis), *homes])
     for node in ancestors(program.nodes, lambda node: len(node.arguments) > 1):
-        if node.op in ("eq", "ne") and len(node.inputs) == 2 and all(map(column_of, node.inputs)):
-            links.append([column_of(source) for source in node.inputs])
+        if node.op in ("eq", "ne") and len(node.inputs) == 2 and all(map(cells_from, node.inputs)):
+            links.append([cells_from(source) for source in node.inputs])
     return [[name for name in program.binding.parameters if name in joined] for joined in connected(links)]
 
 
@@ -62,12 +62,12 @@ def used_as_labels(program: Program, names: Collection[str]) -> set[str]:
     picking = {column for _, column in picked}
     computed = set(program.aliases)
     for node in ancestors([*program.nodes, *program.escapes]):
-        for name in filter(None, map(column_of, node.inputs)):
+        for name in filter(None, map(cells_from, node.inputs)):
             if node.op == "one_hot":
                 picking.add(name)
             is_compared_with_number = node.op in ("eq", "ne") and len(node.inputs) == 1
-            is_moved = column_of(node) or node.op in operations.MOVES - operations.POINTWISE
+            is_moved = cells_from(node) or node.op in operations.MOVES - operations.POINTWISE
             if is_compared_with_number or not (is_moved or node.op in _TAKE_CODES or (node, name) in picked):
                 computed.add(name)
-    computed.update(filter(None, map(column_of, program.nodes)))
+    computed.update(filter(None, map(cells_from, program.nodes)))
     return (set(names) & picking) - computed

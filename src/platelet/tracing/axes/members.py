@@ -21,9 +21,11 @@ from platelet.tracing.program import Axis, Program
 from platelet.tracing.site import Site
 from platelet.tracing.trails import trail_of
 
+_BEFORE_FIRST = 2**40  # the code of an id below the first member's is this, less the id
 
-def twin_of(name: str) -> str:
-    return f"{name} (new)"
+
+def twin_of(name: str, axis: str = "rows") -> str:
+    return f"{name} (new {axis})"
 
 
 def index_maps(program: Program) -> dict[str, list[Lookup]]:
@@ -43,7 +45,19 @@ def codes_of(program: Program, lookup: Lookup) -> Tensor:
     codes = program.fixed(lookup.index)
     if codes.is_floating_point() or (lookup.column and codes.min() < 0):
         raise DataError(f"{min(lookup.index.arguments)!r} picks groups, so it needs labels, or ids that count from 0.")
-    return torch.where(codes < 0, codes + lookup.table.shape[lookup.axis], codes)
+    if (codes >= 0).all():
+        return codes
+    wraps = any(program.axes[name].wraps for key in lookup.index.arguments for name in program.groups.get(key, ()))
+    return torch.where(codes >= 0, codes, codes + lookup.table.shape[lookup.axis] if wraps else _BEFORE_FIRST - codes)
+
+
+def size_for(program: Program, name: str) -> int:
+    """How many members an axis needs for the codes that index it."""
+    maps = index_maps(program).get(name, ())
+    size = max([program.axes[name].size, *(int(codes_of(program, lookup).max()) + 1 for lookup in maps)])
+    if size > _BEFORE_FIRST:
+        raise DataError(f"A new member of {name!r} would come before its first. Fit all the rows at once.")
+    return size
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ class _Twinner(Resizer):
 
     def leaf(self, use: Use) -> Node:
         leaf = super().leaf(use)
-        return Node(leaf.op, leaf.shape, leaf.dtype, twin_of(leaf.name)) if not leaf.inputs else leaf
+        return Node(leaf.op, leaf.shape, leaf.dtype, twin_of(leaf.name, min(self.sizes))) if not leaf.inputs else leaf
 
 
 def _added(found: NewMembers, name: str, maps: list[Lookup], new: Tensor, columns: Mapping[str, Column]) -> NewMembers:
@@ -91,12 +105,12 @@ def _added(found: NewMembers, name: str, maps: list[Lookup], new: Tensor, column
     twinner = _Twinner(program, {name: len(new)}, binding)
     resized, done = twinner.resized([without_own_data(site) for site in twinner.sites.values()], tables.values())
     arrays = [key for key in axis.keys if key in binding.like]
-    arguments = {**program.arguments, **{twin_of(key): binding.filled(key) for key in arrays}}
+    arguments = {**program.arguments, **{twin_of(key, name): binding.filled(key) for key in arrays}}
 
     uses_old = not all(torch.isin(codes_of(program, lookup), new).all() for lookup in maps)
     changes: dict[Node, list[tuple[Lookup, Node, Node]]] = {}
     for place, lookup in enumerate(maps):
-        codes, key = codes_of(program, lookup), twin_of(f"{name} {place}")
+        codes, key = codes_of(program, lookup), twin_of(f"index {place}", name)
         among_new = torch.searchsorted(new, codes.contiguous()) + uses_old * axis.size
         arguments[key] = torch.where(torch.isin(codes, new), among_new, codes)
         table = _joined(lookup, done[tables[lookup]]) if uses_old else done[tables[lookup]]
@@ -108,15 +122,15 @@ def _added(found: NewMembers, name: str, maps: list[Lookup], new: Tensor, column
     for site in program.sites.values():
         sites[site.name] = site
         if site.name in resized:
-            sites[twin_of(site.name)] = _twin(resized[site.name], site, axis.repeats, intake)
+            sites[twin_of(site.name, name)] = _twin(resized[site.name], site, name, axis.repeats, intake)
     sites = _looking_up(sites, changes)
-    absent = {twin_of(key): key for key in arrays if key in binding.absent}
+    absent = {twin_of(key, name): key for key in arrays if key in binding.absent}
     lacking = {site.name: absent[key] for site in sites.values() for key in absent.keys() & site.arguments}
     has_one_picker = len({lookup.index for lookup in maps}) == 1 and not uses_old
-    pickers = {twin_of(plate): arguments[twin_of(f"{name} 0")] for plate in axis.repeats if has_one_picker}
+    pickers = {twin_of(plate, name): arguments[twin_of("index 0", name)] for plate in axis.repeats if has_one_picker}
     return NewMembers(
         replace(program, sites=sites, arguments=arguments),
-        found.twins | {old: twin_of(old) for old in (*resized, *axis.repeats)},
+        found.twins | {old: twin_of(old, name) for old in (*resized, *axis.repeats)},
         found.labels | {name: _labels(program, binding, maps, new)},
         found.pickers | pickers,
         found.lacking | lacking,
@@ -136,15 +150,15 @@ def of_new_members(axis: Axis, column: Column, count: int) -> Column:
     return column.take(slice(axis.size, None), column.origin.take(slice(axis.size, None), axis.size + count))
 
 
-def _twin(site: Site, old: Site, repeats: Collection[str], intake: Intake) -> Site:
+def _twin(site: Site, old: Site, name: str, repeats: Collection[str], intake: Intake) -> Site:
     """It takes data that comes by its name, or straight from an argument."""
     is_copy = old.observed is not None and intake.unchanged_argument(old.observed) in intake.binding.arrays
     if site.kind == "sample" and site.expression is None:
         site = intake.attach(site.but(observed=old.observed if is_copy else None))
     plates = tuple(
-        replace(plate, name=twin_of(plate.name)) if plate.name in repeats else plate for plate in site.plates
+        replace(plate, name=twin_of(plate.name, name)) if plate.name in repeats else plate for plate in site.plates
     )
-    return site.but(name=twin_of(site.name), plates=plates, observed=None)
+    return site.but(name=twin_of(site.name, name), plates=plates, observed=None)
 
 
 def _joined(lookup: Lookup, new: Node) -> Node:
@@ -171,7 +185,7 @@ def _labels(program: Program, binding: Binding, maps: list[Lookup], new: Tensor)
     """What the user called each new member."""
     found: dict[int, Any] = {}
     for lookup in maps:
-        codes, key = codes_of(program, lookup).flatten(), min(lookup.index.arguments).removesuffix(twin_of(""))
+        codes, key = codes_of(program, lookup).flatten(), min(lookup.index.arguments).partition(" (new ")[0]
         if labels := binding.labels.get(key):
             found |= {code: labels[code] for code in codes.unique().tolist() if lookup.column}
         elif key in program.binding.arrays and (cells := program.binding.array(key)).size == len(codes):

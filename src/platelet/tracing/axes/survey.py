@@ -34,7 +34,7 @@ def surveyed(program: Program) -> Program:
         for plate in trail_of(program, lookup.table, lookup.axis).plates
     ]
     indexed = {plate for _, plate in picks}
-    program = replace(program, rows=find_rows(program, indexed), counters=find_counters(program))
+    program = replace(program, rows=find_rows(program, indexed))
     keys = _keys(program, trails, indexed)
     links: list[Collection[object]] = [[name, *trail.plates, *keys[name].items()] for name, trail in trails.items()]
     links += [[plate, (lookup.index.arguments, program.plates[plate].size)] for lookup, plate in picks]
@@ -45,6 +45,10 @@ def surveyed(program: Program) -> Program:
     for lookup, plate in picks:
         groups.setdefault(lookup.column or min(lookup.index.arguments), {})[program.axis_of(plate)] = None
     program = replace(program, groups={column: tuple(own) for column, own in groups.items()})
+    program = replace(program, counters=find_counters(program))
+    for lookup, plate in picks:
+        if not lookup.column and not program.is_empty and program.fixed(lookup.index).min() < 0:
+            program = _having(program, program.axis_of(plate), wraps=True)
     related = relations_in(program)
     for name in axes:
         program = _proved(program, name, [trails[plate] for plate in axes[name].repeats if plate in trails], related)
@@ -79,7 +83,9 @@ def _keys(program: Program, trails: Mapping[str, Trail], indexed: Collection[str
     if program.rows is not None:
         own = keys[program.rows.name]
         length = next((shape_of(program, key)[dim] for key, dim in own.items() if key in arrays), program.rows.size)
-        spare = arrays.keys() - claimed - (set() if program.binding.table.is_frame else _used_as_constants(program))
+        spare = (
+            arrays.keys() - claimed - (set() if program.binding.table.is_frame else _used_as_constants(program, length))
+        )
         own |= {key: 0 for key in sorted(spare - own.keys()) if arrays[key][:1] == (length,)}
     return keys
 
@@ -88,10 +94,13 @@ def _arrays(program: Program) -> dict[str, tuple[int, ...]]:
     return {key: shape_of(program, key) for key in (*columns_of(program), *program.binding.absent)}
 
 
-def _used_as_constants(program: Program) -> set[str]:
-    """Arrays that priors or rows use whole. Those behind evidence outside the plates are data."""
+def _used_as_constants(program: Program, length: int) -> set[str]:
+    """Arrays of this length that priors or rows use whole. Those that are only summed up are data."""
     sites = [site for site in program.sites.values() if site.plates or not site.is_evidence]
-    return {key for site in sites for key in site.arguments}
+    steps = ancestors(
+        (node for site in sites for node in site.nodes), lambda node: length in node.shape or bool(node.sites)
+    )
+    return {node.name for node in steps if node.op == "argument"}
 
 
 def _named_keys(program: Program, plate: Plate) -> dict[str, int]:

@@ -99,7 +99,7 @@ def _counting(program: Program, name: str, weights: np.ndarray, read: Callable[[
         raise NotApplicableError(f"{program.sites[axis.loose[0]]} depends on all the rows at once")
     if axis.obstacle and not stands_alone(program, name):
         raise NotApplicableError(axis.obstacle)
-    is_in_python = not axis.obstacle and (program.reads_rows or uses_count(program, name))
+    is_in_python = not axis.obstacle and (program.reads_rows or uses_count(program, name, round(weights.sum())))
     nodes = summary_nodes(program, [name])
     if not (nodes or is_in_python) or (weights == 1).all():
         return program

@@ -24,7 +24,7 @@ from platelet.tracing.axes.columns import (
     with_members,
 )
 from platelet.tracing.axes.labels import in_order, sharing_labels
-from platelet.tracing.axes.members import codes_of, index_maps, of_new_members
+from platelet.tracing.axes.members import of_new_members, size_for
 from platelet.tracing.axes.rebinding import GroupResizer, bound, extended
 from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summaries, summary_nodes
 from platelet.tracing.axes.survey import is_normal_vector, sites_along
@@ -215,8 +215,7 @@ def _group_labels(program: Program, given: Given) -> dict[str, tuple[Any, ...]]:
 def _with_groups(program: Program, given: Given) -> Program:
     """With each axis of groups as long as the codes that index it need."""
     for name in {axis for axes in program.groups.values() for axis in axes}:
-        axis, maps = program.axes[name], index_maps(program).get(name, ())
-        size = max([axis.size, *(int(codes_of(program, lookup).max()) + 1 for lookup in maps)])
+        axis, size = program.axes[name], size_for(program, name)
         own = {key: column for key, column in given.columns.items() if key in axis.keys}
         old = columns_of(program)
         own = {

@@ -146,7 +146,9 @@ def _placeholders(program: Program, sizes: dict[str, int], withheld: Collection[
     constants, rows = dict(binding.table.constants), binding.traced_rows
     for name, size in sizes.items():
         axis = program.axes[name]
-        constants |= {k: v for k, v in resized_constants(program, axis, size).items() if k in program.counters}
+        constants |= {
+            k: v for k, v in resized_constants(program, axis, size).items() if program.counters.get(k) == name
+        }
         rows = size if n_rows_at(program, axis, -1) < 0 else rows
     constants = {key: value for key, value in constants.items() if key not in keys}
     blank = carried_over(

@@ -51,15 +51,15 @@ class Given:
                 raise DataError(
                     f"The new rows differ in length: {', '.join(f'{k!r} has {n}' for k, n in lengths.items())}."
                 )
-            counts = [value for key, value in self.scalars.items() if self.is_count(program, key, axis.size)]
+            counts = [value for key, value in self.scalars.items() if self.is_count(program, key, name)]
             if stated := [*lengths.values(), *counts]:
                 sizes[name] = stated[0]
         return sizes
 
     @staticmethod
-    def is_count(program: Program, key: str, size: int) -> bool:
-        constants = program.binding.table.constants
-        return (key in program.counters and constants.get(key) == size) or (key == "n" and "n" not in constants)
+    def is_count(program: Program, key: str, name: str) -> bool:
+        is_implicit = key == "n" and key not in program.binding.table.constants
+        return program.counters.get(key) == name or (is_implicit and name == program.row_axis)
 
     def changes(self, program: Program, sizes: Mapping[str, int]) -> dict[str, Any]:
         """The arguments that do not vary along these axes, and that it gives other values than training did."""
@@ -68,8 +68,8 @@ class Given:
         along = {key for name in (*sizes, *groups) for key in program.axes[name].keys}
 
         def is_size(key: str, value: Any) -> bool:
-            follows = any(self.is_count(program, key, program.axes[n].size) and value == sizes[n] for n in sizes)
-            return follows or any(self.is_count(program, key, program.axes[name].size) for name in groups)
+            follows = any(self.is_count(program, key, n) and value == sizes[n] for n in sizes)
+            return follows or any(self.is_count(program, key, name) for name in groups)
 
         scalars = {key: value for key, value in self.scalars.items() if not is_size(key, value)}
         scalars = {key: value for key, value in scalars.items() if not _is_same(value, _value(program, key))}
@@ -100,6 +100,8 @@ class Given:
         if (column := self.columns.get(key)) is None:
             return []
         is_new = column.codes(labels, "missing") < 0
+        if digits := column.digit_labels():  # "02" is not "2"
+            is_new = ~np.isin(digits, np.array(labels, object).astype(str))[column.codes(digits)]
         is_new = is_new if (gaps := column.missing()) is None else is_new & ~gaps
         if not is_new.any():
             return []

@@ -20,7 +20,7 @@ from platelet.errors import (
     needing_rows,
 )
 from platelet.ir.graph import ancestors
-from platelet.ir.sizes import Size, grows
+from platelet.ir.sizes import grows
 from platelet.tracing.axes.columns import carried_over, columns_of, n_rows_at, resized_constants
 from platelet.tracing.axes.independence import stands_alone
 from platelet.tracing.axes.members import NewMembers, codes_of, index_maps, with_new_members
@@ -40,6 +40,7 @@ from platelet.tracing.rows.given import Given, is_same_column, keys_of_target, l
 from platelet.tracing.rows.rereading import require_same_meaning, reread, varied
 from platelet.tracing.rows.validation import validated
 from platelet.tracing.site import Site
+from platelet.tracing.trails import Trail, uses_of
 
 
 @dataclass(frozen=True)
@@ -523,21 +524,25 @@ def _has_other_data(site: Site, old: Site) -> bool:
 def _lacked(whole: Program, site: Site, count: int) -> str | None:
     """An argument that has a gap where the last rows of a site need a value."""
     binding = whole.binding
-    plates = [plate for plate in site.plates if isinstance(plate.size, Size) or plate == whole.rows]
-    for node, axis in site.node_axes(plates[0]) if plates else [(node, -1) for node in site.nodes if grows(site.shape)]:
-        for key in sorted(node.arguments):
-            if (
-                key in sequence_keys(whole)
-                or key not in (*binding.arrays, *binding.absent)
-                or (gaps := binding.gaps(key)) is None
-            ):
-                continue
+    keys = (site.arguments - sequence_keys(whole)) & {*binding.arrays, *binding.absent}
+    gaps = {key: torch.tensor(mask) for key in sorted(keys) if (mask := binding.gaps(key)) is not None}
+    plates = {
+        plate: "" for plate in site.plates if plate.name in whole.axes[whole.row_axis].repeats or grows((plate.size,))
+    }
+    trail = Trail(whole).follow(uses_of(site, plates)[: len(site.nodes)])
+    for key, mask in gaps.items():
+        if key in trail.keys and mask.narrow(trail.keys[key], -count, count).any():
+            return key
+        cells = {key: whole.arguments[key].double().masked_fill(mask, torch.nan)}
+        for node in (node for node in (*trail.stops, *trail.whole) if key in node.arguments):
             try:
-                cells = whole.arguments[key].double().masked_fill(torch.tensor(gaps), torch.nan)
-                values = with_gaps(node, whole.fixed, {key: cells})
+                values = with_gaps(node, whole.fixed, cells)
             except DataError:
                 return key
-            is_along = values.dim() >= -axis and values.shape[axis] >= count
-            if (values.narrow(axis, -count, count) if is_along else values).isnan().any():
+            if (
+                (values.narrow(trail.stop_axes[node], -count, count) if node in trail.stop_axes else values)
+                .isnan()
+                .any()
+            ):
                 return key
     return None

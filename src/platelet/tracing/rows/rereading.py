@@ -9,7 +9,7 @@ import numpy as np
 from platelet.data import Column
 from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError, listing
 from platelet.tracing.axes.agreement import disagreement
-from platelet.tracing.axes.columns import carried_over, columns_of, like_at
+from platelet.tracing.axes.columns import carried_over, columns_of, like_at, resized_constants
 from platelet.tracing.axes.growth import ways_to_read
 from platelet.tracing.axes.summaries import summaries
 from platelet.tracing.axes.survey import sites_along
@@ -78,7 +78,8 @@ def varied(program: Program, axes: Collection[str], changes: Mapping[str, Any]) 
     plates |= {plate: sizes[name] for name in axes for plate in program.axes[name].repeats}
     constants = dict(program.binding.table.constants)
     for name in axes:
-        constants |= {key: sizes[name] for key in program.counters if constants[key] == program.axes[name].size}
+        resized = resized_constants(program, program.axes[name], sizes[name])
+        constants |= {key: resized[key] for key, own in program.counters.items() if own == name}
     binding = carried_over(
         program,
         columns,

@@ -1,6 +1,7 @@
 """A program on some of its own rows: the first few, or those that are not held out."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,13 +10,15 @@ import torch
 
 from platelet.data import Column
 from platelet.errors import NotApplicableError
+from platelet.ir.graph import Node, constant, postorder, substitute
 from platelet.tracing.axes.columns import with_members
-from platelet.tracing.axes.independence import generic, stands_alone
+from platelet.tracing.axes.independence import generic, stands_alone, uses_count
 from platelet.tracing.axes.rebinding import bound, extended, with_supports
 from platelet.tracing.axes.selecting import selected
 from platelet.tracing.axes.summaries import by_fingerprint, summaries, summary_nodes
 from platelet.tracing.axes.survey import relations_in, sites_along, trail_along
 from platelet.tracing.axes.weights import as_one_plate, weighted
+from platelet.tracing.intake import Intake
 from platelet.tracing.isolation import isolated
 from platelet.tracing.program import Program
 from platelet.tracing.reader import read_bound
@@ -75,23 +78,50 @@ def is_ordered(program: Program, name: str) -> bool:
 def masked(program: Program, name: str, kept: np.ndarray) -> Program:
     """The program whose summaries of outcomes see only the `kept` rows. Those of covariates see all."""
     outcomes = {key for site in program.sites.values() for key in site.fed_by}
-    nodes = [node for node in summary_nodes(program, [name]) if node.sites or node.arguments & outcomes]
-    is_read = any(node.sites or node.arguments & outcomes for node in program.escapes if math.prod(node.shape) > 1)
-    if not nodes and not is_read:
+
+    def is_of_outcomes(node: Node) -> bool:
+        return bool(node.sites or node.arguments & outcomes)
+
+    nodes = [node for node in summary_nodes(program, [name]) if is_of_outcomes(node)]
+    if not nodes and not any(map(is_of_outcomes, program.escapes)):
         return program
-    own = by_fingerprint(program, {node: program.fixed(node) for node in nodes})
-    fixed = {key: value for key, value in summaries(program, [name]).items() if key not in own}
     axis = program.axes[name]
     sizes = {plate.name: plate.size for plate in program.plates.values()}
-    part = reread(program, name, replace(with_members(program, axis, kept), summaries=fixed, sizes=sizes), len(kept))
-    if not axis.obstacle:
-        return bound(as_one_plate(part), {name: axis.size}, replace(program.binding, summaries=summaries(part, [name])))
-    if is_read:
+    binding = replace(with_members(program, axis, kept), sizes=sizes)
+    if not program.opacity and not any(map(is_of_outcomes, program.escapes)):
+        return _grafted(program, as_one_plate(reread(program, name, binding, len(kept))), name, is_of_outcomes)
+    own = by_fingerprint(program, {node: program.fixed(node) for node in nodes})
+    fixed = {key: value for key, value in summaries(program, [name]).items() if key not in own}
+    is_read = any(is_of_outcomes(node) and math.prod(node.shape) > 1 for node in program.escapes)
+    if (is_read and axis.obstacle) or (fixed and uses_count(program, name)):
         raise NotApplicableError(
             "Rows cannot be held out, since the model reads its outcomes outside PyTorch, and would see theirs. "
             "Pass the test rows apart, as test=rows."
         )
-    return as_one_plate(read_bound(replace(program.binding, summaries=summaries(part, [name]))))
+    part = reread(program, name, replace(binding, summaries=fixed), len(kept))
+    whole = replace(program.binding, summaries=summaries(part, [name]))
+    return as_one_plate(read_bound(whole)) if axis.obstacle else bound(as_one_plate(part), {name: axis.size}, whole)
+
+
+def _grafted(program: Program, part: Program, name: str, is_of_outcomes: Callable[[Node], bool]) -> Program:
+    """The program with the summaries of outcomes, and all that is computed from those alone, taken from a part of it."""
+    related, pairs = relations_in(program), list(zip(program.nodes, part.nodes, strict=True))
+    values: dict[Node, Node] = {}
+    for node, other in postorder(pairs, lambda pair: zip(pair[0].inputs, pair[1].inputs, strict=False)):
+        if node.op != other.op and is_of_outcomes(node):
+            raise NotApplicableError("Rows cannot be held out, since the model changes with them. Pass test= as rows.")
+        if (
+            is_of_outcomes(node)
+            and program.is_data(node)
+            and not related[node].holds(name)
+            and node.shape == other.shape
+        ):
+            values[node] = constant(part.fixed(other))
+    nodes = iter(substitute(program.nodes, values))
+    sites = {site.name: site.with_nodes(nodes) for site in program.sites.values()}
+    intake = Intake(program.binding, program.fixed)
+    computed = [site for site in sites.values() if site.observed is not program.sites[site.name].observed]
+    return replace(program, sites=sites | {site.name: intake.attach(site) for site in computed})
 
 
 def split(program: Program, count: int, seed: int) -> tuple[Program, np.ndarray, Program | None]:
