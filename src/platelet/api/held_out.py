@@ -15,7 +15,8 @@ from platelet.predict.prediction import Prediction
 from platelet.tracing import Program, Site, isolated
 from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.observations import read_cells
-from platelet.tracing.rows.new_rows import default_new, new_rows
+from platelet.tracing.rows.new_rows import new_rows
+from platelet.tracing.rows.request import default_new
 from platelet.tracing.rows.subsets import split
 
 

@@ -20,11 +20,12 @@ from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
 from platelet.predict.turns import Turn, TurnPrediction, given_turn
 from platelet.tracing import Program, Site, isolated
-from platelet.tracing.axes.survey import is_normal_vector
+from platelet.tracing.axes.proofs import is_normal_vector
 from platelet.tracing.axes.weights import as_one_plate, merged
 from platelet.tracing.loops.names import turn_called
 from platelet.tracing.placement import Device
-from platelet.tracing.rows.new_rows import NewRows, in_given_order, new_rows
+from platelet.tracing.rows.new_rows import in_given_order, new_rows
+from platelet.tracing.rows.request import NewRows
 
 IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0"
 UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
@@ -57,7 +58,7 @@ def predict(
         causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
         notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
     table = given if isinstance(given, Table) else given.binding.table
-    notes += _absent_columns(program, rows, trained)
+    notes += absent_columns(program, rows, trained)
     axis, members = _members(program, rows, site, table, sum(len(p.rows) for p in parts if p.rows is not None))
     exact = (result.exact or isinstance(result.belief, PointEstimate)) and all(part.average.exact for part in parts)
     prediction = Prediction(site.but(name=name), parts, axis, members, exact, tuple(notes), seed)
@@ -100,7 +101,7 @@ def _undefined(name: str, causes: Collection[str], rows: NewRows) -> UndefinedEr
     )
 
 
-def _absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
+def absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
     """A note on what training had for each row, and these rows have not, if they have anything."""
     table = rows.program.binding.table
     sites = [site for site in program.sites.values() if not rows.new.isdisjoint(site.repeats) and site.holds_data]

@@ -14,7 +14,7 @@ from platelet.posterior.averaging.routes import Averager
 from platelet.posterior.averaging.weighted import Average
 from platelet.tracing import Plate, Program, Site
 from platelet.tracing.rows.appending import sequence_keys
-from platelet.tracing.rows.new_rows import NewRows
+from platelet.tracing.rows.request import NewRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,7 @@ class Question:
             raise needing_rows(f"This prediction uses {name!r}, so it")
         needed = [site for site in needed if site.name in self.fresh]
         self._require_covariates(needed)
+        self._require_own_density(needed)
         parents = frozenset().union(*(program.sources(site) for site in needed))
         unsummable = [s.name for s in needed if s.is_latent and s.n_states is None and s.name in parents]
         if target is not None and target.name in self.fresh and target.is_latent and target.n_states is None:
@@ -90,6 +91,18 @@ class Question:
             site.name for site in program.ancestry(unsummable, stop=known) if site.name in self.fresh and site.is_latent
         ]
         return Conditional(program, target, known, drawn, by_step=self.by_step, is_joint=self.is_joint)
+
+    def _require_own_density(self, needed: list[Site]) -> None:
+        """A masked row whose density is a factor instead, as with censoring, would get both."""
+        target = self.target
+        if target is None or target.mask is None or not self.program.is_data(target.mask):
+            return
+        factors = [site for site in needed if site.kind == "factor" and target.name in site.sources]
+        if factors and not self.program.fixed(target.mask).all():
+            raise PlateletError(
+                f"{target} is masked in some of these rows, where {factors[0]} takes its place, so they have no "
+                "prediction of it. Give every row the values under which it counts, such as event=1."
+            )
 
     def _require_covariates(self, needed: list[Site]) -> None:
         absent = set(self.program.binding.absent)

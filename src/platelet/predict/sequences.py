@@ -19,7 +19,8 @@ from platelet.predict.turns import given_turn
 from platelet.tracing import Program, isolated
 from platelet.tracing.placement import Device
 from platelet.tracing.rows.appending import appended
-from platelet.tracing.rows.new_rows import NewRows, new_rows
+from platelet.tracing.rows.new_rows import new_rows
+from platelet.tracing.rows.request import NewRows
 
 
 def most_probable(program: Program, result: Result, name: str, given: Table | None) -> np.ndarray:
@@ -101,11 +102,8 @@ def forecast(
     if given is None and program.axes[program.row_axis].obstacle:  # the steps keep their places in all the rows
         last = np.ones(length, bool)
         future = {key: Column.of(key, column.array()[-steps:]) for key, column in columns.items()}
-        future |= {
-            key: Column.of(key, np.repeat(history.find(key).array()[-1:], steps))
-            for key in numbering
-            if history.find(key)
-        }  # type: ignore[union-attr]
+        numbers = {key: column.array()[-1:] for key in numbering if (column := history.find(key))}
+        future |= {key: Column.of(key, np.repeat(number, steps)) for key, number in numbers.items()}
         rows = NewRows(appended(program, Table(future), None), frozenset([program.rows.name]))
     else:
         (rows,) = new_rows(program, Table(columns), None, None, "error")

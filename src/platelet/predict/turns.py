@@ -15,7 +15,8 @@ from platelet.tracing.axes.columns import shape_of
 from platelet.tracing.loops.merging import stacked_data
 from platelet.tracing.loops.names import one_turn, turn_called
 from platelet.tracing.observations import observe
-from platelet.tracing.rows.new_rows import NewRows, new_rows
+from platelet.tracing.rows.new_rows import new_rows
+from platelet.tracing.rows.request import NewRows
 
 
 class Turn(NamedTuple):

@@ -9,8 +9,8 @@ from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors
 from platelet.posterior.fit import AnyFit, Fit
 from platelet.tracing import Program, Site, isolated
+from platelet.tracing.axes.proofs import relations_in, trail_along
 from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summary_nodes
-from platelet.tracing.axes.survey import relations_in, trail_along
 from platelet.tracing.rows.forgetting import row_axes
 
 _MOST_SHOWN = 6

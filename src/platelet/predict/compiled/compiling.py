@@ -14,12 +14,13 @@ from platelet.posterior.averaging.routes import Averager
 from platelet.predict.compiled.columns import ColumnReader, is_coded, require
 from platelet.predict.compiled.densities import RowWise, Source, at_samples, in_closed_form, stacked, term_of
 from platelet.predict.compiled.kernel import KernelTarget, PredictionKernel
-from platelet.predict.queries import _absent_columns
+from platelet.predict.queries import absent_columns
 from platelet.predict.question import Question
 from platelet.tracing import Program, Site
 from platelet.tracing.axes.weights import table_axes
 from platelet.tracing.rows.given import Given
-from platelet.tracing.rows.new_rows import NewRows, new_rows
+from platelet.tracing.rows.new_rows import new_rows
+from platelet.tracing.rows.request import NewRows
 
 PROBE_ROWS = 2  # the fewest whose axis can be followed
 _MOST_STATES = 256
@@ -64,7 +65,7 @@ def compile_kernel(training: Program, result: Result, target: str | None, table:
     if draws:
         most_rows = min(_MOST_DRAWN_CELLS // (cells * draws), PROBE_ROWS * averager.headroom)
     exact = not draws and (result.exact or isinstance(belief, PointEstimate))
-    notes = tuple(_absent_columns(training, rows, training.sites[target])) if target else ()
+    notes = tuple(absent_columns(training, rows, training.sites[target])) if target else ()
     return PredictionKernel(reader, list(stacked(terms)), sizes, hidden, answer, draws, exact, notes, most_rows)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
+from platelet.tracing.axes.proofs import sites_along, trail_along
 from platelet.tracing.axes.summaries import summaries
-from platelet.tracing.axes.survey import sites_along, trail_along
 from platelet.tracing.program import Program
 
 _MOST_TRIED = 200_000

@@ -14,8 +14,8 @@ from platelet.ir.functions import Output
 from platelet.ir.graph import Node, ancestors, constant, substitute
 from platelet.ir.resizing import Use
 from platelet.tracing.axes.members import twin_of
+from platelet.tracing.axes.proofs import is_normal_vector
 from platelet.tracing.axes.rebinding import Resizer, stub
-from platelet.tracing.axes.survey import is_normal_vector
 from platelet.tracing.binding import Binding
 from platelet.tracing.implied import ROWS
 from platelet.tracing.program import Program

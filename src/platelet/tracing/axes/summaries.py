@@ -7,7 +7,7 @@ from torch import Tensor
 from platelet.ir import operations
 from platelet.ir.fingerprints import fingerprints
 from platelet.ir.graph import Node
-from platelet.tracing.axes.survey import relations_in
+from platelet.tracing.axes.proofs import relations_in
 from platelet.tracing.program import Program
 
 _MOST_PICKS = 8  # more single rows than this are the turns of a loop

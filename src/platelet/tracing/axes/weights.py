@@ -12,9 +12,9 @@ from platelet.errors import DataError, NotApplicableError
 from platelet.ir.graph import Node, constant, substitute
 from platelet.tracing.axes.columns import with_members
 from platelet.tracing.axes.independence import stands_alone, uses_count
+from platelet.tracing.axes.proofs import relations_in, sites_along
 from platelet.tracing.axes.rebinding import bound, with_supports
 from platelet.tracing.axes.summaries import by_fingerprint, summaries, summary_nodes
-from platelet.tracing.axes.survey import relations_in, sites_along
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Program
 

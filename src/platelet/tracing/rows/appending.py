@@ -25,9 +25,9 @@ from platelet.tracing.axes.columns import (
 )
 from platelet.tracing.axes.labels import in_order, sharing_labels
 from platelet.tracing.axes.members import of_new_members, size_for
+from platelet.tracing.axes.proofs import is_normal_vector, sites_along
 from platelet.tracing.axes.rebinding import GroupResizer, bound, extended
 from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summaries, summary_nodes
-from platelet.tracing.axes.survey import is_normal_vector, sites_along
 from platelet.tracing.axes.weights import as_one_plate, merged, table_axes
 from platelet.tracing.binding import Binding
 from platelet.tracing.isolation import isolated

@@ -13,13 +13,13 @@ from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.columns import carried_over, columns_of, like_at, n_rows_at, resized_constants, with_members
 from platelet.tracing.axes.growth import EXTRA
 from platelet.tracing.axes.independence import stands_alone
+from platelet.tracing.axes.proofs import relations_in, sites_along
 from platelet.tracing.axes.rebinding import bound, extended, pooling, stub, with_supports
 from platelet.tracing.axes.summaries import summaries
-from platelet.tracing.axes.survey import relations_in, sites_along
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Axis, Program
 from platelet.tracing.reader import read_bound
-from platelet.tracing.rows.new_rows import default_new
+from platelet.tracing.rows.request import default_new
 from platelet.tracing.rows.rereading import with_roles_of
 from platelet.tracing.site import Observations, Site
 

@@ -11,8 +11,8 @@ from platelet.errors import DataError, ModelError, NotApplicableError, PlateletE
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.columns import carried_over, columns_of, like_at, resized_constants
 from platelet.tracing.axes.growth import ways_to_read
+from platelet.tracing.axes.proofs import sites_along
 from platelet.tracing.axes.summaries import summaries
-from platelet.tracing.axes.survey import sites_along
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Program
 from platelet.tracing.reader import read_bound

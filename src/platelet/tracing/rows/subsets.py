@@ -13,10 +13,10 @@ from platelet.errors import NotApplicableError
 from platelet.ir.graph import Node, constant, postorder, substitute
 from platelet.tracing.axes.columns import with_members
 from platelet.tracing.axes.independence import generic, stands_alone, uses_count
+from platelet.tracing.axes.proofs import relations_in, sites_along, trail_along
 from platelet.tracing.axes.rebinding import bound, extended, with_supports
 from platelet.tracing.axes.selecting import selected
 from platelet.tracing.axes.summaries import by_fingerprint, summaries, summary_nodes
-from platelet.tracing.axes.survey import relations_in, sites_along, trail_along
 from platelet.tracing.axes.weights import as_one_plate, weighted
 from platelet.tracing.intake import Intake
 from platelet.tracing.isolation import isolated
@@ -104,7 +104,7 @@ def masked(program: Program, name: str, kept: np.ndarray) -> Program:
 
 
 def _grafted(program: Program, part: Program, name: str, is_of_outcomes: Callable[[Node], bool]) -> Program:
-    """The program with the summaries of outcomes, and all that is computed from those alone, taken from a part of it."""
+    """The program with its summaries of outcomes, and what follows from those alone, taken from a part of it."""
     related, pairs = relations_in(program), list(zip(program.nodes, part.nodes, strict=True))
     values: dict[Node, Node] = {}
     for node, other in postorder(pairs, lambda pair: zip(pair[0].inputs, pair[1].inputs, strict=False)):
