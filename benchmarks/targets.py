@@ -105,7 +105,7 @@ def saving(folder: Path) -> None:
 
 
 def readings(folder: Path) -> None:
-    """How many times the model's function runs. One reading takes several runs, however many folds or sizes then use it"""
+    """How often the model's function runs. One reading takes several runs, however many folds or sizes use it"""
     runs = []
 
     def model(age: Tensor, value: Tensor) -> None:

@@ -139,6 +139,7 @@ CASES = {
     **{f"line, {name}": (lambda _, mean=mean: line(mean), LINE, {}, ["y"]) for name, mean in MEANS.items()},
     "line, ML": (lambda _: line(MEANS["terms"]), LINE, {"estimate": "ml"}, ["obs"]),
     "uneven noise": (lambda _: line(MEANS["terms"], lambda sigma, w: w), LINE, {"estimate": "map"}, ["y"]),
+    "scaled noise": (lambda _: line(MEANS["terms"], lambda sigma, w: sigma * w), LINE, {"estimate": "map"}, ["y"]),
     "known noise": (lambda _: known_noise, ["x", "y"], {}, ["y"]),
     "groups by id": (lambda _: by_group("g"), ["x", "y", "g", "site"], {}, ["y"]),
     "groups by label": (lambda _: by_group("site"), ["x", "y", "g", "site"], {}, ["y"]),
@@ -249,6 +250,7 @@ def outcome(ask):
         ("logistic", "hit", "x", np.nan),
         ("logistic", "hit", "hit", 2),
         ("uneven noise", "y", "w", -1.0),
+        ("scaled noise", "y", "w", -1.0),
         ("line, flagged", "y", "flag", 2),
         ("groups by id", "y", "g", 4),
         ("groups by id", "y", "g", -1),
@@ -281,6 +283,14 @@ def test_unusual_cells_get_the_general_answer_or_its_error(case, target, column,
 def test_rows_that_depend_on_their_places_are_not_compiled(mean):
     posterior = fit(line(mean), TRAINING[LINE])
     assert kernels(posterior).predict("y", read_data(table(3, 1)[LINE]), 0) is None
+
+
+def test_a_row_whose_scale_comes_out_negative_has_no_prediction():
+    posterior, rows = fitted("scaled noise"), table(3, 1)[LINE].assign(w=[1.0, -1.0, 2.0])
+    prediction, sigma = posterior.predict("y", rows), posterior.mean("tau") ** -0.5
+    assert_allclose(prediction.sd, [sigma, np.nan, 2 * sigma])
+    assert prediction.n_undefined == 1
+    assert_array_equal(np.isnan(prediction.sample(2)), [[False, True, False]] * 2)
 
 
 def test_gaps_in_the_first_request_do_not_hide_a_column_later():

@@ -151,7 +151,7 @@ class Estimator(SharesExecutor):
         state = self.random_state
         seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
         options = {"estimate": self.estimate, "seed": seed, **(self.options or {})}
-        if (program := vars(self).pop("_fold", None)) is not None:  # these rows, bound to an earlier reading
+        if (program := self.__dict__.pop("_fold", None)) is not None:  # these rows, bound to an earlier reading
             method = options.pop("method", "auto")
             self.posterior_ = fit_program(program, FitOptions.of(**options), method)
         else:

@@ -136,13 +136,19 @@ class Conditional:
                 probs = (marginal[..., None] * indicators(factor.own.codes, site)).sum(1)
             return Slice(log_weights, probs.expand(size, *site.cell_shape, -1))
         shares = marginal.expand(size, -1, *site.cell_shape)
-        components = exact[site.name].distribution if site.name in exact else self._components(factor, samples, size)
+        components, valid = (
+            (exact[site.name].distribution, None) if site.name in exact else self._components(factor, samples, size)
+        )
+        if valid is not None:
+            shares = shares * valid.unflatten(0, (size, -1))
+            total = shares.sum(1)
+            log_weights, shares = log_weights + total.log(), (shares / total[:, None]).nan_to_num(0.0)
         if site.data is not None and site.shape != site.cell_shape:
             components = _given_the_rest(components, site)
         return Slice(log_weights, None, components.expand((size * shares.shape[1], *site.cell_shape)), shares)
 
-    def _components(self, factor: Factor, samples: Samples, size: int) -> Distribution:
-        """The target's distribution in each sample and setting of its parents."""
+    def _components(self, factor: Factor, samples: Samples, size: int) -> tuple[Distribution, Tensor | None]:
+        """The target's distribution in each sample and setting of its parents, and any mask of the valid ones."""
         site, program = factor.site, self.program
         grid = Grid(program, site, factor.parents, by_row=True)
         samples = {name: value.expand(size, *value.shape[1:]) for name, value in samples.items()}
@@ -154,8 +160,9 @@ class Conditional:
             return [part.expand(size, *part.shape[1:]).flatten(0, 1) for part in found]
 
         if site.spec is None:
-            return _points(site, stacked(lambda state: (state.value(site),))[0])
-        return batched(site, stacked(lambda state: state.arguments(site)))
+            return _points(site, stacked(lambda state: (state.value(site),))[0]), None
+        arguments, valid = _within_bounds(site, stacked(lambda state: state.arguments(site)))
+        return batched(site, arguments), valid
 
     def predictives(self, forms: Sequence[ClosedForm]) -> Predictives:
         """Each site's distribution with the closed forms integrated out.
@@ -200,6 +207,22 @@ class Conditional:
             elif name not in self.joint.blank:
                 tables[name] = terms.of_distribution(factor, predictive.distribution)
         return self.joint.quick_tables(self.program.at({}), tables)
+
+
+def _within_bounds(site: Site, arguments: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+    """New covariates can push an argument out of its range, as in a scale `a + b * x`. The density is then zero."""
+    spec, valid = site.spec, None
+    assert spec is not None
+    ranges = getattr(spec.family, "arg_constraints", None)
+    for place, (name, node) in enumerate(zip(spec.names, spec.nodes, strict=False)):
+        bounds: Any = ranges.get(name) if isinstance(ranges, dict) and node.arguments else None
+        if hasattr(bounds, "lower_bound") and not bounds.is_discrete:
+            fits = bounds.check(arguments[place]) | arguments[place].isnan()
+            if not fits.all():
+                arguments[place] = torch.where(fits, arguments[place], bounds.lower_bound + 0.5)
+                fits = pad(fits, len(site.cell_shape))
+                valid = fits if valid is None else valid & fits
+    return arguments, valid
 
 
 def _given_the_rest(vectors: Any, site: Site) -> Distribution:

@@ -24,7 +24,7 @@ from platelet.tracing.rows.request import NewRows
 
 PROBE_ROWS = 2  # the fewest whose axis can be followed
 _MOST_STATES = 256
-_MOST_CELLS, _MOST_DRAWN_CELLS = 2**16, 2**22  # of one table
+_MOST_CELLS, _MOST_DRAWN_CELLS, _MOST_LOGITS = 2**16, 2**18, 2**22  # in one table; beyond, the general path is quicker
 
 
 def compile_kernel(training: Program, result: Result, target: str | None, table: Table) -> PredictionKernel:
@@ -63,7 +63,8 @@ def compile_kernel(training: Program, result: Result, target: str | None, table:
     cells = max(*widths, math.prod(sizes[name] for name in hidden))
     most_rows = _MOST_CELLS // cells
     if draws:
-        most_rows = min(_MOST_DRAWN_CELLS // (cells * draws), PROBE_ROWS * averager.headroom)
+        budget = _MOST_LOGITS if answer and answer.logits else _MOST_DRAWN_CELLS
+        most_rows = min(budget // (cells * draws), PROBE_ROWS * averager.headroom)
     exact = not draws and (result.exact or isinstance(belief, PointEstimate))
     notes = tuple(absent_columns(training, rows, training.sites[target])) if target else ()
     return PredictionKernel(reader, list(stacked(terms)), sizes, hidden, answer, draws, exact, notes, most_rows)
@@ -72,9 +73,8 @@ def compile_kernel(training: Program, result: Result, target: str | None, table:
 def _bound(training: Program, target: str | None, table: Table) -> tuple[NewRows, dict[str, Column]]:
     """The rows, if they are all that is new and all that is given, and their columns by the model's names."""
     axis = training.axes[training.row_axis]
-    require(
-        len(axis.repeats) == 1 and not axis.loose and len(table_axes(training)) == 1, "the rows are in no one plate"
-    )
+    is_one_plate = len(axis.repeats) == 1 and len(table_axes(training)) == 1
+    require(is_one_plate and not axis.loose, "the rows are in no one plate")
     keys = Given.of(training, table).columns.keys()
     by_row = {site.name for site in training.sites.values() if site.plates == (training.rows,)}
     require(keys <= axis.keys.keys() | by_row, "something else is given")

@@ -10,6 +10,7 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 
 from platelet.data.cells import chunks
 from platelet.density.factor import Factor
@@ -50,8 +51,9 @@ class RowWise:
         assert spec is not None
         found = batched(self.site, tensors)
         for name, node, value in zip(spec.names, spec.nodes, tensors, strict=True):
-            is_valid = value.isfinite().all() and (node.sites or found.arg_constraints[name].check(value).all())
-            require(is_valid, "an argument is invalid")
+            constraint = found.arg_constraints[name]
+            is_free = node.sites and constraint is constraints.simplex  # it is normalised
+            require(value.isfinite().all() and (is_free or constraint.check(value).all()), "an argument is invalid")
         return found
 
 

@@ -41,7 +41,7 @@ class PredictionKernel:
     draws: int | None  # None for a point estimate or a closed form
     exact: bool
     notes: tuple[str, ...]
-    most_rows: float  # on more, the general path is as quick, or thins the draws
+    most_rows: int  # on more, the general path is as quick, or thins the draws
 
     @cached_property
     def _states(self) -> dict[str, np.ndarray]:
