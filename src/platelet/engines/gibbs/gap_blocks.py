@@ -9,14 +9,13 @@ No other executor draws a plan for each block. A sweep by `Contraction` takes ma
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import compress
 
 import numpy as np
 
 from platelet.errors import LimitError, listing
 from platelet.factors.discrete.elimination import Scope, plan_elimination
-from platelet.factors.discrete.flat_layout import strides_of
+from platelet.factors.discrete.strides import Offsets, strides_of
 from platelet.factors.grouping import components, distinct_rows, members
 
 MOST_CELLS = 2**24  # in the products of one block
@@ -56,7 +55,7 @@ class GapBlocks:
             for name in lookup.strides:
                 touching[name].append(number)
 
-        writer = _Writer(lookups, sizes, self.n_given)
+        writer = _Writer(lookups, sizes, Offsets(sizes), self.n_given)
         for variables, rows in _patterns(lookups, counted, unknown):
             tables = np.array(sorted({number for name in variables for number in touching[name]}))
             places = starts[tables[:, None], rows]
@@ -107,6 +106,7 @@ def _patterns(
 class _Writer:
     lookups: Sequence[NodePlace]
     sizes: Mapping[str, int]
+    offsets: Offsets
     first_free: int  # of the memory
     end: int = 0
     work: int = 0  # cells multiplied in a sweep, and something for each operand
@@ -114,10 +114,8 @@ class _Writer:
     _patterns: list[tuple[int, ...]] = field(default_factory=list)
     _steps: list[tuple[int, ...]] = field(default_factory=list)
     _operands: list[tuple[int, int]] = field(default_factory=list)
-    _offsets: list[int] = field(default_factory=list)
     _starts: list[int] = field(default_factory=list)
     _copies: list[int] = field(default_factory=list)
-    _walks: dict[tuple[tuple[int, int], ...], int] = field(default_factory=dict)
 
     def add(self, variables: Scope, tables: list[int], starts: np.ndarray, copies: np.ndarray) -> None:
         if len(starts) > 1:
@@ -134,9 +132,8 @@ class _Writer:
         for step in plan.steps:
             size, width, first_operand = self.sizes[step.variable], plan.cells(step.output), len(self._operands)
             for table in step.inputs:
-                walk = tuple((self.sizes[name], strides[table].get(name, 0)) for name in (*step.output, step.variable))
                 source = table if table < len(tables) else ~(first_step + table - len(tables))
-                self._operands.append((source, self._walk(walk)))
+                self._operands.append((source, self.offsets.find((*step.output, step.variable), strides[table])))
             self._steps.append((first_operand, len(self._operands), size, width, free, free + size * width))
             strides.append(strides_of(step.output, self.sizes))
             free += (size + 1) * width
@@ -147,16 +144,9 @@ class _Writer:
         self._starts += starts.ravel().tolist()
         self.end = max(self.end, free)
 
-    def _walk(self, axes: tuple[tuple[int, int], ...]) -> int:
-        """The place of the offsets that run over axes of these sizes and strides."""
-        if axes not in self._walks:
-            self._walks[axes] = len(self._offsets)
-            self._offsets += reduce(np.add.outer, (np.arange(size) * stride for size, stride in axes)).ravel().tolist()
-        return self._walks[axes]
-
     def tape(self) -> dict[str, np.ndarray]:
         """The fields of `gap_kernel.SweepState` that describe the blocks."""
         self.end = max(self.end, self.first_free)
         plans = {"patterns": self._patterns, "steps": self._steps, "operands": self._operands}
-        places = {"offsets": self._offsets, "starts": self._starts, "copies": self._copies}
+        places = {"offsets": np.concatenate(self.offsets.parts), "starts": self._starts, "copies": self._copies}
         return {name: np.array(numbers, np.int64) for name, numbers in {**plans, **places}.items()}

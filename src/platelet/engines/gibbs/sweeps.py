@@ -22,7 +22,7 @@ from platelet.engines.shared.table_network import TableNetwork
 from platelet.errors import NotApplicableError
 from platelet.factors.compiling import repeated
 from platelet.factors.discrete.contraction import pick_at_random
-from platelet.factors.discrete.flat_layout import strides_of
+from platelet.factors.discrete.strides import strides_of
 from platelet.solvers.threads import thread_pool
 from platelet.solvers.workers import Workers
 

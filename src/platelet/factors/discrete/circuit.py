@@ -10,13 +10,14 @@ every product and rescales nothing, and a single row pays for a whole block.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from platelet.factors.compiling import in_parts
 from platelet.factors.discrete.elimination import Elimination, Scope
+from platelet.factors.discrete.strides import offsets_of, strides_of
 from platelet.factors.grouping import distinct_rows
 from platelet.factors.jit import compiled
 
@@ -94,7 +95,10 @@ def _unroll(plan: Elimination, n_inputs: int) -> tuple[np.ndarray, int]:
         both = tuple(dict.fromkeys((*(kept or ()), *left[0], *right[0])))
         made = (both if kept is None else kept, n_slots)
         n_slots += plan.cells(made[0])
-        triples.append(np.stack([_spread(table, both, plan.sizes) for table in (made, left, right)], 1))
+        slots = [
+            first + offsets_of(both, strides_of(own, plan.sizes), plan.sizes) for own, first in (made, left, right)
+        ]
+        triples.append(np.stack(slots, 1))
         return made
 
     for inputs, output in [*((step.inputs, step.output) for step in plan.steps), (plan.remaining, ())]:
@@ -105,16 +109,6 @@ def _unroll(plan: Elimination, n_inputs: int) -> tuple[np.ndarray, int]:
             waiting[waiting.index(other)] = multiply(smallest, other, None)
         tables.append(multiply(waiting[0], waiting[1] if len(waiting) > 1 else one, output))
     return np.concatenate(triples), n_slots
-
-
-def _spread(table: _Slots, scope: Scope, sizes: Mapping[str, int]) -> np.ndarray:
-    """The table's slot at each cell of a larger scope."""
-    own, first = table
-    slots = np.array([first])
-    for variable in scope:
-        stride = math.prod(sizes[later] for later in own[own.index(variable) + 1 :]) if variable in own else 0
-        slots = (slots[:, None] + stride * np.arange(sizes[variable])).ravel()
-    return slots
 
 
 def _run_blocks(

@@ -9,6 +9,7 @@ import numpy as np
 
 from platelet.factors.discrete.elimination import Elimination, Scope
 from platelet.factors.discrete.flat_kernel import FlatLayout
+from platelet.factors.discrete.strides import Offsets, strides_of
 
 _BLOCK = 100  # cells at least: enough to pay for starting a loop, and few enough for the fastest cache
 _LARGE_CLIQUE = 1000  # cells, from which it pays to multiply the small inputs together first
@@ -50,7 +51,7 @@ def lay_out(
     for table, variable in enumerate(marginals, joint + 1):
         receivers[home[variable]].append(table)
 
-    offsets = _Offsets(plan.sizes)
+    offsets = Offsets(plan.sizes)
     steps: list[tuple[int, ...]] = []
     operands: list[tuple[int, ...]] = []
     for step, (inputs, clique, _) in enumerate(products):
@@ -82,14 +83,6 @@ def lay_out(
         answer_end=bounds[-1],
         backward=bool(marginals),
     )
-
-
-def strides_of(scope: Scope, sizes: Mapping[str, int]) -> dict[str, int]:
-    strides, stride = {}, 1
-    for variable in reversed(scope):
-        strides[variable] = stride
-        stride *= sizes[variable]
-    return strides
 
 
 def indicator_strip(size: int) -> np.ndarray:
@@ -137,24 +130,3 @@ def _groups(plan: Elimination, tables: Sequence[int], most_cells: int) -> list[t
         else:
             groups.append((set(plan.scopes[table]), [table]))
     return groups
-
-
-class _Offsets:
-    """Lists of offsets, laid end to end. Operands that walk alike share one."""
-
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.parts: list[np.ndarray] = []
-        self._sizes = sizes
-        self._starts: dict[tuple[tuple[int, int], ...], int] = {}
-        self._length = 0
-
-    def find(self, axes: Scope, strides: Mapping[str, int]) -> int:
-        walk = tuple([(self._sizes[variable], strides.get(variable, 0)) for variable in axes])
-        if walk not in self._starts:
-            offsets = np.zeros(1, np.uint32)  # unsigned, so that compiled code need not test for negatives
-            for size, stride in walk:
-                offsets = np.add.outer(offsets, np.arange(size, dtype=np.uint32) * stride).ravel()
-            self._starts[walk] = self._length
-            self.parts.append(offsets)
-            self._length += len(offsets)
-        return self._starts[walk]

@@ -13,7 +13,8 @@ import numpy as np
 
 from platelet.factors.discrete.elimination import Scope, plan_elimination
 from platelet.factors.discrete.flat_kernel import LOG_MAX, SUM, FlatLayout, runner
-from platelet.factors.discrete.flat_layout import indicator_shifts, indicator_strip, lay_out, strides_of
+from platelet.factors.discrete.flat_layout import indicator_shifts, indicator_strip, lay_out
+from platelet.factors.discrete.strides import strides_of
 from platelet.progress import Progress
 
 _CHUNK_WORK = 10**8  # rows go in chunks, which bounds memory and lets an interrupt through
