@@ -75,6 +75,19 @@ def with_bounds(x, y):
     observe(slope() * x, y)
 
 
+def with_a_pooled_value(x, y):
+    mean = slope() * x
+    pyro.deterministic("relative", mean - mean.mean())
+    observe(mean, y)
+
+
+def random_walk(y):
+    level = slope()
+    for i in range(len(y)):
+        level = pyro.sample(f"level_{i}", dist.Normal(level, 9.0))
+        pyro.sample(f"y_{i}", dist.Normal(level, 1.0), obs=y[i])
+
+
 def lagged(y):
     observe(slope() * y[:-1], y[1:])
 
@@ -105,6 +118,8 @@ def rows_in(content):
         (in_a_loop, "xy"),
         (with_a_copy, "xy"),
         (with_bounds, "xy"),
+        (with_a_pooled_value, "xy"),
+        (random_walk, "y"),
         (lagged, "y"),
         (standardised, "xy"),
     ],
@@ -184,6 +199,26 @@ def test_rows_that_serve_as_knots(tmp_path):
         fit(with_knots(lambda x: x[:3]), XY).save(tmp_path / "saved.fit")
     with pytest.raises(NotApplicableError, match=r"only with rows=True.*every row of 'x'"):
         fit(with_knots(lambda x: x), XY).save(tmp_path / "saved.fit")
+
+
+def test_rows_that_cannot_be_left_out_are_not_saved_by_default(tmp_path):
+    def pooled(x, y):
+        mean = slope() * x
+        observe(mean - mean.mean(), y)
+
+    def walk_closed_over():
+        random_walk(Y)
+
+    for posterior in (fit(pooled, XY), fit(walk_closed_over)):
+        with pytest.raises(NotApplicableError, match="only with rows=True"):
+            posterior.save(tmp_path / "saved.fit")
+
+
+def test_a_value_that_pools_the_rows_needs_them(tmp_path):
+    loaded = load(fit(with_a_pooled_value, XY).save(tmp_path / "saved.fit"))
+    assert loaded.predict("y", {"x": 2.0}).mean == pytest.approx(2 * loaded.mean("slope"))
+    with pytest.raises(NotApplicableError, match="training rows"):
+        loaded.predict("relative", {"x": [2.0]})
 
 
 def test_pickled_co_training_holds_no_labels():

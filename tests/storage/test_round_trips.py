@@ -289,6 +289,12 @@ def own_class(x, y):
         pyro.sample("obs", Tilted(level + x - x.mean(), 1.0), obs=y)
 
 
+def logged(x, y=None):
+    weight = pyro.sample("weight", dist.Normal(0.0, 2.0))
+    with pyro.plate("rows", len(x)):
+        pyro.sample("obs", dist.Normal(weight * np.log(x), 1.0), obs=y)
+
+
 def opaque(x, y):
     level = pyro.sample("level", dist.Normal(0.0, 10.0))
     with pyro.plate("rows", len(x)):
@@ -352,6 +358,15 @@ def test_the_model_is_not_run_to_save_or_to_load(tmp_path):
         reloaded(posterior, tmp_path, rows).update(XY[:3]).predict("y", {"x": 1.0})
     assert_same_predictions(pickle.loads(pickle.dumps(posterior)), posterior, "y", {"x": 1.0})
     assert not runs
+
+
+@pytest.mark.filterwarnings("ignore:The saved fit", "ignore::DeprecationWarning")
+def test_a_model_that_computes_on_its_rows_in_numpy(tmp_path):
+    posterior = fit(logged, XY)
+    for found in (reloaded(posterior, tmp_path, model=logged), pickle.loads(pickle.dumps(posterior))):
+        assert found.predict("y", {"x": [4.0]}).mean == pytest.approx(posterior.mean("weight") * np.log([4.0]))
+    with pytest.raises(NotApplicableError, match=r"load\(path, model\)"):
+        reloaded(posterior, tmp_path).predict("y", {"x": [4.0]})
 
 
 def test_a_changed_argument_asks_for_the_model(tmp_path):

@@ -148,7 +148,7 @@ def _predict(commands: Any) -> None:
     parser.add_argument("data", metavar="DATA", nargs="?", help="the rows to predict")
     parser.add_argument("--target", metavar="SITE", help="what is to be predicted")
     _given(parser, "one case, in place of DATA")
-    parser.add_argument("--model", metavar="FILE.py:FUNCTION", help="the fit's model, unless it is a built-in")
+    parser.add_argument("--model", metavar="FILE.py:FUNCTION", help="the fit's model, if the file asks for it")
     parser.add_argument("--new", action="append", metavar="PLATE", help="the plates that the rows are new members of")
     parser.add_argument(
         "--unknown", choices=["error", "missing"], default="error", help="what an unseen label is (default: error)"

@@ -1,5 +1,6 @@
 """What a fit that holds no rows still says about single ones."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,9 +10,9 @@ from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors
 from platelet.posterior.fit import AnyFit, Fit
 from platelet.tracing import Program, Site, isolated
-from platelet.tracing.axes.proofs import relations_in, trail_along
+from platelet.tracing.axes.proofs import trail_along
 from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summary_nodes
-from platelet.tracing.rows.forgetting import row_axes
+from platelet.tracing.rows.forgetting import MOST_SINGLE_OBSERVATIONS, row_axes, rows_used_whole
 
 _MOST_SHOWN = 6
 
@@ -23,6 +24,10 @@ def without_rows(posterior: AnyFit) -> AnyFit:
         for node, size in _used_whole(posterior.program, kept.program):
             if size in node.shape:
                 raise NotApplicableError(f"its predictions use every row of {_columns(node)}")
+    observed = [site for name, site in kept.program.sites.items() if site.data and name not in kept.program.withheld]
+    for line, count in Counter(site.line for site in observed if not (site.plates or site.fed_by)).items():
+        if count > MOST_SINGLE_OBSERVATIONS:
+            raise NotApplicableError(f"the loop at {line} observes its rows outside any plate")
     return kept
 
 
@@ -80,15 +85,12 @@ def _picked(program: Program, blank: Program) -> Iterator[str]:
 
 def _used_whole(program: Program, blank: Program) -> Iterator[tuple[Node, int]]:
     """What the graph without rows keeps though it is no summary, with the size of the axis that it holds."""
-    related = relations_in(program)
     outside = [node for name, site in program.sites.items() if name not in blank.withheld for node in site.nodes]
-    steps = ancestors(outside, lambda node: not program.is_data(node))
     for name in row_axes(program):
         axis = program.axes[name]
         plates = [] if axis.obstacle else [program.plates[plate] for plate in axis.repeats if plate in program.plates]
-        for node in (*steps, *(node for plate in plates for node in trail_along(program, plate).whole)):
-            if node in related and related[node].holds(name) and program.is_data(node):
-                yield node, axis.size
+        shared = [node for plate in plates for node in trail_along(program, plate).whole]
+        yield from ((node, axis.size) for node in rows_used_whole(program, name, [*outside, *shared]))
 
 
 def _columns(node: Node) -> str:

@@ -16,7 +16,7 @@ from platelet.storage.signature import difference, signature_of
 from platelet.storage.snapshot import Snapshot
 from platelet.storage.version_1.builders import Recipe
 from platelet.storage.version_1.marks import changed
-from platelet.storage.version_1.records import Blank, Inputs, Outline, read_records
+from platelet.storage.version_1.records import Blank, Inputs, RowlessInputs, read_records
 from platelet.storage.version_1.summaries import renamed
 from platelet.tracing import Binding, Program, Site, isolated, read_bound
 from platelet.tracing.axes.columns import Cells
@@ -88,7 +88,9 @@ def _with_summaries(binding: Binding, inputs: Inputs) -> Binding:
     return replace(binding, summaries=renamed(inputs.summaries, _read(binding))) if inputs.summaries else binding
 
 
-def _change(binding: Binding, marks: Any, recipe: Recipe | None, inputs: Inputs, outline: Outline | None) -> str | None:
+def _change(
+    binding: Binding, marks: Any, recipe: Recipe | None, inputs: Inputs, outline: RowlessInputs | None
+) -> str | None:
     program = _read(binding)
     if recipe is not None and recipe.builder == "boltzmann":  # it computed Z by other operations
         return difference(signature_of(_read(_binding(recipe.follow(), inputs)), ()), signature_of(program, ()))
@@ -123,7 +125,7 @@ def _resized(inputs: Inputs, count: int) -> Inputs:
     )
 
 
-def _without_rows(binding: Binding, outline: Outline, learned: Collection[str]) -> Program:
+def _without_rows(binding: Binding, outline: RowlessInputs, learned: Collection[str]) -> Program:
     """Read on made-up rows, which are then let go as real ones are."""
     blank = _read(binding)
     columns = dict(binding.table.columns)

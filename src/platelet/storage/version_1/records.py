@@ -63,7 +63,7 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class RowlessInputs:
     """Of a fit without rows."""
 
     inputs: Inputs
@@ -87,11 +87,12 @@ def _squares(latents: tuple[str, ...], priors: tuple[str, ...], **parts: Any) ->
 
 
 _MAKERS = {
-    **{cls.__name__: cls for cls in (Blank, Cells, Feature, Inputs, Outline, Recipe, StoredLocals)},
+    **{cls.__name__: cls for cls in (Blank, Cells, Feature, Inputs, Recipe, StoredLocals)},
     **dict.fromkeys(["Mark", "Memory", "Snapshot"], dict),
     "Counts": _counts,
     "Graph": graph_of,
     "Ledger": _likelihood,
+    "Outline": RowlessInputs,
     "Particles": lambda worlds, **parts: Particles(worlds, **parts),
     "Squares": _squares,
     "network": lambda parts: Network(*parts),

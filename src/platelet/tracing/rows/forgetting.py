@@ -1,13 +1,14 @@
 """A program that has let go of its rows. It keeps its graph, and the summaries that it took from them."""
 
 import math
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from platelet.errors import NotApplicableError, PlateletError
-from platelet.ir.graph import ancestors
+from platelet.ir.graph import Node, ancestors
 from platelet.ir.sizes import grows
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.columns import carried_over, columns_of, like_at, n_rows_at, resized_constants, with_members
@@ -22,7 +23,9 @@ from platelet.tracing.reader import read_bound
 from platelet.tracing.rows.request import default_new
 from platelet.tracing.rows.rereading import with_roles_of
 from platelet.tracing.site import Observations, Site
+from platelet.tracing.trails import trail_of
 
+MOST_SINGLE_OBSERVATIONS = 8  # more than this, outside any plate, are the rows of a loop
 _FEW = 7  # the placeholder rows, where their number does not matter
 
 
@@ -78,6 +81,7 @@ def without_rows(program: Program, learned: Collection[str]) -> Program:
         if nested := [k for k, v in program.binding.table.constants.items() if isinstance(v, list | tuple | dict)]:
             raise NotApplicableError(f"the rows may be inside {nested[0]!r}, which is not an array")
     withheld, kept = _withheld(program, names, learned), summaries(program, names)
+    program = replace(program, axes=program.axes | {name: _without_pooled(program, name) for name in names})
     program = replace(program, axes=program.axes | {name: _settled(program, name) for name in names})
     axes = [program.axes[name] for name in names]
     is_row_wise = not any(axis.obstacle for axis in axes)
@@ -104,6 +108,31 @@ def needs_model(program: Program) -> bool:
     return bool(program.opacity) or any(site.spec and not site.spec.is_portable for site in program.sites.values())
 
 
+def rows_used_whole(program: Program, name: str, roots: Iterable[Node]) -> list[Node]:
+    """The data behind these values that still holds the members of an axis, as `x` does in `(b * x).mean()`."""
+    steps = [node for node in ancestors(roots, lambda node: not program.is_data(node)) if program.is_data(node)]
+    related = relations_in(program) if any(node.sites or node.arguments for node in steps) else {}
+    return [node for node in steps if node in related and related[node].holds(name)]
+
+
+def _without_pooled(program: Program, name: str) -> Axis:
+    """A deterministic site that uses all the rows at once is no longer computed for new ones, which would keep them."""
+    axis = program.axes[name]
+
+    def is_pooled(site: Site, dim: int) -> bool:
+        assert site.expression is not None
+        return bool(rows_used_whole(program, name, trail_of(program, site.expression, dim).whole))
+
+    return replace(axis, derived={k: dim for k, dim in axis.derived.items() if not is_pooled(program.sites[k], dim)})
+
+
+def _own_latents(program: Program, loose: Collection[str]) -> set[str]:
+    """Of the turns of a loop that stays as written: the latents that one row alone observes."""
+    observers = Counter(name for site in loose for name in program.sites[site].sources if program.sites[name].is_latent)
+    own = {name for name, count in observers.items() if count == 1}
+    return own if len(own) >= len(loose) > MOST_SINGLE_OBSERVATIONS else set()
+
+
 def _settled(program: Program, name: str) -> Axis:
     """With the answers to the questions that will need the rows."""
     axis = program.axes[name]
@@ -121,6 +150,7 @@ def _withheld(program: Program, names: list[str], learned: Collection[str]) -> s
     axes = [program.axes[name] for name in names]
     found = {site.name for axis in axes for site in sites_along(program, axis)}
     found |= {site for axis in axes for site in (*axis.loose, *axis.derived)}
+    found |= {site for axis in axes if not axis.repeats for site in _own_latents(program, axis.loose)}
     parents = {name for site in program.sites.values() if site.kind != "deterministic" for name in site.sources}
     related = relations_in(program)
 
