@@ -367,7 +367,7 @@ def test_an_origin_is_kept_when_the_rows_are_not(tmp_path):
         for i in range(len(y)):
             normal(f"y_{i}", w * (x[i] - x[0]), obs=y[i])
 
-    with pytest.warns(UserWarning, match="one row of x"):
+    with pytest.warns(UserWarning, match="one row of 'x'"):
         saved = fit(model, {"x": X, "y": Y}).save(tmp_path / "origin.fit")
     assert load(saved).predict("y", {"x": [2.0]}).mean == approx([slope(X - X[0], Y)[0] * (2 - X[0])])
 
