@@ -25,7 +25,8 @@ def stands_alone(program: Program, name: str) -> bool:
         if plate in program.plates
         for node in trail_along(program, program.plates[plate]).stops
     ]
-    if not program.opacity and any(node.op != "constant" or not program.reads_rows for node in stops):
+    from_numpy = ("constant", "array_wrap") if program.reads_rows else ()  # the second is what `np.log(x)` leaves
+    if not program.opacity and any(node.op not in from_numpy for node in stops):
         return False  # a lag, or an array that no column went into, which only positions can explain
     if ("alone", name) not in program.memo:
         inside = [site.name for site in sites_along(program, axis)]
