@@ -69,9 +69,12 @@ class Conditional:
         owners = [(f.site, f.site.plates) for f in self.joint.factors.values() if f.site.is_evidence]
         owners += [(variable.site, variable.plates) for variable in self.joint.variables.values()]
         homes = [() if site.is_chain and not self.by_step else plates for site, plates in owners]
-        return [
-            plate for plate in (homes[0] if homes and not self.is_joint else ()) if all(plate in home for home in homes)
-        ]
+        common = (
+            [plate for plate in homes[0] if all(plate in home for home in homes)] if homes and not self.is_joint else []
+        )
+        # A row's density is that of all its cells together.
+        rows = [plate for plate in common if plate == self.program.rows and self.target is None]
+        return rows or common
 
     def pinning(self, values: Mapping[str, Tensor]) -> "Conditional":
         if not values:

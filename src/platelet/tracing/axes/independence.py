@@ -1,7 +1,10 @@
 """Questions about rows that only running the model again can answer."""
 
 import numpy as np
+import torch
 
+from platelet.ir.graph import Node, ancestors
+from platelet.ir.operations import REGISTRY
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
 from platelet.tracing.axes.proofs import sites_along, trail_along
@@ -68,5 +71,13 @@ def generic(program: Program, name: str) -> Program | None:
     axis = program.axes[name]
     if program.escapes or program.opacity or program.binding.summaries or program.binding.model is None:
         return None
+    if any(map(_is_sized_by_values, ancestors(program.nodes))):
+        return None
     other = longer(program, axis, EXTRA[0])
     return other and with_sizes(program, axis, other, is_strict=True)
+
+
+def _is_sized_by_values(node: Node) -> bool:
+    """As `x[k == 0]` is, and as any operation may be that the registry does not know."""
+    is_masked = node.op == "getitem" and any(index.dtype == torch.bool for index in node.inputs[1:])
+    return bool(node.inputs) and (is_masked or node.op not in REGISTRY or node.op in ("bincount", "repeat_interleave"))

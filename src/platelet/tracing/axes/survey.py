@@ -59,6 +59,8 @@ def _keys(program: Program, trails: Mapping[str, Trail], indexed: Collection[str
         known = {key: dim for key, dim in keys[name].items() if key in arrays}
         lengths = [shape_of(program, key)[dim] for key, dim in (known or dims).items()]
         length = min((length for length in lengths if length >= plate.size), default=None)
+        if name in indexed and plate != program.rows:  # what is gathered from the rows does not run along the groups
+            dims, length = {key: dim for key, dim in dims.items() if key not in claimed}, plate.size
         of_groups = {key for other in indexed for key in keys[other]}
         keys[name] |= {key: dim for key, dim in dims.items() if arrays[key][dim] == length and key not in of_groups}
     if program.rows is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from platelet.data import Column, Table
-from platelet.errors import DataError, NotApplicableError, listing
+from platelet.errors import DataError, ModelError, NotApplicableError, PlateletError, listing
 from platelet.ir.graph import ancestors
 from platelet.tracing.axes.columns import (
     Cells,
@@ -27,7 +27,7 @@ from platelet.tracing.axes.labels import in_order, sharing_labels
 from platelet.tracing.axes.members import of_new_members, size_for
 from platelet.tracing.axes.proofs import is_normal_vector, sites_along
 from platelet.tracing.axes.rebinding import GroupResizer, bound, extended
-from platelet.tracing.axes.summaries import by_fingerprint, is_pick, summaries, summary_nodes
+from platelet.tracing.axes.summaries import is_pick, summaries, summary_nodes
 from platelet.tracing.axes.weights import as_one_plate, merged, table_axes
 from platelet.tracing.binding import Binding
 from platelet.tracing.isolation import isolated
@@ -111,19 +111,28 @@ def _with_rows(
     if changes or is_loose or is_first or program.opacity or (axis.obstacle and not axis.is_symbolic):
         whole = _read_with_rows(program, name, binding, before + count)
     else:
-        whole = (
-            extended(program, name, count, binding)
-            if axis.is_symbolic
-            else bound(program, {name: before + count}, binding)
-        )
-        whole = validated(_with_groups(whole, given), program)
-        if axis.is_symbolic and whole.groups == program.groups and not _group_labels(program, given):
-            require_same_meaning(program, whole, name)
+        try:
+            whole = _bound_with_rows(program, name, binding, count, given)
+        except (DataError, NotApplicableError) as why:  # the model may size some table by the data
+            try:
+                whole = _read_with_rows(program, name, binding, before + count)
+            except PlateletError:
+                raise why from None
     if program.rows is None or program.rows.name not in axis.repeats or (weights is None and program.weights is None):
         return whole
     earlier = torch.from_numpy(program.frequencies)[:before] if before else torch.zeros(0)
     both = torch.cat([earlier, torch.ones(count) if weights is None else weights])
     return replace(whole, weights=None if (both == 1).all() else both)
+
+
+def _bound_with_rows(program: Program, name: str, binding: Binding, count: int, given: Given) -> Program:
+    axis = program.axes[name]
+    if not axis.is_symbolic:
+        size = count if program.is_empty else axis.size + count
+        return validated(_with_groups(bound(program, {name: size}, binding), given), program)
+    whole = validated(_with_groups(extended(program, name, count, binding), given), program)
+    require_same_meaning(program, whole, name)
+    return whole
 
 
 def binding_after(
@@ -247,10 +256,6 @@ def _read_with_rows(program: Program, name: str, binding: Binding, size: int) ->
             f"Rows cannot be added, since {behind[0]} sums them up outside their plate. Put it in the plate, with a "
             "term for each row, or fit all the rows at once."
         )
-    # A summary of the ids alone, such as their largest, counts the groups.
-    counts = by_fingerprint(
-        program, {n: program.fixed(n) for n in nodes if n.arguments and n.arguments <= program.groups.keys()}
-    )
     sizes = {
         plate: max(program.axes[own].size, len(binding.labels.get(key, ())))
         for key, axes in program.groups.items()
@@ -258,8 +263,12 @@ def _read_with_rows(program: Program, name: str, binding: Binding, size: int) ->
         for plate in program.axes[own].repeats
         if key in binding.labels and own != name
     }
-    kept = {key: value for key, value in binding.summaries.items() if key not in counts}
-    whole = reread(program, name, replace(binding, summaries=kept, sizes=sizes, like={}), size)
+    binding = replace(binding, sizes=sizes, like={})
+    try:
+        whole = reread(program, name, binding, size)
+    except (DataError, ModelError):  # a whole number, such as the largest id or a count of rows, sizes something
+        kept = {key: value for key, value in binding.summaries.items() if value.is_floating_point()}
+        whole = reread(program, name, replace(binding, summaries=kept), size)
     if not program.is_empty:
         require_same_meaning(program, whole, name)
     return whole

@@ -15,6 +15,7 @@ from platelet.errors import (
 from platelet.ir.graph import ancestors
 from platelet.ir.sizes import grows
 from platelet.tracing.axes.members import NewMembers, with_new_members
+from platelet.tracing.axes.proofs import relations_in
 from platelet.tracing.axes.rebinding import extended
 from platelet.tracing.axes.selecting import selected
 from platelet.tracing.axes.weights import merged, table_axes
@@ -84,7 +85,40 @@ def in_given_order(parts: Sequence[tuple[NewRows, np.ndarray]]) -> np.ndarray:
     return joined[np.concatenate(places).argsort()] if places else joined
 
 
+def _require_new_values(request: Request) -> None:
+    """That the answer is about the new rows, and is not the training rows' over again."""
+    program, target = request.training, request.target
+    if (
+        target is None
+        or target.kind != "deterministic"
+        or request.must_run
+        or any(site.name == target.name for site in request.inside)
+    ):
+        return
+    related = relations_in(program)
+    steps = ancestors(target.nodes, lambda node: not program.is_data(node))
+    if any(related[node].holds(name) for node in steps for name in request.sizes):
+        raise NotApplicableError(
+            f"{target} is computed from all the rows at once, so new rows have no value of it. Compute it from their "
+            "predictions, or ask for .mean() or .draws()."
+        )
+
+
+def _require_unseen(request: Request) -> None:
+    program = request.training
+    for key in request.picking if request.new is None else ():
+        for name in set(program.groups[key]) & set(request.renewed):
+            if (known := request.binding.array(key) < program.axes[name].size).any() and request.binding.labels_of(key):
+                label = request.columns[key].cell(int(known.argmax()))
+                raise PlateletError(
+                    f"{label!r} is a member of {name!r} already, so ask for .mean() or .draws(). To treat it as a new "
+                    f"one, pass new={name!r}."
+                )
+
+
 def _answering(request: Request) -> NewRows:
+    _require_new_values(request)
+    _require_unseen(request)
     try:
         found = (
             alone(request) if request.must_run else _on_graph(request) if request.is_row_wise else _continued(request)

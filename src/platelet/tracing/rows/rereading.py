@@ -115,7 +115,8 @@ def require_same_meaning(program: Program, longer: Program, name: str) -> None:
     """That the training rows have the same distribution with the further ones after them."""
     axis = program.axes[name]
     names = [site.name for site in sites_along(program, axis) if site.kind != "deterministic"]
-    names += [site for site in axis.loose if program.sites[site].kind == "sample"]
+    observed = (site for site in program.sites.values() if site.kind == "sample" and site.is_evidence)
+    names += [site.name for site in observed if site.name not in names]
     if program.reads_rows:  # a summary in NumPy may be behind a prior too
         names += [site.name for site in program.sites.values() if site.is_latent and site.name not in names]
     if (site := disagreement(program, longer, names)) is not None:
