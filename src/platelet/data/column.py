@@ -85,6 +85,14 @@ class Column:
         return isinstance(self._cells, Pooled) and self._meaning.is_text
 
     @property
+    def has_truth_values(self) -> bool:
+        """Whether some cells that are read as 0 or 1 were not given as numbers."""
+        if not isinstance(self._cells, Pooled):
+            return self._cells.dtype == bool
+        cells = (cell for cell, value in zip(self._cells.pool, self._meaning.values, strict=True) if value is not None)
+        return any(isinstance(cell, bool) or str(cell).strip().isalpha() for cell in cells)
+
+    @property
     def declared_states(self) -> tuple[Any, ...] | None:
         """A Categorical's categories, in their order."""
         if isinstance(self._cells, Pooled) and self._cells.is_declared:

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,10 @@ class Binding:
 
     def labels_of(self, argument: str) -> tuple[Any, ...] | None:
         column = self.arrays.get(argument)
-        return self.labels.get(argument) or (column.labels() if column and column.is_text else None)
+        if argument in self.labels or not (column and column.is_text):
+            return self.labels.get(argument) or None
+        held_numbers = argument in self.like and all(isinstance(label, Real) for label in column.labels())
+        return None if held_numbers else column.labels()
 
     def fixes_labels(self, key: str) -> bool:
         """Whether a builder took this key's labels from the data, so that the user knows of no codes for them."""

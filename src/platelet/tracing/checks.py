@@ -67,6 +67,10 @@ def check_values(program: Program, names: Iterable[str]) -> None:
             _check_bounds(program, site)
 
 
+class NoSuchMemberError(DataError):
+    """An id lies beyond its table, which a model that is read again may size by the data."""
+
+
 def check_indices(program: Program) -> None:
     binding = program.binding
     if program.is_empty:
@@ -83,7 +87,7 @@ def check_indices(program: Program) -> None:
             place = int(((codes >= size) | (codes < least)).flatten().int().argmax())
             is_aligned = codes.numel() == math.prod(column.shape)
             cell = f"{column.cell(place)!r} at {column.where(place)}" if is_aligned else f"Column {column.name!r}"
-            raise DataError(
+            raise NoSuchMemberError(
                 f"{cell} picks member {int(codes.flatten()[place])} of something that has {size}, counted from 0. "
                 "Make the plate or table larger, or give the column as text, and Platelet numbers its groups."
             )

@@ -42,7 +42,7 @@ def read_cells(site: Site, column: Column, unknown: str) -> np.ndarray:
     if not _is_coded(site):
         return column.numbers()
     are_words = all(isinstance(label, str) and not label.isdigit() for label in site.labels)
-    takes_codes = site.takes_codes and are_words and not column.is_text
+    takes_codes = site.takes_codes and are_words and not column.is_text and not column.has_truth_values
     try:
         return column.codes(range(len(site.labels)) if takes_codes else site.labels, unknown)
     except DataError as error:

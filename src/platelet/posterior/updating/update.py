@@ -20,6 +20,7 @@ from platelet.posterior.updating.reweighting import log_likelihoods, particles_o
 from platelet.tracing import Program, isolated
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.weights import spelled_out
+from platelet.tracing.checks import NoSuchMemberError
 from platelet.tracing.rows.appending import appended
 from platelet.tracing.rows.forgetting import obstacle_to_batches
 
@@ -44,7 +45,9 @@ def update(posterior: AnyFit, rows: Any, weights: Any = None, executor: Any = No
             return add_exactly(posterior, table, frequencies)
         whole = appended(posterior.program, table, frequencies) if posterior.has_rows else None
         return _reweigh(posterior, table, frequencies, whole)
-    except NotApplicableError as why:
+    except (NotApplicableError, NoSuchMemberError) as why:
+        if isinstance(why, NoSuchMemberError) and not posterior.has_rows:
+            raise
         posterior.require_rows(f"Since {str(why).rstrip('.')}, this update")
         return refit(posterior, whole or appended(posterior.program, table, frequencies), str(why), executor)
 
