@@ -60,7 +60,8 @@ def test_a_constant_from_outside_leaves_many_rows_uncomputed():
     factor, sizes = torch.tensor(1.0), []
 
     def scaled(x):
-        sizes.append(x.stride())
+        if len(x) == LONG:  # the density is checked on a few rows
+            sizes.append(x.stride())
         return factor * x
 
     read_program(regression(scaled), line(LONG)[0])

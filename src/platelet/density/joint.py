@@ -44,7 +44,8 @@ class Joint:
         probe: str | None = None,
     ) -> None:
         self.program, self.omit, self.probe = program, frozenset(omit), probe
-        evidence = [name for name, site in program.sites.items() if site.is_evidence and name not in self.omit]
+        counted = (site for site in program.sites.values() if site.is_evidence or program.is_tempered(site))
+        evidence = [site.name for site in counted if site.name not in self.omit]
         self.sites = program.ancestry([*evidence, *include, *([probe] if probe else [])], stop=self.omit)
         children = self._children()
         unknown = [

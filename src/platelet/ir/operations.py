@@ -153,6 +153,8 @@ def operation_name(function: Callable[..., Any]) -> str:
     name = getattr(function, "__name__", "")
     if name == "__get__":
         name = function.__self__.__name__  # type: ignore[attr-defined]
+    if name == "__set__" and function.__self__.__name__ == "data":  # type: ignore[attr-defined]
+        return "assign"
     in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
     if name.startswith("__") and name[2] in "ri" and name[3:-2] in _OPERATORS:
         in_place, name = name[2] == "i", name if name in _ORDER_MATTERS else name[3:]

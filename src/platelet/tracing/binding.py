@@ -14,6 +14,7 @@ from torch import Tensor
 
 from platelet.data import Column, SparseColumn, Table
 from platelet.errors import DataError, ModelError, did_you_mean, listing
+from platelet.tracing.pyro_hooks import inside_handlers
 
 Model = Callable[..., Any]
 
@@ -45,7 +46,7 @@ class Binding:
 
     def __post_init__(self) -> None:
         if self.parameters is None:
-            function = _inside_handlers(self.model)
+            function = inside_handlers(self.model)
             # A function may name the columns that it takes, and fix the labels of its arguments.
             columns, labels = (getattr(function, name, None) for name in ("columns", "labels"))
             vars(self).update(parameters=_parameters(function))
@@ -214,7 +215,7 @@ class Binding:
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     if not callable(function):
         raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
-    signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    signature = inspect.signature(_as_called(function))
     # A function that takes **keywords names in `.keywords` the columns that it wants there.
     keyword = inspect.Parameter("keyword", inspect.Parameter.KEYWORD_ONLY, default=None)
     wanted = () if isinstance(function, partial) else getattr(function, "keywords", ())
@@ -225,18 +226,15 @@ def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     }
 
 
-def _inside_handlers(function: Any) -> Any:
-    """The function that Pyro's handlers wrap, whose signature they hide."""
-    while True:
-        call = function
-        while isinstance(call, partial) and not call.args and not call.keywords:
-            call = call.func
-        if isinstance(call, partial) and getattr(call.func, "__name__", "") == "_context_wrap":
-            function = call.args[1]
-        elif type(call).__module__.startswith("pyro.poutine") and hasattr(call, "fn"):
-            function = call.fn
-        else:
-            return function
+def _as_called(function: Any) -> Any:
+    """What takes a model's arguments, whose signature handlers and modules hide."""
+    function = inside_handlers(function)
+    if isinstance(function, partial):
+        return partial(_as_called(function.func), *function.args, **function.keywords)
+    if isinstance(function, torch.nn.Module):
+        return _as_called(function.forward)
+    call = function.__call__
+    return _as_called(call) if isinstance(call, partial) else function
 
 
 def _is_slip(column: str, site: str) -> bool:

@@ -14,7 +14,7 @@ from platelet.tracing.binding import Binding
 from platelet.tracing.observations import check_support
 from platelet.tracing.program import Program
 from platelet.tracing.site import Site
-from platelet.tracing.supports import base_support, has_moving_bounds
+from platelet.tracing.supports import contains, has_moving_bounds
 
 
 def absent_argument(binding: Binding, name: str, detail: str = "") -> DataError:
@@ -133,6 +133,6 @@ def _check_bounds(program: Program, site: Site) -> None:
     is_count = "total_count" in site.spec.names and not site.spec.argument("total_count").sites
     if site.mask is None and (is_count or not site.sources):
         values = site.observed_values()
-        fits = base_support(program.at({}).distribution(site).support).check(values)
-        fits = fits if site.data.missing is None else fits | site.data.missing
+        fits = contains(program.at({}).distribution(site).support, values)
+        fits = fits if site.gaps is None else fits | site.gaps
         check_support(site, fits, values, lambda place: f"position {place}")

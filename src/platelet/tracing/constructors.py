@@ -81,7 +81,7 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     **{name: family for name, family in _public(dist, Distribution).items() if family is not dist.SpanningTree},
     **_public(transforms, Transform),
     **_public(constraints, Constraint),
-    **{f"Exact{family.__name__}": family for family in (*exact_zeros.REPLACEMENTS.values(), exact_zeros.Poisson)},
+    **{f"Exact{family.__name__}": family for family in exact_zeros.FAMILIES},
     **{maker.__name__: maker for maker in (MarkovChain, ChainSteps, Switch, inverse, improper_uniform)},
 }
 CONSTRUCTOR_NAMES = {constructor: name for name, constructor in CONSTRUCTORS.items()}

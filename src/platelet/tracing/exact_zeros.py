@@ -31,7 +31,7 @@ class Binomial(dist.Binomial):
             return super().log_prob(value)
         misses = self.total_count - value
         ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (misses + 1).lgamma()
-        return ways + _weighted_log(value, self.probs) + _weighted_log(misses, 1 - self.probs)
+        return ways + _weighted_log(value, self.probs) + _weighted_log(misses.clamp(min=0), 1 - self.probs)
 
 
 class Multinomial(dist.Multinomial):
@@ -48,4 +48,13 @@ class Poisson(dist.Poisson):
         return _weighted_log(value, self.rate) - self.rate - (value + 1).lgamma()
 
 
+class BetaBinomial(dist.BetaBinomial):
+    """Rows with different totals are summed over the same counts, some of which are beyond a row's own."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        possible = torch.minimum(value, self.total_count)
+        return torch.where(value == possible, super().log_prob(possible), -torch.inf)
+
+
 REPLACEMENTS = {kind.__base__: kind for kind in (Bernoulli, Categorical, Binomial, Multinomial)}
+FAMILIES = (*REPLACEMENTS.values(), Poisson, BetaBinomial)

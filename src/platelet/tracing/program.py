@@ -97,6 +97,11 @@ class Program:
         """The axis that the data's rows run along, though no plate may."""
         return self.axis_of(self.rows.name) if self.rows else next(reversed(self.axes))
 
+    def is_tempered(self, site: Site) -> bool:
+        """Whether it is a continuous latent with a scaled density, which does not integrate to one."""
+        is_scaled = site.kind == "sample" and site.scale is not None and not site.is_discrete
+        return is_scaled and self.binding.is_training and not site.holds_data and site.name not in self.binding.targets
+
     def is_data(self, node: Node) -> bool:
         """Whether its value is known before the fit."""
         return all(name in self.sites and not self.sites[name].is_latent for name in node.sites)

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import pyro
 from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
 from pyro.poutine.markov_messenger import MarkovMessenger
+from pyro.poutine.messenger import _bound_partial, _context_wrap
 from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from torch import Tensor
+from torch.distributions.constraints import Constraint
 
 MODULE_DIVIDER: str = _MODULE_NAMESPACE_DIVIDER  # between a module's name and its parameter's
 
@@ -22,6 +26,23 @@ def no_handlers() -> Iterator[None]:
         yield
     finally:
         _PYRO_STACK[:] = outer
+
+
+def inside_handlers(function: Any) -> Any:
+    """The function that Pyro's handlers wrap, with the arguments that were bound to it on the way, such as `self`."""
+    if isinstance(function, _bound_partial):
+        return inside_handlers(function.func)
+    if isinstance(function, partial):
+        inner, *bound = function.args[1:] if function.func is _context_wrap else (function.func, *function.args)
+        inner = inside_handlers(inner)
+        return partial(inner, *bound, **function.keywords) if bound or function.keywords else inner
+    is_handler = type(function).__module__.startswith("pyro.poutine") and hasattr(function, "fn")
+    return inside_handlers(function.fn) if is_handler else function
+
+
+def stored_constraint(name: str) -> Constraint | None:
+    """Of a parameter, if the store has it."""
+    return pyro.get_param_store()._constraints.get(name)
 
 
 def turns() -> Iterator[tuple[Any, str | None, int]]:

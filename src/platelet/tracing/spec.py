@@ -19,7 +19,7 @@ from platelet.tracing.constructors import (
     Call,
     Slot,
 )
-from platelet.tracing.exact_zeros import REPLACEMENTS, Poisson
+from platelet.tracing.exact_zeros import REPLACEMENTS, BetaBinomial, Poisson
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,17 @@ class Copy:
 
     def build(self, tensors: Iterator[Tensor]) -> Distribution:
         return copied(self.template, lambda _: next(tensors), lambda _: None, {})
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """In a run that serves one evaluation, the distribution itself."""
+
+    distribution: Distribution
+    is_portable = False
+
+    def build(self, tensors: Iterator[Tensor]) -> Distribution:
+        return self.distribution
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,7 @@ class DistributionSpec:
     names: tuple[str, ...] = ()
     event_dims: tuple[int, ...] = ()  # of each node, how many trailing axes are not the site's cells; none for a copy
     options: tuple[tuple[str, Any], ...] = ()  # of a plain spec, the arguments that are not tensors
-    construction: Call | Copy | None = None
+    construction: Call | Copy | Kept | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -62,14 +73,17 @@ class DistributionSpec:
     @property
     def form(self) -> tuple[Any, ...]:
         """What two specs must share to differ in their nodes alone."""
-        return self.family, self.names, self.options, self.construction, len(self.nodes)
+        family = self.family.__qualname__ if isinstance(self.construction, Copy) else self.family
+        return family, self.names, self.options, self.construction, len(self.nodes)
 
     @property
-    def call(self) -> Call | Copy:
+    def call(self) -> Call | Copy | Kept:
         return self.construction or Call(self._exact_family, (*((name, Slot()) for name in self.names), *self.options))
 
     @property
     def _exact_family(self) -> type:
+        if self.family is dist.BetaBinomial:
+            return BetaBinomial
         may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
         return Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
 
@@ -102,12 +116,13 @@ def copied(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], 
     if not hasattr(item, "__dict__") or isinstance(
         item, torch.nn.Module | type | FunctionType | MethodType | ModuleType
     ):
-        note(item if isinstance(item, int | float | str) else type(item))
+        note(item if isinstance(item, int | float | str) else type(item).__qualname__)
         return item
     if id(item) not in copies:
         copies[id(item)] = twin = copy.copy(item)
-        note(type(item))
+        note(type(item).__qualname__)  # a class that the model defines is another in each run
         for name, part in vars(item).items():
             is_cache = isinstance(part, weakref.ref)  # a transform keeps one to its inverse
+            part = (None, None) if name == "_cached_x_y" else part  # and its last input and output
             vars(twin)[name] = None if is_cache else copied(part, change, note, copies)
     return copies[id(item)]

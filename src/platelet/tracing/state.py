@@ -8,14 +8,13 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from platelet.factors.gaussian.missing import marginal_log_density
 from platelet.factors.logspace import weighted
 from platelet.ir.graph import Replay
 from platelet.torch_hooks import scale_factor
 from platelet.tracing.site import Site
-from platelet.tracing.supports import base_support, has_moving_bounds
+from platelet.tracing.supports import contains, has_moving_bounds
 
 Rerun = Callable[[Mapping[str, Tensor]], Mapping[str, Site]]
 
@@ -92,11 +91,12 @@ class State:
         return log_density
 
 
-def log_prob(site: Site, distribution: Distribution, value: Tensor, missing: Tensor | None = None) -> Tensor:
-    if missing is not None and isinstance(distribution, dist.MultivariateNormal | dist.MultivariateStudentT):
+def log_prob(site: Site, distribution: Any, value: Tensor, missing: Tensor | None = None) -> Tensor:
+    is_bell = type(distribution) in (dist.MultivariateNormal, dist.MultivariateStudentT)  # a subclass may not be
+    if missing is not None and is_bell:
         factor, freedom = scale_factor(distribution), getattr(distribution, "df", None)
         return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)
     density = distribution.log_prob(value)
     if site.is_evidence and has_moving_bounds(site.support):
-        return torch.where(base_support(distribution.support).check(value), density, -math.inf)
+        return torch.where(contains(distribution.support, value), density, -math.inf)
     return density

@@ -70,6 +70,13 @@ def base_support(support: constraints.Constraint) -> constraints.Constraint:
     return _SINGLETONS.get(type(support), support)  # a pickled program holds copies of them
 
 
+def contains(support: constraints.Constraint, value: Tensor) -> Tensor:
+    """By cell. A mixture allows what any of its components does."""
+    if isinstance(support, torch.distributions.constraints.MixtureSameFamilyConstraint):
+        return contains(support.base_constraint, value.unsqueeze(-1 - support.event_dim)).any(-1)
+    return support.check(value)
+
+
 def has_moving_bounds(support: constraints.Constraint) -> bool:
     """Whether the bounds are tensors, as for a Uniform, and so may differ from one evaluation to the next."""
     return any(isinstance(bound, Tensor) for bound in vars(base_support(support)).values())

@@ -166,7 +166,7 @@ class Proportions(System[Sums]):
             raise NotApplicableError(f"it feeds the {family_name(site)} {site.name!r}")
         if spec.family is dist.Binomial and any(factor.program.sites[n].is_latent for n in spec.nodes[0].sites):
             raise NotApplicableError(f"the total count of {site.name!r} is unknown")
-        if obstacle := obstacle_to_analytic(spec.nodes[-1], names):
+        if obstacle := obstacle_to_analytic(spec.nodes[-1], names, are_proportions=True):
             raise NotApplicableError(f"it reaches {site.name!r} through {obstacle}()")
         return TableChild(factor, *self._alike.probed(factor, lambda: self._probe(factor, spec.family in _BINARY)))
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from platelet.engines.problem import Problem
 from platelet.errors import ModelError, PlateletError
 from platelet.tracing.binding import Binding
-from platelet.tracing.pyro_hooks import sizing_plates
+from platelet.tracing.pyro_hooks import inside_handlers, sizing_plates
 from platelet.tracing.supports import onto
 
 Message = dict[str, Any]
@@ -127,17 +127,9 @@ def _instance(problem: Problem, guide: Any) -> Callable[..., Any]:
             vars(part).update(kept)
     for part, (original, kept) in zip(twin.modules(), links, strict=True):
         if kept:  # a part's model is the user's, perhaps inside handlers
-            part._model = (copy.deepcopy(original.model, {id(_unwrapped(guide.model)): latents}),)
+            part._model = (copy.deepcopy(original.model, {id(inside_handlers(guide.model)): latents}),)
             part.master = None if part is twin else weakref.ref(twin)
     return twin
-
-
-def _unwrapped(model: Any) -> Any:
-    """The function inside any Pyro handlers."""
-    if isinstance(model, partial) and isinstance(model.func, partial):
-        return _unwrapped(model.func)
-    is_handler = isinstance(model, partial) and getattr(model.func, "__name__", "") == "_context_wrap"
-    return _unwrapped(model.args[1]) if is_handler else model
 
 
 def _draw_latents(problem: Problem, *_: Any, **__: Any) -> None:

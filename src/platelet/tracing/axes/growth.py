@@ -35,7 +35,7 @@ def _counted_by(program: Program, key: str, names: list[str]) -> str | None:
     binding = program.binding
     table = replace(binding.table, constants=binding.table.constants | {key: binding.table.constants[key] + 1})
     try:
-        other = recorded(replace(binding, table=table, is_proven=True))
+        other = recorded(replace(binding, table=table, is_proven=not program.opacity))
     except PlateletError:  # it cannot change alone, so the arrays of each axis in turn change with it
         trials = ((name, replace(program, counters={key: name})) for name in names if len(names) > 1)
         return next((name for name, trial in trials if _runs_longer(trial, trial.axes[name])), names[0])
@@ -45,7 +45,9 @@ def _counted_by(program: Program, key: str, names: list[str]) -> str | None:
 
 def _runs_longer(program: Program, axis: Axis) -> bool:
     try:
-        recorded(replace(with_members(program, axis, np.arange(axis.size + 1) % axis.size), is_proven=True))
+        recorded(
+            replace(with_members(program, axis, np.arange(axis.size + 1) % axis.size), is_proven=not program.opacity)
+        )
     except PlateletError:
         return False
     return True
@@ -62,7 +64,7 @@ def ways_to_read(program: Program, axis: Axis, binding: Binding, size: int) -> I
 
 def on_members(program: Program, axis: Axis, members: np.ndarray, **changes: object) -> Program | None:
     """The model run on these members of an axis; None if it cannot be."""
-    binding = replace(with_members(program, axis, members), is_proven=True, **changes)  # type: ignore[arg-type]
+    binding = replace(with_members(program, axis, members), is_proven=not program.opacity, **changes)  # type: ignore[arg-type]
     plates = [plate for name, plate in program.plates.items() if name in axis.repeats]
     for attempt in ways_to_read(program, axis, binding, len(members)):
         try:

@@ -16,7 +16,7 @@ from platelet.tracing.binding import Binding
 from platelet.tracing.pyro_hooks import turns
 from platelet.tracing.recording.chains import chain_site
 from platelet.tracing.recording.recorder import Recorder
-from platelet.tracing.recording.specs import Pieces, read_spec
+from platelet.tracing.recording.specs import Pieces, acts_as, read_spec
 from platelet.tracing.recording.spelling import widen
 from platelet.tracing.site import Loop, Plate, Site
 from platelet.tracing.spec import DistributionSpec
@@ -78,7 +78,7 @@ class Describer:
         plates, loops = self._frames(msg)
         batch, event = self._batch_shape(msg, plates), tuple(fn.event_shape)
         plates = [plate if plate.size >= 0 else Plate(plate.name, batch[plate.dim], plate.dim) for plate in plates]
-        is_factor, is_chain = isinstance(base, dist.Unit), isinstance(base, MarkovChain)
+        is_factor, is_chain = acts_as(base, dist.Unit), acts_as(base, MarkovChain)
         site = Site(
             name, "factor" if is_factor else "sample", batch if is_factor else batch + event, torch.float64,
             0 if is_factor else len(event), tuple(plates), loops, _support(base), _NO_EXAMPLE,
@@ -86,7 +86,7 @@ class Describer:
             expression=node_of(base.log_factor) if is_factor else None,
             mask=node_of(mask) if isinstance(mask, Tensor) else None,
             scale=None if scale is None else node_of(scale),
-            is_flat=mask is False or isinstance(base, dist.ImproperUniform),
+            is_flat=mask is False or acts_as(base, dist.ImproperUniform),
             columns=tuple(map(str, infer["columns"])) if "columns" in infer else None,
             role=infer.get("role"),
             takes_codes=not self.binding.fixes_labels(name),

@@ -33,10 +33,12 @@ def arbitrary(site: Site, base: Any, long: int | None) -> Tensor:
 
 
 def unlike_before(sites: dict[str, Site], long: int | None) -> dict[str, Tensor]:
-    """Other values for the latents that a new run might give the same again: discrete ones, and those with data."""
+    """Other values for the latents that a new run might repeat: params, discrete ones and those with data."""
     values = {}
     for name, site in sites.items():
-        if site.kind == "sample" and site.is_latent:
+        if site.kind == "param":
+            values[name] = _nearby(site)
+        elif site.kind == "sample" and site.is_latent:
             before = site.example if site.data is None or site.shape[:1] == (long,) else site.observed_values()
             if site.n_states:
                 values[name] = site.decode((site.encode(_one_row(before, long)) + 1) % site.n_states)
@@ -45,6 +47,13 @@ def unlike_before(sites: dict[str, Site], long: int | None) -> dict[str, Tensor]
             elif site.data is not None:
                 values[name] = site.example
     return values
+
+
+def _nearby(site: Site) -> Tensor:
+    """Close to a param's initial value, since the model may need more of it than its constraint says."""
+    transform = torch.distributions.transform_to(site.support)
+    free = transform.inv(site.example)
+    return transform(free + 0.01 * torch.rand(free.shape))
 
 
 def _one_row(value: Tensor, long: int | None) -> Tensor:

@@ -22,6 +22,7 @@ from platelet.tracing.recording.shape_inference import infer_shape, is_by_row
 from platelet.tracing.recording.spelling import NARROW, respell, widen
 
 Outcome = TypeVar("Outcome")
+KEEP_GRADIENT = ("bool", "int", "index")  # ways out of PyTorch whose results are flat anyway
 _BROADCASTER = torch.distributions.utils.__name__
 
 
@@ -68,6 +69,7 @@ class Recorder(TorchFunctionMode):
         replay: Replay,
         long: int | None = None,
         summaries: Mapping[str, Tensor] | None = None,
+        stand_ins: Mapping[int, Tensor] | None = None,
     ) -> None:
         super().__init__()
         self.interner, self.replay, self.long = interner, replay, long
@@ -78,13 +80,14 @@ class Recorder(TorchFunctionMode):
         self.untracked: dict[int, Tensor] = {}
         self.is_lookup_at_fault = False  # an index that came from the data was out of range
         self.frozen = FrozenSummaries(summaries or {})
-        self.stand_ins: dict[int, Tensor] = {}  # for the parameters that a torch.nn module holds
+        self.stand_ins = dict(stand_ins or {})  # for the parameters that a torch.nn module holds
         self._origins = None if interner is None else Origins(interner)
         self._tracked: dict[int, _Tracked] = {}
         self._shape_only: set[int] = set()
         self._arguments: list[Tensor] = []
         self._constants: dict[int, Tensor] = {}  # every tensor met that is not tracked
         self._plates: set[int] = set()  # the ids of the indices of whole plates
+        self._lent: dict[int, tuple[Tensor, bytes]] = {}  # memory that NumPy shares, by address, with what it held
         self._is_busy = False
 
     def unwatched(self, work: Callable[..., Outcome], *args: Any) -> Outcome:
@@ -135,12 +138,17 @@ class Recorder(TorchFunctionMode):
             tensor = self.stand_ins.get(id(tensor), tensor)
         if self.interner is None:
             return constant(widen(tensor))
-        if id(tensor) not in self._tracked and not self._is_tracked(tensor):
+        if (self._lent or id(tensor) not in self._tracked) and not self._is_tracked(tensor):
             return self.interner.constant(tensor, self._origins.of(tensor) if self._origins else None)
         _, version, node = self._tracked[id(tensor)]
         if version != version_of(tensor):
             self.stale = True
         return node
+
+    def known_node(self, tensor: Tensor) -> Node | None:
+        """Its node, if it is tracked."""
+        tracked = self._tracked.get(id(self.stand_ins.get(id(tensor), tensor)))
+        return tracked and tracked[2]
 
     def is_shape_only(self, tensor: Tensor) -> bool:
         return id(tensor) in self._shape_only
@@ -156,6 +164,9 @@ class Recorder(TorchFunctionMode):
 
     def _is_tracked(self, tensor: Tensor) -> bool:
         key = id(tensor)
+        if self._lent and self._is_overwritten(tensor):  # its node no longer says what it holds
+            self._tracked.pop(key, None)
+            self.untracked[key] = self._constants[key] = tensor
         if key in self._tracked:
             return True
         if key not in self._constants:
@@ -165,6 +176,18 @@ class Recorder(TorchFunctionMode):
                     return True
             self.untracked[key] = self._constants[key] = tensor
         return False
+
+    def _lend(self, tensor: Tensor) -> None:
+        if self.long is not None:
+            raise NeedsValuesError
+        whole = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
+        self._lent.setdefault(whole.data_ptr(), (whole, whole.numpy(force=True).tobytes()))
+
+    def _is_overwritten(self, tensor: Tensor) -> bool:
+        """PyTorch does not count a write through NumPy."""
+        if tensor.is_sparse or (lent := self._lent.get(tensor.untyped_storage().data_ptr())) is None:
+            return False
+        return lent[0].numpy(force=True).tobytes() != lent[1]
 
     # Operations
 
@@ -228,6 +251,8 @@ class Recorder(TorchFunctionMode):
         inputs, options = swap(Tensor, self.node, args), swap(Tensor, self.node, kwargs) if kwargs else kwargs
         call = _Call(self.interner, op, function, inputs, options)
         self.stale |= kwargs.get("out") is not None
+        if op in ("numpy", "array"):
+            self._lend(args[0])
         if op in operations.SEES_MISSING:
             self.inspected.update(*(node.arguments for node in find(Node, inputs)))
         if self.long is not None:

@@ -3,24 +3,29 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from platelet.errors import DataError, LimitError, ModelError, listing
+from platelet.errors import DataError, LimitError, ModelError, PlateletError, listing
 from platelet.ir.graph import Node, ancestors, cast
 from platelet.tracing import checks
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Opacity, Program
+from platelet.tracing.recording.backstop import DisagreementError, first_difference, sample_of_rows
 from platelet.tracing.recording.branches import merge_branches
 from platelet.tracing.recording.chains import in_their_plates
 from platelet.tracing.recording.examples import unlike_before
 from platelet.tracing.recording.interner import Interner
-from platelet.tracing.recording.recorder import NeedsValuesError
+from platelet.tracing.recording.recorder import KEEP_GRADIENT, NeedsValuesError
 from platelet.tracing.recording.tracer import Memory, Tracer
 from platelet.tracing.site import Site
+from platelet.tracing.state import Rerun
+
+Runs = dict[tuple[int, ...], Tracer]  # by the codes of the sites that the model branches on
 
 MOST_BRANCHES = 1024
 _MOST_OBSERVED_BRANCHES = 64
@@ -36,6 +41,8 @@ class Reading:
     def __init__(self, binding: Binding, long: int | None) -> None:
         self.binding, self.long = binding, long
         self.memory, self.interner = Memory(), Interner()
+        self._is_proven = binding.is_proven
+        self._second: Tracer | None = None  # the first path again, at other values
         self._untracked: dict[int, list[Tensor]] = {}  # each one once for each run that met it
         # Until it is known which arguments are observations, the gaps in all of them are papered over.
         self.filled = {name for name in (*binding.arrays, *binding.absent) if binding.gaps(name) is not None}
@@ -86,20 +93,20 @@ class Reading:
 
         needed = frozenset().union(*(node.arguments for site in sites.values() for node in site.nodes))
         arguments = {name: torch.from_numpy(binding.dense(name)) for name in sorted(needed)}
-        opacity = self._opacity(runs, deciders, sites)
-        self._check_unseen_reads(runs.values())
+        rerun = partial(_rerun, binding, self.memory, self.filled, sites)
+        opacity = self._checked_opacity(runs, deciders, sites, rerun)
         escaped = {name for run in runs.values() for name in _escaped(run)} - {site.name for site in deciders}
         of_data = [node for node in _escapes(runs.values()) if not any(sites[name].is_latent for name in node.sites)]
         return Program(
             binding, sites, arguments, aliases, escapes=tuple(of_data), opacity=opacity,
             reads_rows=any(math.prod(node.shape) > 1 for node in of_data),
             read_in_python=frozenset(name for name in escaped if not sites[name].is_latent),
-            rerun=partial(_rerun, binding, self.memory, self.filled, sites) if opacity or escaped else None,
+            rerun=rerun if opacity or escaped else None,
         )  # fmt: skip
 
-    def _explore(self, first: Tracer) -> tuple[dict[tuple[int, ...], Tracer], list[Site]]:
+    def _explore(self, first: Tracer) -> tuple[Runs, list[Site]]:
         """Run the model for every state of the single discrete values that it branches on."""
-        runs: dict[tuple[int, ...], Tracer] = {(): first}
+        runs: Runs = {(): first}
         deciders: list[Site] = []
         while True:
             escaped = {name: run.sites[name] for run in runs.values() for name in _escaped(run)}
@@ -119,9 +126,32 @@ class Reading:
             choices = itertools.product(*(range(site.n_states or 0) for site in deciders))
             runs = {choice: self.run(_chosen(deciders, choice)) for choice in choices}
 
-    def _opacity(
-        self, runs: dict[tuple[int, ...], Tracer], deciders: list[Site], sites: dict[str, Site]
+    def _checked_opacity(
+        self, runs: Runs, deciders: list[Site], sites: dict[str, Site], rerun: Rerun
     ) -> Opacity | None:
+        """With the density compared against Pyro's, here or on a sample of the rows."""
+        sample = None if self.binding.is_proven else self._read_sample(sites)
+        self._is_proven |= sample is not None and sample.opacity is None
+        opacity = self._opacity(runs, deciders, sites)
+        self._check_unseen_reads(runs.values())
+        if self._is_proven:
+            return opacity
+        doubt = sample.opacity.reason if sample and sample.opacity else self._backstop(runs, deciders, rerun, opacity)
+        return opacity or (Opacity(doubt, _valued(sites), False, False) if doubt else None)
+
+    def _read_sample(self, sites: dict[str, Site]) -> Program | None:
+        if (binding := sample_of_rows(self.binding, sites)) is not None:
+            try:
+                return Reading(binding, None).program()
+            except DisagreementError:
+                raise
+            except PlateletError:  # the model needs all its rows
+                pass
+        if self.long is not None:
+            raise NeedsValuesError
+        return None
+
+    def _opacity(self, runs: Runs, deciders: list[Site], sites: dict[str, Site]) -> Opacity | None:
         """None if the record is complete, which a run at other values confirms by recording the same."""
         decided = {site.name for site in deciders}
         escapes = [
@@ -134,36 +164,60 @@ class Reading:
         if draws := set().union(*(run.recorder.draws for run in runs.values())):
             if not draws.isdisjoint(ancestors(node for site in sites.values() for node in site.nodes)):
                 raise ModelError(_RANDOM)
+        unfollowed = [reason for run in runs.values() for reason in run.unfollowed]
+        if deciders:  # a copy may hold other code on each path
+            copies = (site for site in sites.values() if site.spec and not site.spec.is_portable)
+            unfollowed += [f"the model branches, and the distribution of {site} is its own code" for site in copies]
         if escapes:
             how, _, name = escapes[0]
             reason = f"the value of {name!r} leaves PyTorch through {how}()"
+        elif unfollowed:
+            reason = unfollowed[0]
         elif any(run.recorder.stale for run in runs.values()):
             reason = "the model writes into a view of a tensor"
         elif not self._records_the_same(runs, deciders):
             reason = "the model passes values between sites outside PyTorch's operations"
         else:
             return None
-        hidden = (
-            {name for *_, name in escapes} | decided
-            if escapes
-            else {n for n, s in sites.items() if s.kind in ("sample", "param")}
-        )
+        hidden = {name for *_, name in escapes} | decided if escapes and not unfollowed else _valued(sites)
         loses_gradient = any(
-            how not in ("bool", "int", "index") and node.dtype.is_floating_point and not sites[name].is_discrete
+            how not in KEEP_GRADIENT and node.dtype.is_floating_point and not sites[name].is_discrete
             for how, node, name in escapes
         )
         return Opacity(reason, frozenset(hidden), bool(escapes), loses_gradient)
 
-    def _records_the_same(self, runs: dict[tuple[int, ...], Tracer], deciders: list[Site]) -> bool:
-        choice, run = next(iter(runs.items()))
-        if self.binding.is_proven and not any(run.recorder.untracked for run in runs.values()):
+    def _records_the_same(self, runs: Runs, deciders: list[Site]) -> bool:
+        run = next(iter(runs.values()))
+        if self._is_proven and not any(run.recorder.untracked for run in runs.values()):
             return True
-        if _same_record(run.sites, self.run(unlike_before(run.sites, self.long) | _chosen(deciders, choice)).sites):
+        if _same_record(run.sites, self._at_other_values(runs, deciders).sites):
             return True
         self._check_unseen_reads(runs.values())
         if not _same_record(run.sites, self.run(run.values).sites):
             raise ModelError(_RANDOM)
         return False
+
+    def _at_other_values(self, runs: Runs, deciders: list[Site]) -> Tracer:
+        if self._second is None:
+            choice, run = next(iter(runs.items()))
+            self._second = self.run(unlike_before(run.sites, self.long) | _chosen(deciders, choice))
+        return self._second
+
+    def _backstop(self, runs: Runs, deciders: list[Site], rerun: Rerun, opacity: Opacity | None) -> str | None:
+        """Why the model must be run for each evaluation, if only then is its density Pyro's. Raises if it never is."""
+        first, *others = runs.values()
+        points = [(run.sites, run) for run in (first, *others[-1:])]
+        with suppress(ModelError):  # one that goes through Python may fail at values that no engine will try
+            points.append((first.sites, self._at_other_values(runs, deciders)))
+
+        def difference(rerun: Rerun | None) -> Site | None:
+            return next(filter(None, (first_difference(*point, rerun) for point in points)), None)
+
+        if not opacity and (site := difference(None)) is None:
+            return None
+        if (lasting := difference(rerun)) is not None:
+            raise DisagreementError(lasting)
+        return None if opacity else f"the recorded operations do not give Pyro's density at {site}"
 
     def _check_unseen_reads(self, runs: Collection[Tracer]) -> None:
         """An untracked tensor that only one run met may come from values that merely stood in for data."""
@@ -188,6 +242,10 @@ def _rerun(
             "Sample it in every run, and choose with torch.where whether to use it."
         )
     return found
+
+
+def _valued(sites: dict[str, Site]) -> frozenset[str]:
+    return frozenset(name for name, site in sites.items() if site.kind in ("sample", "param"))
 
 
 def _escapes(runs: Iterable[Tracer]) -> list[Node]:

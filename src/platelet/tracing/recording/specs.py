@@ -23,20 +23,25 @@ from platelet.tracing.recording.recorder import Recorder
 from platelet.tracing.spec import Copy, DistributionSpec, copied
 
 
-def unwrap(fn: Distribution, mask: Tensor | bool | None) -> tuple[Distribution, Tensor | bool]:
+def acts_as(fn: Distribution, family: type[Distribution]) -> bool:
+    """Whether it is of this family, with the family's own density."""
+    return isinstance(fn, family) and type(fn).log_prob is family.log_prob and "log_prob" not in vars(fn)
+
+
+def unwrap(fn: Any, mask: Tensor | bool | None) -> tuple[Any, Tensor | bool]:
     """The distribution inside the wrappers, and one mask over its batch shape."""
     mask = True if mask is None else mask
     while True:
-        if isinstance(fn, dist.MaskedDistribution):
+        if acts_as(fn, dist.MaskedDistribution):
             own = mask_of(fn)
             if mask is True or own is False:
                 mask = own
             elif mask is not False and own is not True:
                 mask = mask & own
-        elif isinstance(fn, torch.distributions.Independent):
+        elif acts_as(fn, torch.distributions.Independent):
             if isinstance(mask, Tensor):
                 mask = mask.reshape(mask.shape + (1,) * fn.reinterpreted_batch_ndims)
-        elif not isinstance(fn, ExpandedDistribution):
+        elif not acts_as(fn, ExpandedDistribution):
             return fn, mask
         fn = fn.base_dist
 
@@ -52,6 +57,8 @@ class Pieces(NamedTuple):
 
 def take_apart(fn: Distribution) -> Pieces | None:
     """None if it must be copied. Reading an attribute may compute, so the recorder must be watching."""
+    if "log_prob" in vars(fn):
+        return None
     if names := constructor_arguments(fn, pyro_family(type(fn))):  # type: ignore[arg-type]
         return Pieces([getattr(fn, n) for n in names], [fn.arg_constraints[n].event_dim for n in names], names)
     dismantler = Dismantler()

@@ -79,7 +79,11 @@ def _with_plain_types(
         case "type_as" | "to" if len(args) == 2 and isinstance(args[1], Tensor):
             return _convert(call, args[0], args[1].dtype)
         case "tensor" | "as_tensor" | "new_tensor" if tensors and find(Tensor, args[op == "new_tensor" :]):
-            return _convert(call, _assemble(call, args[op == "new_tensor"]), kwargs.get("dtype"))
+            source = args[op == "new_tensor"]
+            result = _convert(call, _assemble(call, source), kwargs.get("dtype"))
+            return call("clone", Tensor.clone, (source,), {}) if result is source and op != "as_tensor" else result
+        case "deepcopy":
+            return call("clone", Tensor.clone, args[:1], {})
     return NotImplemented
 
 

@@ -4,27 +4,32 @@ import os
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+import pyro
 import pyro.distributions as dist
 import torch
+from pyro.distributions.util import sum_rightmost
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints, transform_to
 
 from platelet.errors import ModelError, PlateletError
-from platelet.ir.graph import Node, Replay
+from platelet.ir.graph import Node, Replay, unbroadcast
 from platelet.tracing.binding import Binding
 from platelet.tracing.intake import Intake
-from platelet.tracing.pyro_hooks import sizing_plates
+from platelet.tracing.pyro_hooks import sizing_plates, stored_constraint
+from platelet.tracing.recording.as_written import AsWritten, Peek
 from platelet.tracing.recording.describing import Describer, Parts
 from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.recording.interner import Interner
 from platelet.tracing.recording.recorder import NeedsValuesError, Recorder
-from platelet.tracing.recording.specs import take_apart, unwrap
+from platelet.tracing.recording.specs import acts_as, take_apart, unwrap
 from platelet.tracing.site import Site
+from platelet.tracing.spec import Kept
 
 MOST_SITES = 200_000
 _LIBRARIES = ("torch.", "pyro.", "platelet.tracing.", "numpy.", "contextlib")
@@ -41,6 +46,18 @@ class Memory:
     observed: dict[Any, Site] = field(default_factory=dict)
     examples: dict[str, Tensor] = field(default_factory=dict)  # a param site's stays its initial value
     sizes: dict[str, int] = field(default_factory=dict)  # of plates that declare none
+    supports: dict[str, constraints.Constraint] = field(default_factory=dict)  # of param sites
+    deltas: dict[str, bool] = field(default_factory=dict)  # those that only name a value: whether each has a density
+
+
+class Statement(NamedTuple):
+    """What Pyro would compute a site's density from. `observed` came with it, and `value` went back to the model."""
+
+    fn: Distribution
+    observed: Any
+    value: Tensor
+    scale: Tensor | float
+    mask: Tensor | bool | None
 
 
 class Leaves:
@@ -81,6 +98,8 @@ class Tracer(Messenger):
         self.recorder = Recorder(interner, Replay(self._leaves), long, binding.summaries)
         self.describer = Describer(binding, self.recorder, memory.sizes)
         self.intake = Intake(binding, self.recorder.replay)
+        self.statements: dict[str, Statement] = {}
+        self.unfollowed: list[str] = []  # how latents reach distributions unrecorded
         self._filled = frozenset(filled)
 
     def run(self) -> "Tracer":
@@ -109,7 +128,12 @@ class Tracer(Messenger):
         self.recorder.frozen.name(value, name)
         return self.recorder.track(value, "argument", name, is_shape_only=shape_only)
 
-    def _whole_plate(self, original: Any, name: str, size: Any = None, *_: Any) -> tuple[int, int, Tensor | None]:
+    def _whole_plate(
+        self, original: Any, name: str, size: Any = None, subsample_size: Any = None, subsample: Any = None, *_: Any
+    ) -> tuple[int, int, Tensor | None]:
+        """All its members, unless the model names those that it wants."""
+        if subsample is not None:
+            return int(size), len(subsample), subsample
         size = self.binding.sizes.get(name, size if size is not None else self.memory.sizes.get(name))
         if size is None:
             return -1, -1, None
@@ -118,23 +142,41 @@ class Tracer(Messenger):
     # Sites
 
     def _pyro_param(self, msg: dict[str, Any]) -> None:
-        if msg["name"] not in self.sites:
-            self.recorder.unwatched(self._declare_param, msg)
-        msg["value"], msg["done"] = self.values[msg["name"]], True
-
-    def _declare_param(self, msg: dict[str, Any]) -> None:
         name, initial = msg["name"], (*msg["args"], None)[1]
-        if name not in self.memory.examples:
-            first = msg["fn"](name) if initial is None else initial() if callable(initial) else initial
-            first = self.recorder.filled_in(first)
-            self.memory.examples[name] = first.detach().double().clone()
-        example, support = self.memory.examples[name], msg["kwargs"].get("constraint", constraints.real)
+        if msg["value"] is not None:  # a handler such as `substitute` has fixed it
+            if name not in self.sites:
+                value = torch.as_tensor(msg["value"])
+                fixed = {"fn": dist.Delta(value, event_dim=value.dim()), "cond_indep_stack": (), "mask": False}
+                self._pyro_sample(msg | fixed | {"value": value})
+            return
+        if name not in self.sites:
+            self.recorder.unwatched(self._declare_param, msg, initial)
+        # A module may take what it is given in place of its parameter, and keep it after the fit.
+        msg["value"], msg["done"] = initial if id(initial) in self.recorder.stand_ins else self.values[name], True
+
+    def _declare_param(self, msg: dict[str, Any], initial: Any) -> None:
+        name, memory = msg["name"], self.memory
+        if name not in memory.examples:
+            first, memory.supports[name] = self._initial_value(msg, initial)
+            memory.examples[name] = first.detach().double().clone()
+        example, support = memory.examples[name], memory.supports[name]
         shape = tuple(example.shape)
         site = Site(name, "param", shape, example.dtype, len(shape), (), (), support, example, role="parameter")
         self.sites[name] = site
-        self.values[name] = self._hand_over(site, self.values.get(name, example))
-        if isinstance(initial, torch.nn.Parameter):
-            self.recorder.stand_ins[id(initial)] = self.values[name]
+        value = self.values[name] = self._hand_over(site, self.values.get(name, example))
+        value.unconstrained = partial(transform_to(support).inv, value)  # type: ignore[attr-defined]
+        if isinstance(initial, torch.nn.Parameter) and support is constraints.real:
+            self.recorder.stand_ins[id(initial)] = value
+
+    def _initial_value(self, msg: dict[str, Any], initial: Any) -> tuple[Tensor, constraints.Constraint]:
+        """With its constraint. What the statement leaves out comes from the store, where PyroParam keeps both."""
+        name, declared = msg["name"], msg["kwargs"].get("constraint", constraints.real)
+        first = msg["fn"](name) if initial is None else initial() if callable(initial) else initial
+        first, stored = self.recorder.filled_in(first), stored_constraint(name) or constraints.real
+        if declared is constraints.real and stored is not constraints.real:
+            if (held := pyro.get_param_store()[name]).shape == first.shape:
+                return held, stored
+        return first, declared
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
         name, fn, value = msg["name"], msg["fn"], msg["value"]
@@ -142,17 +184,73 @@ class Tracer(Messenger):
             raise ModelError(f"Site {name!r} is sampled twice. Give each its own name, such as f'{name}_{{i}}'.")
         if len(self.sites) >= MOST_SITES:
             raise ModelError(f"The model makes more than {MOST_SITES:,} sites. Replace its loop with a plate.")
-        if not isinstance(fn, torch.distributions.Distribution):
+        if not isinstance(fn, Distribution):
             raise ModelError(f"Site {name!r} samples from a {type(fn).__name__}. Use one of pyro.distributions.")
         base, mask = unwrap(fn, msg["mask"])
-        if isinstance(base, dist.Delta) and (mask is False or value is None):
+        line = _users_line(traceback.walk_stack(sys._getframe()), is_short=True)
+        if acts_as(base, dist.Delta) and (mask is False or self.recorder.unwatched(self._names_a_value, msg, base)):
             value = base.v if value is None else value
+            value = self.recorder.stand_ins.get(id(value), value)
             site, value = self.recorder.unwatched(self.describer.deterministic, msg, value)
+            self.sites[name] = site.but(line=line)
+            if mask is not False and self.memory.deltas[name]:
+                self._add_density(msg, base, mask)
         else:
             parts = Parts(base, take_apart(base), mask, _scale(msg, base))
             site, value = self.recorder.unwatched(self._settle, msg, parts)
-        self.sites[name] = site.but(line=_users_line(traceback.walk_stack(sys._getframe()), is_short=True))
+            self.sites[name] = site = site.but(line=line)
+            self.statements[name] = Statement(fn, msg["value"], value, msg["scale"], msg["mask"])
+            if site.spec is not None and parts.arguments is None and not site.is_chain:
+                self.recorder.unwatched(self._look_inside, site, base, value)
         msg["value"], msg["done"] = value, True
+
+    def _names_a_value(self, msg: dict[str, Any], delta: Any) -> bool:
+        """Whether a Delta is at its own point, as a reparameteriser's is, and is not observed at another."""
+        name, value, deltas = msg["name"], msg["value"], self.memory.deltas
+        if value is not None and self.recorder.interner is None:  # an unrecorded run cannot tell
+            is_own = name in deltas
+        else:
+            is_own = value is None or (isinstance(value, Tensor) and self._source(value) is self._source(delta.v))
+        if is_own and not deltas.get(name):
+            density = self.recorder.node(delta.log_density).constant
+            deltas[name] = density is None or bool(unbroadcast(density).any())
+        return is_own
+
+    def _source(self, tensor: Tensor) -> Node:
+        node = self.recorder.node(tensor)
+        while node.op == "expand":
+            node = node.inputs[0]
+        return node if node.constant is None else self.recorder.node(unbroadcast(tensor).squeeze())
+
+    def _add_density(self, msg: dict[str, Any], delta: Any, mask: Tensor | bool) -> None:
+        """A Delta's `log_density`, as a factor."""
+        fn, density = msg["fn"], delta.log_density
+        density = density.expand(torch.broadcast_shapes(density.shape, delta.batch_shape))
+        density = density if mask is True else torch.where(mask, density, 0.0)  # type: ignore[arg-type]
+        unit = dist.Unit(sum_rightmost(density, fn.event_dim - delta.event_dim))
+        factor = {"name": f"{msg['name']}_log_density", "fn": unit, "value": unit.sample(), "mask": None, "infer": {}}
+        self._pyro_sample(msg | factor)
+
+    def _look_inside(self, site: Site, fn: Distribution, value: Tensor) -> None:
+        """For a distribution that is not known by its constructor, and so may use anything that the run made."""
+        recorder = self.recorder
+        assert site.spec is not None
+        if recorder.interner is None:
+            spec = replace(site.spec, construction=Kept(AsWritten(fn, recorder.stand_ins)))
+            self.sites[site.name] = site.but(spec=spec)
+            return
+        peek = Peek(fn, value, recorder.stand_ins)
+        reached = [node for node in map(recorder.known_node, peek.reached) if node is not None]
+        if any(map(recorder.is_shape_only, peek.reached)):
+            raise NeedsValuesError
+        if latents := sorted({name for node in reached for name in node.sites if self.sites[name].is_latent}):
+            self.unfollowed.append(f"the distribution of {site} reaches {latents[0]!r} through a function or a module")
+        if peek.exits:
+            used = [node for node in (*site.spec.nodes, *reached, recorder.node(value)) if self._has_gradient(node)]
+            recorder.escapes += [(peek.exits[0], node) for node in used]
+
+    def _has_gradient(self, node: Node) -> bool:
+        return any(self.sites[name].is_latent and not self.sites[name].is_discrete for name in node.sites)
 
     def _settle(self, msg: dict[str, Any], parts: Parts) -> tuple[Site, Tensor]:
         """Describe the site, attach its data if it has any, and choose the value that the model goes on with."""
@@ -160,7 +258,7 @@ class Tracer(Messenger):
         if site.spec is None:
             return site, observed
         example = self.memory.examples.get(site.name) if self.recorder.interner is None else None
-        example = self.memory.examples[site.name] = arbitrary(site, parts.base, long) if example is None else example
+        example = self.memory.examples[site.name] = self._fresh(site, parts) if example is None else example
         site = self._with_data(site.but(example=example), observed)
         if site.expression is not None:
             return site, observed
@@ -169,6 +267,13 @@ class Tracer(Messenger):
         if site.shape[:1] == (long,):
             return site, self._hand_over(site, example, shape_only=True)
         return site, self._hand_over(site, site.observed_values())
+
+    def _fresh(self, site: Site, parts: Parts) -> Tensor:
+        """A model that sets the seed would otherwise get the same value in every run."""
+        example, long = arbitrary(site, parts.base, self.recorder.long), self.recorder.long
+        before = self.memory.examples.get(site.name)
+        is_same = before is not None and not site.is_discrete and unbroadcast(before).equal(unbroadcast(example))
+        return arbitrary(site, parts.base, long) if is_same else example
 
     def _with_data(self, site: Site, observed: Any) -> Site:
         """The runs of a reading share what they find, so that the data is read once."""
