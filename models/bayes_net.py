@@ -19,7 +19,6 @@ from torch import Tensor
 from platelet.data import Table
 from platelet.errors import LimitError, ModelError, did_you_mean, listing
 from platelet.models.columns import (
-    MEAN_WEIGHT,
     Feature,
     Namer,
     avoiding,
@@ -29,6 +28,8 @@ from platelet.models.columns import (
     read_table,
     taking,
 )
+from platelet.models.priors import SHAPE, NormalGamma, Pilot, Priors, mixture_prior, regression_prior
+from platelet.models.weighting import scaled_to_data
 
 MOST_CELLS = 2**24
 NETWORK_WEIGHT = 10  # the rows that a prior network is worth, unless told
@@ -36,6 +37,7 @@ _FAINT = 1e-6  # stands in for a zero in a prior network, which a Dirichlet cann
 Conditional = Callable[[Mapping[str, Tensor]], dist.Distribution]  # a node's distribution given its parents' values
 
 
+@scaled_to_data
 def bayes_net(
     graph: Any,
     data: Any,
@@ -71,6 +73,8 @@ def bayes_net(
     for *causes, node in families.values():
         _check_family(node, causes)
     concentrations = {name: _concentration(prior, family) for name, family in families.items() if family[-1].states}
+    continuous = {name: family for name, family in families.items() if not family[-1].states}
+    priors = _regression_priors(table, continuous, unseen) if continuous else {}
     own = avoiding(features)
 
     def model(n: int) -> None:
@@ -79,7 +83,7 @@ def bayes_net(
             if node.states:
                 conditionals[name] = _sample_table(node, causes, concentrations[name], own)
             else:
-                conditionals[name] = _sample_regression(node, causes, own)
+                conditionals[name] = _sample_regression(node, causes, priors[name], own)
         with pyro.plate("rows", n):
             values: dict[str, Tensor] = {}
             for name, given in conditionals.items():
@@ -87,7 +91,7 @@ def bayes_net(
 
     # Later rows may show a hidden node, but a column that was there and was called hidden stays unread.
     nodes = [name for name in features if not (name in unseen and table.find(name))]
-    return taking(model, table, dict.fromkeys(nodes) | labels_of(found.values()), features=features)
+    return taking(model, table, dict.fromkeys(nodes) | labels_of(found.values()), features=features, priors=priors)
 
 
 def _sample_table(node: Feature, causes: list[Feature], concentration: np.ndarray, own: Namer) -> Conditional:
@@ -96,7 +100,7 @@ def _sample_table(node: Feature, causes: list[Feature], concentration: np.ndarra
     return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
 
 
-def _sample_regression(node: Feature, causes: list[Feature], own: Namer) -> Conditional:
+def _sample_regression(node: Feature, causes: list[Feature], belief: NormalGamma, own: Namer) -> Conditional:
     switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
     shape, axes = [len(switch.states) for switch in switches], [switch.states for switch in switches]
 
@@ -104,8 +108,8 @@ def _sample_regression(node: Feature, causes: list[Feature], own: Namer) -> Cond
         whole = distribution.expand(shape).to_event(len(shape))
         return pyro.sample(own(name), whole, infer={"axes": axes})
 
-    tau = parameter(f"tau_{node.name}", dist.Gamma(1.5, node.variance / 20))
-    spread = (MEAN_WEIGHT * tau) ** -0.5
+    tau = parameter(f"tau_{node.name}", dist.Gamma(SHAPE, torch.tensor(belief.rate)))
+    spread = (torch.tensor(belief.worth) * tau) ** -0.5
     mu = parameter(f"mu_{node.name}", dist.Normal(node.centre, spread))  # the mean at the inputs' centres
     betas = [parameter(f"beta_{node.name}_{x.name}", dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
 
@@ -115,6 +119,18 @@ def _sample_regression(node: Feature, causes: list[Feature], own: Namer) -> Cond
         return dist.Normal(sum(effects, mu[case]), tau[case] ** -0.5)
 
     return given
+
+
+def _regression_priors(table: Table, families: Mapping[str, list[Feature]], hidden: Collection[str]) -> Priors:
+    priors, pilot = {}, Pilot.of(table, next(iter(families.values()))[-1])
+    for name, (*causes, node) in families.items():
+        switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
+        x = np.stack([np.ones(len(pilot.places)), *map(pilot.standardised, inputs)], 1)
+        if any(switch.name in hidden for switch in switches):
+            priors[name] = mixture_prior(pilot, node, math.prod(len(s.states) for s in switches), x.shape[1], x=x)
+        else:
+            priors[name] = regression_prior(pilot, node, x, switches)
+    return priors
 
 
 def _is_network(candidate: Any) -> bool:

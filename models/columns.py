@@ -12,8 +12,7 @@ from platelet.data.partitions import Partitions, is_partitioned
 from platelet.data.table import loose_name
 from platelet.errors import DataError, PlateletError, did_you_mean
 
-# A normal mean's prior is worth this many rows: enough to be proper, too few to matter.
-MEAN_WEIGHT = 0.01
+_WIDEST = 1e100  # an sd, or one over it, whose squares and their products are still numbers
 
 Namer = Callable[[str], str]
 Built = TypeVar("Built", bound=Callable[..., None])
@@ -37,13 +36,23 @@ class WeightedTable(Table):
     weights: np.ndarray | None = None
 
 
-def read_table(data: Any) -> Table:
-    """Rows in partitions are surveyed, which gives each column's labels and moments."""
+def with_weights(table: Table, weights: np.ndarray) -> WeightedTable:
+    return WeightedTable(table.columns, table.constants, table.is_frame, table.index, weights)
+
+
+def read_table(data: Any, weights: str | None = None) -> Table:
+    """Rows in partitions are surveyed, which gives each column's labels and moments, under a column of `weights`.
+
+    Each column then starts with the same sample of rows, and the table's weights are theirs.
+    """
     if not is_partitioned(data):
         return read_data(data)
     from platelet.data.survey import survey
 
-    return survey(Partitions.of(data)).columns
+    found = survey(Partitions.of(data), weights)
+    shares = found.sample.weights
+    frequencies = 1 if weights is None else find_column(found.columns, weights).numbers()[: len(shares)]
+    return with_weights(found.columns, shares * frequencies)
 
 
 def find_column(table: Table, name: object) -> Column:
@@ -67,13 +76,28 @@ def describe(
             raise DataError(f"Column {name!r} has shape {table.columns[name].shape}, but one value a row is needed.")
         feature = Feature(name, found.kind, found.reason, found.n_missing, found.states or ())
         if found.states is None and found.kind != "ignore":
-            if moments := table.columns[name].moments(table.weights if isinstance(table, WeightedTable) else None):
-                centre, variance = moments
-                is_constant = variance <= (1e-15 * centre) ** 2
-                feature = replace(feature, centre=centre, variance=1.0 if is_constant else variance)
+            feature = _with_moments(feature, table)
         if found.kind != "ignore":
             features[name] = feature
     return features
+
+
+def _with_moments(feature: Feature, table: Table) -> Feature:
+    column = table.columns[feature.name]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = column.moments(table.weights if isinstance(table, WeightedTable) else None)
+    if moments is None:
+        return feature
+    centre, variance = moments
+    is_constant = variance**0.5 <= 1e-15 * abs(centre)
+    is_tiny = variance**0.5 < 1 / _WIDEST and 0 < np.nanmax(np.abs(column.numbers()), initial=0) < 1e15 / _WIDEST
+    if is_tiny or not abs(centre) + variance**0.5 < _WIDEST:
+        raise DataError(
+            f"Column {feature.name!r} has values too {'small' if is_tiny else 'large'} to square. Change its unit, so "
+            f"that they differ by between {1 / _WIDEST:g} and {_WIDEST:g}."
+        )
+    # A constant has no spread to scale a prior by, but the prior must be wider than its rounding error.
+    return replace(feature, centre=centre, variance=max(1.0, (1e-9 * centre) ** 2) if is_constant else variance)
 
 
 def positive(name: str, value: Any) -> float:
@@ -103,10 +127,10 @@ def avoiding(columns: Iterable[str]) -> Namer:
     return own
 
 
-def taking_vectors(model: Built, table: Table, features: Mapping[str, Feature]) -> Built:
+def taking_vectors(model: Built, table: Table, features: Mapping[str, Feature], **facts: Any) -> Built:
     """For a model whose site `x` is made of these columns, or of the matrix that they were split from."""
     matrices = [name for name, column in table.columns.items() if name not in features and len(column.shape) == 2]
-    return taking(model, table, dict.fromkeys([*features, *matrices]), features=features)
+    return taking(model, table, dict.fromkeys([*features, *matrices]), features=features, **facts)
 
 
 def numeric_columns(table: Table) -> Table:

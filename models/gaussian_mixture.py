@@ -14,7 +14,6 @@ from torch import Tensor
 
 from platelet.errors import PlateletError, did_you_mean, whole_number
 from platelet.models.columns import (
-    MEAN_WEIGHT,
     avoiding,
     describe,
     numeric_columns,
@@ -22,11 +21,14 @@ from platelet.models.columns import (
     read_table,
     taking_vectors,
 )
+from platelet.models.priors import MOST_WORTH, SHAPE, Pilot, mixture_prior, thinness_of
+from platelet.models.weighting import scaled_to_data
 
 COVARIANCES = ("full", "tied", "diagonal", "spherical")
 Cluster = Callable[[Tensor], dist.Distribution]  # the distribution of a row, given its cluster
 
 
+@scaled_to_data
 def gaussian_mixture(
     data: Any, components: int, covariance: Any = "full", prior: float = 2, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
@@ -36,41 +38,48 @@ def gaussian_mixture(
     """
     components, prior = whole_number("components", components), positive("prior", prior)
     table = read_table(data)
-    features = describe(numeric_columns(table), types, ["gaussian"])
+    numeric = numeric_columns(table)
+    if not (features := describe(numeric, types, ["gaussian"])):
+        raise PlateletError("This model needs numeric columns, and types= ignores them all.")
     own = avoiding(features)
     size, covariance = len(features), _checked(covariance, len(features))
+    pilot = Pilot.of(numeric, next(iter(features.values())))
+    together = (size, thinness_of(pilot, features.values())) if str(covariance) in ("full", "tied") else (1, 1.0)
+    priors = {name: mixture_prior(pilot, feature, components, *together) for name, feature in features.items()}
     # Under a tied precision the means would otherwise count as random effects, and be integrated out.
     vectors, matrices = {"axes": [None, features], "role": "parameter"}, {"axes": [None, features, features]}
 
     def sample_clusters() -> Cluster:
         centre = torch.tensor([feature.centre for feature in features.values()])
         spread = torch.tensor([feature.variance for feature in features.values()])
-        variance = spread / components ** (2 / size)  # the clusters share out the volume that the data fills
+        rate = torch.tensor([belief.rate for belief in priors.values()])
+        worth = torch.tensor([belief.worth for belief in priors.values()])
         each = pyro.plate("components", components)
 
         if not isinstance(covariance, str):
             with each:
                 means = pyro.sample(
-                    own("means"), dist.Normal(centre, (spread / MEAN_WEIGHT).sqrt()).to_event(1), infer=vectors
+                    own("means"), dist.Normal(centre, (spread / MOST_WORTH).sqrt()).to_event(1), infer=vectors
                 )
             return lambda cluster: dist.MultivariateNormal(means[cluster], torch.tensor(covariance.tolist()))
 
         if covariance in ("diagonal", "spherical"):
-            rate = variance / 2 if covariance == "diagonal" else variance.mean(0, keepdim=True) / 2
+            if covariance == "spherical":
+                rate, worth = rate.mean(0, keepdim=True), worth.min()
             with each:
-                precisions = pyro.sample(own("precisions"), dist.Gamma(1.5, rate).to_event(1))
-                wide = dist.Normal(centre, (MEAN_WEIGHT * precisions) ** -0.5)
+                precisions = pyro.sample(own("precisions"), dist.Gamma(SHAPE, rate).to_event(1))
+                wide = dist.Normal(centre, (worth * precisions) ** -0.5)
                 means = pyro.sample(own("means"), wide.to_event(1), infer=vectors)
             return lambda cluster: dist.Normal(means[cluster], precisions[cluster] ** -0.5).to_event(1)
 
-        wishart = dist.Wishart(torch.tensor(size + 2.0), precision_matrix=variance.diag())
+        wishart = dist.Wishart(torch.tensor(size - 1 + 2 * SHAPE), precision_matrix=(2 * rate).diag())
         if covariance == "tied":
             precision = pyro.sample(own("precision"), wishart, infer={"axes": [features, features]})
             precisions = precision.expand(components, size, size)
         with each:
             if covariance == "full":
                 precisions = pyro.sample(own("precisions"), wishart, infer=matrices)
-            wide = dist.MultivariateNormal(centre, precision_matrix=MEAN_WEIGHT * precisions)
+            wide = dist.MultivariateNormal(centre, precision_matrix=worth.min() * precisions)
             means = pyro.sample(own("means"), wide, infer=vectors)
         return lambda cluster: dist.MultivariateNormal(means[cluster], precision_matrix=precisions[cluster])
 
@@ -81,7 +90,7 @@ def gaussian_mixture(
             cluster = pyro.sample(own("cluster"), dist.Categorical(weights))
             pyro.sample("x", given_cluster(cluster), infer={"columns": list(features)})
 
-    return taking_vectors(model, table, features)
+    return taking_vectors(model, table, features, priors=priors)
 
 
 def _checked(covariance: Any, size: int) -> str | np.ndarray:

@@ -16,8 +16,10 @@ from torch import Tensor
 
 from platelet.models.columns import positive, read_table
 from platelet.models.predictors import Design, one_feature, read_design
+from platelet.models.weighting import scaled_to_data
 
 
+@scaled_to_data
 def hierarchical_regression(
     data: Any,
     target: str,

@@ -14,9 +14,11 @@ from torch import Tensor
 from platelet.distributions import MarkovChain
 from platelet.errors import whole_number
 from platelet.models.columns import avoiding, find_column, labels_of, positive, read_table, taking
-from platelet.models.emissions import describe_emissions, sample_emission
+from platelet.models.emissions import describe_emissions, emission_priors, sample_emission
+from platelet.models.weighting import scaled_to_data
 
 
+@scaled_to_data
 def hmm(
     data: Any,
     states: int,
@@ -35,13 +37,13 @@ def hmm(
     if emission is not None:  # typing the columns unaided first refuses one that only numbers the rows, such as a year
         told = dict.fromkeys(describe_emissions(table, told), emission) | told
     features = describe_emissions(table, told)
-    own = avoiding(features)
+    priors, own = emission_priors(table, features.values(), states), avoiding(features)
 
     def model(n: int, **columns: Tensor) -> None:
         initial = pyro.sample(own("initial"), dist.Dirichlet(torch.full((states,), prior)))
         with pyro.plate("states", states):
             transition = pyro.sample(own("transition"), dist.Dirichlet(torch.full((states,), prior)))
-            emissions = [sample_emission(column, range(states), prior, own) for column in features.values()]
+            emissions = [sample_emission(column, range(states), prior, priors, own) for column in features.values()]
         chain = MarkovChain(initial, transition, n, columns.get(str(sequence)))
         state = pyro.sample(own("state"), chain)
         with pyro.plate("steps", n):
@@ -50,5 +52,10 @@ def hmm(
 
     keywords = [sequence] if sequence else []
     return taking(
-        model, table, labels_of(features.values()) | dict.fromkeys(keywords), features=features, keywords=keywords
+        model,
+        table,
+        labels_of(features.values()) | dict.fromkeys(keywords),
+        features=features,
+        priors=priors,
+        keywords=keywords,
     )

@@ -17,9 +17,20 @@ import torch
 
 from platelet.data import Table
 from platelet.errors import PlateletError
-from platelet.models.columns import Feature, avoiding, describe, numeric_columns, positive, read_table, taking_vectors
+from platelet.models.columns import (
+    Feature,
+    WeightedTable,
+    avoiding,
+    describe,
+    numeric_columns,
+    positive,
+    read_table,
+    taking_vectors,
+)
+from platelet.models.weighting import scaled_to_data
 
 
+@scaled_to_data
 def probabilistic_pca(
     data: Any, components: int, prior: float = 1, types: Mapping[str, str] | None = None
 ) -> Callable[[int], None]:
@@ -58,6 +69,8 @@ def probabilistic_pca(
 
 def _principal_axes(table: Table, features: Sequence[Feature]) -> list[list[float]]:
     """As columns, the longest first, each pointing the way of its first sizeable entry."""
-    rows = np.nan_to_num([(table.columns[f.name].numbers() - f.centre) / f.variance**0.5 for f in features])
-    axes = np.linalg.eigh(rows @ rows.T)[1][:, ::-1]
+    weights = table.weights if isinstance(table, WeightedTable) else None
+    length = None if weights is None else len(weights)
+    rows = np.nan_to_num([(table.columns[f.name].numbers()[:length] - f.centre) / f.variance**0.5 for f in features])
+    axes = np.linalg.eigh((rows if weights is None else rows * weights) @ rows.T)[1][:, ::-1]
     return (axes * np.sign(axes[(np.abs(axes) > 0.5 / len(axes) ** 0.5).argmax(0), range(len(axes))])).tolist()

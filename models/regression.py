@@ -9,6 +9,7 @@ posteriors, predictions and evidence are exact.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyro
@@ -16,18 +17,33 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from platelet.data import Table
 from platelet.errors import DataError, listing, whole_number
-from platelet.models.columns import MEAN_WEIGHT, positive, read_table
+from platelet.models.columns import positive, read_table
 from platelet.models.predictors import Design, one_feature, read_design
+from platelet.models.priors import PILOT_ROWS, SHAPE, NormalGamma, Pilot, regression_prior
+from platelet.models.weighting import scaled_to_data
 
 MOST_CLASSES = 100
 
 
-def _normal_rows(design: Design, x: Tensor, names: Sequence[str], prior: float) -> Tensor:
-    """The priors and the plate, for a design whose first column is ones. The priors are worth `prior` rows."""
+Basis = Callable[[Mapping[str, Tensor], int], Tensor]  # from the columns and their length to a design, ones first
+
+
+def _prior(table: Table, design: Design, basis: Basis, size: int, worth: float | None) -> NormalGamma:
+    """One that is `worth` so many rows as wide as the target. By default, one scaled to the least-squares noise."""
+    if worth is not None:
+        return NormalGamma(positive("prior", worth) * design.target.variance / 2, worth)
+    pilot = Pilot.of(table, design.target, max(PILOT_ROWS, 4 * size))
+    columns = {feature.name: torch.from_numpy(pilot.values(feature)) for feature in design.features}
+    return regression_prior(pilot, design.target, basis(columns, len(pilot.places)).double().numpy())
+
+
+def _normal_rows(design: Design, x: Tensor, names: Sequence[str], prior: NormalGamma) -> Tensor:
+    """The priors and the plate."""
     y = design.target
-    precision = pyro.sample(design.own("precision"), dist.Gamma(1.5, prior * y.variance / 2))
-    belief = dist.Normal(torch.zeros(len(names)), (prior * precision) ** -0.5)
+    precision = pyro.sample(design.own("precision"), dist.Gamma(SHAPE, float(prior.rate)))
+    belief = dist.Normal(torch.zeros(len(names)), (float(prior.worth) * precision) ** -0.5)
     weights = pyro.sample(design.own("weights"), belief.to_event(1), infer={"axes": [names]})
     noise = pyro.deterministic(design.own("noise"), precision**-0.5)
     with pyro.plate("rows", len(x)):
@@ -35,33 +51,36 @@ def _normal_rows(design: Design, x: Tensor, names: Sequence[str], prior: float) 
     return weights
 
 
+@scaled_to_data
 def linear_regression(
     data: Any,
     target: str,
     predictors: Sequence[str] | None = None,
-    prior: float = MEAN_WEIGHT,
+    prior: float | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Callable[..., None]:
     """By default every other column is a predictor. `intercept`, `slopes` and `noise` are in the data's units."""
-    table, prior = read_table(data), positive("prior", prior)
+    table = read_table(data)
     y = one_feature(table, target, "gaussian")
     design = read_design(table, y, predictors, types)
+    basis, names = partial(design.matrix, with_level=True), ["level", *design.names]
+    belief = _prior(table, design, basis, len(names), prior)
 
     def model(n: int, /, **columns: Tensor) -> None:
-        x = design.matrix(columns, n, with_level=True)
-        weights = _normal_rows(design, x, ["level", *design.names], prior)
+        weights = _normal_rows(design, basis(columns, n), names, belief)
         slopes = design.slopes(weights[1:])
         pyro.deterministic(design.own("intercept"), y.centre + weights[0] - (slopes * design.centres).sum())
 
     return design.attach(model, table)
 
 
+@scaled_to_data
 def polynomial_regression(
-    data: Any, target: str, degree: int, predictor: str | None = None, prior: float = MEAN_WEIGHT
+    data: Any, target: str, degree: int, predictor: str | None = None, prior: float | None = None
 ) -> Callable[..., None]:
     """The weights are those of Legendre polynomials, which stay apart where plain powers would look alike."""
     degree = whole_number("degree", degree, 0)
-    table, prior = read_table(data), positive("prior", prior)
+    table = read_table(data)
     y = one_feature(table, target, "gaussian")
     others = [predictor] if predictor else [name for name in table.columns if name != y.name]
     if len(others) != 1:
@@ -70,17 +89,22 @@ def polynomial_regression(
         )
     design = read_design(table, y, others, {others[0]: "gaussian"})
 
-    def model(n: int, /, **columns: Tensor) -> None:
+    def basis(columns: Mapping[str, Tensor], n: int) -> Tensor:
         u = design.matrix(columns, n)[:, 0] / math.sqrt(3)  # evenly spread values now run from -1 to 1
         legendre = [torch.ones(n), u]
         for k in range(1, degree):
             legendre.append(((2 * k + 1) * u * legendre[k] - k * legendre[k - 1]) / (k + 1))
-        x = torch.stack([math.sqrt(2 * k + 1) * legendre[k] for k in range(degree + 1)], 1)
-        _normal_rows(design, x, [f"degree {k}" for k in range(degree + 1)], prior)
+        return torch.stack([math.sqrt(2 * k + 1) * legendre[k] for k in range(degree + 1)], 1)
+
+    belief = _prior(table, design, basis, degree + 1, prior)
+
+    def model(n: int, /, **columns: Tensor) -> None:
+        _normal_rows(design, basis(columns, n), [f"degree {k}" for k in range(degree + 1)], belief)
 
     return design.attach(model, table)
 
 
+@scaled_to_data
 def logistic_regression(
     data: Any,
     target: str,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pyro.ops.indexing import Vindex
 from pytest import approx
-from scipy import integrate
+from scipy import integrate, stats
 
 from platelet import explain, fit
 from platelet.models import bayes_net, candy, coin, gaussian_mixture, naive_bayes
@@ -105,7 +105,10 @@ def table_of(count, gaps):
 @pytest.mark.parametrize("count", [40, 5000])
 def test_naive_bayes(pick, estimate, count):
     rows = table_of(count, ["a", "size"])
-    centre, rate = rows["size"].mean(), rows["size"].var(ddof=0) / 8
+    centre = rows["size"].mean()
+    counts, means, variances = rows.groupby("label")["size"].agg(["count", "mean", "var"]).T.values
+    widening = (stats.t.ppf(0.95, counts - 1) / stats.t.ppf(0.95, counts + 3)) ** 2
+    rate = torch.tensor(variances * ((counts + 3) * widening - (counts - 1)) - 0.01 * (means - centre) ** 2) / 2
 
     def model(n):
         shares = pyro.sample("shares", dist.Dirichlet(2 * torch.ones(2)))

@@ -193,7 +193,11 @@ def test_strength_by_resampling_and_by_evidence():
     assert searches[0].cv_results_["mean_test_score"] == pytest.approx(searches[1].cv_results_["mean_test_score"])
     evidence = [PenalizedRegression(a, estimate="bayes").fit(rows, y).posterior_.log_evidence for a in alphas]
     centred = rows - rows.mean(0)
-    shapes = [(np.eye(40) + 100 + centred @ centred.T / alpha) * y.var() / 30 for alpha in alphas]
+    weights, (squares,), *_ = np.linalg.lstsq(np.c_[np.ones(40), centred / centred.std(0)], y - y.mean())
+    noise = squares / 19
+    worth = min(0.01, noise / y.var() / 2.5**2)
+    scale = (noise * (43 * (stats.t.ppf(0.95, 19) / stats.t.ppf(0.95, 43)) ** 2 - 19) - worth * weights @ weights) / 3
+    shapes = [(np.eye(40) + 1 / worth + centred @ centred.T / alpha) * scale for alpha in alphas]
     assert evidence == pytest.approx([stats.multivariate_t(np.full(40, y.mean()), s, 3).logpdf(y) for s in shapes])
     assert np.argmax(evidence) == 1
 

@@ -40,7 +40,7 @@ def test_polynomial_evidence_is_a_student_density(rows, degree):
     design = np.polynomial.legendre.legvander((x - x.mean()) / x.std() / 3**0.5, degree)
     design *= np.sqrt(2 * np.arange(degree + 1) + 1)
     shape = (np.eye(90) + design @ design.T / 0.01) * 0.01 * y.var() / 3
-    found = fit(polynomial_regression(rows, "y", degree, "year of sale"), rows)
+    found = fit(polynomial_regression(rows, "y", degree, "year of sale", prior=0.01), rows)
     assert found.exact and found.predict("y", {"year of sale": [2001.0]}).exact
     assert found.log_evidence == pytest.approx(stats.multivariate_t(np.full(90, y.mean()), shape, 3).logpdf(y))
 

@@ -63,11 +63,9 @@ def test_a_known_covariance_is_kept():
 def test_weights_are_repeated_rows(rows, covariance):
     x, weights = blobs(rows), np.arange(rows) % 4
     x[5::7, 1] = np.nan
-    model, options = (
-        gaussian_mixture(x, 3, covariance),
-        {"estimate": "map", "init": start(x, covariance), "max_iter": 3},
-    )
-    weighted, repeated = fit(model, x, weights=weights, **options), fit(model, x.repeat(weights, 0), **options)
+    copies, options = x.repeat(weights, 0), {"estimate": "map", "init": start(x, covariance), "max_iter": 3}
+    weighted = fit(gaussian_mixture(x, 3, covariance), x, weights=weights, **options)
+    repeated = fit(gaussian_mixture(copies, 3, covariance), copies, **options)
     assert_allclose(weighted.mean("precisions"), repeated.mean("precisions"), rtol=1e-8)
     assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood)
 

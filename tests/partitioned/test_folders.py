@@ -36,7 +36,12 @@ def test_a_folder_gives_the_frames_fit(birds, tmp_path, monkeypatch, write):
     monkeypatch.setattr("platelet.data.partitions.PARTITION_CELLS", 10_000)
     write(birds, tmp_path)
     assert Partitions.of(tmp_path).frame.npartitions >= 3
-    found, expected = (fit(models.naive_bayes(data, "kind"), data) for data in (str(tmp_path), birds))
+    model = models.naive_bayes(str(tmp_path), "kind")
+    for name, expected in models.naive_bayes(birds, "kind").features.items():
+        feature = model.features[name]
+        assert (feature.kind, feature.states) == (expected.kind, expected.states)
+        assert (feature.centre, feature.variance) == pytest.approx((expected.centre, expected.variance))
+    found, expected = (fit(model, data) for data in (str(tmp_path), birds))
     assert (found.n_rows, found.log_evidence) == (len(birds), pytest.approx(expected.log_evidence, rel=1e-10))
     np.testing.assert_allclose(
         found.predict("kind", birds[::50]).probs, expected.predict("kind", birds[::50]).probs, 1e-6

@@ -19,7 +19,7 @@ from platelet.cli.output import CommandOutput
 from platelet.cli.parser import FIT_OPTIONS
 from platelet.cli.values import edges, literal, pairs, paths
 from platelet.data import Table, read_data
-from platelet.data.partitions import Partitions, is_partitioned
+from platelet.data.partitions import is_partitioned
 from platelet.errors import ModelError, PlateletError, did_you_mean, listing
 from platelet.networks import read_network
 from platelet.networks.formats import FORMATS
@@ -193,13 +193,11 @@ def _weighted(data: Data, weights: str | None) -> Data:
     """The columns that a builder should model, with the weights that its priors should be scaled by."""
     if data is None or weights is None:
         return data
-    from platelet.data.survey import survey
-    from platelet.models.columns import WeightedTable, find_column
+    from platelet.models.columns import find_column, read_table, with_weights
 
-    table = survey(Partitions.of(data), weights).columns if isinstance(data, str) else data
-    column = find_column(table, weights)
-    others = {name: other for name, other in table.columns.items() if other is not column}
-    return WeightedTable(others, table.constants, table.is_frame, table.index, column.numbers())
+    table = read_table(data, weights)
+    others, column = table.without_weights(find_column(table, weights).name)
+    return others if isinstance(data, str) else with_weights(others, column.numbers())
 
 
 def fit_options(arguments: argparse.Namespace) -> dict[str, Any]:

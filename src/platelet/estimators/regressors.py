@@ -15,7 +15,9 @@ from platelet.data import Table
 from platelet.errors import PlateletError
 from platelet.estimators.base import Inputs, Options, Types
 from platelet.estimators.general import Regressor
-from platelet.models.columns import MEAN_WEIGHT, WeightedTable, positive
+from platelet.models.columns import WeightedTable, positive
+from platelet.models.predictors import one_feature
+from platelet.models.priors import SHAPE, NormalGamma, Pilot, regression_prior
 from platelet.tracing.binding import Model
 
 
@@ -23,7 +25,7 @@ class LinearRegression(Regressor):
     def __init__(
         self,
         *,
-        prior: float = MEAN_WEIGHT,
+        prior: float | None = None,
         types: Types = None,
         inputs: Inputs = None,
         estimate: str = "bayes",
@@ -61,13 +63,14 @@ class PenalizedRegression(Regressor):
         if self.penalty not in ("ridge", "lasso"):
             raise PlateletError(f"penalty= must be 'ridge' or 'lasso', not {self.penalty!r}.")
         alpha, is_ridge = positive("alpha", self.alpha), self.penalty == "ridge"
-        inputs, outputs = check_array(data.columns["x"].numbers()), data.columns["y"].numbers()
-        weights = ~np.isnan(outputs) * (1.0 if data.weights is None else data.weights)
-        outputs = np.nan_to_num(outputs)
-        centre, level = np.average(inputs, 0, weights), float(np.average(outputs, weights=weights))
-        variance, rows = float(np.average((outputs - level) ** 2, weights=weights)) or 1.0, float(weights.sum())
-        self._centre = centre
-        return partial(_penalized, is_ridge, alpha if is_ridge else alpha * rows, centre, level, variance)
+        inputs, y = check_array(data.columns["x"].numbers()), one_feature(data, "y", "gaussian")
+        weights = ~np.isnan(data.columns["y"].numbers()) * (1.0 if data.weights is None else data.weights)
+        self._centre, pilot = np.average(inputs, 0, weights), Pilot.of(data, y)
+        x = inputs[pilot.places] - self._centre
+        spreads = np.sqrt(np.average(x**2, 0, pilot.weights))
+        noise = regression_prior(pilot, y, np.c_[np.ones(len(x)), x / np.where(spreads > 0, spreads, 1.0)])
+        strength = alpha if is_ridge else alpha * float(weights.sum())
+        return partial(_penalized, is_ridge, strength, self._centre, y.centre, noise)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -79,10 +82,10 @@ class PenalizedRegression(Regressor):
 
 
 def _penalized(
-    is_ridge: bool, strength: float, centre: np.ndarray, level: float, variance: float, x: Tensor, y: Tensor
+    is_ridge: bool, strength: float, centre: np.ndarray, level: float, noise: NormalGamma, x: Tensor, y: Tensor
 ) -> None:
-    tau = pyro.sample("tau", dist.Gamma(1.5, variance / 20))
-    mu = pyro.sample("mu", dist.Normal(level, (MEAN_WEIGHT * tau) ** -0.5))  # the mean at the inputs' centre
+    tau = pyro.sample("tau", dist.Gamma(SHAPE, float(noise.rate)))
+    mu = pyro.sample("mu", dist.Normal(level, (float(noise.worth) * tau) ** -0.5))  # the mean at the inputs' centre
     prior = dist.Normal(0.0, (strength * tau) ** -0.5) if is_ridge else dist.Laplace(0.0, 1 / (strength * tau))
     beta = pyro.sample("beta", prior.expand([len(centre)]).to_event(1))
     with pyro.plate("rows", len(x)):

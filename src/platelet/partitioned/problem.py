@@ -26,6 +26,7 @@ from platelet.tracing.axes.independence import uses_count
 from platelet.tracing.axes.summaries import summary_nodes
 from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
+from platelet.tracing.reader import under_weights
 from platelet.tracing.rows import forgetting
 from platelet.tracing.rows.forgetting import obstacle_to_batches
 
@@ -48,7 +49,7 @@ class Partitioned:
         partitions, weights = Partitions.of(source, options.executor), require_column_name(weights)
         if not (found := survey(partitions, weights)).n_rows:
             raise DataError("There are no rows in any partition.")
-        sample = found.sample + found.rare_rows
+        model, sample = under_weights(model, source, weights), found.sample + found.rare_rows
         program = as_one_plate(read_program(model, sample.rows, weights=weights))
         problem = Problem(program, options)
         if (obstacle := obstacle_to_batches(program)) or program.n_rows != len(sample.rows):

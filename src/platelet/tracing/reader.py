@@ -34,6 +34,7 @@ def read_program(
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     table = read_data(_for_sole_argument(model, data))
+    model = under_weights(model, table, weights)
     if isinstance(weights, str):
         table, weights = table.without_weights(weights)
     program = read_bound(Binding(model, table, n, frozenset(targets), rolls=roll))
@@ -41,6 +42,15 @@ def read_program(
         return program
     with isolated():
         return weighted(program, Column.of("weights", weights), read_bound)
+
+
+def under_weights(model: Model, data: Any, weights: Any) -> Model:
+    """A model that was scaled to its rows may offer `under_weights(data, weights)`: itself for the repeated rows."""
+    offer = getattr(model, "under_weights", None)
+    # `functools.wraps` copies the offer to a wrapper, which the answer would leave out.
+    if weights is None or offer is None or offer is getattr(getattr(model, "__wrapped__", None), "under_weights", None):
+        return model
+    return offer(data, weights) or model
 
 
 def _for_sole_argument(model: Model, data: Any) -> Any:

@@ -95,7 +95,10 @@ class Relabeller:
         expected = factor.table(self._state({}, order))
         for axis, name in enumerate(factor.scope):
             expected = expected.index_select(axis, order) if name in hidden else expected
-        return torch.allclose(factor.table(self._state(symmetry, order)), expected, rtol=1e-9)
+        try:
+            return torch.allclose(factor.table(self._state(symmetry, order)), expected, rtol=1e-9)
+        except torch.linalg.LinAlgError:  # the trial has moved a covariance's rows without its columns
+            return False
 
     def aligned(self, samples: Samples) -> Samples:
         for _, symmetry in self.symmetries:

@@ -4,7 +4,7 @@ A recipe has the builder's name and arguments, and what the builder found out ab
 table that is made up so that it finds the same.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import networkx as nx
@@ -16,7 +16,11 @@ from platelet.data.cells import Cells, Pooled
 from platelet.data.table import loose_name
 from platelet.errors import ModelError
 from platelet.models.columns import Feature, taking
+from platelet.models.priors import NormalGamma
+from platelet.models.weighting import Rebuilder
 from platelet.tracing.binding import Model
+
+WORTH = 0.01  # in rows, of every normal mean's prior
 
 
 def graph_of(nodes: list[Any], edges: list[tuple[Any, Any]], is_directed: bool) -> nx.Graph:
@@ -48,9 +52,34 @@ class Recipe:
         told = {"types": {name: feature.kind for name, feature in features.items()}, "predictors": None}
         arguments = {name: told.get(name, value) for name, value in self.arguments.items()}
         model = build(**arguments, data=Table(columns, is_frame=self.is_frame))
+        priors = vars(model).get("priors", {})  # the model reads them each time that it runs
+        priors.update({name: NormalGamma(self._rate(model, model.features[name]), WORTH) for name in priors})
         matrices = [name for name, (_, shape) in self.layout.items() if shape and name not in features]
         seen = Table({name: Column.of(name, []) for name in self.layout}, is_frame=self.is_frame)
         return taking(model, seen, model.columns | dict.fromkeys(matrices))
+
+    def _rate(self, model: Any, column: Feature) -> float:
+        """Of a column's Gamma prior, which version 1 scaled to the whole column."""
+        told = self.arguments
+        if column.kind == "poisson":
+            return 2.0 / (column.centre or 1.0)
+        if self.builder == "bayes_net":
+            return column.variance / 20
+        if self.builder == "gaussian_mixture":
+            return column.variance / told["components"] ** (2 / len(model.features)) / 2
+        if self.builder == "naive_bayes":
+            alike = (f for name, f in model.features.items() if loose_name(name) == loose_name(model.target))
+            target = model.features.get(model.target) or next(alike)
+            return column.variance / len(target.states) ** 2 / 2
+        return column.variance / (told.get("classes") or told["states"]) ** 2 / 2
+
+    def of(self, model: Model | None) -> "Recipe | None":
+        """The recipe that version 1 would have made of a built-in model of today, if its priors were others then."""
+        call = None if hasattr(model, "__wrapped__") else getattr(model, "under_weights", None)
+        if not isinstance(call, Rebuilder) or not (hasattr(model, "priors") or call.arguments["prior"] is None):
+            return None
+        arguments = {**call.arguments, "prior": call.arguments["prior"] or WORTH}
+        return replace(self, builder=call.builder.__name__, arguments=arguments, answers=[dict(call.features)])
 
     def _features(self) -> dict[str, Feature]:
         """Of the columns that the model takes."""

@@ -41,6 +41,8 @@ def migrated(tree: Json, arrays: bytes, model: Model | None, name: str) -> tuple
     marks, inputs, memory = (fields.pop(key) for key in ("signature", "inputs", "memory"))
     outline = memory and memory["outline"]
     inputs = outline.inputs if outline else inputs
+    as_it_was = saved["recipe"] and saved["recipe"].of(model)
+    model = as_it_was.follow() if as_it_was else model
     with isolated():
         binding = _with_summaries(_binding(model or saved["recipe"].follow(), inputs), inputs)
         if model is not None and (change := _change(binding, marks, saved["recipe"], inputs, outline)):
@@ -92,7 +94,7 @@ def _change(
     binding: Binding, marks: Any, recipe: Recipe | None, inputs: Inputs, outline: RowlessInputs | None
 ) -> str | None:
     program = _read(binding)
-    if recipe is not None and recipe.builder == "boltzmann":  # it computed Z by other operations
+    if recipe is not None and hasattr(binding.model, "columns"):  # built-in models now use other operations
         return difference(signature_of(_read(_binding(recipe.follow(), inputs)), ()), signature_of(program, ()))
     if outline is not None and program.sites.keys() >= set(outline.withheld):
         program = forgetting.silenced(program, outline.withheld, outline.observed)

@@ -219,7 +219,7 @@ class Gaussians(System[Squares]):
 
     def maximise(self, statistics: Squares, current: Values, spare: Values) -> MStep:
         scales, precisions = self.scales, self.scales.pack(current)
-        coefficients, _, loose = self.solve(statistics, precisions, self.coefficients.pack(current), 2)
+        coefficients, _, loose = self.solve(statistics, precisions, torch.zeros(self.coefficients.size), 2)
         if loose.any():
             coefficients = self.solve(statistics, precisions, self.coefficients.pack(spare), 3)[0]
         values, undetermined = self.coefficients.unpack(coefficients), self.coefficients.names(loose)

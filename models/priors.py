@@ -1,0 +1,184 @@
+"""Normal-Gamma priors that leave the noise to the data.
+
+    precision ~ Gamma(SHAPE, rate)        weights | precision ~ Normal(0, 1 / (worth · precision))
+
+After n rows, a new row is Student's t with n + 2 SHAPE degrees of freedom, and its noise is estimated as
+
+    (2 rate + worth · |weights|² + the residuals' squares) / (n + 2 SHAPE).
+
+No fixed `rate` and `worth` are weak. Large ones swamp the residuals of a strong signal. Small ones leave the noise too
+low, since the residuals have only n - p degrees of freedom. So both are scaled to a pilot estimate of the noise.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import stdtrit
+
+from platelet.data import Table
+from platelet.models.columns import Feature, WeightedTable
+
+SHAPE = 1.5  # above 1, so that a class with no rows has a mode and a variance
+MOST_WORTH = 0.01  # in rows: enough to be proper, too few to matter
+PILOT_ROWS = 4096
+MOST_WHOLE_ROWS = 2**16  # up to here the pilot takes them all, so that their order is of no account
+_LEAST_NOISE = 1e-16  # as a share of the column's variance
+_QUANTILES = 64
+
+
+@dataclass(frozen=True)
+class NormalGamma:
+    """Each is a number, or an array with one for each class."""
+
+    rate: np.ndarray | float
+    worth: np.ndarray | float
+
+
+Priors = Mapping[str, NormalGamma]  # by column
+Cases = dict[tuple[int, ...], np.ndarray]  # rows, by the states of some columns
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """All the rows, or an even sample of them. A weight of 3 gives the same sample as the row three times."""
+
+    table: Table
+    places: np.ndarray
+    weights: np.ndarray
+    thinning: float = 1.0  # the rows that one of these stands for
+    _cases: dict[tuple[Feature, ...], Cases] = field(default_factory=dict)
+
+    @staticmethod
+    def of(table: Table, column: Feature, size: int = PILOT_ROWS) -> "Pilot":
+        weights = table.weights if isinstance(table, WeightedTable) else None
+        total = table.columns[column.name].shape[0] if weights is None else weights.sum()
+        if total <= max(size, MOST_WHOLE_ROWS):
+            weights = np.ones(total) if weights is None else weights
+            return Pilot(table, np.flatnonzero(weights), weights[weights > 0])
+        jitter = np.arange(size) * (math.sqrt(5) - 1) / 2 % 1  # or rows that take turns could all be of one class
+        points = (np.arange(size) + jitter) * (total / size)
+        places = points.astype(int) if weights is None else np.searchsorted(weights.cumsum(), points, "right")
+        return Pilot(table, places, np.ones(size), total / size)
+
+    def values(self, feature: Feature) -> np.ndarray:
+        """Numbers, or the codes of labels, with NaN for gaps."""
+        whole = self.table.columns[feature.name]
+        column = whole.take(self.places, whole.origin.take(self.places, whole.shape[0]))
+        if not feature.states:
+            return column.numbers().astype(float)
+        codes = column.codes(feature.states)
+        return np.where(codes < 0, np.nan, codes)
+
+    def standardised(self, feature: Feature) -> np.ndarray:
+        return (self.values(feature) - feature.centre) / feature.variance**0.5
+
+    def cases(self, switches: tuple[Feature, ...]) -> Cases:
+        """For each state of the switches that has some rows."""
+        if switches not in self._cases:
+            codes = np.reshape([self.values(switch) for switch in switches], (len(switches), len(self.places)))
+            rows = np.flatnonzero(~np.isnan(codes).any(0))
+            rows = rows[np.lexsort([rows, *codes[:, rows]])]
+            parts = np.split(rows, np.flatnonzero(np.diff(codes[:, rows]).any(0)) + 1)
+            self._cases[switches] = {tuple(codes[:, part[0]].astype(int)): part for part in parts if len(part)}
+        return self._cases[switches]
+
+
+@dataclass(frozen=True)
+class _LeastSquares:
+    rows: float
+    rank: int
+    squares: float
+    coefficients: np.ndarray
+
+    @staticmethod
+    def of(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> "_LeastSquares":
+        gram = (x.T * weights) @ x
+        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        scaled, _, rank, _ = np.linalg.lstsq(gram / np.outer(lengths, lengths), (weights * y) @ x / lengths, 1e-12)
+        coefficients = scaled / lengths
+        return _LeastSquares(weights.sum(), int(rank), weights @ (y - x @ coefficients) ** 2, coefficients)
+
+    @property
+    def freedom(self) -> float:
+        return self.rows - self.rank
+
+    def prior(self, squares: float, freedom: float, thinning: float) -> tuple[float, float]:
+        """The rate and worth under which these rows' 90% interval is the classical one, from the given residuals."""
+        noise = max(squares / freedom, _LEAST_NOISE)
+        size = self.coefficients @ self.coefficients
+        # The weights' prior sd is 10 noises, 2.5 sds of the target, or the weights' own size: whichever is widest.
+        worth = noise / max(noise / MOST_WORTH, 2.5**2, size / max(self.rank, 1))
+        claimed = self.rows + 2 * SHAPE
+        widening = max(stdtrit(freedom, 0.95) / stdtrit(claimed, 0.95), 1.0) ** 2
+        rate = (noise * (claimed * widening - self.freedom) - worth * size) / 2
+        # Where the rows leave a direction open, the prior must not be lost in their rounding error.
+        is_open = self.rank < len(self.coefficients)
+        return rate, max(worth, 1e-10 * self.rows * thinning) if is_open else worth
+
+
+def regression_prior(pilot: Pilot, target: Feature, x: np.ndarray, switches: Sequence[Feature] = ()) -> NormalGamma:
+    """For a regression on the pilot's design `x`, with one of its own for each state of the `switches`."""
+    y, shape = pilot.standardised(target), [len(switch.states) for switch in switches]
+    is_whole = np.isfinite(y + x.sum(1))
+    cases = {case: rows[is_whole[rows]] for case, rows in pilot.cases(tuple(switches)).items()}
+    fits = {case: _LeastSquares.of(x[rows], y[rows], pilot.weights[rows]) for case, rows in cases.items()}
+    squares, freedom = sum(fit.squares for fit in fits.values()), sum(fit.freedom for fit in fits.values())
+    if freedom < 1 or (x.shape[1] == 1 and squares <= _LEAST_NOISE * freedom):
+        # The residuals say nothing: there are too few, or each class repeats one value.
+        return (
+            mixture_prior(pilot, target, math.prod(shape)) if x.shape[1] == 1 else NormalGamma(target.variance / 2, 1.0)
+        )
+    unseen = _LeastSquares(0.0, 0, 0.0, np.zeros(0)).prior(squares, freedom, 1.0)
+    rates, worths = np.full(shape, unseen[0]), np.full(shape, unseen[1])
+    for case, fit in fits.items():
+        tells = fit.freedom >= 2 and fit.squares > _LEAST_NOISE * fit.freedom  # otherwise it borrows the pooled noise
+        residuals = (fit.squares, fit.freedom) if tells else (squares, freedom)
+        rates[case], worths[case] = fit.prior(*residuals, pilot.thinning)
+    return NormalGamma(target.variance * rates, worths)
+
+
+def mixture_prior(
+    pilot: Pilot, column: Feature, classes: int, size: int = 1, thinness: float = 1.0, x: np.ndarray | None = None
+) -> NormalGamma:
+    """The same for each of several hidden classes, after a regression on `x`.
+
+    A covariance over `size` columns has size + 2 SHAPE fewer degrees of freedom than its posterior claims, and the
+    prior makes up for them. One class may be much tighter than the pilot's noise, so the prior fades as rows grow,
+    but only as far as the rows show clumps, or a `thinness` below 1. Otherwise it would reward a spike on a few rows.
+    """
+    y, weights = pilot.standardised(column), pilot.weights
+    is_seen = np.isfinite(y if x is None else y + x.sum(1))
+    y, weights = y[is_seen], weights[is_seen]
+    if x is not None:
+        y = y - x[is_seen] @ _LeastSquares.of(x[is_seen], y, weights).coefficients
+    noise = _within_classes(y, weights, classes)
+    evenness = min(classes**2 * noise, 1.0)  # near 1 for a column with no clumps
+    fewness = 1 / (1 + (weights.sum() * pilot.thinning / classes / (30 + size)) ** 2)
+    # The pilot shares such a column out among the classes all the same, and few rows cannot put that right.
+    noise = min(noise * classes ** (evenness * fewness / size), 1.0)
+    fading = max(fewness, evenness * thinness, 0.001)
+    return NormalGamma((size + 2 * SHAPE) * fading * noise * column.variance / 2, MOST_WORTH * noise)
+
+
+def thinness_of(pilot: Pilot, columns: Iterable[Feature]) -> float:
+    """The least variance of the standardised columns in any direction."""
+    rows = np.nan_to_num([pilot.standardised(column) for column in columns])
+    return float(np.linalg.eigvalsh((rows * pilot.weights) @ rows.T)[0] / (pilot.weights.sum() or 1.0))
+
+
+def _within_classes(values: np.ndarray, weights: np.ndarray, classes: int) -> float:
+    """A class's variance, without the classes. At least 1 in `classes` pairs of rows share one, and those lie closest.
+
+    Equal values are passed over, so that a class cannot shrink onto a value that repeats.
+    """
+    if not len(values):
+        return 1.0
+    order = np.argsort(values)
+    running = weights[order].cumsum()
+    marks = values[order[np.searchsorted(running, (np.arange(_QUANTILES) + 0.4999) / _QUANTILES * running[-1])]]
+    distances = (marks[:, None] - marks).ravel()
+    distances = np.sort(distances[distances > _LEAST_NOISE**0.5])
+    # The median distance between two normal values is 0.954 of their sd.
+    return min(float(distances[len(distances) // (2 * classes)] / 0.954) ** 2, 1.0) if len(distances) else 1.0
