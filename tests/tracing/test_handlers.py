@@ -2,7 +2,7 @@
 
 import copy
 import math
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pyro
@@ -63,6 +63,7 @@ DECORATED = {
     "method": Methods().model,
     "callable": Methods(),
     "forward": Forward(),
+    "inside a decorator": wraps(poutine.mask(mask=True)(level))(lambda **data: level(**data)),
     "module": poutine.mask(mask=True)(Forward()),
 }
 
@@ -106,6 +107,10 @@ class TestParams:
             pyro.param("mu", torch.tensor(0.5), constraint=constraints.interval(0.0, 2.5))
             assert mode(lambda y: observe(pyro.param("mu", initial), y)) == approx(2.5, abs=1e-4)
 
+    @pytest.mark.parametrize("constraint", [constraints.softplus_lower_cholesky, constraints.positive_semidefinite])
+    def test_a_matrix_constraint(self, constraint):
+        assert mode(lambda y: observe(pyro.param("mu", torch.eye(1), constraint)[0], y)) == approx(3.0)
+
     def test_substitute_fixes_one(self):
         def model(y):
             observe(pyro.param("mu", torch.tensor(1.0)), y, pyro.param("s", torch.tensor(1.0), constraints.positive))
@@ -134,6 +139,15 @@ def test_an_explicit_subsample_stands_for_all_rows():
             pyro.sample("obs", dist.Normal(mu, 1.0), obs=y[rows])
 
     assert mode(model, {"y": [1.0, 50.0, 50.0, 4.0]}) == approx(2 * 5 / (1 + 4))
+
+
+def test_a_subsample_of_every_row_is_the_whole_plate():
+    def model(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(x), subsample=torch.arange(len(x))) as rows:
+            pyro.sample("obs", dist.Normal(slope * x[rows], 1.0), obs=y[rows])
+
+    assert fit(model, Y | {"x": [1.0, 1.0]}).predict("obs", {"x": [1.0, 2.0, 3.0]}).mean == approx([2.0, 4.0, 6.0])
 
 
 def test_the_density_of_a_delta(tmp_path):
@@ -263,6 +277,19 @@ class TestInsideADistribution:
         best = stats.norm.logpdf(y, y.mean(0), y.std(0)).sum()
         assert fit(model, {"y": y}).log_likelihood == approx(best, abs=1e-5)
         copy.deepcopy(flow)  # it holds nothing of the fit's
+
+    @pytest.mark.parametrize("seed", range(3))
+    def test_a_float32_flow_that_is_not_trained(self, seed):
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            flow, y = T.spline(1), torch.randn(20, 1)
+
+        def model(y):
+            base = dist.Normal(pyro.sample("mu", dist.Normal(0.0, 1.0))[None], 1.0).to_event(1)
+            with pyro.plate("rows", len(y)):
+                pyro.sample("obs", dist.TransformedDistribution(base, [flow]), obs=y)
+
+        assert mode(model, {"y": y}) == approx(flow.inv(y).sum().item() / 21, abs=1e-4)
 
     def test_the_context_of_a_flow(self):
         flow = T.conditional_affine_autoregressive(2, context_dim=1, hidden_dims=[4])

@@ -233,7 +233,9 @@ def _as_called(function: Any) -> Any:
         return partial(_as_called(function.func), *function.args, **function.keywords)
     if isinstance(function, torch.nn.Module):
         return _as_called(function.forward)
-    call = function.__call__
+    if inspect.ismethod(function):
+        return partial(_as_called(function.__func__), function.__self__)
+    call = getattr(function, "__wrapped__", function.__call__)
     return _as_called(call) if isinstance(call, partial) else function
 
 

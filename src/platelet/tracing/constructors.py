@@ -130,7 +130,7 @@ _TRANSFORM_AXES = {"scale_tril": 1, "anchor_point": -1}
 _ATTRIBUTES = {"base_distribution": "base_dist", "tseq": "transforms", "lims": "_lims"}
 _ALTERNATIVES = (("probs", "logits"), ("precision_matrix", "covariance_matrix", "scale_tril"), ("gate", "gate_logits"))
 _NO_EFFECT = frozenset({"self", "validate_args", "is_sparse", "cache_size"})
-_INVERSE = type(transforms.ExpTransform().inv)
+INVERSE = type(transforms.ExpTransform().inv)
 
 
 @cache
@@ -239,7 +239,7 @@ class Dismantler:
     def _transform(self, step: Any, depth: int) -> Call:
         """`depth` is the number of trailing axes of its input that are not cells."""
         kind: Any = type(step)
-        if kind is _INVERSE:
+        if kind is INVERSE:
             depth += step.codomain.event_dim - step.domain.event_dim
             return _call(inverse, transform=self._transform(step.inv, depth))
         if kind is transforms.ComposeTransform:

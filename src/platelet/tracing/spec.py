@@ -1,7 +1,6 @@
 """A site's distribution as plain data: the nodes that it is made from, and how to make it from their values."""
 
 import copy
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType, MethodType, ModuleType
@@ -16,6 +15,7 @@ from torch.distributions.constraints import Constraint
 
 from platelet.ir.graph import Node
 from platelet.tracing.constructors import (
+    INVERSE,
     Call,
     Slot,
 )
@@ -122,7 +122,7 @@ def copied(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], 
         copies[id(item)] = twin = copy.copy(item)
         note(type(item).__qualname__)  # a class that the model defines is another in each run
         for name, part in vars(item).items():
-            is_cache = isinstance(part, weakref.ref)  # a transform keeps one to its inverse
+            is_cache = name == "_inv" and not isinstance(item, INVERSE)  # a transform keeps its inverse
             part = (None, None) if name == "_cached_x_y" else part  # and its last input and output
             vars(twin)[name] = None if is_cache else copied(part, change, note, copies)
     return copies[id(item)]

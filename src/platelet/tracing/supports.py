@@ -85,8 +85,8 @@ def has_moving_bounds(support: constraints.Constraint) -> bool:
 def onto(support: constraints.Constraint) -> Transform:
     """A bijection onto the support. Raises NotImplementedError where there is none."""
     support = base_support(support)
-    if support is constraints.positive_definite:
+    if support is constraints.positive_definite or isinstance(support, type(constraints.positive_semidefinite)):
         return PositiveDefinite()
-    if support is constraints.lower_cholesky:
+    if isinstance(support, type(constraints.lower_cholesky)):
         return LowerCholesky()
     return biject_to(support)

@@ -55,7 +55,8 @@ class AsWritten(dist.TorchDistribution):
         return AsWritten(self._do(lambda: self._fn.expand(batch_shape)), self._stand_ins)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._do(lambda: self._fn.log_prob(value))
+        fresh = value.view(value.shape)  # a transform may have cached its inverse of `value`, under other weights
+        return self._do(lambda: self._fn.log_prob(fresh))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self._do(lambda: self._fn.sample(torch.Size(sample_shape)))

@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 from pyro.distributions.util import scale_and_mask
 from torch import Tensor
+from torch.distributions import Distribution
 
 from platelet.errors import ModelError
 from platelet.tracing.binding import Binding
@@ -58,16 +61,20 @@ def first_difference(sites: Mapping[str, Site], run: Tracer, rerun: Rerun | None
     is_narrow = any(tensor.dtype in NARROW for tensor in run.recorder.untracked.values())
     for site in _compared(sites, run):
         statement = run.statements[site.name]
-        try:
-            ours = _our_density(state, site, statement.value)
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
-            ours = None
-        theirs = _pyros_density(site, statement, run, is_narrow)
-        if theirs is None:
+        ours = _attempt(statement.fn, partial(_our_density, state, site, statement.value))
+        theirs = _attempt(statement.fn, partial(_pyros_density, site, statement, run, is_narrow))
+        if theirs is None:  # Pyro can only draw from it
             continue
-        tolerance = _FLOAT32_TOLERANCE if is_narrow else _TOLERANCE
+        may_hold_float32 = is_narrow or (site.spec is not None and not site.spec.is_portable)
+        tolerance = _FLOAT32_TOLERANCE if may_hold_float32 else _TOLERANCE
         if ours is None or not _agree(state, site, statement, _by_batch(ours, site), theirs, tolerance):
             return site
+    return None
+
+
+def _attempt(fn: Distribution, density: Callable[[], Tensor]) -> Tensor | None:
+    with untouched(fn), suppress(Exception):  # it may run the user's code
+        return density()
     return None
 
 
@@ -96,18 +103,13 @@ def _by_batch(cells: Tensor, site: Site) -> Tensor:
     return cells.expand(site.cell_shape).sum(list(range(-inner, 0))) if inner else cells
 
 
-def _pyros_density(site: Site, statement: Statement, run: Tracer, is_narrow: bool) -> Tensor | None:
-    """None if Pyro has none."""
+def _pyros_density(site: Site, statement: Statement, run: Tracer, is_narrow: bool) -> Tensor:
     fn, value = statement.fn, statement.value
     if _is_plainly_observed(site, statement, run):
         value = torch.as_tensor(statement.observed).to(value.dtype).reshape(value.shape)
     if is_narrow or run.recorder.stand_ins or (site.spec and not site.spec.is_plain):
         fn = AsWritten(fn, run.recorder.stand_ins)
-    try:
-        with untouched(fn):
-            return scale_and_mask(fn.log_prob(value), statement.scale, statement.mask)
-    except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, AssertionError):
-        return None
+    return scale_and_mask(fn.log_prob(value), statement.scale, statement.mask)
 
 
 def _is_plainly_observed(site: Site, statement: Statement, run: Tracer) -> bool:

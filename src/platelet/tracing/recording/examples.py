@@ -27,6 +27,8 @@ def arbitrary(site: Site, base: Any, long: int | None) -> Tensor:
     except NotImplementedError:
         if site.is_discrete and site.shape == site.cell_shape:
             return torch.full((), float(getattr(site.support, "lower_bound", 0))).expand(site.shape)
+        if site.support is dist.constraints.sphere:  # VonMises3D has no sampler
+            return torch.nn.functional.normalize(torch.randn(shape), dim=-1).expand(site.shape)
         return base.expand(site.cell_shape).sample().detach().double()
     value = transform(torch.empty(transform.inverse_shape(shape)).uniform_(-1, 1))
     return value if value.shape == site.shape else value.expand(site.shape)

@@ -132,12 +132,17 @@ class Tracer(Messenger):
         self, original: Any, name: str, size: Any = None, subsample_size: Any = None, subsample: Any = None, *_: Any
     ) -> tuple[int, int, Tensor | None]:
         """All its members, unless the model names those that it wants."""
-        if subsample is not None:
+        if subsample is not None and not self.recorder.unwatched(self._is_every_member, subsample, size):
             return int(size), len(subsample), subsample
         size = self.binding.sizes.get(name, size if size is not None else self.memory.sizes.get(name))
         if size is None:
             return -1, -1, None
         return int(size), int(size), self.recorder.unwatched(self.recorder.plate_indices, int(size))
+
+    def _is_every_member(self, subsample: Any, size: int) -> bool:
+        """Whether it is `torch.arange(size)`, and so would be for other rows too."""
+        origin = self.recorder.node(subsample).origin if isinstance(subsample, Tensor) else None
+        return origin is not None and origin.op == "arange" and origin.shape == (size,)
 
     # Sites
 
