@@ -47,11 +47,10 @@ class Design:
         parts = [torch.ones(1, 1).expand(1, rows)] if with_level else []
         for feature in self.features:  # a column at a time, along its rows, which is how they lie in memory
             values, count = columns[feature.name][None], len(feature.states)
-            if count:
-                parts.append((values == torch.arange(1, count)[:, None]).double() - 1 / count)
-            else:
-                parts.append((values.double() - feature.centre) / feature.variance**0.5)
-        return torch.cat(parts).T
+            parts.append((values == torch.arange(1, count)[:, None]).double() if count else values.double())
+        level = torch.ones(int(with_level))
+        centres, spreads = torch.cat([0 * level, self.centres]), torch.cat([level, self.spreads])
+        return ((torch.cat(parts) - centres[:, None]) / spreads[:, None]).T
 
     def slopes(self, weights: Tensor, *outer_labels: Sequence[Any]) -> Tensor:
         """The weights for each unit of the raw predictors, recorded as the site `slopes`."""

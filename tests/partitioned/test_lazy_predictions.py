@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 
 from platelet import fit, models
@@ -44,3 +46,19 @@ def test_a_sequence_is_not_cut_at_the_partitions(rows, split):
     posterior = fit(models.hmm(rows[["mass"]], 2), rows, estimate="map", restarts=1)
     with pytest.raises(NotApplicableError, match="by partition"):
         posterior.predict("state", split(rows))
+
+
+def test_rows_that_inform_one_another_are_not_answered_apart(split):
+    def model(farm, hay, crop):
+        with pyro.plate("farms", 2):
+            soil = pyro.sample("soil", dist.Normal(0.0, 1.0))
+        with pyro.plate("fields", len(farm)):
+            pyro.sample("first", dist.Normal(soil[farm], 1.0), obs=hay)
+            pyro.sample("second", dist.Normal(soil[farm], 1.0), obs=crop)
+
+    posterior = fit(model, {"farm": ["hill", "vale"], "hay": [3.0, 0.0], "crop": [3.0, 0.0]})
+    rows = pd.DataFrame({"farm": ["hill", "hill", "moor", "moor"], "hay": 5.0})
+    means = posterior.predict("crop", split(rows[["farm"]], 2)).mean.compute()
+    np.testing.assert_allclose(means, [2, 2, 0, 0], atol=0.1)
+    with pytest.raises(NotApplicableError, match="inform one another"):
+        posterior.predict("crop", split(rows, 2)).mean.compute()

@@ -1,6 +1,8 @@
 """The tensor operations of a program as a graph, which can be replayed with other values."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -159,6 +161,26 @@ def unbroadcast(tensor: Tensor) -> Tensor:
     return tensor[tuple([slice(None) if stride else slice(1) for stride in strides])] if 0 in strides else tensor
 
 
+# By function, since the operation "sub" is `b - a` too.
+_IN_PLACE: dict[Any, Callable[..., Tensor]] = {
+    getattr(owner, op): getattr(Tensor, f"{op}_") for op in ("add", "sub", "mul", "div") for owner in (torch, Tensor)
+}
+_LARGE = 2**16  # cells, from which fresh memory costs more than the arithmetic
+
+
+def _overwriting(steps: Sequence[Node]) -> set[Node]:
+    """The steps on large data that may take their first input's memory, since it is new and no other step reads it."""
+    large = {node for node in steps if math.prod(node.shape) >= _LARGE and node.arguments and not node.sites}
+    readers = Counter(source for node in steps for source in node.inputs) if large else {}
+    return {
+        node
+        for node in large
+        if node.function in _IN_PLACE and len(node.args) == 2 and not node.kwargs
+        if isinstance(first := node.args[0], Node) and first in large and readers[first] == 1
+        if (first.function in _IN_PLACE or first.op == "cat") and (first.shape, first.dtype) == (node.shape, node.dtype)
+    }
+
+
 class Replay:
     """Evaluates nodes, each once. `given` makes a replay that shares all work its new values do not affect."""
 
@@ -185,8 +207,15 @@ class Replay:
             return root.constant
         known = self._known
         if root not in known:
-            for node in ancestors([root], lambda node: node not in known and self._owns(node)):
-                if node not in known:
+            steps = [
+                n for n in ancestors([root], lambda node: node not in known and self._owns(node)) if n not in known
+            ]
+            overwriting = _overwriting(steps) if self._base is None else ()
+            for node in steps:
+                if node in overwriting:
+                    other = swap(Node, known.__getitem__, node.args[1])
+                    known[node] = _IN_PLACE[node.function](known.pop(node.args[0]), other)
+                else:
                     known[node] = self._compute(node)
         return known[root]
 

@@ -67,7 +67,8 @@ class LazyPrediction:
     """A Prediction whose arrays are Dask collections, with a row for each given row and the same index."""
 
     def __init__(self, rows: Rows, predict: Callable[[pd.DataFrame], Prediction]) -> None:
-        self._rows, self._predict, first = rows, predict, predict(rows.first)
+        self._rows, self._predict = rows, partial(_each_alone, predict)
+        first = self._predict(rows.first)
         if first.axis != 0 or len(first.members[0]) != len(rows.first):
             raise PlateletError(f"{first.site.name!r} has no value for each row, so predict it from rows in memory.")
         self.site, self.states = first.site, first.states
@@ -97,6 +98,16 @@ class LazyPrediction:
 
     def __repr__(self) -> str:
         return f"Prediction of {self.site.name}, by partition\n{self.table()!r}"
+
+
+def _each_alone(predict: Callable[[pd.DataFrame], Prediction], rows: pd.DataFrame) -> Prediction:
+    prediction = predict(rows)
+    if any(part.is_pooled for part in prediction.parts):
+        raise NotApplicableError(
+            "These rows cannot be answered by partition, since the rows of a new group inform one another. Pass the "
+            "new groups' rows in memory, as by .compute()."
+        )
+    return prediction
 
 
 def _wide(

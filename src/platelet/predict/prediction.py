@@ -28,6 +28,7 @@ class Part:
     average: Average
     undefined: Tensor  # by cell
     rows: np.ndarray | None = None  # None for all of them, or for as many as there are
+    is_pooled: bool = False  # they inform one another
 
 
 @dataclass(frozen=True, eq=False, repr=False)

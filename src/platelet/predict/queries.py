@@ -54,7 +54,7 @@ def predict(
         site = rows.site(name)
         question = Question(program, result.belief, rows.on(device), site.name)
         average, impossible, unsettled = _answer(question, seed)
-        parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows))
+        parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows, question.pools_rows))
         causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
         notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
     table = given if isinstance(given, Table) else given.binding.table

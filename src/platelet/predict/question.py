@@ -92,6 +92,14 @@ class Question:
         ]
         return Conditional(program, target, known, drawn, by_step=self.by_step, is_joint=self.is_joint)
 
+    @property
+    def pools_rows(self) -> bool:
+        """Whether what is given about one row bears on another, through a new latent that they share."""
+        program = self.program
+        evidence = [name for name in self.fresh if program.sites[name].is_evidence]
+        informed = program.ancestry(evidence, stop=program.sites.keys() - self.fresh)
+        return any(site.name in self.fresh and site.is_latent and program.rows not in site.plates for site in informed)
+
     def _require_own_density(self, needed: list[Site]) -> None:
         """A masked row whose density is a factor instead, as with censoring, would get both."""
         target = self.target

@@ -24,6 +24,8 @@ class Items:
     cell: Tensor | None  # (items,) which unknown precision multiplies `base`; -1 for none
 
     def mean(self, coefficients: Tensor) -> Tensor:
+        if not coefficients.any():  # as at the start of a solution
+            return self.offset.clone()
         if len(self.index) == 1:
             return (self.design.flatten(0, 1) @ coefficients[self.index[0]]).view_as(self.offset).add_(self.offset)
         return self.offset + (self.design * coefficients[self.index][:, None, :]).sum(-1)
