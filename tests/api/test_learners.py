@@ -133,3 +133,21 @@ def test_gain_for_a_regression():
 def test_a_point_estimate_has_nothing_to_gain():
     with pytest.raises(PlateletError, match="estimate='bayes'"):
         information_gain(fit(known_noise, {"x": X, "y": Y}, estimate="map"), "y", {"x": X})
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 100}])
+def test_a_surprising_batch_without_a_closed_form(options):
+    def model(y):
+        mean = pyro.sample("mean", dist.Normal(0.0, 10.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(mean, 1.0), obs=y)
+
+    stream, mean, variance = Stream(model, method="mcmc", **options), 0.0, 100.0
+    for y in (np.zeros(10), np.full(10, 6.0)):
+        step = stream.learn({"y": y})
+        new_variance = 1 / (1 / variance + len(y))
+        new_mean = new_variance * (mean / variance + y.sum())
+        # The log likelihood's sd over the draws is about 7, and they are worth 1,000 or more.
+        assert step.information == approx(normal_divergence(new_mean, new_variance, mean, variance), abs=1)
+        assert step.log_prob == approx(stats.multivariate_normal.logpdf(y - mean, cov=variance + np.eye(10)), abs=0.1)
+        mean, variance = new_mean, new_variance

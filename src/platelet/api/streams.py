@@ -1,7 +1,9 @@
 """Learn from rows as they arrive, let old ones go, and say how much each batch taught."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -81,9 +83,10 @@ class Stream:
             if first is None and not before.has_rows:
                 raise NotApplicableError(f"These rows need a refit, since {why}. Use a stream with window=.") from None
             before, unforgetting = first or before, None
-        step = Step(count, *_lesson(before, unforgetting, table, from_prior=before is first))
+        after = cache(lambda: unforgetting or first or before.update(table, executor=self.options.executor))
+        step = Step(count, *_lesson(before, after, table, before is first, is_exact=unforgetting is not None))
         if self.window is None and self.forget == 1:
-            self._posterior = unforgetting or first or before.update(table, executor=self.options.executor)
+            self._posterior = after()
         elif self.window is None and unforgetting:
             self._posterior = add_exactly(before, table, self._weights(count), self.forget**count)
         else:
@@ -110,20 +113,29 @@ class Stream:
         return self._fit(last_rows(program, self._weights(min(program.n_rows, horizon))))
 
 
-def _lesson(before: Posterior, after: Posterior | None, table: Table, from_prior: bool) -> tuple[float, float]:
-    """The information in some rows, and their log probability. `after` is the exact update, if there is one."""
+def _lesson(
+    before: Posterior, after: Callable[[], Posterior], table: Table, from_prior: bool, is_exact: bool
+) -> tuple[float, float]:
+    """The information in some rows, and their log probability. `after` may need a refit, unless it `is_exact`."""
     try:
         scores = _log_likelihoods(before, table, from_prior)
     except (NotApplicableError, UndefinedError):  # such as rows with continuous latents of their own
         return math.nan, math.nan
     weights = scores.softmax(0)
     information = float(torch.xlogy(weights, weights * len(weights)).sum())
-    if after is None:
+    is_near = bool(1 / weights.square().sum() > _FEW_EFFECTIVE * len(weights))
+    if is_near and not is_exact:
         return information, float(scores.logsumexp(0)) - math.log(len(scores))
-    log_prob = (after.log_evidence or 0.0) - (before.log_evidence or 0.0)
-    if not 1 / weights.square().sum() > _FEW_EFFECTIVE * len(weights):  # a long way to move: look from the far end
-        information = float(_log_likelihoods(after, table, False).mean()) - log_prob
+    log_prob = _log_evidence(after()) - (0.0 if from_prior else _log_evidence(before))
+    if not is_near:  # a long way to move: look from the far end
+        information = float(_log_likelihoods(after(), table, False).mean()) - log_prob
     return information, log_prob
+
+
+def _log_evidence(posterior: Posterior) -> float:
+    """The difference of two lower bounds bounds nothing."""
+    found = None if posterior.evidence_kind == "lower bound" else posterior.log_evidence
+    return math.nan if found is None else found
 
 
 def _log_likelihoods(posterior: Posterior, table: Table, from_prior: bool) -> Tensor:
