@@ -1,7 +1,7 @@
 """One site's log density as a table over the summed-out variables, by plate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -11,6 +11,7 @@ from platelet.density.grid import Grid, count_settings, pad
 from platelet.density.variables import Variable
 from platelet.factors.logspace import safe_log, weighted
 from platelet.tracing import Plate, Program, Site, State
+from platelet.tracing.fence import Fence
 from platelet.tracing.state import log_prob
 
 
@@ -80,8 +81,7 @@ class Factor:
         if site.is_flat:
             return self.blank()
         if site.data and site.data.values.is_sparse and self.is_plain_data and (counts := self.grid.sparse) is not None:
-            probs = self.grid.evaluate(state, lambda case, shared: case.distribution(shared).probs, 1)
-            return self.from_rows(counts.log_multinomial(safe_log(probs).flatten(1)))
+            return self.from_rows(counts.log_multinomial(self.grid.evaluate(state, _log_shares, 1).flatten(1)))
         grid = self._plain_grid
         missing = site.missing if self._is_leaf else None
 
@@ -89,6 +89,31 @@ class Factor:
             return case.weigh(site, case.log_prob(grid.shared, case.value(site, expand=False), missing))
 
         return self._by_plate(self._without_gaps(pad(grid.each_case(state, density), len(site.cell_shape))))
+
+    @cached_property
+    def has_edges(self) -> bool:
+        """Whether some values of the latents might make its arguments or its value invalid."""
+        return not self.program.domains.is_proved(self.site)
+
+    def over_checks(self, state: State, measure: Callable[[Fence], Tensor]) -> Tensor:
+        """For each setting of its variables, the sum over the cells that count of a measure of their checks."""
+        site, grid = self.site, self._plain_grid
+
+        def measured(case: State) -> Tensor:
+            fence = Fence()
+            case.log_prob(grid.shared, case.value(site, expand=False), site.missing if self._is_leaf else None, fence)
+            return case.weigh(site, measure(fence))
+
+        cells = self._without_gaps(pad(grid.each_case(state, measured), len(site.cell_shape)))
+        return cells.reshape(len(cells), -1).sum(1)
+
+    def is_violated(self, state: State) -> bool:
+        """Whether a check fails, under any setting of its variables."""
+
+        def failures(fence: Fence) -> Tensor:
+            return torch.zeros(()) if fence.fits is None else (~fence.fits).double()
+
+        return self.has_edges and bool(self.over_checks(state, failures).any())
 
     def blank(self) -> Tensor:
         """A table that says nothing."""
@@ -164,6 +189,12 @@ class Factor:
 
 
 def _state_log_probs(state: State, site: Site) -> Tensor:
-    distribution = state.distribution(site)
+    fence = Fence()
+    distribution = state.valid_distribution(site, fence)
     codes = torch.arange(site.n_states or 0).reshape(-1, *[1] * len(distribution.batch_shape))
-    return distribution.log_prob(site.decode(codes)).movedim(0, -1)
+    return fence.applied(distribution.log_prob(site.decode(codes))).movedim(0, -1)
+
+
+def _log_shares(state: State, site: Site) -> Tensor:
+    fence = Fence()
+    return fence.applied(safe_log(state.valid_distribution(site, fence).probs).movedim(-1, 0)).movedim(0, -1)

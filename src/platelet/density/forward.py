@@ -14,11 +14,15 @@ from platelet.ir.graph import for_each
 from platelet.tracing import Program, Site
 
 
+def padded(site: Site, arguments: Sequence[Tensor]) -> list[Tensor]:
+    """A plain spec's arguments, which have one leading axis more, with all the axes of its cells."""
+    assert site.spec is not None
+    return [pad(a, len(site.cell_shape) + dims) for a, dims in zip(arguments, site.spec.event_dims, strict=True)]
+
+
 def batched(site: Site, arguments: Sequence[Tensor]) -> Any:
-    """A plain spec's distribution, from arguments that have one leading axis more."""
-    spec = site.spec
-    assert spec is not None
-    return spec.build([pad(a, len(site.cell_shape) + dims) for a, dims in zip(arguments, spec.event_dims, strict=True)])
+    assert site.spec is not None
+    return site.spec.build(padded(site, arguments))
 
 
 def draw_site(program: Program, site: Site, samples: Samples, count: int) -> Tensor:

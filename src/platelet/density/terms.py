@@ -38,6 +38,8 @@ def of_state(factor: Factor, state: State) -> Table:
         return factor.table(state)
     if factor.is_looked_up:
         return of_states(factor, factor.state_log_probs(state))
+    if factor.has_edges:
+        return factor.table(state)
     if spec.family is dist.Normal and factor.grid.context:
         mean, scale = (
             factor.grid.evaluate(state, lambda case, shared, at=at: case.arguments(shared)[at])  # type: ignore[misc]

@@ -190,6 +190,7 @@ class Replay:
         self._values: Mapping[str, Tensor] = {}
         self._arguments: Mapping[str, Tensor] = {}
         self._base: Replay | None = None
+        self.function_of: Callable[[Node], Any] | None = None  # in place of each node's own
 
     def given(self, values: Mapping[str, Tensor], arguments: Mapping[str, Tensor] | None = None) -> "Replay":
         arguments = arguments or {}
@@ -228,7 +229,7 @@ class Replay:
             assert self._leaf is not None
             return self._leaf(node).expand(node.shape)
         args, kwargs = swap(Node, self._known.__getitem__, (node.args, node.kwargs))
-        return node.function(*args, **kwargs)
+        return (self.function_of(node) if self.function_of else node.function)(*args, **kwargs)
 
 
 def for_each(function: Callable[[dict[str, Tensor]], Any], values: Mapping[str, Tensor], loop: bool = False) -> Any:

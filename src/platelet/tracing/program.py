@@ -13,6 +13,7 @@ from torch import Tensor
 from platelet.errors import ModelError, did_you_mean
 from platelet.ir.graph import Node, Replay, ancestors
 from platelet.tracing.binding import Binding
+from platelet.tracing.domains import Domains
 from platelet.tracing.probing import probe_parents
 from platelet.tracing.site import Observations, Plate, Site
 from platelet.tracing.state import Rerun, State
@@ -185,7 +186,11 @@ class Program:
         """The program at these values of its latents. A latent that is left out takes an arbitrary value."""
         pinned = {name: self.sites[name].observed_values() for name in self._pinned}
         rerun = self.rerun if self.opacity else None
-        return State(self.fixed, pinned | dict(values) if rerun else values, rerun)
+        return State(self.fixed, pinned | dict(values) if rerun else values, rerun, self.domains)
+
+    @cached_property
+    def domains(self) -> Domains:
+        return Domains(self.sites, self.fixed, self.opacity is not None, self.memo.get("wholes"))
 
     @cached_property
     def fixed(self) -> Replay:

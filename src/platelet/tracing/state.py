@@ -1,6 +1,5 @@
 """A program at particular values of its latents."""
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,8 +12,10 @@ from platelet.factors.gaussian.missing import marginal_log_density
 from platelet.factors.logspace import weighted
 from platelet.ir.graph import Replay
 from platelet.torch_hooks import scale_factor
+from platelet.tracing.constructors import Call
+from platelet.tracing.domains import Domains, check_copy, may_leave_support
+from platelet.tracing.fence import Fence
 from platelet.tracing.site import Site
-from platelet.tracing.supports import contains, has_moving_bounds
 
 Rerun = Callable[[Mapping[str, Tensor]], Mapping[str, Site]]
 
@@ -22,16 +23,20 @@ Rerun = Callable[[Mapping[str, Tensor]], Mapping[str, Site]]
 class State:
     """Evaluates sites by replaying the recorded operations or, given `rerun`, by running the model again."""
 
-    def __init__(self, base: Replay, values: Mapping[str, Tensor], rerun: Rerun | None = None) -> None:
-        self.values = dict(values)
+    def __init__(
+        self, base: Replay, values: Mapping[str, Tensor], rerun: Rerun | None = None, domains: Domains | None = None
+    ) -> None:
+        """Without `domains`, the arguments of distributions are not checked."""
+        self.values, self._domains = dict(values), domains
         self.replay = base.given(self.values)
+        self.replay.function_of = domains.singularities if domains else None
         self._rerun = rerun
         self._inherited: Mapping[str, Tensor] = {}
         self._sites: Mapping[str, Site] | None = None
 
     def given(self, values: Mapping[str, Tensor]) -> "State":
         """A state with further values, which shares the work that does not depend on them."""
-        child = State(self.replay, values, self._rerun)
+        child = State(self.replay, values, self._rerun, self._domains)
         child._inherited = self._all_values()
         return child
 
@@ -74,11 +79,26 @@ class State:
             return self.replay(expression).expand(site.shape)
         return site.observed_values()
 
-    def log_prob(self, site: Site, value: Tensor, missing: Tensor | None = None) -> Tensor:
-        """By cell, before any mask or scale. The `missing` entries of a normal vector are integrated out."""
+    def log_prob(self, site: Site, value: Tensor, missing: Tensor | None = None, fence: Fence | None = None) -> Tensor:
+        """By cell, before any mask or scale, and -inf wherever an argument or the value is invalid.
+
+        The `missing` entries of a normal vector are integrated out. The checks are left in the `fence`.
+        """
         if site.kind == "factor":
             return value
-        return log_prob(site, self.distribution(site), value, missing)
+        fence = fence or Fence()
+        return log_prob(site, self.valid_distribution(site, fence), value, missing, fence)
+
+    def valid_distribution(self, site: Site, fence: Fence) -> Any:
+        """It stands for the site's own in the cells that fit."""
+        spec = self._current(site).spec
+        assert spec is not None
+        if self._domains is None:
+            return self.distribution(site)
+        distribution = spec.build(self._domains.confined(spec, self.arguments(site), fence))
+        if not (spec.is_plain or isinstance(spec.construction, Call)):
+            check_copy(distribution, fence, distribution.batch_shape)
+        return distribution
 
     def weigh(self, site: Site, log_density: Tensor) -> Tensor:
         """Apply the site's mask and scale. A masked latent keeps its prior, so that it integrates to one."""
@@ -91,12 +111,15 @@ class State:
         return log_density
 
 
-def log_prob(site: Site, distribution: Any, value: Tensor, missing: Tensor | None = None) -> Tensor:
+def log_prob(
+    site: Site, distribution: Distribution, value: Tensor, missing: Tensor | None = None, fence: Fence | None = None
+) -> Tensor:
+    fence = fence or Fence()
     is_bell = type(distribution) in (dist.MultivariateNormal, dist.MultivariateStudentT)  # a subclass may not be
     if missing is not None and is_bell:
         factor, freedom = scale_factor(distribution), getattr(distribution, "df", None)
-        return marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)
-    density = distribution.log_prob(value)
-    if site.is_evidence and has_moving_bounds(site.support):
-        return torch.where(contains(distribution.support, value), density, -math.inf)
-    return density
+        density = marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)  # type: ignore[attr-defined]
+    else:
+        axes = len(site.shape) - len(site.cell_shape)
+        density = fence.log_prob(distribution, value, not may_leave_support(site), axes)
+    return fence.applied(density)

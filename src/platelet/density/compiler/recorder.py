@@ -165,6 +165,8 @@ class AtenRecorder(TorchFunctionMode):
         if name == "index_put" and self._fills_by_mask(*args):
             mask = args[1][0].reshape(args[1][0].shape + (1,) * (args[0].ndim - args[1][0].ndim))
             return self._elementwise(FORMULAS["masked_fill"], (args[0], mask, args[2]), {})
+        if name == "where" and args[1] is self._last_detached:  # it holds some cells still
+            return self._elementwise(lambda held, a, b: held.choose(a.call("detach"), b), args, kwargs)
         if name in FORMULAS:
             return self._elementwise(FORMULAS[name], args, kwargs)
         if name in MOVES:

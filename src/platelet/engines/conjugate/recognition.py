@@ -91,10 +91,18 @@ def _system(joint: Joint, latents: list[Site], factors: list[Factor], completes:
     failures = []
     for family in (family for family in FAMILIES if all(map(family.supports, latents))):
         try:
-            return family.recognise(component)
+            return _validated(family.recognise(component), factors)
         except NotApplicableError as why:
             failures.append(why)
     raise failures[0] if failures else NotApplicableError("no conjugate family has this mix of supports")
+
+
+def _validated(system: System, factors: list[Factor]) -> System:
+    """Each argument is now proved a fixed multiple of a latent, or a constant, so one point shows if it is valid."""
+    for factor in factors:
+        if factor.is_violated(factor.program.at({})):
+            raise NotApplicableError(f"some cells of {factor.site.name!r} have an invalid argument")
+    return system
 
 
 def check_child(factor: Factor, is_prior: bool = False, whole_vectors: bool = True) -> None:

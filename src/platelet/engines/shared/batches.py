@@ -105,4 +105,6 @@ class Batches:
                 values, missing = next(parts), None if site.data.missing is None else next(parts)
                 sites[name] = replace(site, data=Observations(values, missing))
         arguments, rows = {**self._program.arguments, **arguments}, replace(self._rows, size=self.count)
-        return replace(self._program, sites=sites, arguments=arguments, rows=rows, weights=weights)
+        program = replace(self._program, sites=sites, arguments=arguments, rows=rows, weights=weights)
+        program.memo["wholes"] = {name: whole for name, (whole, _) in self._arguments.items()}  # for its domains
+        return program

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from platelet.density import terms
 from platelet.density.factor import Factor
-from platelet.density.forward import batched
+from platelet.density.forward import padded
 from platelet.density.grid import Grid, pad
 from platelet.density.joint import Joint, Samples
 from platelet.engines.conjugate import ClosedForm
@@ -26,6 +26,7 @@ from platelet.ir.graph import for_each, unbroadcast
 from platelet.posterior.averaging.weighted import Average, Slice, average_of
 from platelet.torch_hooks import scale_factor
 from platelet.tracing import Plate, Program, Site, State
+from platelet.tracing.fence import Fence
 from platelet.tracing.placement import on_device
 
 Weigh = Callable[[Tensor], Tensor]  # from log weights by plate to log weights that broadcast over the target's cells
@@ -164,8 +165,10 @@ class Conditional:
 
         if site.spec is None:
             return _points(site, stacked(lambda state: (state.value(site),))[0]), None
-        arguments, valid = _within_bounds(site, stacked(lambda state: state.arguments(site)))
-        return batched(site, arguments), valid
+        # New covariates can push an argument out of its range, as in a scale `a + b * x`. The density is then zero.
+        fence, arguments = Fence(), padded(site, stacked(lambda state: state.arguments(site)))
+        distribution = site.spec.build(program.domains.confined(site.spec, arguments, fence))
+        return distribution, fence.fits
 
     def predictives(self, forms: Sequence[ClosedForm]) -> Predictives:
         """Each site's distribution with the closed forms integrated out.
@@ -210,22 +213,6 @@ class Conditional:
             elif name not in self.joint.blank:
                 tables[name] = terms.of_distribution(factor, predictive.distribution)
         return self.joint.quick_tables(self.program.at({}), tables)
-
-
-def _within_bounds(site: Site, arguments: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
-    """New covariates can push an argument out of its range, as in a scale `a + b * x`. The density is then zero."""
-    spec, valid = site.spec, None
-    assert spec is not None
-    ranges = getattr(spec.family, "arg_constraints", None)
-    for place, (name, node) in enumerate(zip(spec.names, spec.nodes, strict=False)):
-        bounds: Any = ranges.get(name) if isinstance(ranges, dict) and node.arguments else None
-        if hasattr(bounds, "lower_bound") and not bounds.is_discrete:
-            fits = bounds.check(arguments[place]) | arguments[place].isnan()
-            if not fits.all():
-                arguments[place] = torch.where(fits, arguments[place], bounds.lower_bound + 0.5)
-                fits = pad(fits, len(site.cell_shape))
-                valid = fits if valid is None else valid & fits
-    return arguments, valid
 
 
 def _given_the_rest(vectors: Any, site: Site) -> Distribution:
