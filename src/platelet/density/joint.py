@@ -194,8 +194,11 @@ class Joint:
             table = axis.total(table)
         return table.sum()
 
-    def impossible(self, state: State) -> UndefinedError:
-        """The error for a density of zero, naming the first site that rules the data out."""
+    def impossible(self, state: State, is_searched: bool = False) -> UndefinedError:
+        """The error for a density of zero, naming the first site that rules the data out.
+
+        `is_searched` says that the continuous values are only the last that a search tried.
+        """
         tables, names = self.tables(state), [*self.factors, *self._evidence]
         places = {site.name: place for place, site in enumerate(self.sites)}
 
@@ -206,7 +209,14 @@ class Joint:
             return not self.summed.run(kept).log_total.sum() > -torch.inf
 
         site = self.sites[min(bisect_left(range(len(self.sites)), True, key=rules_out), len(self.sites) - 1)]
-        earlier = [other.name for other in self.program.ancestry(site.sources) if other.is_evidence]
+        ancestry = self.program.ancestry([site.name])
+        earlier = [other.name for other in ancestry if other.is_evidence and other is not site]
+        if is_searched and (tried := [other.name for other in ancestry if other.name in self.valued_names]):
+            return UndefinedError(
+                f"No value of {listing(tried, 4)} was found at which {site.name!r} has a positive density and valid "
+                "arguments. Either the data is impossible under the model, or the search missed the values that allow "
+                "it: pass some as init=."
+            )
         return UndefinedError(
             f"The data is impossible under the model: what is observed at {site.name!r} has probability zero"
             f"{f' together with {listing(earlier)}' if earlier else ''}, or its distribution has an invalid "

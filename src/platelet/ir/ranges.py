@@ -141,11 +141,11 @@ _BINARY: dict[str, Callable[[Range, Range], Range]] = {
     **dict.fromkeys(["minimum", "clamp_max"], _minimum),
 }
 # Every cell of the result is a cell of the first input.
-SELECTIONS = operations.RESHAPES | frozenset(
-    "deterministic clone contiguous cpu double to expand row getitem select index_select gather permute transpose t "
-    "T mT movedim flip roll narrow repeat tile repeat_interleave diagonal".split()
-)
-_NEVER_NAN = operations.MOVES | operations.SUMS | operations.PRODUCTS | SELECTIONS | {"linear", "exp", "sigmoid"}
+_SELECTIONS = operations.RESHAPES | {
+    "deterministic", "clone", "contiguous", "cpu", "double", "to", "expand", "row", "getitem", "select", "index_select",
+    "gather", "permute", "transpose", "t", "T", "mT", "movedim", "flip", "roll", "narrow", "repeat", "tile", "diagonal",
+}  # fmt: skip
+_NEVER_NAN = operations.MOVES | operations.SUMS | operations.PRODUCTS | _SELECTIONS | {"linear", "exp", "sigmoid"}
 
 
 def operands(node: Node) -> tuple[object, ...]:
@@ -156,7 +156,7 @@ def operands(node: Node) -> tuple[object, ...]:
 
 def is_selection(node: Node) -> bool:
     """A change of type may round, unless it is to float64."""
-    is_first = node.op in SELECTIONS and bool(node.args) and isinstance(node.args[0], Node)
+    is_first = node.op in _SELECTIONS and bool(node.args) and isinstance(node.args[0], Node)
     return is_first and node.dtype in (torch.float64, node.args[0].dtype)
 
 

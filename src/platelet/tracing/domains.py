@@ -12,7 +12,7 @@ from torch.distributions.constraints import Constraint
 
 from platelet.ir.axes import carried_axes
 from platelet.ir.graph import Node, Replay
-from platelet.ir.ranges import BELOW_ONE, Range, Ranges, is_selection
+from platelet.ir.ranges import BELOW_ONE, Range, Ranges, is_selection, operands
 from platelet.ir.singularities import Singularities
 from platelet.tracing.constructors import Call, Slot
 from platelet.tracing.fence import WEIGHTS, Fence, bounds_of
@@ -105,9 +105,11 @@ class Domains:
             return node.name in self._sites and base_support(self._sites[node.name].support) is needed
         if node.op == "stack":
             return self._keeps_events(node, constraint) and all(self._inherits(n, constraint) for n in node.inputs)
-        if node.op == "mul" and constraint in (constraints.positive_definite, constraints.lower_cholesky):
-            orders = (node.args, node.args[::-1]) if len(node.args) == 2 else ()
-            return any(self._scales(factor, matrix, constraint) for factor, matrix in orders)
+        if node.op in ("mul", "div") and constraint in (constraints.positive_definite, constraints.lower_cholesky):
+            orders = [operands(node), operands(node)[::-1]][: 1 if node.op == "div" else 2]
+            return not node.kwargs and any(self._scales(factor, matrix, constraint) for matrix, factor in orders)
+        if node.op == "inverse" and constraint is constraints.positive_definite:
+            return self._inherits(node.inputs[0], constraint)
         return is_selection(node) and self._keeps_events(node, constraint) and self._inherits(node.args[0], constraint)
 
     def _scales(self, factor: Any, matrix: Any, constraint: Constraint) -> bool:

@@ -3,8 +3,9 @@
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
-from platelet.factors.logspace import safe_log
+from platelet.factors.logspace import safe_log, weighted
 
 
 def _weighted_log(count: Tensor, probability: Tensor) -> Tensor:
@@ -14,7 +15,7 @@ def _weighted_log(count: Tensor, probability: Tensor) -> Tensor:
 class Bernoulli(dist.Bernoulli):
     def log_prob(self, value: Tensor) -> Tensor:
         if "logits" in vars(self):
-            return torch.nn.functional.logsigmoid((2 * value - 1) * self.logits)
+            return logsigmoid((2 * value - 1) * self.logits)
         return safe_log(torch.where(value == 1, self.probs, 1 - self.probs))
 
 
@@ -27,11 +28,21 @@ class Categorical(dist.Categorical):
 
 class Binomial(dist.Binomial):
     def log_prob(self, value: Tensor) -> Tensor:
-        if "logits" in vars(self):
-            return super().log_prob(value)
         misses = self.total_count - value
         ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (misses + 1).lgamma()
-        return ways + _weighted_log(value, self.probs) + _weighted_log(misses.clamp(min=0), 1 - self.probs)
+        misses = misses.clamp(min=0)
+        if "logits" in vars(self):
+            return ways + weighted(value, logsigmoid(self.logits)) + weighted(misses, logsigmoid(-self.logits))
+        return ways + _weighted_log(value, self.probs) + _weighted_log(misses, 1 - self.probs)
+
+
+class NegativeBinomial(dist.NegativeBinomial):
+    """An exposure of zero makes the logit infinite, and a count of zero certain."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        total = self.total_count
+        ways = ((total + value).lgamma() - (value + 1).lgamma() - total.lgamma()).masked_fill(total + value == 0, 0.0)
+        return ways + weighted(value, logsigmoid(self.logits)) + total * logsigmoid(-self.logits)
 
 
 class Multinomial(dist.Multinomial):
@@ -57,4 +68,4 @@ class BetaBinomial(dist.BetaBinomial):
 
 
 REPLACEMENTS = {kind.__base__: kind for kind in (Bernoulli, Categorical, Binomial, Multinomial)}
-FAMILIES = (*REPLACEMENTS.values(), Poisson, BetaBinomial)
+FAMILIES = (*REPLACEMENTS.values(), Poisson, BetaBinomial, NegativeBinomial)

@@ -19,7 +19,7 @@ from platelet.tracing.constructors import (
     Call,
     Slot,
 )
-from platelet.tracing.exact_zeros import REPLACEMENTS, BetaBinomial, Poisson
+from platelet.tracing.exact_zeros import REPLACEMENTS, BetaBinomial, NegativeBinomial, Poisson
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +84,8 @@ class DistributionSpec:
     def _exact_family(self) -> type:
         if self.family is dist.BetaBinomial:
             return BetaBinomial
+        if self.family is dist.NegativeBinomial:
+            return NegativeBinomial
         may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
         return Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
 
@@ -93,9 +95,11 @@ class DistributionSpec:
     def with_nodes(self, nodes: Sequence[Node]) -> "DistributionSpec":
         return replace(self, nodes=tuple(nodes))
 
-    def build(self, tensors: Sequence[Tensor]) -> Distribution:
+    def build(self, tensors: Sequence[Tensor], is_checked: bool = False) -> Distribution:
+        """`is_checked` says that they are not proved in range, so that even an exponential may be zero."""
         if self.construction is None:
-            return self._exact_family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
+            family = Poisson if is_checked and self.family is dist.Poisson else self._exact_family
+            return family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
         built = self.construction.build(iter(tensors))
         # A mixture, for one, does not broadcast its parts against each other.
         cells = [tensor.shape[: -dims or None] for tensor, dims in zip(tensors, self.event_dims, strict=False)]

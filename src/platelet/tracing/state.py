@@ -95,7 +95,8 @@ class State:
         assert spec is not None
         if self._domains is None:
             return self.distribution(site)
-        distribution = spec.build(self._domains.confined(spec, self.arguments(site), fence))
+        arguments = self._domains.confined(spec, self.arguments(site), fence)
+        distribution = spec.build(arguments, is_checked=fence.fits is not None)
         if not (spec.is_plain or isinstance(spec.construction, Call)):
             check_copy(distribution, fence, distribution.batch_shape)
         return distribution
@@ -112,13 +113,13 @@ class State:
 
 
 def log_prob(
-    site: Site, distribution: Distribution, value: Tensor, missing: Tensor | None = None, fence: Fence | None = None
+    site: Site, distribution: Any, value: Tensor, missing: Tensor | None = None, fence: Fence | None = None
 ) -> Tensor:
     fence = fence or Fence()
     is_bell = type(distribution) in (dist.MultivariateNormal, dist.MultivariateStudentT)  # a subclass may not be
     if missing is not None and is_bell:
         factor, freedom = scale_factor(distribution), getattr(distribution, "df", None)
-        density = marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)  # type: ignore[attr-defined]
+        density = marginal_log_density(value - distribution.loc, factor @ factor.mT, missing, freedom)
     else:
         axes = len(site.shape) - len(site.cell_shape)
         density = fence.log_prob(distribution, value, not may_leave_support(site), axes)

@@ -12,6 +12,7 @@ from platelet.density.target import Target
 from platelet.engines.nuts.funnels import non_centrings
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Draws, FitDiagnostics, Result
+from platelet.engines.shared.edges import Edges
 from platelet.engines.shared.improper_posterior import improper_notes
 from platelet.engines.shared.optima import good_starts
 from platelet.engines.shared.relabel import Relabeller
@@ -95,4 +96,5 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         "lp": chains.log_density,
         "step_size": np.broadcast_to(chains.step_sizes[:, None], chains.diverging.shape),
     }
-    return Result(belief, False, not notes, diagnostics, notes, sample_stats=sample_stats)
+    cut_off = Edges(problem.joint, chosen).notes(chains.positions, chains.left_domain)
+    return Result(belief, False, not notes, diagnostics, notes + cut_off, sample_stats=sample_stats)

@@ -11,6 +11,7 @@ from platelet.engines.locals.problem import Marginalised
 from platelet.engines.optimize.optimum_checks import CheckedOptimum, Inspection, has_kinks, settle_kinks
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import FitDiagnostics
+from platelet.engines.shared.edges import Edges
 from platelet.engines.shared.modes import Mode, best_mode, discrete_parameters, is_hypothesis, unbounded
 from platelet.engines.shared.optima import Climb, local_optima
 from platelet.engines.shared.restarts import collapse_notes, count_restarts
@@ -69,6 +70,9 @@ def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Ch
     """Go on from the best start's end, with a finer rule and past kinks and plateaus, and say what was reached."""
     if best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter):
         return CheckedOptimum(best, [], [])
+    edges = None if isinstance(problem, Marginalised) else Edges(problem.joint, problem.coordinates)
+    if edges and (on_edge := edges.climbed(target, best, climb)):
+        return CheckedOptimum(on_edge[0], [on_edge[1]], [])
     inspection = Inspection(target, problem.coordinates)
     if retreated := inspection.retreat(best, climb):
         return retreated

@@ -10,6 +10,7 @@ import numpy as np
 
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
+from platelet.engines.shared.edges import Edges
 from platelet.engines.shared.restarts import from_each
 from platelet.engines.shared.starts import Seeder, has_hidden_states
 from platelet.errors import UndefinedError
@@ -20,12 +21,13 @@ Climb = Callable[[Target, np.ndarray], Optimum]
 
 NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 _ATTEMPTS = 100
+_PUSHED = 20  # one failed attempt in this many is pushed into the domain
 _SCOUTS = 6
 
 
 def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spread: float) -> np.ndarray:
     """A point of positive density: the initial values, with the rest random up to `spread` or as far as it takes."""
-    coordinates = problem.coordinates
+    coordinates, edges = problem.coordinates, Edges(problem.joint, problem.coordinates)
     for attempt in range(_ATTEMPTS):
         reach = spread if attempt == 0 else 2.0 ** rng.uniform(-3, 1 + attempt / 20)
         start = rng.uniform(-reach, reach, coordinates.size)
@@ -33,7 +35,9 @@ def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spr
         value, gradient = target.value_and_gradient(start)
         if np.isfinite(value) and np.isfinite(gradient).all():
             return start
-    raise problem.joint.impossible(problem.program.at(coordinates.values(coordinates.vector(problem.initial))))
+        if attempt % _PUSHED == 0 and (inside := edges.entered(target, start)) is not None:
+            return inside
+    raise edges.no_start(target, coordinates.vector(problem.initial))
 
 
 def local_optima(problem: Problem, target: Target, restarts: int, climb: Climb) -> list[Optimum]:

@@ -103,7 +103,9 @@ class Conditional:
         """
         joint, depth, done = self.joint, self.program.depth, 0
         # With no evidence every sample is as likely as before, and its weight stays one number for all rows.
+        counted = [factor for name, factor in joint.factors.items() if name not in joint.blank]
         is_informed = self.target is None or any(factor.site.is_evidence for factor in joint.factors.values())
+        is_informed = is_informed or any(factor.has_edges for factor in counted)  # an invalid sample has no weight
         for chunk, size in joint.chunks(samples, len(log_weights)):
             if exact is not None:
                 tables = [table.unsqueeze(-depth - 1) for table in self._exact_tables(exact)]
