@@ -71,8 +71,8 @@ def normal(a):
     return dist.Normal(0.0, a)
 
 
-LOCATED = "Normal Cauchy Laplace Logistic Gumbel SoftLaplace VonMises".split()
-SCALED = "Gamma InverseGamma LogNormal Weibull FisherSnedecor Pareto".split()
+LOCATED = ("Normal", "Cauchy", "Laplace", "Logistic", "Gumbel", "SoftLaplace", "VonMises")
+SCALED = ("Gamma", "InverseGamma", "LogNormal", "Weibull", "FisherSnedecor", "Pareto")
 FAMILIES = {
     **{name: of_two(getattr(dist, name), REAL) for name in LOCATED},
     **{name: of_two(getattr(dist, name), POSITIVE) for name in SCALED},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyro.distributions as dist
@@ -129,7 +130,8 @@ class Domains:
         return all(axes.get(axis) == axis for axes in maps for axis in events)
 
 
-class _Known(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Known:
     sites: Mapping[str, Site]
     fixed: Replay
     wholes: Mapping[str, Tensor]

@@ -72,7 +72,7 @@ class Fence:
 
     def log_prob(self, distribution: Any, value: Tensor, is_supported: bool, axes: int) -> Tensor:
         """Before `applied`. `is_supported` says that the value is known to be in the support that it declares."""
-        own = type(distribution).log_prob
+        own = getattr(type(distribution), "log_prob", None)
         if own is TransformedDistribution.log_prob and _hides_bounds(distribution):
             return self._transformed(distribution, value, is_supported, axes)
         if is_supported:
