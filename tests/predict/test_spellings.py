@@ -9,7 +9,7 @@ from pyro import deterministic, factor, plate, poutine, sample
 from pytest import approx
 from scipy import stats
 
-from platelet import PlateletError, fit, learning_curve, rank_models
+from platelet import PlateletError, fit, learning_curve, load, rank_models
 
 ROWS = np.arange(12)
 TABLE = pd.DataFrame({"x": np.sin(ROWS) + 2, "k": ROWS % 3, "y": np.cos(ROWS) + 2})
@@ -184,3 +184,25 @@ def test_a_censored_row_is_not_predicted_from_its_density_and_its_factor():
     assert posterior.predict("t", {"event": [1]}).mean == approx((2 + 6.5) / (1 + 3), 0.02)
     with pytest.raises(PlateletError, match="mask"):
         posterior.predict("t", {"event": [1, 0]})
+
+
+def two_subsets(k, y):
+    mean = sample("mean", dist.Normal(0.0, 2.0))
+    for name, chosen in {"low": k < 1, "high": k >= 1}.items():
+        with plate(name, len(y[chosen])):
+            sample(f"obs_{name}", dist.Normal(mean, 1.0), obs=y[chosen])
+
+
+@pytest.mark.parametrize("k", [ROWS % 2, ROWS % 3])
+def test_loo_leaves_out_the_rows_of_subsets_one_at_a_time(k):
+    y, precision = 3 * np.cos(ROWS), 11 + 1 / 4
+    expected = stats.norm.logpdf(y, (y.sum() - y) / precision, (1 + 1 / precision) ** 0.5).sum()
+    assert rank_models({"model": two_subsets}, {"k": k, "y": y})["loo"].item() == approx(expected, abs=0.15)
+
+
+def test_a_model_that_cannot_be_read_without_its_rows_is_saved_with_them(tmp_path):
+    posterior = fit(two_subsets, TABLE)
+    with pytest.raises(PlateletError, match="only with rows=True"):
+        posterior.save(tmp_path / "subsets.fit")
+    path = posterior.save(tmp_path / "subsets.fit", rows=True)
+    assert load(path, two_subsets).mean("mean") == approx(slope_of(np.ones(12), TABLE.y))

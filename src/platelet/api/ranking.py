@@ -22,11 +22,10 @@ from platelet.ir.relations import column_of
 from platelet.posterior.averaging.mixture import PredictiveMixture
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.evidence import evidence_of
-from platelet.posterior.pointwise import UNRELIABLE_SHAPE, LeftOut, leave_one_out, n_observations
+from platelet.posterior.pointwise import UNRELIABLE_SHAPE, LeftOut, by_rows, leave_one_out, n_observations
 from platelet.predict.prediction import Part, Prediction
 from platelet.progress import Progress
 from platelet.tracing import Program, isolated, read_program
-from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Model
 
 COLUMNS = (
@@ -202,7 +201,7 @@ def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
     if not best.converged:
         notes.append(f"The BIC rests on a maximum likelihood that did not converge. {' '.join(best.notes)}")
     try:
-        observations = n_observations(as_one_plate(program))
+        observations = n_observations(by_rows(program))
     except NotApplicableError:
         observations = program.binding.n_rows or sum(site.holds_data for site in program.sites.values())
     assert best.log_likelihood is not None

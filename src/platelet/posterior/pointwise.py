@@ -16,7 +16,8 @@ from platelet.posterior.averaging.conditional import Conditional
 from platelet.posterior.fit import Fit
 from platelet.solvers.pareto import fit_pareto
 from platelet.tracing import Plate, Program, Site, isolated
-from platelet.tracing.axes.weights import as_one_plate
+from platelet.tracing.axes.columns import shape_of
+from platelet.tracing.axes.weights import as_one_plate, table_axes
 
 UNRELIABLE_SHAPE = 0.7  # of the importance ratios' Pareto tail
 _REFITTED_SHAPE = 0.4
@@ -25,6 +26,17 @@ _INNER_DRAWS = 64
 _USUAL_CELLS, _MOST_CELLS = 2**25, 2**27  # draws times rows
 _FEWEST_DRAWS = 400
 _ROWS_AT_ONCE = 128
+
+
+def by_rows(program: Program) -> Program:
+    """Plates over all of one table's rows are left out together. Plates over subsets of them are left out apart."""
+    if program.rows is None:
+        return program
+    axes = [program.axes[name] for name in table_axes(program)]
+    sizes = {plate.size for name, plate in program.plates.items() if any(name in axis.repeats for axis in axes)}
+    for axis in (axis for axis in axes if axis.obstacle and not axis.is_symbolic):  # two subsets may be of one size
+        sizes |= {shape_of(program, key)[dim] for key, dim in axis.keys.items()}
+    return as_one_plate(program) if len(sizes) == 1 else program
 
 
 def plates_of_evidence(program: Program) -> list[Plate | Site]:
@@ -73,7 +85,7 @@ def log_likelihoods(posterior: Fit, every: int = 1) -> np.ndarray:
     A row's own latents are integrated out, since leaving the row out leaves them unknown.
     """
     posterior.require_rows("The log likelihood of each row")
-    program = as_one_plate(posterior.program)
+    program = by_rows(posterior.program)
     return np.concatenate([_of_unit(posterior, program, unit, every) for unit in plates_of_evidence(program)], -1)
 
 
@@ -156,7 +168,7 @@ def leave_one_out(posterior: Fit) -> LeftOut:
 
     A closed form is cheap to fit again, so its doubtful rows are exact: the ratio of the evidences with and without.
     """
-    program = as_one_plate(posterior.program)
+    program = by_rows(posterior.program)
     frequencies, units = frequencies_of(program), plates_of_evidence(program)
     count = len(frequencies)
     if count * _FEWEST_DRAWS > _MOST_CELLS:

@@ -68,7 +68,14 @@ class StoredProgram:
             return self
         if program.binding.model is None:
             return replace(self, signature=_SIGNATURES.get(program.binding))
-        return replace(self, signature=signature_of(read_again(program), program.withheld))
+        try:
+            return replace(self, signature=signature_of(read_again(program), program.withheld))
+        except ModelError as error:
+            if not program.withheld:
+                raise
+            raise NotApplicableError(
+                "This fit can be saved only with rows=True, since the model cannot be read without its rows."
+            ) from error
 
     def without_graph(self, why: str) -> "StoredProgram":
         sites = {name: _without_graph(site) for name, site in self.fields["sites"].items()}
@@ -121,7 +128,10 @@ def read_again(program: Program) -> Program:
     """What the model records on the program's own data, or placeholders."""
     binding = program.binding
     if program.withheld or binding.summaries:  # the data no longer says how many groups there are
-        binding = replace(binding, sizes={name: plate.size for name, plate in program.plates.items()})
+        rows = program.axes[program.row_axis] if program.rows else None
+        subsets = rows.repeats if rows and rows.obstacle else ()  # the model sizes these itself
+        sizes = {name: plate.size for name, plate in program.plates.items() if name not in subsets}
+        binding = replace(binding, sizes=sizes)
     if program.withheld and program.reads_rows:  # it cannot be run with its columns absent
         columns = {key: Column.of(key, _made_up(program, key)) for key in binding.absent}
         binding = replace(binding, table=replace(binding.table, columns=binding.table.columns | columns))
