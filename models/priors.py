@@ -127,9 +127,10 @@ def regression_prior(pilot: Pilot, target: Feature, x: np.ndarray, switches: Seq
     squares, freedom = sum(fit.squares for fit in fits.values()), sum(fit.freedom for fit in fits.values())
     if freedom < 1 or (x.shape[1] == 1 and squares <= _LEAST_NOISE * freedom):
         # The residuals say nothing: there are too few, or each class repeats one value.
-        return (
-            mixture_prior(pilot, target, math.prod(shape)) if x.shape[1] == 1 else NormalGamma(target.variance / 2, 1.0)
-        )
+        if x.shape[1] == 1:
+            return mixture_prior(pilot, target, math.prod(shape))
+        rank = max((fit.rank for fit in fits.values()), default=0)
+        return NormalGamma((2 * SHAPE + rank / 4) * target.variance / 2, 1.0)  # the weights hide part of any noise
     unseen = _LeastSquares(0.0, 0, 0.0, np.zeros(0)).prior(squares, freedom, 1.0)
     rates, worths = np.full(shape, unseen[0]), np.full(shape, unseen[1])
     for case, fit in fits.items():

@@ -40,6 +40,13 @@ def test_a_regressions_interval_is_the_classical_one(count, signal):
     assert np.abs(errors).max() < 0.03
 
 
+@pytest.mark.parametrize("count", [6, 8])
+def test_with_no_rows_to_spare_pure_noise_is_still_covered(count):
+    rng = np.random.default_rng(0)
+    found = [CASES["linear"].coverage(rng, count, 0.0) for _ in range(30)]
+    assert np.mean(found) > 0.85 - 2 * stats.sem(found)
+
+
 def test_each_class_has_its_own_classical_interval():
     rng, sizes = np.random.default_rng(0), [3, 10, 400]
     parts = [rng.normal(mean, sd, size) for mean, sd, size in zip([0, 500, -900], [1, 80, 0.01], sizes, strict=True)]

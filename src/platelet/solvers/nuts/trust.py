@@ -147,7 +147,7 @@ def extension(length: int, shortfall: float, room: float) -> int:
 
 def _judge(chains: Chains, align: Align | None, strays: int) -> NutsVerdict:
     positions = align(chains.positions) if align else chains.positions
-    found = diagnose(positions)
+    found = diagnose(positions if positions.size else chains.positions)  # in a lone stuck chain, nothing varies
     total = chains.log_density.size
     r_hat, ess = found.r_hat.max(), np.minimum(found.ess_bulk, found.ess_tail).min()
     problems = {}
