@@ -160,7 +160,8 @@ def mixture_prior(
     # The pilot shares such a column out among the classes all the same, and few rows cannot put that right.
     noise = min(noise * classes ** (evenness * fewness / size), 1.0)
     fading = max(fewness, evenness * thinness, 0.001)
-    return NormalGamma((size + 2 * SHAPE) * fading * noise * column.variance / 2, MOST_WORTH * noise)
+    rate = (size + 2 * SHAPE) * fading * noise * column.variance / 2
+    return NormalGamma(float(rate), float(MOST_WORTH * noise))
 
 
 def thinness_of(pilot: Pilot, columns: Iterable[Feature]) -> float:
