@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from platelet.engines.problem import Problem
+from platelet.engines.shared.landscape import stepped_sites
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def _has_e_step(problem: Problem) -> bool:
     """If factors tie the discrete sites together and no M-step has a closed form, EM only adds steps."""
     joint = problem.joint
     if not _wants_point(problem) or all(variable.site in problem.maximised for variable in joint.variables.values()):
+        return False
+    if stepped_sites(joint):  # an M-step that follows the gradient would never cross one
         return False
     is_tied = any(factor.site.kind == "factor" and factor.variables for factor in joint.factors.values())
     return not (is_tied and joint.valued and not problem.conjugacy.systems)

@@ -88,6 +88,8 @@ class FitDiagnostics(TypedDict, total=False):
     gradients: int
     compiled: bool
     non_centred: list[str]
+    modes: int  # that hold some of the mass
+    evidence_error: float
     sweeps: int
     thinning: int
 

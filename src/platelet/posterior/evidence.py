@@ -11,7 +11,9 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Samples
 from platelet.engines.problem import Problem
+from platelet.engines.shared.landscape import angles
 from platelet.engines.shared.relabel import Relabeller, Symmetry, features_of, renamed
+from platelet.engines.shared.sampling import circular_mean, wrapped
 from platelet.posterior.fit import Fit
 from platelet.solvers.bridge import BridgeEstimate, bridge_evidence
 from platelet.tracing import isolated
@@ -36,7 +38,8 @@ def evidence_of(posterior: Fit) -> LogEvidence:
             why = f"The prior of {site.name!r} is improper, so the evidence is undefined. Give it a proper prior."
             return LogEvidence(math.nan, "undefined", math.nan, (why,))
         if result.log_evidence is not None and (kind := result.evidence_kind):
-            return LogEvidence(result.log_evidence(), kind, 0.0 if kind == "exact" else math.nan)
+            error = 0.0 if kind == "exact" else result.diagnostics.get("evidence_error", math.nan)
+            return LogEvidence(result.log_evidence(), kind, error)
         found = _bridged(problem, posterior)
     notes = () if found.reliable else ("The evidence is unreliable: a Gaussian hardly overlaps the posterior.",)
     return LogEvidence(found.log_evidence, "estimate", found.error, notes)
@@ -49,6 +52,8 @@ def _bridged(problem: Problem, posterior: Fit) -> BridgeEstimate:
     regions = [sorter for sorter in sorters if sorter is not None]
     for region in regions:
         samples = region.sort(samples)
+    samples = wrapped(samples, circular := angles(problem.joint))
+    centres = {name: circular_mean(samples[name]) for name in circular}
     held = {site.name: samples[site.name][0] for site in problem.maximised}
     plain = Coordinates(problem.program, problem.integrated, held=held)
     views = [plain, plain.with_non_centred()] if plain.hierarchical() else [plain]
@@ -57,7 +62,7 @@ def _bridged(problem: Problem, posterior: Fit) -> BridgeEstimate:
         target = view.target(problem.joint.log_density, jacobian=True)
         positions = view.vectors(samples).reshape(belief.chains, -1, view.size)
         log_density = np.array([[target.value_and_gradient(point)[0] for point in chain] for chain in positions])
-        are_inside = partial(_are_inside, regions, view) if regions else None
+        are_inside = partial(_are_inside, regions, centres, view) if regions or centres else None
         found.append(
             bridge_evidence(target, positions, log_density, seed=posterior.options.seed, are_inside=are_inside)
         )
@@ -67,9 +72,11 @@ def _bridged(problem: Problem, posterior: Fit) -> BridgeEstimate:
     return replace(best, log_evidence=best.log_evidence + sum(math.lgamma(r.size + 1) for r in regions))
 
 
-def _are_inside(regions: list["_Sorter"], view: Coordinates, points: np.ndarray) -> np.ndarray:
+def _are_inside(regions: list["_Sorter"], centres: Samples, view: Coordinates, points: np.ndarray) -> np.ndarray:
     samples = view.samples(points)
-    return np.all([region.holds(samples) for region in regions], axis=0)
+    offsets = [(samples[name] - centre).reshape(len(points), -1) for name, centre in centres.items()]
+    in_one_turn = [(offset.abs() <= math.pi).all(1).numpy() for offset in offsets]
+    return np.all([*in_one_turn, *(region.holds(samples) for region in regions)], axis=0)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ class Optimum:
     def unbounded(self) -> bool:
         return bool(self.runaway)
 
+    @property
+    def is_stuck(self) -> bool:
+        return self.reason == _STUCK
+
 
 @np.errstate(all="ignore")
 def maximize(target: Target, start: np.ndarray, *, max_iter: int = 1000, tol: float = 1e-9) -> Optimum:

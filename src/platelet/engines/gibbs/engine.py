@@ -12,7 +12,6 @@ from platelet.engines.gibbs.sweeps import Sweeper, sweeper_for, table_cells
 from platelet.engines.problem import Plan, Problem, TooSlowError
 from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.conditionals import require_conjugate, require_discrete_locals, starting_values
-from platelet.engines.shared.optima import NEGLIGIBLE
 from platelet.engines.shared.relabel import Relabeller
 from platelet.engines.shared.sampling import DRAWS, varying_numbers
 from platelet.engines.shared.starts import has_hidden_states
@@ -20,6 +19,7 @@ from platelet.errors import LimitError, NotApplicableError, listing
 from platelet.progress import Progress
 from platelet.solvers.convergence import diagnose
 from platelet.solvers.nuts.trust import LARGEST_R_HAT, SMALLEST_ESS, extension, shortfall
+from platelet.solvers.search import NEGLIGIBLE
 
 WARMUP = 150
 FEWEST_DRAWS = 400  # a chain, at first, where sweeps are dear

@@ -57,6 +57,8 @@ class Integral:
         self._joint = make_target(blocks.program, self._weighted_sum, sum(self._sizes))
         self._ones = torch.ones(self._shape[:2])
         self._last = self._cold = Peaks.start(torch.zeros(self._shape))
+        # A formula may be undefined where two locals are equal, as a difference of exponentials is.
+        self._askew = Peaks.start(torch.linspace(0.1, 0.5, blocks.width).expand(self._shape).clone())
         self.is_exact = blocks.terms.is_gaussian
         cost = len(blocks.cases) * len(blocks.of_term)
         orders = [order for order in ORDERS.get(blocks.width, ()) if order**blocks.width * cost <= _MOST_EVALUATED]
@@ -104,7 +106,7 @@ class Integral:
             _, gradient, values = self._evaluate(point, locals_, self._ones)
             return values + self.blocks.offsets, gradient
 
-        for start in (self._last, self._cold):
+        for start in (self._last, self._cold, self._askew):
             peaks = find_peaks(density, start, GAUSSIAN if self.is_exact else PRECISE)
             if peaks.settled and peaks.value.amax(0).isfinite().all():
                 self._last, self._patience = peaks, self._patience + 0.5

@@ -9,17 +9,19 @@ import numpy as np
 from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Samples
 from platelet.density.target import Target
-from platelet.engines.nuts.funnels import non_centrings
+from platelet.engines.nuts.funnels import advice_on_divergences, non_centrings
+from platelet.engines.nuts.weighing import ModeSearch
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.edges import Edges
 from platelet.engines.shared.improper_posterior import improper_notes
-from platelet.engines.shared.optima import good_starts
+from platelet.engines.shared.landscape import angles
 from platelet.engines.shared.relabel import Relabeller
-from platelet.engines.shared.sampling import discrete_only, posterior_target, varying_numbers
+from platelet.engines.shared.sampling import discrete_only, posterior_target, varying_numbers, wrapped
 from platelet.errors import listing
 from platelet.progress import Progress
 from platelet.solvers.nuts import Reparameterisation, sample_until_trusted
+from platelet.solvers.nuts.trust import UNMIXED_R_HAT
 
 
 def prepare(problem: Problem) -> Plan:
@@ -30,10 +32,23 @@ def prepare(problem: Problem) -> Plan:
         )
     target = posterior_target(problem)
     summed = f"{listing(problem.joint.variables, 4)} can be summed out, and " if problem.joint.variables else ""
-    return Plan(
-        f"{summed}NUTS runs on {target.description}",
-        lambda: _sample(problem, problem.coordinates, target, good_starts(problem, target, problem.options.chains)),
-    )
+    return Plan(f"{summed}NUTS runs on {target.description}", partial(_sample_all_modes, problem, target))
+
+
+def _sample_all_modes(problem: Problem, target: Target) -> Result:
+    relabeller = Relabeller(problem.joint)
+    search = ModeSearch(problem, target, relabeller)
+    if target.native and (weighed := search.weighed()):  # an eager density is too dear for it, unless NUTS fails
+        return weighed
+    result = _sample(problem, problem.coordinates, target, search.starts(), relabeller)
+    if not result.converged:
+        draws = len(result.belief.weights) // problem.options.chains
+        ends = {name: value[draws - 1 :: draws] for name, value in result.belief.samples.items()}
+        is_untried = search.learn_from(ends) if target.native else problem.options.draws is None
+        if is_untried and (weighed := search.weighed()):
+            return weighed
+    doubts = search.doubts(has_mixed=result.diagnostics["r_hat"] < UNMIXED_R_HAT)
+    return replace(result, converged=result.converged and not doubts, notes=(*doubts, *result.notes))
 
 
 def prepare_after(problem: Problem, first: Plan) -> Plan:
@@ -45,7 +60,7 @@ def prepare_after(problem: Problem, first: Plan) -> Plan:
         samples = estimate.belief.samples
         coordinates = Coordinates(problem.program, problem.integrated, held={name: samples[name][0] for name in names})
         target = coordinates.target(problem.joint.log_density, jacobian=True)
-        result = _sample(problem, coordinates, target, coordinates.vectors(samples)[::2])
+        result = _sample(problem, coordinates, target, coordinates.vectors(samples)[::2], Relabeller(problem.joint))
         if estimate.converged:
             return result
         notes = (f"The estimate of {listing(names, 4)} did not converge.", *estimate.notes, *result.notes)
@@ -54,12 +69,13 @@ def prepare_after(problem: Problem, first: Plan) -> Plan:
     return Plan(f"{first.reason}; then NUTS runs with {listing(names, 4)} fixed", run)
 
 
-def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: np.ndarray) -> Result:
-    options, relabeller = problem.options, Relabeller(problem.joint)
-    tried = {target: coordinates}
+def _sample(
+    problem: Problem, coordinates: Coordinates, target: Target, starts: np.ndarray, relabeller: Relabeller
+) -> Result:
+    options, tried, circular = problem.options, {target: coordinates}, angles(problem.joint)
 
     def samples_at(view: Coordinates, positions: np.ndarray) -> Samples:
-        return relabeller.aligned(view.samples(positions.reshape(-1, view.size)))
+        return relabeller.aligned(wrapped(view.samples(positions.reshape(-1, view.size)), circular))
 
     def aligned(view: Coordinates, positions: np.ndarray) -> np.ndarray:
         return varying_numbers(samples_at(view, positions), len(positions))
@@ -73,8 +89,8 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
     with Progress("Sampling", None, options.progress) as progress:
         verdict = sample_until_trusted(
             target, starts, draws=options.draws, warmup=options.warmup, seed=options.seed, progress=progress,
-            align=partial(aligned, coordinates) if relabeller.symmetries else None, alternatives=rivals,
-            executor=options.executor,
+            align=partial(aligned, coordinates) if relabeller.symmetries or circular else None,
+            alternatives=rivals, executor=options.executor,
         )  # fmt: skip
     chains, found = verdict.chains, verdict.diagnostics
     chosen = tried[chains.target]
@@ -88,7 +104,10 @@ def _sample(problem: Problem, coordinates: Coordinates, target: Target, starts: 
         non_centred=list(chosen.non_centred),
     )
     samples = samples_at(chosen, chains.positions)
-    notes = (*improper_notes(problem.joint, chosen, chains.target, samples), *verdict.problems.values())
+    problems = dict(verdict.problems)
+    if "divergences" in problems:
+        problems["divergences"] += " " + advice_on_divergences(chosen)
+    notes = (*improper_notes(problem.joint, chosen, chains.target, samples), *problems.values())
     belief = Draws.of(samples, *chains.positions.shape[:2])
     sample_stats = {
         "diverging": chains.diverging,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from platelet.density.coordinates import Coordinates
 from platelet.density.target import Target
+from platelet.errors import listing
 
 _DRAWS = 200
 _PINNED_SPREAD = 0.55  # of its prior's; the data holds a narrower cell in place, and it is better left centred
@@ -33,6 +34,17 @@ def non_centrings(plain: Coordinates, target: Target, positions: np.ndarray) -> 
     if any(cells.any() for cells in loose.values()) and not all(cells.all() for cells in loose.values()):
         yield plain.with_non_centred({name: cells for name, cells in loose.items() if cells.any()})
     yield whole
+
+
+def advice_on_divergences(sampled: Coordinates) -> str:
+    """Hierarchies that can be non-centred have been tried that way already, so only others are worth rewriting."""
+    tried, names = sampled.hierarchical(), sampled.slices.keys()
+    if centred := [site.name for site in sampled.sites if site.sources & names and site not in tried]:
+        return (
+            f"Try writing {listing(centred, 4)} in non-centred form (as a function of a latent with a fixed prior), or "
+            "give scales priors that keep them away from zero."
+        )
+    return "Look for a scale whose prior lets it near zero, a very heavy tail or a sharp edge, and tighten that prior."
 
 
 def _pulls(

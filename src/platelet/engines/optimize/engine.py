@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from platelet.engines.optimize.optimum_checks import CheckedOptimum, Inspection,
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.edges import Edges
+from platelet.engines.shared.landscape import stepped_sites
 from platelet.engines.shared.modes import Mode, best_mode, discrete_parameters, is_hypothesis, unbounded
-from platelet.engines.shared.optima import Climb, local_optima
-from platelet.engines.shared.restarts import collapse_notes, count_restarts
-from platelet.errors import UndefinedError
+from platelet.engines.shared.optima import local_optima, may_have_other_modes, survey
+from platelet.engines.shared.restarts import collapse_notes, count_restarts, ranked
+from platelet.engines.shared.scattering import Scatter
+from platelet.errors import UndefinedError, listing
 from platelet.solvers.quasi_newton import Optimum, maximize
+from platelet.solvers.search import MOST_LINES, RISE, Climb, climb_holding
 
 RESTARTS = 12
 
@@ -44,11 +48,12 @@ def _mode(problem: Problem) -> Mode:
         if not is_hypothesis(problem):
             raise
         return Mode(coordinates.values(np.zeros(target.size)), lambda: -math.inf)
-    bounded = [optimum for optimum in optima if not optimum.unbounded]
-    if not bounded:
-        raise unbounded(coordinates, optima[0].runaway[0])
-    verdict = _finish(problem, target, bounded[0], climb)
-    best, collapsed = verdict.optimum, restarts - len(bounded)
+    collapsed = sum(optimum.unbounded for optimum in optima)
+    highest, doubt = _highest(problem, target, optima, climb)
+    if highest.unbounded:
+        raise unbounded(coordinates, highest.runaway[0])
+    verdict = _finish(problem, target, highest, climb)
+    best = replace(verdict.optimum, converged=False, reason=doubt) if doubt else verdict.optimum
     notes = verdict.notes + ([] if best.converged else [f"The search stopped before it converged: {best.reason}."])
     notes += collapse_notes(collapsed, restarts)
     ties = [coordinates.values(point) for point in verdict.ties]
@@ -66,17 +71,45 @@ def _mode(problem: Problem) -> Mode:
     )
 
 
+def _highest(problem: Problem, target: Target, optima: list[Optimum], climb: Climb) -> tuple[Optimum, str | None]:
+    """The best of these and of any other modes, with the reason if a better one may well be left."""
+    best = next((optimum for optimum in optima if not optimum.unbounded), optima[0])
+    is_searched = may_have_other_modes(problem, target) and not isinstance(problem, Marginalised)
+    steps = stepped_sites(problem.joint) & problem.coordinates.slices.keys()
+    if not (is_searched or steps) or _is_cut_short(problem, best):
+        return best, None
+    scatter = Scatter(problem, target)
+    if scatter.stepped.sum() > MOST_LINES:
+        return best, f"the density has steps in {listing(sorted(steps), 4)}, which are too many to search"
+    if steps:
+        best = scatter.terrain.ascend(climb, best.point)
+    if not is_searched:
+        return best, None
+    found = survey(scatter, [best, *([] if steps else optima)], by_mass=False)
+    floor = -math.inf if best.unbounded and steps else best.value + RISE
+    higher = ranked([hill.top for hill in found.hills if hill.top.value > floor], attrgetter("value"))
+    tops = (scatter.terrain.ascend(climb, rough.point) for rough in higher)
+    best = next((top for top in tops if not top.unbounded), best)
+    return best, None if found.is_complete else f"it found {len(found.hills)} local peaks, and there may be higher ones"
+
+
+def _is_cut_short(problem: Problem, best: Optimum) -> bool:
+    return best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter)
+
+
 def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> CheckedOptimum:
     """Go on from the best start's end, with a finer rule and past kinks and plateaus, and say what was reached."""
-    if best.iterations >= (math.inf if problem.options.max_iter is None else problem.options.max_iter):
+    if _is_cut_short(problem, best):
         return CheckedOptimum(best, [], [])
     edges = None if isinstance(problem, Marginalised) else Edges(problem.joint, problem.coordinates)
     if edges and (on_edge := edges.climbed(target, best, climb)):
         return CheckedOptimum(on_edge[0], [on_edge[1]], [])
-    inspection = Inspection(target, problem.coordinates)
+    inspection = Inspection(target, problem.coordinates, stepped_sites(problem.joint))
+    if inspection.stepped.any():
+        climb = partial(climb_holding, held=inspection.stepped, climb=climb)
     if retreated := inspection.retreat(best, climb):
         return retreated
-    if has_kinks(problem.joint):
+    if has_kinks(problem.joint) and not inspection.stepped.any():
         best = settle_kinks(target, best, climb)
     best, scans = inspection.leave_plateaus(best, climb)
     while isinstance(problem, Marginalised) and problem.integral.refine(best.point):

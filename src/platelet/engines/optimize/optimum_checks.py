@@ -1,6 +1,7 @@
 """Look again where a search has stopped: a slope of zero is also what plateaus and asymptotes have, and kinks lack."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +11,11 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Joint
 from platelet.density.target import Target
 from platelet.engines.locals.terms import is_real
-from platelet.engines.shared.optima import Climb
 from platelet.errors import listing
 from platelet.ir.graph import ancestors
-from platelet.solvers.differences import curvature
+from platelet.solvers.differences import curvature, equilibrate, probe
 from platelet.solvers.quasi_newton import Optimum, maximize
+from platelet.solvers.search import Climb, climb_holding, holding
 from platelet.tracing import Site
 from platelet.tracing.supports import base_support
 
@@ -57,19 +58,6 @@ def _falls_steadily(gains: np.ndarray) -> bool:
     return len(fallen) > 1 and bool((np.diff(fallen) < _FALL).all())
 
 
-def _climb_holding(target: Target, start: np.ndarray, held: np.ndarray, climb: Climb) -> Optimum:
-    point = start.copy()
-
-    def in_the_others(free: np.ndarray) -> tuple[float, np.ndarray]:
-        point[~held] = free
-        value, gradient = target.value_and_gradient(point)
-        return value, gradient[~held]
-
-    found = climb(Target(int((~held).sum()), in_the_others), start[~held])
-    point[~held] = found.point
-    return Optimum(point, found.value, found.converged, found.iterations, found.reason)
-
-
 def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
     """Hold at zero the coordinates whose slope changes sign there, as the lasso's do, and climb in the others."""
     point, held, iterations, found = best.point.copy(), np.zeros(target.size, bool), best.iterations, None
@@ -85,7 +73,7 @@ def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
                 point[index] = 0.0 if held[index] else math.copysign(_BESIDE_ZERO, right)
         if (held == before).all() and (not held.any() if found is None else found.converged):
             break
-        found = _climb_holding(target, point, held, climb)
+        found = climb_holding(target, point, held, climb)
         point, iterations = found.point.copy(), iterations + found.iterations
     else:
         assert found is not None
@@ -96,10 +84,11 @@ def settle_kinks(target: Target, best: Optimum, climb: Climb) -> Optimum:
 
 
 class Inspection:
-    def __init__(self, target: Target, coordinates: Coordinates) -> None:
+    def __init__(self, target: Target, coordinates: Coordinates, steps: Collection[str]) -> None:
         self.target = target
         self.sites = [s for s in coordinates.sites for _ in range(coordinates.size)[coordinates.slices[s.name]]]
         self.is_real = np.array([is_real(site) for site in self.sites], bool)
+        self.stepped = np.array([site.name in steps for site in self.sites], bool)  # level between steps, and no tie
         self.is_unlimited = np.array([_is_unlimited(site) for site in self.sites], bool)
 
     def _value(self, point: np.ndarray) -> float:
@@ -107,7 +96,9 @@ class Inspection:
         return value if math.isfinite(value) else -math.inf
 
     def _largest(self, best: Optimum, among: np.ndarray) -> list[int]:
-        return sorted(np.flatnonzero(among).tolist(), key=lambda index: -abs(best.point[index]))[:LARGEST_CHECKED]
+        return sorted(np.flatnonzero(among & ~self.stepped).tolist(), key=lambda index: -abs(best.point[index]))[
+            :LARGEST_CHECKED
+        ]
 
     def _scans(self, best: Optimum) -> dict[int, np.ndarray]:
         """For each constrained coordinate that is level here, the gains far down and far up: (2, steps)."""
@@ -149,7 +140,7 @@ class Inspection:
             return None
         point, lead = best.point.copy(), np.where(far, best.point, 0).argmax()
         point[far] -= point[lead] - _FAR
-        found = _climb_holding(self.target, point, np.arange(len(point)) == lead, climb)
+        found = climb_holding(self.target, point, np.arange(len(point)) == lead, climb)
         return self._endless(found, np.flatnonzero(far).tolist(), []) if self._jitter(found.point) < 10 else None
 
     def _endless(self, best: Optimum, indices: list[int], notes: list[str]) -> CheckedOptimum:
@@ -183,17 +174,37 @@ class Inspection:
     def _flat_directions(self, best: Optimum) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates' scales and, in those units, a basis of the directions with no curvature."""
         size = self.target.size
-        is_in_doubt = 0 < size <= LARGEST_CHECKED and not (best.peak and best.peak.least_curvature > 10 * _FLAT)
-        if not is_in_doubt or not np.isfinite(matrix := curvature(self.target, best.point)).all():
+        free = ~self.stepped
+        if not free.any() or (best.peak and best.peak.least_curvature > 10 * _FLAT):
+            return np.ones(size), np.zeros((size, 0))
+        if size > LARGEST_CHECKED:
+            return self._one_flat_direction(best)
+        matrix = np.eye(size)
+        matrix[np.ix_(free, free)] = curvature(holding(self.target, best.point, self.stepped), best.point[free])
+        if not np.isfinite(matrix).all():
             return np.ones(size), np.zeros((size, 0))
         diagonal = np.abs(np.diag(matrix))
         unit = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
         values, vectors = np.linalg.eigh(matrix * np.outer(unit, unit))
         return unit, vectors[:, np.abs(values) < _FLAT]
 
+    @np.errstate(all="ignore")
+    def _one_flat_direction(self, best: Optimum) -> tuple[np.ndarray, np.ndarray]:
+        """A climb undoes a random step, but for its part in the flat directions, which has something of them all."""
+        size, here = self.target.size, probe(self.target, best.point)
+        if not best.converged:
+            return np.ones(size), np.zeros((size, 0))
+        unit = equilibrate(self.target, here, np.ones(size))
+        step = 0.1 * np.random.default_rng(0).standard_normal(size) * unit * ~self.stepped
+        back = probe(self.target, climb_holding(self.target, best.point + step, self.stepped, maximize).point)
+        left = (back.point - here.point) / unit
+        length, bend = np.linalg.norm(left), (here.gradient - back.gradient) @ (back.point - here.point)
+        is_flat = length > 1e-3 and abs(bend) < _FLAT * length**2 and abs(back.value - here.value) < _LEVEL
+        return unit, (left / length)[:, None] if is_flat else np.zeros((size, 0))
+
     def _receding(self, best: Optimum, flat: tuple[np.ndarray, np.ndarray]) -> list[int]:
         """The unconstrained coordinates of a direction in which going on costs nothing, while going back does."""
-        (unit, basis), point = flat, np.where(self.is_real, best.point, 0.0)
+        (unit, basis), point = flat, np.where(self.is_real & ~self.stepped, best.point, 0.0)
         widths = best.peak.own_widths if best.peak else np.inf
         loose = self.is_real & (np.abs(point) < widths)  # the others plainly curve
         alone = [_moved(0 * point, index, point[index]) for index in self._largest(best, loose)]
@@ -218,7 +229,7 @@ class Inspection:
         step[edges] = 0
         if not step.any():
             return []
-        other = maximize(self.target, best.point + 0.5 * step / np.abs(step).max())
+        other = climb_holding(self.target, best.point + 0.5 * step / np.abs(step).max(), self.stepped, maximize)
         moved = np.abs(other.point - best.point) > 1e-3
         moved[edges] = False
         is_tie = abs(other.value - best.value) < 1e-7 and moved.any()

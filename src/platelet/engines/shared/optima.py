@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -11,25 +11,31 @@ import numpy as np
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
 from platelet.engines.shared.edges import Edges
+from platelet.engines.shared.landscape import is_log_concave
 from platelet.engines.shared.restarts import from_each
+from platelet.engines.shared.scattering import Scatter
 from platelet.engines.shared.starts import Seeder, has_hidden_states
 from platelet.errors import UndefinedError
 from platelet.progress import Progress
 from platelet.solvers.quasi_newton import Optimum, maximize
+from platelet.solvers.search import NEGLIGIBLE, Climb, Survey
 
-Climb = Callable[[Target, np.ndarray], Optimum]
-
-NEGLIGIBLE = 10.0  # a mode this far below the best in log density holds next to no mass
 _ATTEMPTS = 100
 _PUSHED = 20  # one failed attempt in this many is pushed into the domain
 _SCOUTS = 6
+_ABSURD = -1e15  # a log density
+_FEWEST_CLIMBS, _MOST_CLIMBS = 6, 300
+_EVALUATIONS_A_CLIMB = 100
+_LARGEST_SURVEYED = 100  # coordinates
+
+scout = partial(maximize, max_iter=100, tol=1e-4)
 
 
 def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spread: float) -> np.ndarray:
     """A point of positive density: the initial values, with the rest random up to `spread` or as far as it takes."""
     coordinates, edges = problem.coordinates, Edges(problem.joint, problem.coordinates)
     for attempt in range(_ATTEMPTS):
-        reach = spread if attempt == 0 else 2.0 ** rng.uniform(-3, 1 + attempt / 20)
+        reach = spread if attempt == 0 else 2.0 ** rng.uniform(-3 - attempt / 2 * (attempt % 2), 1 + attempt / 20)
         start = rng.uniform(-reach, reach, coordinates.size)
         start = coordinates.vector(problem.initial, start) if problem.initial else start
         value, gradient = target.value_and_gradient(start)
@@ -65,13 +71,49 @@ def _climb_from(climb: Climb, new_target: Callable[[], Target], start: np.ndarra
     return climb(new_target(), start)
 
 
-def good_starts(problem: Problem, target: Target, count: int) -> np.ndarray:
-    """Dispersed points or, since a mixture has many poor modes to be caught in, points near its best ones."""
+def survey(scatter: Scatter, known: Sequence[Optimum], by_mass: bool, are_copies: bool = False) -> Survey:
+    """Look for modes beside those that are known, for as long as the cost of the density allows."""
+    problem, target = scatter.problem, scatter.target
+    found = Survey(scatter.terrain, by_mass, are_copies)
+    for optimum in known:
+        found.add(optimum)
+    climbs = scatter.affordable // (_EVALUATIONS_A_CLIMB + 4 * target.size)
+    fewest = int(np.clip(min(climbs, 12 * _FEWEST_CLIMBS // (8 + target.size)), 1, _FEWEST_CLIMBS))
+    most = int(np.clip(50 * climbs, 20, _MOST_CLIMBS))
+    found.explore(scout, scatter.starts(), problem.options.restarts or fewest, most)
+    return found
+
+
+def may_have_other_modes(problem: Problem, target: Target) -> bool:
+    """Whether a survey is called for. `init=` asks for the mode that it leads to, and `restarts=1` for no search."""
+    options = problem.options
+    is_plain = target.native or target.why_eager  # and not a pass over partitions, or an integral
+    is_wanted = options.restarts != 1 and (options.restarts or not options.init)
+    return bool(is_plain and is_wanted and 0 < target.size <= _LARGEST_SURVEYED and not is_log_concave(problem.joint))
+
+
+def seeded_optima(problem: Problem, target: Target) -> list[Optimum]:
+    """A mixture has many poor modes to be caught in, so its search begins from guesses at the hidden states."""
+    if not has_hidden_states(problem.joint) or problem.options.init:
+        return []
+    optima = local_optima(problem, target, problem.options.restarts or _SCOUTS, scout)
+    # A hierarchy's density grows without end down the neck of its funnel, where there is no mass.
+    may_sink = bool(problem.coordinates.hierarchical())
+    return [optimum for optimum in optima if optimum.converged or not (optimum.unbounded or may_sink)]
+
+
+def dispersed_starts(problem: Problem, target: Target, count: int) -> np.ndarray:
+    """In units so far from the coordinates' that a start is absurd, it is first moved uphill."""
     rng = np.random.default_rng(problem.options.seed)
-    if has_hidden_states(problem.joint) and not problem.options.init:
-        climb = partial(maximize, max_iter=100, tol=0.01)
-        optima = local_optima(problem, target, problem.options.restarts or _SCOUTS, climb)
-        if bounded := [optimum for optimum in optima if not optimum.unbounded]:
-            best = [optimum.point for optimum in bounded if optimum.value > bounded[0].value - NEGLIGIBLE]
-            return np.array([best[chain % len(best)] for chain in range(count)])
-    return np.array([finite_start(problem, target, rng, spread=2.0) for _ in range(count)])
+    starts = np.array([finite_start(problem, target, rng, spread=2.0) for _ in range(count)])
+    for start in starts if not problem.options.init else ():
+        if target.value_and_gradient(start)[0] < _ABSURD and (top := maximize(target, start, tol=0.01)).converged:
+            start[:] = top.point
+    return starts
+
+
+def good_starts(problem: Problem, target: Target, count: int) -> np.ndarray:
+    """The best modes of a mixture, and otherwise dispersed points."""
+    optima = seeded_optima(problem, target)
+    best = [optimum.point for optimum in optima if optimum.value > optima[0].value - NEGLIGIBLE]
+    return np.resize(best, (count, target.size)) if best else dispersed_starts(problem, target, count)

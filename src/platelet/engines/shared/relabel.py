@@ -8,7 +8,12 @@ from torch import Tensor
 
 from platelet.density.factor import Factor
 from platelet.density.joint import Joint, Samples
+from platelet.ir import operations
+from platelet.ir.graph import Node, ancestors
 from platelet.tracing import Site, State
+from platelet.tracing.supports import base_support
+
+_SMOOTH = operations.ANALYTIC | {"softplus", "tanh", "sin", "cos", "expm1", "logaddexp", "logsigmoid", "cumprod"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class Relabeller:
         return self.joint.program.at({name: value[0] for name, value in samples.items()})
 
     def _symmetry(self, hidden: list[str], size: int) -> Symmetry | None:
-        """Find, factor by factor, the change to the latents that renames the states; then check the whole density."""
+        """Find, factor by factor, the change to the latents that renames the states; then prove it."""
         joint = self.joint
         symmetry: Symmetry = {}
         shift, swap = torch.arange(size).roll(1), torch.tensor([1, 0, *range(2, size)])
@@ -87,9 +92,49 @@ class Relabeller:
                 symmetry = next((trial for trial in trials if self._renames(trial, factor, hidden, shift)), {})
                 if not symmetry:
                     return None
-        before = joint.log_density(self._state({}, shift))
-        after = [joint.log_density(self._state(symmetry, order)) for order in (shift, swap)]
-        return symmetry if all(torch.isclose(value, before, rtol=1e-10) for value in after) else None
+        is_generic = self._is_generic(symmetry, hidden)
+        holds = is_generic and all(self._holds(symmetry, hidden, order) for order in (shift, swap))
+        return symmetry if holds else None
+
+    def _is_generic(self, symmetry: Symmetry, hidden: list[str]) -> bool:
+        """Whether what holds at a random point holds everywhere: no kink may tell one state from another."""
+        program, nodes = self.joint.program, [node for f in self.joint.factors.values() for node in f.site.nodes]
+        steps = ancestors(nodes, lambda node: not node.sites.isdisjoint(symmetry))
+
+        def treats_states_alike(step: Node) -> bool:
+            is_whole = all(source.op == "site" or not (source.shape or source.sites) for source in step.inputs)
+            return step.op in operations.POINTWISE and (is_whole or not step.sites.isdisjoint(hidden))
+
+        kinks = [s for s in steps if s.inputs and s.sites & symmetry.keys() and s.op not in _SMOOTH]
+        supports = [base_support(program.sites[name].support) for name in symmetry]
+        return all(map(treats_states_alike, kinks)) and not any("Ordered" in type(each).__name__ for each in supports)
+
+    def _holds(self, symmetry: Symmetry, hidden: list[str], order: Tensor) -> bool:
+        """Table by table, since a small difference between priors is lost in the rounding of the whole density."""
+        factors = [factor for name, factor in self.joint.factors.items() if name not in self.joint.blank]
+        states = [self._state(change, order) for change in ({}, symmetry)]
+        others = [factor for factor in factors if not factor.scope]
+        before, after = (sum((factor.table(state).sum() for factor in others), torch.zeros(())) for state in states)
+        return (
+            bool(torch.isclose(before, after, rtol=1e-12, atol=1e-12))
+            and all(self._renames(symmetry, factor, hidden, order) for factor in factors if factor.scope)
+            and all(self._keeps_bounds(symmetry, name, states, order) for name in symmetry)
+        )
+
+    def _keeps_bounds(self, symmetry: Symmetry, name: str, states: list[State], order: Tensor) -> bool:
+        """A density is level inside its bounds, so no point that is inside shows them."""
+        site = self.joint.program.sites[name]
+        supports = [state.distribution(site).support if site.spec else site.support for state in states]
+        action = symmetry[name]
+        if action.siblings:  # which are made from the same nodes
+            return True
+        old, new = (
+            [torch.as_tensor(getattr(base_support(support), end, default)).double().expand(site.shape)[None]
+             for end, default in (("lower_bound", -torch.inf), ("upper_bound", torch.inf))]
+            for support in supports
+        )  # fmt: skip
+        moved = [action.apply(name, {name: bound}, order[None]) for bound in old]
+        return torch.equal(torch.minimum(*moved), new[0]) and torch.equal(torch.maximum(*moved), new[1])
 
     def _renames(self, symmetry: Symmetry, factor: Factor, hidden: list[str], order: Tensor) -> bool:
         expected = factor.table(self._state({}, order))

@@ -1,6 +1,8 @@
 """What the engines that return draws share."""
 
 import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +14,8 @@ from platelet.engines.result import Draws, Result
 from platelet.errors import NotApplicableError
 
 DRAWS = 1000  # a chain
+
+Angles = TypeVar("Angles", np.ndarray, torch.Tensor)
 
 
 def require_whole_rows(problem: Problem) -> None:
@@ -40,3 +44,16 @@ def discrete_only(problem: Problem) -> Result:
         raise problem.joint.impossible(state)
     belief = Draws.of({}, options.chains, options.draws or DRAWS)
     return Result(belief, False, True, log_evidence=lambda: log_evidence, evidence_kind="exact")
+
+
+def wrapped(samples: Samples, angles: Sequence[str]) -> Samples:
+    """With each angle within half a turn of its circular mean, so that its plain mean and sd make sense."""
+    return samples | {name: near(samples[name], circular_mean(samples[name])) for name in angles}
+
+
+def circular_mean(draws: torch.Tensor) -> torch.Tensor:
+    return torch.atan2(draws.sin().mean(0), draws.cos().mean(0))
+
+
+def near(angles: Angles, centre: Angles) -> Angles:
+    return centre + (angles - centre + math.pi) % (2 * math.pi) - math.pi

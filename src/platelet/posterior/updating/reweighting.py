@@ -61,6 +61,8 @@ def reweighted(result: Result, old: Particles, gain: Tensor) -> tuple[Result, Pa
     samples = {name: value[picks] for name, value in new.samples.items()}
     scalars = {name: value for name, value in result.diagnostics.items() if isinstance(value, int | float | str)}
     scalars |= {name: share * ess for name, ess in new.ess.items()} | {"effective_share": share}
+    if (error := result.diagnostics.get("evidence_error")) is not None:
+        scalars["evidence_error"] = (error**2 + (1 / share - 1) / count) ** 0.5
     diagnostics = cast(FitDiagnostics, scalars)
     belief = Draws(samples, torch.full((count,), 1 / count), chains=result.belief.chains)
     if result.log_evidence is None or result.evidence_kind == "lower bound":

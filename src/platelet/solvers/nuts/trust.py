@@ -153,11 +153,7 @@ def _judge(chains: Chains, align: Align | None, strays: int) -> NutsVerdict:
     problems = {}
     struggling = total >= AMPLE_ESS and (r_hat > LARGEST_R_HAT or ess < SMALLEST_ESS)
     if chains.divergences > (0 if struggling else min(strays, total / 1000)):
-        problems["divergences"] = (
-            f"{chains.divergences} of {total} trajectories diverged, so the draws may be biased. "
-            "Write hierarchies in non-centred form (mean + scale * a standard normal), or give scales "
-            "priors that keep them away from zero."
-        )
+        problems["divergences"] = f"{chains.divergences} of {total} trajectories diverged, so the draws may be biased."
     if not np.isfinite(r_hat):
         problems["r_hat"] = (
             "The chains are too short to judge, or did not move. Ask for more draws, and check that every "

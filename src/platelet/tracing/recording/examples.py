@@ -30,7 +30,9 @@ def arbitrary(site: Site, base: Any, long: int | None) -> Tensor:
         if site.support is dist.constraints.sphere:  # VonMises3D has no sampler
             return torch.nn.functional.normalize(torch.randn(shape), dim=-1).expand(site.shape)
         return base.expand(site.cell_shape).sample().detach().double()
-    value = transform(torch.empty(transform.inverse_shape(shape)).uniform_(-1, 1))
+    # A random triangle's condition number grows exponentially with its size, unless its entries shrink.
+    reach = min(1, 4 / shape[-1]) if transform.codomain.event_dim == 2 else 1
+    value = transform(torch.empty(transform.inverse_shape(shape)).uniform_(-reach, reach))
     return value if value.shape == site.shape else value.expand(site.shape)
 
 

@@ -1,0 +1,134 @@
+"""Posteriors that no gradient leads across: those with several modes, with steps, or on a circle."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from platelet.density.joint import Samples
+from platelet.density.target import Target
+from platelet.engines.problem import Problem
+from platelet.engines.result import Draws, FitDiagnostics, Result
+from platelet.engines.shared.improper_posterior import improper_notes
+from platelet.engines.shared.landscape import angles
+from platelet.engines.shared.optima import (
+    dispersed_starts,
+    good_starts,
+    may_have_other_modes,
+    scout,
+    seeded_optima,
+    survey,
+)
+from platelet.engines.shared.relabel import Relabeller
+from platelet.engines.shared.sampling import DRAWS, near, wrapped
+from platelet.engines.shared.scattering import Scatter
+from platelet.engines.shared.starts import has_hidden_states
+from platelet.solvers.convergence import diagnose
+from platelet.solvers.jumps import jump
+from platelet.solvers.lines import values_at
+from platelet.solvers.nuts.trust import LARGEST_R_HAT, SMALLEST_ESS
+from platelet.solvers.search import Survey
+
+_NOTED = 4.0  # a second mode that is further below the first in log mass is not worth a note
+
+
+@dataclass(frozen=True)
+class ModeSearch:
+    problem: Problem
+    target: Target
+    relabeller: Relabeller
+
+    @cached_property
+    def _scatter(self) -> Scatter:
+        return Scatter(self.problem, self.target)
+
+    @cached_property
+    def _survey(self) -> Survey | None:
+        if not may_have_other_modes(self.problem, self.target):
+            return None
+        known = seeded_optima(self.problem, self.target)
+        return survey(self._scatter, known, by_mass=True, are_copies=bool(self.relabeller.symmetries))
+
+    @property
+    def count(self) -> int:
+        """How many modes matter, counting as one those that only name the hidden states differently."""
+        return len(self._survey.leading) if self._survey else 0
+
+    def starts(self) -> np.ndarray:
+        """Chains that start in different modes, and come to agree, have moved among them."""
+        problem, chains = self.problem, self.problem.options.chains
+        if self._survey is None:
+            return good_starts(problem, self.target, chains)
+        if len(self._survey.hills) < (1 if has_hidden_states(problem.joint) else 2):
+            return dispersed_starts(problem, self.target, chains)
+        return np.resize([hill.top.point for hill in self._survey.leading], (chains, self.target.size))
+
+    def learn_from(self, ends: Samples) -> bool:
+        """Whether chains that disagree have come upon a mode that the search had not."""
+        if self._survey is None:
+            return False
+        climbs = [self._survey.terrain.ascend(scout, end) for end in self.problem.coordinates.vectors(ends)]
+        return sum(map(self._survey.add, climbs)) > 0
+
+    def weighed(self) -> Result | None:
+        """Draws by jumps, if they are called for and can be trusted."""
+        problem, found, options = self.problem, self._survey, self.problem.options
+        if found is None or self.relabeller.symmetries or not found.is_complete:
+            return None
+        if self.count < (2 if self._is_smooth_and_open else 1):
+            return None
+        centre, circular, draws = found.leading[0].top.point, self._scatter.circular, options.draws or DRAWS
+
+        def over_one_turn(points: np.ndarray) -> np.ndarray:
+            is_beyond = (np.abs(points - centre)[:, circular] > math.pi).any(1)
+            return np.where(is_beyond, -np.inf, values_at(self.target, points))
+
+        tops = [np.where(circular, near(hill.top.point, centre), hill.top.point) for hill in found.leading]
+        shapes = [(top, hill.factor) for top, hill in zip(tops, found.leading, strict=True)]
+        jumps = jump(over_one_turn, shapes, self._scatter.points, options.chains, draws, options.seed)
+        if jumps is None:
+            return None
+        mixing = diagnose(jumps.positions)
+        r_hat, bulk, tail = float(mixing.r_hat.max()), float(mixing.ess_bulk.min()), float(mixing.ess_tail.min())
+        if not (r_hat <= LARGEST_R_HAT and min(bulk, tail) >= SMALLEST_ESS):
+            return None
+        samples = problem.coordinates.samples(jumps.positions.reshape(-1, self.target.size))
+        samples = wrapped(samples, angles(problem.joint))
+        diagnostics = FitDiagnostics(algorithm="jumps", modes=self.count, r_hat=r_hat, ess_bulk=bulk, ess_tail=tail)
+        diagnostics |= {"divergences": 0, "pareto_k": jumps.pareto_k, "evidence_error": jumps.evidence_error}
+        improper = improper_notes(problem.joint, problem.coordinates, self.target, samples)
+        notes = improper
+        if self._is_smooth_and_open and found.leading[1].log_mass > found.leading[0].log_mass - _NOTED:
+            notes += (f"{self._described()}. The draws cover them all, so a mean may lie between them.",)
+        belief, log_evidence = Draws.of(samples, options.chains, draws), jumps.log_evidence
+        return Result(
+            belief,
+            False,
+            not improper,
+            diagnostics,
+            notes,
+            lambda: log_evidence,
+            "estimate",
+            sample_stats={"lp": jumps.log_density},
+        )
+
+    def doubts(self, has_mixed: bool) -> tuple[str, ...]:
+        """What to say of draws by NUTS."""
+        if self.count < 2 or (has_mixed and self.problem.options.chains > 1):
+            return ()
+        return (f"{self._described()}, and their weights could not be found. To sample one of them, pass init=.",)
+
+    @property
+    def _is_smooth_and_open(self) -> bool:
+        return not (self._scatter.stepped | self._scatter.circular).any()
+
+    def _described(self) -> str:
+        assert self._survey is not None
+        coordinates, (first, second, *_) = self.problem.coordinates, self._survey.leading
+        gaps = np.abs(first.top.point - second.top.point) / np.linalg.norm(first.factor, axis=1)
+        name = coordinates.site_at(int(gaps.argmax()))
+        one, other = (coordinates.values(hill.top.point)[name].flatten() for hill in (first, second))
+        cell = (one - other).abs().argmax()
+        count = self.count if self._survey.is_complete else f"at least {self.count}"
+        return f"The posterior has {count} modes (the largest have {name!r} near {one[cell]:.4g} and {other[cell]:.4g})"

@@ -1,0 +1,101 @@
+"""Points to start from and places to look, on the prior's own scale and on the data's."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from pyro.distributions import constraints
+
+from platelet.density.forward import draw_missing
+from platelet.density.target import Target
+from platelet.engines.problem import Problem
+from platelet.engines.shared.landscape import angles, stepped_sites
+from platelet.errors import UndefinedError
+from platelet.solvers.lines import values_at
+from platelet.solvers.quasi_newton import SATURATED
+from platelet.solvers.search import MOST_LINES, Terrain
+from platelet.tracing.supports import base_support
+
+# The budget counts work and not time, so that a seed always gives the same result.
+_CELLS_A_SURVEY = 2_000_000  # cells times evaluations, for a first look at a density
+_EAGER_CELLS = 30_000  # what PyTorch's overhead is worth
+_MOST_POINTS, _FEWEST_POINTS = 256, 16
+_MOST_NUMBERS = 100_000  # in the scattered points
+
+
+class Scatter:
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self.problem, self.target = problem, target
+        self.random = np.random.default_rng([problem.options.seed, 1])
+        joint, coordinates = problem.joint, problem.coordinates
+        cells = joint.summed.cost + sum(math.prod(site.shape) for site in joint.sites)
+        self.affordable = _CELLS_A_SURVEY // (cells + (0 if target.native else _EAGER_CELLS))  # evaluations
+        real = [site.name for site in coordinates.sites if base_support(site.support) is constraints.real]
+        self.stepped, self.circular, self._is_real = map(self._mask, (stepped_sites(joint), angles(joint), real))
+
+    def _mask(self, names: Collection[str]) -> np.ndarray:
+        return np.repeat([name in names for name in self.problem.coordinates.slices], self._site_sizes)
+
+    @property
+    def _site_sizes(self) -> list[int]:
+        return [place.stop - place.start for place in self.problem.coordinates.slices.values()]
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """Some of the data's values, since a latent is often a place among them or a distance between them."""
+        program = self.problem.program
+        arrays = [site.data.values for site in self.problem.joint.sites if site.data and not site.n_states]
+        flat = [array.flatten() for array in (*arrays, *program.arguments.values()) if not array.is_sparse]
+        picks = [
+            array[self.random.integers(len(array), size=_MOST_POINTS)].cpu().numpy() for array in flat if len(array)
+        ]
+        return np.nan_to_num(np.concatenate([np.ones(1), *picks]), posinf=0, neginf=0)
+
+    def _on_any_scale(self, count: int) -> np.ndarray:
+        shape = count, self.target.size
+        numbers = self.random.choice(self._numbers, shape)
+        from_data = np.where(
+            self._is_real, numbers, np.log(np.abs(numbers) + 0.01) - self.random.exponential(size=shape)
+        )
+        plain = self.random.normal(size=shape) * np.where(self._is_real, 10 ** self.random.uniform(-2, 2, shape), 2)
+        return np.where(self.random.random(shape) < 0.5, from_data, plain)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Draws from the prior. A site that has none to draw from is given values of many sizes."""
+        program, coordinates = self.problem.program, self.problem.coordinates
+        count = max(min(self.affordable // 2, _MOST_POINTS, _MOST_NUMBERS // self.target.size), _FEWEST_POINTS)
+        points = self._on_any_scale(count)
+        free = [site.name for site in coordinates.sites if site.is_flat or site.kind == "param"]
+        if len(free) == len(coordinates.sites):
+            return points
+        given = {name: value for name, value in coordinates.samples(points).items() if name in free} if free else {}
+        try:
+            samples = draw_missing(program, program.ancestry(coordinates.slices, stop=free), given, count)
+        except (NotImplementedError, UndefinedError, torch.linalg.LinAlgError):  # a user's own family may only score
+            return points
+        points = coordinates.vectors({name: value.expand(count, *value.shape[1:]) for name, value in samples.items()})
+        return np.where(self._is_real, points, points.clip(-SATURATED + 5, SATURATED - 5))
+
+    def starts(self) -> Iterator[np.ndarray]:
+        """The likeliest points and, since those may all lie on one hill, any others, in turn."""
+        values = values_at(self.target, self.points)
+        likeliest = np.argsort(-values)[: max(int((values > -np.inf).sum()), 1)]
+        order = np.column_stack([likeliest, self.random.permutation(likeliest)]).ravel()
+        return itertools.cycle(self.points[list(dict.fromkeys(order))])
+
+    @cached_property
+    def terrain(self) -> Terrain:
+        """Stepped coordinates are scanned first, and then those of the smallest sites, which are seldom effects."""
+        sizes = np.repeat(self._site_sizes, self._site_sizes)
+        affordable = max(self.affordable // (2 * len(self.points)), int(self.stepped.sum()), 1)
+        scanned = np.lexsort((sizes, ~self.stepped))[: min(MOST_LINES, affordable)]
+        places = np.concatenate([self.points, self._on_any_scale(len(self.points) // 2)])
+        places[:, self.circular] = self.random.uniform(-math.pi, math.pi, (len(places), 1))
+        finest = int(np.clip(4 * self.affordable, 256, 32_768))
+        return Terrain(
+            self.target, {int(index): places[:, index] for index in scanned}, finest, self.stepped, self.circular
+        )

@@ -1,0 +1,152 @@
+"""Move among modes by independent proposals from a mixture of t distributions, fitted by importance sampling.
+
+The mixture starts from the modes' own shapes and adapts by weighted EM (Cappé et al. 2008). A Metropolis step then
+makes its draws the posterior's, and the mean of their weights is the evidence.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from platelet.solvers.covariance import triangular
+from platelet.solvers.pareto import pareto_k
+
+LogDensities = Callable[[np.ndarray], np.ndarray]
+Shapes = Sequence[tuple[np.ndarray, np.ndarray]]  # each mode's place, and a factor of its covariance
+
+_FREEDOM = 4.0
+_BATCH = 4000
+_MOST_ROUNDS, _MOST_BATCHES = 12, 50
+_GOOD_SHARE = 0.5  # of effective draws, at which the mixture is left as it is
+_AMPLE = 8000  # effective draws
+_DEFENSIVE = 0.05  # the share of a wide component, which does not adapt
+_FEWEST_COMPONENTS = 12  # several to a mode let the mixture bend
+_WORST_PARETO_K, _SLIGHT_WEIGHT = 0.7, 2e-3
+
+
+def _log_total(logs: np.ndarray) -> np.ndarray:
+    top = logs.max(0)
+    return top + np.log(np.exp(logs - top).sum(0))
+
+
+@dataclass(frozen=True)
+class StudentMixture:
+    shares: np.ndarray  # the last is the defensive component's
+    centres: np.ndarray
+    factors: np.ndarray  # lower triangular
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        noise = random.standard_normal((count, self.centres.shape[1]))
+        noise *= np.sqrt(_FREEDOM / random.chisquare(_FREEDOM, (count, 1)))
+        parts = np.split(noise, random.multinomial(count, self.shares).cumsum()[:-1])
+        points = [
+            centre + part @ factor.T for centre, factor, part in zip(self.centres, self.factors, parts, strict=True)
+        ]
+        return random.permutation(np.concatenate(points))
+
+    def terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's part of the log density, and the squared distances from it: (components, points)."""
+        size = points.shape[1]
+        whitened = np.linalg.inv(self.factors) @ (points.T - self.centres[..., None])
+        distances, power = np.square(whitened).sum(1), (_FREEDOM + size) / 2
+        constant = math.lgamma(power) - math.lgamma(_FREEDOM / 2) - size * math.log(_FREEDOM * math.pi) / 2
+        heights = np.log(self.shares) - np.linalg.slogdet(self.factors)[1] + constant
+        return heights[:, None] - power * np.log1p(distances / _FREEDOM), distances
+
+    def refitted(self, points: np.ndarray, weights: np.ndarray, steps: int = 3) -> "StudentMixture":
+        """A component that few points speak for stays much as it was, and keeps a share, so no mode is forgotten."""
+        mixture, size = self, points.shape[1]
+        for _ in range(steps):
+            terms, distances = mixture.terms(points)
+            parts = (weights * np.exp(terms - _log_total(terms)))[:-1] + 1e-150
+            centres, factors = mixture.centres.copy(), mixture.factors.copy()
+            for place, part in enumerate(parts):
+                pull = part / part.sum() * (_FREEDOM + size) / (_FREEDOM + distances[place])
+                effective = part.sum() ** 2 / np.square(part).sum() * (part.sum() > 1e-100)
+                kept = (size + 3) / (size + 3 + effective)
+                centres[place] += (1 - kept) * (pull @ points / pull.sum() - centres[place])
+                offsets = (points - centres[place]) * np.sqrt((1 - kept) * pull)[:, None]
+                spread = np.linalg.solve(factors[place], offsets.T)  # in the old units, where rounding is harmless
+                factors[place] = factors[place] @ np.linalg.cholesky(spread @ spread.T + kept * np.eye(size))
+            shares = 0.85 * parts.sum(1) / parts.sum() + 0.15 / len(parts)
+            mixture = StudentMixture(np.append((1 - _DEFENSIVE) * shares, _DEFENSIVE), centres, factors)
+        return mixture
+
+
+@dataclass(frozen=True)
+class Jumps:
+    positions: np.ndarray  # (chains, draws, size)
+    log_density: np.ndarray
+    log_evidence: float
+    evidence_error: float
+    pareto_k: float
+
+
+def _around(modes: Shapes, scattered: np.ndarray, random: np.random.Generator) -> StudentMixture:
+    copies = max(_FEWEST_COMPONENTS // len(modes) if scattered.shape[1] < 8 else 1, 1)
+    factors = np.repeat([triangular(factor) for _, factor in modes], copies, 0)
+    centres = np.repeat([centre for centre, _ in modes], copies, 0)
+    centres += (copies > 1) * np.einsum("kij,kj->ki", factors, random.standard_normal(centres.shape)) / 2
+    low, middle, high = np.quantile(scattered, [0.15, 0.5, 0.85], axis=0)
+    shares = np.append(np.full(len(centres), (1 - _DEFENSIVE) / len(centres)), _DEFENSIVE)
+    return StudentMixture(
+        shares, np.vstack([centres, middle]), np.concatenate([factors, [np.diag((high - low) / 2 + 1e-9)]])
+    )
+
+
+def _effective(log_weights: np.ndarray) -> float:
+    return float(np.exp(2 * _log_total(log_weights) - _log_total(2 * log_weights)))
+
+
+@np.errstate(all="ignore")
+def jump(
+    density: LogDensities, modes: Shapes, scattered: np.ndarray, chains: int, draws: int, seed: int
+) -> Jumps | None:
+    """None if no mixture was found that covers the posterior. `scattered` are points that span the prior."""
+    random = np.random.default_rng(seed)
+
+    def propose(mixture: StudentMixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        points = mixture.draw(_BATCH, random)
+        values = density(points)
+        return points, values, values - _log_total(mixture.terms(points)[0])
+
+    if not all(np.isfinite(np.linalg.slogdet(factor)[1]) for _, factor in modes):
+        return None
+    mixture = _around(modes, scattered, random)
+    for turn in range(_MOST_ROUNDS):
+        points, _, log_weights = propose(mixture)
+        if not (effective := _effective(log_weights)) >= 1:
+            return None
+        if turn and effective > _GOOD_SHARE * _BATCH:
+            break
+        weights = np.exp(log_weights - log_weights.max())
+        mixture = mixture.refitted(points, np.minimum(weights, np.sort(weights)[-10] + 1e-100))
+    if effective * _MOST_BATCHES < _AMPLE / 8:
+        return None
+    batches, wanted = [propose(mixture)], chains * draws
+    while len(batches) < _MOST_BATCHES or len(batches) * _BATCH < wanted:
+        if _effective(np.concatenate([batch[2] for batch in batches])) > max(_AMPLE, 2 * wanted):
+            break
+        batches.append(propose(mixture))
+    points, values, log_weights = map(np.concatenate, zip(*batches, strict=True))
+    weights, tail = np.exp(log_weights - _log_total(log_weights)), pareto_k(log_weights)
+    if not weights.max() < _SLIGHT_WEIGHT * (1 if tail > _WORST_PARETO_K else 5):
+        return None
+    kept = np.array(
+        [_metropolis(own, weights, draws, random) for own in np.array_split(np.arange(len(points)), chains)]
+    )
+    error = math.sqrt(max(np.square(weights).sum() - 1 / len(weights), 0))
+    return Jumps(points[kept], values[kept], float(_log_total(log_weights)) - math.log(len(weights)), error, tail)
+
+
+def _metropolis(proposals: np.ndarray, weights: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
+    """Which proposal a chain is at, at evenly spaced times. It starts from one that is chosen by weight."""
+    bars, heights = (weights[proposals] / random.random(len(proposals))).tolist(), weights[proposals].tolist()
+    first = int(random.choice(len(proposals), p=weights[proposals] / weights[proposals].sum()))
+    states = accumulate(
+        range(len(bars)), lambda here, there: there if bars[there] > heights[here] else here, initial=first
+    )
+    return proposals[np.array(list(states))[np.linspace(len(bars), 0, draws, endpoint=False).astype(int)[::-1]]]

@@ -1,0 +1,186 @@
+"""Look for a density's other modes: along each coordinate through those that are known, and from scattered starts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from platelet.density.target import Target
+from platelet.solvers.differences import covariance_factor
+from platelet.solvers.lines import Line, moved, values_at
+from platelet.solvers.quasi_newton import Optimum
+
+Climb = Callable[[Target, np.ndarray], Optimum]
+
+NEGLIGIBLE = 10.0  # a mode this far below the best in log mass holds next to none
+MOST_LINES = 16  # coordinates that are scanned
+_DIP, RISE = 0.05, 1e-3  # changes in log density that part two modes, and that make one the better
+_ROUNDS = 20
+_LEADS = 4  # peaks on the lines that are followed up however low they are
+_OFFSETS = np.geomspace(1e-9, 1e9, 120)
+
+
+def holding(target: Target, point: np.ndarray, held: np.ndarray) -> Target:
+    """The density in the coordinates that are not held."""
+    point = point.copy()
+
+    def in_the_others(free: np.ndarray) -> tuple[float, np.ndarray]:
+        point[~held] = free
+        value, gradient = target.value_and_gradient(point)
+        return value, gradient[~held]
+
+    return Target(int((~held).sum()), in_the_others)
+
+
+def climb_holding(target: Target, start: np.ndarray, held: np.ndarray, climb: Climb) -> Optimum:
+    found, point = climb(holding(target, start, held), start[~held]), start.copy()
+    point[~held] = found.point
+    runaway = tuple(np.flatnonzero(~held)[list(found.runaway)].tolist())
+    return Optimum(point, found.value, found.converged, found.iterations, found.reason, runaway)
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """A density, with where to look along each of its coordinates."""
+
+    target: Target
+    places: dict[int, np.ndarray]  # for the coordinates that are scanned
+    finest: int  # the most points on a line
+    stepped: np.ndarray  # whether the density may jump along each coordinate, so that its slope is no guide
+    circular: np.ndarray  # whether a full turn along it changes nothing
+
+    def line(self, point: np.ndarray, index: int) -> Line:
+        return Line.through(self.target, point, index, self.places[index]).resolved(self.finest)
+
+    def ascend(self, climb: Climb, start: np.ndarray) -> Optimum:
+        """Climb to a top, and give its angles between -π and π."""
+        top = self._past_steps(climb, start)
+        return replace(top, point=np.where(self.circular, np.angle(np.exp(1j * top.point)), top.point))
+
+    def _past_steps(self, climb: Climb, start: np.ndarray) -> Optimum:
+        """Climb, and then take turns between the best place along each stepped coordinate and a climb in the rest."""
+        best = climb(self.target, start)
+        steps = [index for index in self.places if self.stepped[index]]
+        if not steps or not np.isfinite(best.value):
+            return best
+        if best.unbounded:
+            best = climb_holding(self.target, start, self.stepped, climb)
+        for _ in range(_ROUNDS):
+            point, before = best.point.copy(), best
+            for index in steps:
+                line = self.line(point, index).zoomed()
+                point[index] = line.places[line.peaks()[0]]
+            best = climb_holding(self.target, point, self.stepped, climb)
+            if not best.value > before.value + RISE:
+                return best
+            # A latent may act smoothly too, and then a free climb goes up a ridge that turns would crawl along.
+            if (free := climb(self.target, best.point)).value > best.value + RISE and not free.unbounded:
+                best = free
+        return replace(best, converged=False, reason="it was still finding higher steps")
+
+
+@dataclass(eq=False)
+class Hill:
+    terrain: Terrain
+    top: Optimum
+    is_scanned: bool = False
+
+    @cached_property
+    def factor(self) -> np.ndarray:
+        """Of a covariance: from the curvature, or along steps from how far the density stays high."""
+        target, point, stepped = self.terrain.target, self.top.point, self.terrain.stepped
+        factor = np.zeros((target.size, target.size))
+        if not stepped.all():
+            factor[np.ix_(~stepped, ~stepped)] = covariance_factor(holding(target, point, stepped), point[~stepped])
+        for index in np.flatnonzero(stepped):
+            sides = [values_at(target, moved(point, index, point[index] + side * _OFFSETS)) for side in (1, -1)]
+            factor[index, index] = _OFFSETS[np.argmax(np.maximum(*sides) < self.top.value - 1)]
+        return factor
+
+    @cached_property
+    def log_mass(self) -> float:
+        """By Laplace's method, less a constant."""
+        return self.top.value + np.linalg.slogdet(self.factor)[1]
+
+    def holds(self, other: Optimum) -> bool:
+        """Whether no valley lies on the straight way between the two."""
+        way = self.top.point + np.linspace(0.05, 0.95, 10)[:, None] * (other.point - self.top.point)
+        return bool(values_at(self.terrain.target, way).min() > min(self.top.value, other.value) - _DIP)
+
+
+class Survey:
+    """The modes found so far. `by_mass` wants all that hold some of the mass, and otherwise only the highest counts.
+
+    With `are_copies`, modes of one height are taken for images of one another under a symmetry.
+    """
+
+    def __init__(self, terrain: Terrain, by_mass: bool, are_copies: bool = False) -> None:
+        self.terrain, self.by_mass, self.are_copies = terrain, by_mass, are_copies or not by_mass
+        self.hills: list[Hill] = []
+        self.climbs = 0
+        self.is_complete = True  # false if the budget ran out while modes that matter were still turning up
+
+    @property
+    def leading(self) -> list[Hill]:
+        """Those that matter, the best first."""
+        if len(self.hills) < 2 or not self.by_mass:
+            return sorted(self.hills, key=lambda hill: -hill.top.value)[:1]
+        ranked = sorted(self.hills, key=lambda hill: -hill.log_mass)
+        return [hill for hill in ranked if not hill.log_mass < ranked[0].log_mass - NEGLIGIBLE]
+
+    def add(self, found: Optimum) -> bool:
+        """Whether it is a new mode that matters."""
+        if not (found.converged or found.is_stuck):
+            return False
+        if self.are_copies and any(abs(hill.top.value - found.value) < RISE for hill in self.hills):
+            return False
+        nearest = sorted(self.hills, key=lambda hill: np.abs(hill.top.point - found.point).sum())[:3]
+        if same := next((hill for hill in nearest if hill.holds(found)), None):
+            if found.value > same.top.value + RISE:
+                self.hills[self.hills.index(same)] = Hill(self.terrain, found)
+            return False
+        self.hills.append(Hill(self.terrain, found))
+        return self.hills[-1] in self.leading
+
+    def explore(self, climb: Climb, starts: Iterator[np.ndarray], fewest: int, most: int) -> None:
+        """Go on until `fewest` starts in a row find nothing that matters; more of them, the more modes there are."""
+        leads: list[np.ndarray] = []
+        idle = 0
+        while self.climbs < most:
+            leads = leads or self._leads()
+            is_rugged = len(self.hills) > 1
+            if not leads and idle >= fewest * (min(3 + len(self.leading), 10) if is_rugged else 1):
+                return
+            idle += not leads
+            self.climbs += 1
+            if self.add(self.terrain.ascend(climb, leads.pop(0) if leads else next(starts))):
+                idle = 0
+        self.is_complete = len(self.hills) < 2 or (idle >= fewest and not leads)
+
+    def _leads(self) -> list[np.ndarray]:
+        """Other peaks on the lines through one of the best modes, and its mirror image."""
+        hill = next((hill for hill in self.leading[:_LEADS] if not hill.is_scanned), None)
+        if hill is None:
+            return []
+        hill.is_scanned, point = True, hill.top.point
+        found = [(values_at(self.terrain.target, -point[None])[0], -point)]
+        found = [pair for pair in found if pair[0] > hill.top.value - NEGLIGIBLE]
+        for index in self.terrain.places:
+            line = self.terrain.line(point, index)
+            peaks = _other_peaks(line, [other.top.point[index] for other in self.hills if _is_on(line, other)])
+            found += zip(line.values[peaks], moved(point, index, line.places[peaks]), strict=True)
+        found.sort(key=lambda pair: -pair[0])
+        floor = found[0][0] - NEGLIGIBLE if found and self.by_mass and not self.terrain.stepped.any() else np.inf
+        floor = max(floor, hill.top.value - 1.5 * NEGLIGIBLE)
+        return [start for rank, (value, start) in enumerate(found) if rank < _LEADS or value > floor]
+
+
+def _is_on(line: Line, hill: Hill) -> bool:
+    return np.allclose(np.delete(line.point, line.index), np.delete(hill.top.point, line.index))
+
+
+def _other_peaks(line: Line, known: Sequence[float]) -> np.ndarray:
+    peaks = line.peaks()
+    beside = np.searchsorted(line.places, known)
+    return peaks[(np.abs(peaks[:, None] - beside) > 1).all(1)]
