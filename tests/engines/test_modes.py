@@ -132,37 +132,65 @@ CASES = {
     "equal clusters": Case([normal(0, 50, -60, 60)], cauchy(0.5), numbers(around(-20, 5), around(30, 5))),
     "three clusters": Case([uniform(-50, 50)], cauchy(0.3), numbers(around(-9, 4), around(0, 3), around(8, 4))),
     "clusters in thousands": Case([normal(0, 1e5, -1e4, 7e4)], cauchy(500), 1e3 * numbers(around(5, 5), around(40, 5))),
-    "clusters in millionths": Case([normal(0, 1e-4, -2e-5, 6e-5)], cauchy(5e-7), 1e-6 * numbers(around(5, 5), around(40, 5))),
-    "prior against data": Case([(dist.StudentT(5.0, numbers(0)[0], 1.0), -60, 90)], lambda a: dist.StudentT(5.0, a, 0.5), numbers(30)),
+    "clusters in millionths": Case(
+        [normal(0, 1e-4, -2e-5, 6e-5)], cauchy(5e-7), 1e-6 * numbers(around(5, 5), around(40, 5))
+    ),
+    "prior against data": Case(
+        [(dist.StudentT(5.0, numbers(0)[0], 1.0), -60, 90)], lambda a: dist.StudentT(5.0, a, 0.5), numbers(30)
+    ),
     "square": Case([normal(1, 3, -4, 4)], lambda a: dist.Normal(a**2, 0.5), numbers(around(9, 6))),
     "absolute value": Case([normal(2, 5, -9, 9)], lambda a: dist.Normal(a.abs(), 0.5), numbers(around(6, 6))),
     "cubic": Case([normal(0, 5, -5, 5)], lambda a: dist.Normal(a**3 - 9 * a, 1.0), numbers(around(2, 4))),
-    "narrow and wide": Case([normal(0, 10, -40, 5)], lambda a: dist.Normal(a.exp() ** 2 - a / 4, 0.3), numbers(4.9, 5.1)),
+    "narrow and wide": Case(
+        [normal(0, 10, -40, 5)], lambda a: dist.Normal(a.exp() ** 2 - a / 4, 0.3), numbers(4.9, 5.1)
+    ),
     "cosine": Case([normal(0, 8, -45, 45)], lambda a: dist.Normal(a.cos(), 0.2), numbers(around(0.5, 5, 0.1))),
     "period": Case([uniform(5, 30)], wave(T, 3), 3 * torch.sin(2 * PI * T / 7) + noise(40)),
     "period of a long record": Case([uniform(3, 9)], wave(LONG, 1), torch.sin(2 * PI * LONG / 3.3) + noise(200)),
     "faint period": Case([uniform(3, 30)], wave(T, 0.5), 0.4 * torch.sin(2 * PI * T / 7) + noise(40)),
-    "aliased frequency": Case([uniform(0, 3)], lambda a: dist.Normal(torch.cos(2 * PI * a * T[:12]), 0.5), torch.cos(2 * PI * 0.2 * T[:12])),
+    "aliased frequency": Case(
+        [uniform(0, 3)], lambda a: dist.Normal(torch.cos(2 * PI * a * T[:12]), 0.5), torch.cos(2 * PI * 0.2 * T[:12])
+    ),
     "change point": Case([uniform(0, 40)], rates(T, 3, 9), counts([3] * 15, [9] * 25)),
     "two possible changes": Case([uniform(0, 40)], rates(T, 2, 8), numbers([2] * 8, [8] * 8, [2] * 12, [8] * 12)),
     "change with a normal prior": Case([normal(100, 40, -100, 300)], rates(LONG, 3, 5), counts([3] * 40, [5] * 160)),
-    "change of unknown size": Case([uniform(0, 40), normal(0, 3, -6, 6)], lambda a, b: dist.Normal(b * (a < T), 1.0), 2 * (T > 25) + noise(40)),
+    "change of unknown size": Case(
+        [uniform(0, 40), normal(0, 3, -6, 6)], lambda a, b: dist.Normal(b * (a < T), 1.0), 2 * (T > 25) + noise(40)
+    ),
     "rounded": Case([normal(0, 5, -12, 12)], lambda a: dist.Normal(a.floor(), 1.0), numbers(around(3.4, 6))),
     "angle near a half turn": Case([angle(0, 0.5)], lambda a: dist.VonMises(a, 4.0), WINDS),
     "vague angle": Case([angle(1, 0.2)], lambda a: dist.VonMises(a, 0.3), WINDS[:2]),
     "axis": Case([angle(0, 0.5)], lambda a: dist.VonMises(2 * a, 4.0), WINDS - 2),
-    "product": Case([normal(0.5, 2, -9, 9), normal(0, 2, -9, 9)], lambda a, b: dist.Normal(a * b, 1.0), numbers(around(4, 4))),
-    "two squares": Case([normal(1, 3, -4, 4), normal(-1, 3, -4, 4)], lambda a, b: dist.Normal(a**2 * X + b**2 * (1 - X), 0.5), 4 * X + 6 * (1 - X)),
+    "product": Case(
+        [normal(0.5, 2, -9, 9), normal(0, 2, -9, 9)], lambda a, b: dist.Normal(a * b, 1.0), numbers(around(4, 4))
+    ),
+    "two squares": Case(
+        [normal(1, 3, -4, 4), normal(-1, 3, -4, 4)],
+        lambda a, b: dist.Normal(a**2 * X + b**2 * (1 - X), 0.5),
+        4 * X + 6 * (1 - X),
+    ),
     "location and scale": Case([normal(0, 1, -5, 15), half_normal(3, 20)], dist.Normal, numbers(around(9, 14, 1.0))),
-    "two decays": Case([uniform(0, 8), uniform(0, 10)], lambda a, b: dist.Normal((-a * X).exp() + (-b * X).exp(), 0.05), (-X).exp() + (-6 * X).exp()),
-    "unequal shares": Case([normal(0, 10, -8, 8), normal(0, 10, -8, 8)], lambda a, b: mixture(0.45, a, b), numbers(around(-3, 8), around(4, 12))),
-    "unequal bounds": Case([uniform(0, 10), uniform(0, 12)], lambda a, b: (a, b), numbers(around(4, 10, 1), around(10, 10, 1)), 0.5),
-    "unequal priors": Case([normal(-1, 4, -8, 8), normal(1, 4, -8, 8)], lambda a, b: (a, b), numbers(around(-3, 8), around(4, 8)), 0.5),
+    "two decays": Case(
+        [uniform(0, 8), uniform(0, 10)],
+        lambda a, b: dist.Normal((-a * X).exp() + (-b * X).exp(), 0.05),
+        (-X).exp() + (-6 * X).exp(),
+    ),
+    "unequal shares": Case(
+        [normal(0, 10, -8, 8), normal(0, 10, -8, 8)],
+        lambda a, b: mixture(0.45, a, b),
+        numbers(around(-3, 8), around(4, 12)),
+    ),
+    "unequal bounds": Case(
+        [uniform(0, 10), uniform(0, 12)], lambda a, b: (a, b), numbers(around(4, 10, 1), around(10, 10, 1)), 0.5
+    ),
+    "unequal priors": Case(
+        [normal(-1, 4, -8, 8), normal(1, 4, -8, 8)], lambda a, b: (a, b), numbers(around(-3, 8), around(4, 8)), 0.5
+    ),
     "against a bound": Case([uniform(0, 1)], lambda a: dist.Normal(a, 0.3), numbers(around(1.5, 8))),
     "both bounds": Case([uniform(-1, 1.02)], lambda a: dist.Normal(a**2, 0.3), numbers(around(1.5, 6))),
     "probability above one": Case([normal(0.5, 1, 0, 1)], dist.Bernoulli, numbers([1] * 9, 0)),
     "rate below zero": Case([normal(0, 2, 0, 6)], dist.Poisson, numbers(0, 0, 1, 0)),
-}  # fmt: skip
+}
 QUICK = ["far cluster", "period", "two possible changes", "angle near a half turn", "unequal bounds"]
 
 

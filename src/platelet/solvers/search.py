@@ -15,7 +15,8 @@ Climb = Callable[[Target, np.ndarray], Optimum]
 
 NEGLIGIBLE = 10.0  # a mode this far below the best in log mass holds next to none
 MOST_LINES = 16  # coordinates that are scanned
-_DIP, RISE = 0.05, 1e-3  # changes in log density that part two modes, and that make one the better
+RISE = 1e-3  # in log density, which makes one mode the better
+_MOST_PEAKS = 100  # on a line
 _ROUNDS = 20
 _LEADS = 4  # peaks on the lines that are followed up however low they are
 _OFFSETS = np.geomspace(1e-9, 1e9, 120)
@@ -50,12 +51,17 @@ class Terrain:
     stepped: np.ndarray  # whether the density may jump along each coordinate, so that its slope is no guide
     circular: np.ndarray  # whether a full turn along it changes nothing
 
+    @property
+    def dip(self) -> float:
+        """The fall in log density that parts two modes. Stairs are ragged, and not every tooth counts."""
+        return 3.0 if self.stepped.any() else 0.05
+
     def line(self, point: np.ndarray, index: int) -> Line:
         return Line.through(self.target, point, index, self.places[index]).resolved(self.finest)
 
-    def ascend(self, climb: Climb, start: np.ndarray) -> Optimum:
+    def ascend(self, climb: Climb, start: np.ndarray, keeps_step: bool = False) -> Optimum:
         """Climb to a top, and give its angles between -π and π."""
-        top = self._past_steps(climb, start)
+        top = climb_holding(self.target, start, self.stepped, climb) if keeps_step else self._past_steps(climb, start)
         return replace(top, point=np.where(self.circular, np.angle(np.exp(1j * top.point)), top.point))
 
     def _past_steps(self, climb: Climb, start: np.ndarray) -> Optimum:
@@ -106,7 +112,7 @@ class Hill:
     def holds(self, other: Optimum) -> bool:
         """Whether no valley lies on the straight way between the two."""
         way = self.top.point + np.linspace(0.05, 0.95, 10)[:, None] * (other.point - self.top.point)
-        return bool(values_at(self.terrain.target, way).min() > min(self.top.value, other.value) - _DIP)
+        return bool(values_at(self.terrain.target, way).min() > min(self.top.value, other.value) - self.terrain.dip)
 
 
 class Survey:
@@ -154,7 +160,8 @@ class Survey:
                 return
             idle += not leads
             self.climbs += 1
-            if self.add(self.terrain.ascend(climb, leads.pop(0) if leads else next(starts))):
+            keeps_step = bool(leads and self.by_mass and self.terrain.stepped.any())
+            if self.add(self.terrain.ascend(climb, leads.pop(0) if leads else next(starts), keeps_step)):
                 idle = 0
         self.is_complete = len(self.hills) < 2 or (idle >= fewest and not leads)
 
@@ -168,10 +175,12 @@ class Survey:
         found = [pair for pair in found if pair[0] > hill.top.value - NEGLIGIBLE]
         for index in self.terrain.places:
             line = self.terrain.line(point, index)
-            peaks = _other_peaks(line, [other.top.point[index] for other in self.hills if _is_on(line, other)])
+            peaks = _other_peaks(
+                line, [other.top.point[index] for other in self.hills if _is_on(line, other)], self.terrain.dip
+            )
             found += zip(line.values[peaks], moved(point, index, line.places[peaks]), strict=True)
         found.sort(key=lambda pair: -pair[0])
-        floor = found[0][0] - NEGLIGIBLE if found and self.by_mass and not self.terrain.stepped.any() else np.inf
+        floor = found[0][0] - NEGLIGIBLE if found and self.by_mass else np.inf
         floor = max(floor, hill.top.value - 1.5 * NEGLIGIBLE)
         return [start for rank, (value, start) in enumerate(found) if rank < _LEADS or value > floor]
 
@@ -180,7 +189,11 @@ def _is_on(line: Line, hill: Hill) -> bool:
     return np.allclose(np.delete(line.point, line.index), np.delete(hill.top.point, line.index))
 
 
-def _other_peaks(line: Line, known: Sequence[float]) -> np.ndarray:
-    peaks = line.peaks()
-    beside = np.searchsorted(line.places, known)
-    return peaks[(np.abs(peaks[:, None] - beside) > 1).all(1)]
+def _other_peaks(line: Line, known: Sequence[float], dip: float) -> list[int]:
+    """The highest peaks that a valley parts from one another, and from the places that are known."""
+    taken = np.searchsorted(line.places, known).clip(max=len(line.places) - 1).tolist()
+    for peak in line.peaks()[:_MOST_PEAKS].tolist():
+        ways = (line.values[min(peak, other) : max(peak, other) + 1] for other in taken)
+        if all(way.min() < min(way[0], way[-1]) - dip for way in ways):
+            taken.append(peak)
+    return taken[len(known) :]

@@ -40,15 +40,15 @@ def _sample_all_modes(problem: Problem, target: Target) -> Result:
     search = ModeSearch(problem, target, relabeller)
     if target.native and (weighed := search.weighed()):  # an eager density is too dear for it, unless NUTS fails
         return weighed
-    result = _sample(problem, problem.coordinates, target, search.starts(), relabeller)
-    if not result.converged:
+    result, cut_off = _sample(problem, problem.coordinates, target, search.starts(), relabeller)
+    if not result.converged and problem.options.draws is None:
         draws = len(result.belief.weights) // problem.options.chains
         ends = {name: value[draws - 1 :: draws] for name, value in result.belief.samples.items()}
-        is_untried = search.learn_from(ends) if target.native else problem.options.draws is None
-        if is_untried and (weighed := search.weighed()):
-            return weighed
+        is_untried = search.learn_from(ends) or cut_off or not target.native
+        if is_untried and (weighed := search.weighed(even_one=bool(cut_off))):
+            return replace(weighed, notes=weighed.notes + cut_off)
     doubts = search.doubts(has_mixed=result.diagnostics["r_hat"] < UNMIXED_R_HAT)
-    return replace(result, converged=result.converged and not doubts, notes=(*doubts, *result.notes))
+    return replace(result, converged=result.converged and not doubts, notes=(*doubts, *result.notes, *cut_off))
 
 
 def prepare_after(problem: Problem, first: Plan) -> Plan:
@@ -60,7 +60,9 @@ def prepare_after(problem: Problem, first: Plan) -> Plan:
         samples = estimate.belief.samples
         coordinates = Coordinates(problem.program, problem.integrated, held={name: samples[name][0] for name in names})
         target = coordinates.target(problem.joint.log_density, jacobian=True)
-        result = _sample(problem, coordinates, target, coordinates.vectors(samples)[::2], Relabeller(problem.joint))
+        starts = coordinates.vectors(samples)[::2]
+        result, cut_off = _sample(problem, coordinates, target, starts, Relabeller(problem.joint))
+        result = replace(result, notes=result.notes + cut_off)
         if estimate.converged:
             return result
         notes = (f"The estimate of {listing(names, 4)} did not converge.", *estimate.notes, *result.notes)
@@ -71,7 +73,8 @@ def prepare_after(problem: Problem, first: Plan) -> Plan:
 
 def _sample(
     problem: Problem, coordinates: Coordinates, target: Target, starts: np.ndarray, relabeller: Relabeller
-) -> Result:
+) -> tuple[Result, tuple[str, ...]]:
+    """With the notes on where an edge of the domain cuts the posterior off."""
     options, tried, circular = problem.options, {target: coordinates}, angles(problem.joint)
 
     def samples_at(view: Coordinates, positions: np.ndarray) -> Samples:
@@ -116,4 +119,4 @@ def _sample(
         "step_size": np.broadcast_to(chains.step_sizes[:, None], chains.diverging.shape),
     }
     cut_off = Edges(problem.joint, chosen).notes(chains.positions, chains.left_domain)
-    return Result(belief, False, not notes, diagnostics, notes + cut_off, sample_stats=sample_stats)
+    return Result(belief, False, not notes, diagnostics, notes, sample_stats=sample_stats), cut_off

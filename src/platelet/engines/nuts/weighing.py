@@ -71,20 +71,21 @@ class ModeSearch:
         climbs = [self._survey.terrain.ascend(scout, end) for end in self.problem.coordinates.vectors(ends)]
         return sum(map(self._survey.add, climbs)) > 0
 
-    def weighed(self) -> Result | None:
+    def weighed(self, even_one: bool = False) -> Result | None:
         """Draws by jumps, if they are called for and can be trusted."""
         problem, found, options = self.problem, self._survey, self.problem.options
         if found is None or self.relabeller.symmetries or not found.is_complete:
             return None
-        if self.count < (2 if self._is_smooth_and_open else 1):
+        if self.count < (2 if self._is_smooth_and_open and not even_one else 1):
             return None
-        centre, circular, draws = found.leading[0].top.point, self._scatter.circular, options.draws or DRAWS
+        tops = np.array([hill.top.point for hill in found.leading])
+        centre, circular, draws = _opposite_widest_gap(tops), self._scatter.circular, options.draws or DRAWS
 
         def over_one_turn(points: np.ndarray) -> np.ndarray:
             is_beyond = (np.abs(points - centre)[:, circular] > math.pi).any(1)
             return np.where(is_beyond, -np.inf, values_at(self.target, points))
 
-        tops = [np.where(circular, near(hill.top.point, centre), hill.top.point) for hill in found.leading]
+        tops = np.where(circular, near(tops, centre), tops)
         shapes = [(top, hill.factor) for top, hill in zip(tops, found.leading, strict=True)]
         jumps = jump(over_one_turn, shapes, self._scatter.points, options.chains, draws, options.seed)
         if jumps is None:
@@ -99,7 +100,8 @@ class ModeSearch:
         diagnostics |= {"divergences": 0, "pareto_k": jumps.pareto_k, "evidence_error": jumps.evidence_error}
         improper = improper_notes(problem.joint, problem.coordinates, self.target, samples)
         notes = improper
-        if self._is_smooth_and_open and found.leading[1].log_mass > found.leading[0].log_mass - _NOTED:
+        is_split = any(hill.log_mass > found.leading[0].log_mass - _NOTED for hill in found.leading[1:])
+        if is_split and self._is_smooth_and_open:
             notes += (f"{self._described()}. The draws cover them all, so a mean may lie between them.",)
         belief, log_evidence = Draws.of(samples, options.chains, draws), jumps.log_evidence
         return Result(
@@ -132,3 +134,10 @@ class ModeSearch:
         cell = (one - other).abs().argmax()
         count = self.count if self._survey.is_complete else f"at least {self.count}"
         return f"The posterior has {count} modes (the largest have {name!r} near {one[cell]:.4g} and {other[cell]:.4g})"
+
+
+def _opposite_widest_gap(angles: np.ndarray) -> np.ndarray:
+    """For each column, the middle of the turn whose ends cut through none of them."""
+    ordered = np.sort(angles % math.tau, axis=0)
+    gaps = np.diff(ordered, axis=0, append=ordered[:1] + math.tau)
+    return near(np.take_along_axis(ordered + gaps / 2, gaps.argmax(0)[None], 0)[0] + math.pi, np.zeros(1))

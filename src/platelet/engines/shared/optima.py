@@ -2,8 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 
 import numpy as np
@@ -17,6 +18,7 @@ from platelet.engines.shared.scattering import Scatter
 from platelet.engines.shared.starts import Seeder, has_hidden_states
 from platelet.errors import UndefinedError
 from platelet.progress import Progress
+from platelet.solvers.differences import probe
 from platelet.solvers.quasi_newton import Optimum, maximize
 from platelet.solvers.search import NEGLIGIBLE, Climb, Survey
 
@@ -43,7 +45,16 @@ def finite_start(problem: Problem, target: Target, rng: np.random.Generator, spr
             return start
         if attempt % _PUSHED == 0 and (inside := edges.entered(target, start)) is not None:
             return inside
+    if target.size and (scattered := _usable(target, Scatter(problem, target).starts())) is not None:
+        return scattered
+    whole = problem.whole  # an error is explained from the joint density, which needs values for the locals too
+    if whole is not problem:
+        raise whole.joint.impossible(whole.program.at(whole.coordinates.values(whole.coordinates.vector({}))), True)
     raise edges.no_start(target, coordinates.vector(problem.initial))
+
+
+def _usable(target: Target, points: Iterator[np.ndarray]) -> np.ndarray | None:
+    return next((point.copy() for point in islice(points, _SCOUTS) if probe(target, point).usable), None)
 
 
 def local_optima(problem: Problem, target: Target, restarts: int, climb: Climb) -> list[Optimum]:
