@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
@@ -74,7 +75,9 @@ class Scatter:
             return points
         given = {name: value for name, value in coordinates.samples(points).items() if name in free} if free else {}
         try:
-            samples = draw_missing(program, program.ancestry(coordinates.slices, stop=free), given, count)
+            with warnings.catch_warnings():  # PyTorch's Wishart calls sound draws singular
+                warnings.filterwarnings("ignore", "Singular sample")
+                samples = draw_missing(program, program.ancestry(coordinates.slices, stop=free), given, count)
         except (NotImplementedError, UndefinedError, torch.linalg.LinAlgError):  # a user's own family may only score
             return points
         points = coordinates.vectors({name: value.expand(count, *value.shape[1:]) for name, value in samples.items()})
