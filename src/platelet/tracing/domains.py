@@ -21,6 +21,11 @@ from platelet.tracing.site import Site
 from platelet.tracing.spec import DistributionSpec
 from platelet.tracing.supports import base_support, has_moving_bounds
 
+_IMPLIES: dict[type, Constraint] = {
+    type(constraints.simplex): WEIGHTS,
+    type(constraints.corr_cholesky): constraints.lower_cholesky,
+}
+
 
 class Check(NamedTuple):
     """Of the argument at `place`, which has `axes` that are not cells. It must exceed the argument at `above`."""
@@ -102,8 +107,8 @@ class Domains:
             fence.confine(constraint, self._fixed(node))
             return fence.fits is None or bool(fence.fits.all())
         if node.op == "site":
-            needed = constraints.simplex if constraint is WEIGHTS else constraint
-            return node.name in self._sites and base_support(self._sites[node.name].support) is needed
+            support = base_support(self._sites[node.name].support) if node.name in self._sites else None
+            return support is constraint or _IMPLIES.get(type(support)) is constraint
         if node.op == "stack":
             return self._keeps_events(node, constraint) and all(self._inherits(n, constraint) for n in node.inputs)
         if node.op in ("mul", "div") and constraint in (constraints.positive_definite, constraints.lower_cholesky):

@@ -14,12 +14,12 @@ from platelet.tracing.supports import base_support
 
 
 class _Weights(Constraint):
-    """Probabilities, which distributions divide by their sum before they check them."""
+    """Probabilities, which distributions divide by their sum, so that it need not be one."""
 
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
-        return (value / value.sum(-1, keepdim=True) >= 0).all(-1)
+        return (value >= 0).all(-1) & (value.sum(-1) > 0)
 
 
 WEIGHTS = _Weights()
