@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 from scipy import optimize, special, stats
 
-from platelet import PlateletError, fit
+from platelet import PlateletError, fit, simulate
 from platelet.density.joint import Joint
 from platelet.tracing import isolated, read_program
 
@@ -195,3 +195,54 @@ def test_ordinary_models_are_proved_to_have_no_edges():
     with isolated():
         joint = Joint(read_program(model, {"x": [1.0, -2.0], "group": [0, 1], "y": [0.1, 0.2], "count": [0.0, 2.0]}))
         assert [name for name, factor in joint.factors.items() if factor.has_edges] == []
+
+
+@pytest.mark.parametrize("shift", [5.0, torch.tensor(5.0)])
+def test_transformed_latents_are_mapped_onto_their_true_support(shift):
+    def model(y):
+        shifted = dist.TransformedDistribution(dist.Exponential(1.0), dist.transforms.AffineTransform(shift, 1.0))
+        common = pyro.sample("common", shifted)
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(pyro.sample("own", shifted), 1.0), obs=y)
+            pyro.sample("again", dist.Normal(common, 1.0), obs=y)
+
+    posterior, grid = fit(model, {"y": np.full(20, 3.0)}), np.linspace(5, 10, 5001)
+    assert posterior.converged and not posterior.notes
+    assert posterior.mean("own").mean() == approx(mean_by_quadrature(grid, -grid - (grid - 3) ** 2 / 2), abs=0.01)
+    assert fit(model, {"y": np.full(20, 3.0)}, estimate="ml").mean("common") == approx(5.0, abs=1e-5)
+
+
+def test_em_starts_inside_and_goes_on_along_an_edge():
+    def model(x, y):
+        a, b = normal("a"), normal("b")
+        with pyro.plate("rows", len(y)):
+            z = pyro.sample("z", dist.Bernoulli(0.5))
+            pyro.sample("obs", dist.Poisson(a - 40 + b * x + z), obs=y)
+
+    x, y = np.repeat([1.0, 2.0, 3.0], 4), np.array([0, 0, 0, 0, 1, 2, 0, 1, 6, 5, 7, 4.0])
+
+    def loss(slope):
+        return -np.log(sum(stats.poisson.pmf(y, slope * (x - 1) + z) for z in (0, 1))).sum()
+
+    slope = optimize.minimize_scalar(loss, bounds=(0, 5)).x
+    best = fit(model, {"x": x, "y": y}, estimate="ml", method="em")
+    assert best.converged and any("edge" in note for note in best.notes)
+    assert [best.mean("a"), best.mean("b")] == approx([40 - slope, slope], abs=1e-3)
+
+
+def test_an_invalid_distribution_is_not_drawn_from():
+    def model(y):
+        rows("obs", dist.Poisson(pyro.sample("rate", dist.Uniform(-2.0, -1.0))), y)
+
+    with pytest.raises(PlateletError, match="'obs' cannot be drawn"):
+        simulate(model, n=3)
+
+
+def test_a_covariance_stays_positive_definite():
+    def model(y):
+        covariance = 0.1 * torch.eye(2) + normal("r", 0.0, 3.0) * (1 - torch.eye(2))
+        rows("obs", dist.MultivariateNormal(torch.zeros(2), covariance), y)
+
+    y, grid = np.random.default_rng(0).normal(0, 0.3, (8, 2)), np.linspace(-0.0999, 0.0999, 999)
+    each = [stats.multivariate_normal(cov=[[0.1, r], [r, 0.1]]).logpdf(y).sum() for r in grid]
+    assert fit(model, {"y": y}).mean("r") == approx(mean_by_quadrature(grid, each - grid**2 / 18), abs=0.004)

@@ -17,7 +17,7 @@ from platelet.ir.graph import for_each
 from platelet.torch_hooks import scale_factor
 from platelet.tracing import Program, Site, State
 from platelet.tracing.placement import device_of
-from platelet.tracing.supports import has_moving_bounds, onto
+from platelet.tracing.supports import has_moving_bounds, onto, support_of
 
 # On their unconstrained scale, these are a fixed shape that is shifted by `loc` and stretched by `scale`.
 _LOCATION_SCALE = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.LogNormal)
@@ -116,7 +116,7 @@ class Coordinates:
 
     def _transform(self, site: Site, state: State) -> Transform:
         moves = site.spec is not None and has_moving_bounds(site.support)
-        return onto(state.distribution(site).support if moves else site.support)
+        return onto(support_of(state.distribution(site)) if moves else site.support)
 
     def _centring(self, site: Site, state: State) -> _Centring:
         centring = _Centring.of(state.distribution(site), self.non_centred[site.name])

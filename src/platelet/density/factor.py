@@ -107,13 +107,13 @@ class Factor:
         cells = self._without_gaps(pad(grid.each_case(state, measured), len(site.cell_shape)))
         return cells.reshape(len(cells), -1).sum(1)
 
-    def is_violated(self, state: State) -> bool:
-        """Whether a check fails, under any setting of its variables."""
+    def count_invalid(self, state: State) -> float:
+        """The cells that fail a check, over all settings of its variables."""
 
         def failures(fence: Fence) -> Tensor:
             return torch.zeros(()) if fence.fits is None else (~fence.fits).double()
 
-        return self.has_edges and bool(self.over_checks(state, failures).any())
+        return float(self.over_checks(state, failures).sum()) if self.has_edges else 0.0
 
     def blank(self) -> Tensor:
         """A table that says nothing."""

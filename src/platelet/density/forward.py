@@ -12,6 +12,7 @@ from platelet.errors import UndefinedError
 from platelet.factors.gaussian.missing import regression_on_present
 from platelet.ir.graph import for_each
 from platelet.tracing import Program, Site
+from platelet.tracing.fence import Fence
 
 
 def padded(site: Site, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -40,10 +41,22 @@ def draw_site(program: Program, site: Site, samples: Samples, count: int) -> Ten
         )
     if site.spec.is_plain:
         arguments = for_each(lambda values: program.at(values).arguments(site), known, loop)
+        _require_valid(program, site, arguments)
         return batched(site, arguments).expand((count, *site.cell_shape)).sample().to(site.dtype)
     states = [program.at({name: value[i] for name, value in known.items()}) for i in range(length)]
     draws = [state.distribution(site).expand(site.cell_shape).sample((count // length,)) for state in states]
     return torch.cat(draws).to(site.dtype)
+
+
+def _require_valid(program: Program, site: Site, arguments: Sequence[Tensor]) -> None:
+    assert site.spec is not None
+    fence = Fence()
+    program.domains.confined(site.spec, padded(site, arguments), fence)
+    if fence.fits is not None and site.mask is None and not fence.fits.all():
+        raise UndefinedError(
+            f"Site {site.name!r} cannot be drawn, because some values of the latents or covariates give its "
+            f"{site.spec.family.__name__} an invalid argument. Keep it in range, as exp and sigmoid do."
+        )
 
 
 def draw_missing(program: Program, sites: Iterable[Site], samples: Samples, count: int) -> Samples:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution, Transform, constraints
 from torch.distributions.constraints import Constraint
 
 from platelet.ir.axes import carried_axes
@@ -16,10 +16,10 @@ from platelet.ir.graph import Node, Replay
 from platelet.ir.ranges import BELOW_ONE, Range, Ranges, is_selection, operands
 from platelet.ir.singularities import Singularities
 from platelet.tracing.constructors import Call, Slot
-from platelet.tracing.fence import WEIGHTS, Fence, bounds_of
+from platelet.tracing.fence import WEIGHTS, Fence
 from platelet.tracing.site import Site
 from platelet.tracing.spec import DistributionSpec
-from platelet.tracing.supports import base_support, has_moving_bounds
+from platelet.tracing.supports import base_support, bounds_of, has_moving_bounds
 
 _IMPLIES: dict[type, Constraint] = {
     type(constraints.simplex): WEIGHTS,
@@ -109,11 +109,16 @@ class Domains:
         if node.op == "site":
             support = base_support(self._sites[node.name].support) if node.name in self._sites else None
             return support is constraint or _IMPLIES.get(type(support)) is constraint
+        return self._keeps(node, constraint)
+
+    def _keeps(self, node: Node, constraint: Constraint) -> bool:
         if node.op == "stack":
             return self._keeps_events(node, constraint) and all(self._inherits(n, constraint) for n in node.inputs)
         if node.op in ("mul", "div") and constraint in (constraints.positive_definite, constraints.lower_cholesky):
             orders = [operands(node), operands(node)[::-1]][: 1 if node.op == "div" else 2]
             return not node.kwargs and any(self._scales(factor, matrix, constraint) for matrix, factor in orders)
+        if node.op == "div" and constraint is WEIGHTS and _is_normalisation(node):
+            return self._inherits(node.inputs[0], constraint)
         if node.op == "inverse" and constraint is constraints.positive_definite:
             return self._inherits(node.inputs[0], constraint)
         return is_selection(node) and self._keeps_events(node, constraint) and self._inherits(node.args[0], constraint)
@@ -153,6 +158,14 @@ class _Known:
             return None
         site = self.sites.get(node.name)
         return Range(is_finite=True) if site is None else _range_of(site)
+
+
+def _is_normalisation(node: Node) -> bool:
+    """Whether it is `x / x.sum(-1, keepdim=True)`, as a Categorical makes of its probabilities."""
+    parts = operands(node)
+    total = parts[-1]
+    is_total = isinstance(total, Node) and total.op == "sum" and total.args == (parts[0], -1)
+    return is_total and total.kwargs == {"keepdim": True} and not node.kwargs  # type: ignore[attr-defined]
 
 
 def _range_of(site: Site) -> Range:
@@ -198,6 +211,8 @@ def _argument_checks(spec: DistributionSpec) -> Iterator[Check]:
             matrix = constraints.lower_cholesky if name == "scale_tril" else constraints.positive_definite
             freedom = constraints.greater_than(spec.nodes[-1].shape[-1] - 1 if spec.is_plain else 0)
             yield Check(place, freedom if name == "df" else matrix, axes)
+        elif issubclass(family, Transform):
+            yield Check(place, constraints.real, axes)
         elif (constraint := declared(family).get(name)) is not None:
             yield Check(place, WEIGHTS if constraint is constraints.simplex else constraint, axes)
 

@@ -10,7 +10,7 @@ from torch.distributions import MixtureSameFamily, TransformedDistribution, cons
 from torch.distributions.constraints import Constraint
 
 from platelet.factors.logspace import log_sum
-from platelet.tracing.supports import base_support
+from platelet.tracing.supports import base_support, bounds_of
 
 
 class _Weights(Constraint):
@@ -23,13 +23,6 @@ class _Weights(Constraint):
 
 
 WEIGHTS = _Weights()
-
-
-def bounds_of(constraint: Constraint) -> tuple[Any, Any]:
-    """The lower and upper bound on a number, each None if there is none."""
-    if constraint.event_dim:
-        return None, None
-    return getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
 
 
 class Fence:
@@ -132,7 +125,7 @@ def _stand_in(constraint: Constraint, value: Tensor) -> Any:
     if constraint in (WEIGHTS, constraints.simplex):
         return 1 / value.shape[-1]
     if constraint in (constraints.real, constraints.boolean):
-        return 0
+        return 1
     low, high = bounds_of(constraint)
     if low is None:
         return None if high is None else high - 1

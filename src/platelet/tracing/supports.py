@@ -1,11 +1,12 @@
 """Maps from unconstrained vectors onto the support of a continuous site."""
 
 import math
+from typing import Any
 
 import torch
 from pyro.distributions import constraints
 from torch import Tensor
-from torch.distributions import Transform, biject_to
+from torch.distributions import AffineTransform, Transform, TransformedDistribution, biject_to
 
 
 class LowerCholesky(Transform):
@@ -68,6 +69,44 @@ def base_support(support: constraints.Constraint) -> constraints.Constraint:
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     return _SINGLETONS.get(type(support), support)  # a pickled program holds copies of them
+
+
+def bounds_of(constraint: constraints.Constraint) -> tuple[Any, Any]:
+    """The lower and upper bound on a number, each None if there is none."""
+    if constraint.event_dim:
+        return None, None
+    return getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
+
+
+def support_of(distribution: Any) -> constraints.Constraint:
+    """A transformed distribution declares the range of its last step alone, so a shifted Exponential's is `real`."""
+    declared = distribution.support
+    if getattr(type(distribution), "support", None) is not TransformedDistribution.support:
+        return declared
+    ends = bounds_of(base_support(support_of(distribution.base_dist)))
+    for step in distribution.transforms:
+        ends = _image(step, *ends)
+    low, high = ends
+    if base_support(declared) is not constraints.real or (low is None and high is None):
+        return declared
+    if low is None:  # PyTorch has no closed form of this constraint, and data may lie on the bound
+        found = constraints.less_than(high if isinstance(high, Tensor) else math.nextafter(high, math.inf))
+    else:
+        found = constraints.greater_than_eq(low) if high is None else constraints.interval(low, high)
+    return constraints.independent(found, declared.event_dim) if declared.event_dim else found
+
+
+def _image(step: Transform, low: Any, high: Any) -> tuple[Any, Any]:
+    """Bounds on what a transform makes of the numbers between two. They need not be tight."""
+    if type(step) is not AffineTransform:
+        return bounds_of(base_support(step.codomain))
+    if isinstance(step.scale, Tensor):  # whose sign may change
+        if low is None or high is None:
+            return None, None
+        ends = step.loc + step.scale * low, step.loc + step.scale * high
+        return torch.minimum(*ends), torch.maximum(*ends)
+    low, high = (None if end is None else step.loc + step.scale * end for end in (low, high))
+    return (low, high) if step.scale > 0 else (high, low)
 
 
 def contains(support: constraints.Constraint, value: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ def _validated(system: System, factors: list[Factor]) -> System:
     """Each argument is now proved a fixed multiple of a latent, or a constant, so one point shows if it is valid."""
     state = system.program.at({site.name: site.example for site in system.latents})
     for factor in factors:
-        if factor.is_violated(state):
+        if factor.count_invalid(state):
             raise NotApplicableError(f"some cells of {factor.site.name!r} have an invalid argument")
     return system
 

@@ -80,7 +80,7 @@ def _scouted(steps: EmSteps, progress: Progress) -> tuple[int, list[EmIterate], 
     starts: list[EmIterate] = []
     for _ in range(restarts):
         try:
-            start = steps.start(seeded())
+            start = steps.feasible_start(seeded())
         except UndefinedError as collapse:
             collapses.append(collapse)
             continue

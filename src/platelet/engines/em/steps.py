@@ -13,12 +13,13 @@ from platelet.engines.em.acceleration import Anderson, EmIterate
 from platelet.engines.problem import Problem
 from platelet.engines.result import FitDiagnostics
 from platelet.engines.shared.alternation import Alternation
+from platelet.engines.shared.edges import Edges
 from platelet.engines.shared.expectation import Expectation
 from platelet.engines.shared.modes import Mode, is_hypothesis, unbounded
 from platelet.engines.shared.restarts import collapse_notes
 from platelet.engines.shared.starts import maximised
 from platelet.progress import Progress
-from platelet.solvers.quasi_newton import maximize
+from platelet.solvers.quasi_newton import Optimum, maximize
 
 MAX_ITER = 5000
 TOL = 1e-9  # on the objective still to be gained
@@ -71,13 +72,30 @@ class EmSteps(Alternation[Values, list[Statistics]]):
         problem, values, objective = self.problem, iterate.point, iterate.objective
         if not math.isfinite(objective):
             if not is_hypothesis(problem):
-                raise problem.joint.impossible(problem.program.at(values))
+                raise problem.joint.impossible(problem.program.at(values), is_searched=bool(self._edges))
             return Mode(values, lambda: -math.inf)
         after, ties = maximised(self.systems, iterate.expected, values, with_ties=True)
         ties = [{name: values[name] + (tie[name] - after[name]) for name in tie} for tie in ties]
         converged, steps = iterate.is_within(self.limits[1]), len(iterate.history) - 1
         notes = [] if converged else [f"EM stopped at its limit of {steps} steps, before it converged. Raise max_iter."]
         diagnostics = FitDiagnostics(iterations=steps, restarts=restarts, collapsed=collapsed, history=iterate.history)
-        return Mode(
-            values, lambda: objective, converged, ties, diagnostics, (*notes, *collapse_notes(collapsed, restarts))
-        )
+        notes += collapse_notes(collapsed, restarts)
+        if converged and self._edges:  # an edge stops each M-step, though there may be more to gain along it
+            stopped = Optimum(problem.coordinates.vector(values), objective, True, steps, "")
+            if on_edge := self._edges.climbed(problem.objective, stopped, maximize):
+                best, said = on_edge
+                values, objective, converged = problem.coordinates.values(best.point), best.value, best.converged
+                notes += said if converged else [f"EM did not converge: {best.reason}."]
+        return Mode(values, lambda: objective, converged, ties, diagnostics, tuple(notes))
+
+    @cached_property
+    def _edges(self) -> Edges | None:
+        return Edges(self.problem.joint, self.problem.coordinates) if self._others else None
+
+    def feasible_start(self, guess: Values) -> EmIterate:
+        """The guess or, if some distribution is invalid there, a point near it."""
+        start, problem = self.start(guess), self.problem
+        if math.isfinite(start.objective) or not self._edges:
+            return start
+        inside = self._edges.entered(problem.objective, problem.coordinates.vector(guess))
+        return start if inside is None else self.start(problem.coordinates.values(inside))

@@ -15,7 +15,7 @@ from platelet.density.variables import Variable
 from platelet.errors import NotApplicableError
 from platelet.ir.dependence import obstacle_to_affine
 from platelet.tracing import Plate, Program, Site, State
-from platelet.tracing.supports import base_support, has_moving_bounds, onto
+from platelet.tracing.supports import base_support, has_moving_bounds, onto, support_of
 
 _NORMALS = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
 
@@ -131,7 +131,9 @@ class Terms:
         for site in self.sites:
             value = free[site.name]
             if not is_real(site):
-                transform = onto(state.distribution(site).support if has_moving_bounds(site.support) else site.support)
+                transform = onto(
+                    support_of(state.distribution(site)) if has_moving_bounds(site.support) else site.support
+                )
                 value = transform(free[site.name])
                 volume = transform.log_abs_det_jacobian(free[site.name], value)
                 volumes[site.name] = volume if site.missing is None else torch.where(site.missing, volume, 0.0)

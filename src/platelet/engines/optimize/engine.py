@@ -103,7 +103,7 @@ def _finish(problem: Problem, target: Target, best: Optimum, climb: Climb) -> Ch
         return CheckedOptimum(best, [], [])
     edges = None if isinstance(problem, Marginalised) else Edges(problem.joint, problem.coordinates)
     if edges and (on_edge := edges.climbed(target, best, climb)):
-        return CheckedOptimum(on_edge[0], [on_edge[1]], [])
+        return CheckedOptimum(*on_edge, ties=[])
     inspection = Inspection(target, problem.coordinates, stepped_sites(problem.joint))
     if inspection.stepped.any():
         climb = partial(climb_holding, held=inspection.stepped, climb=climb)

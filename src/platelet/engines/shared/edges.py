@@ -1,7 +1,7 @@
 """The edges of a model's domain, beyond which some distribution is invalid: getting inside, and climbing along them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +23,12 @@ _ROOMS = (1e-1, 1e-3, 1e-6)  # the margins that a start is given, until one can 
 _BARRIERS = (1e-1, 1e-2, 1e-4, 1e-6)  # each edge that binds costs the last of these in log density
 _OFTEN = 0.01  # the share of trajectories that end at an edge, above which it shapes the posterior
 _PROBED_DRAWS = 40
+_SAME = 1e-3  # in log density
+_ON_EDGE = (
+    "The best value is on the edge of what the distribution of {} allows. "
+    "Beyond it an argument or a value is invalid, and the density is zero."
+)
+_STOPPED = "it stopped where a distribution becomes invalid, and found no best point along that edge"
 
 
 class Edges:
@@ -42,39 +48,51 @@ class Edges:
 
     def entered(self, target: Target, start: np.ndarray) -> np.ndarray | None:
         """A point near the start that is clear of the edges, and where the density and its gradient are finite."""
-        for factors in dict.fromkeys(filter(None, (tuple(self._walls), tuple(self._factors)))):
-            for room in _ROOMS:
-                density = partial(_over_margins, factors, partial(_lack_of_room, room))
-                lack = eager_target(self.coordinates.log_density(density, jacobian=False), len(start), "")
-                point = maximize(lack, start, max_iter=60, tol=1e-3 * room**2).point
-                if probe(target, point).usable:
-                    return point
+        kinds = dict.fromkeys(filter(None, (tuple(self._walls), tuple(self._factors))))
+        return next((point for kind in kinds if (point := self._cleared(kind, target, start)) is not None), None)
+
+    def _cleared(self, factors: Sequence[Factor], target: Target, start: np.ndarray) -> np.ndarray | None:
+        def lack_of(room: float, vector: Tensor) -> Tensor:
+            return _over_margins(factors, partial(_lack_of_room, room), self._at(vector))
+
+        for room in _ROOMS:
+            lack = eager_target(partial(lack_of, room), len(start), "")
+            point = maximize(lack, start, max_iter=60, tol=1e-3 * room**2).point
+            if probe(target, point).usable:
+                return point
         return None
 
-    def climbed(self, target: Target, best: Optimum, climb: Callable[..., Optimum]) -> tuple[Optimum, str] | None:
-        """Where a climb ran into an edge, the best point along it, by a fading log barrier, with a note."""
-        if not self._walls or best.unbounded or (best.converged and not self._is_blocked(target, best.point)):
+    def climbed(self, target: Target, best: Optimum, climb: Callable[..., Optimum]) -> tuple[Optimum, list[str]] | None:
+        """Where a climb ran into an edge, the best point along it, with notes. None if no edge is in the way."""
+        is_blocked = not best.unbounded and self._is_blocked(target, best.point)
+        if best.unbounded or (best.converged and not is_blocked):
             return None
-        if (start := self.entered(target, best.point)) is None:
+        if (path := self._central_path(target, best.point, climb)) is not None:
+            *_, before, found = path
+            value, iterations = probe(target, found.point).value, sum(each.iterations for each in (best, *path))
+            # A margin that binds shrinks with the barrier's weight, so going on as far again crosses it.
+            binding = self._crossed(self._factors, found.point, [2 * found.point - before.point])
+            if found.converged and value > best.value + (-_SAME if binding else _SAME):
+                found = replace(found, value=value, iterations=iterations, peak=None)
+                return found, [_ON_EDGE.format(listing(binding, 4))] * bool(binding)
+            if found.converged and value > best.value - _SAME:
+                return None
+        return (replace(best, converged=False, reason=_STOPPED), []) if is_blocked and best.converged else None
+
+    def _central_path(self, target: Target, start: np.ndarray, climb: Callable[..., Optimum]) -> list[Optimum] | None:
+        """The optima under a log barrier that fades."""
+        if (point := self._cleared(self._factors, target, start)) is None:
             return None
-        barrier = self.coordinates.target(partial(_over_margins, self._walls, _log_margin), jacobian=False)
-        path, iterations = [start], best.iterations
+        barrier = self.coordinates.target(partial(_over_margins, self._factors, _log_margin), jacobian=False)
+        path = []
         for weight in _BARRIERS:
-            found = climb(Target(target.size, partial(_with_barrier, target, barrier, weight)), path[-1])
-            path, iterations = [*path, found.point], iterations + found.iterations
-        value = probe(target, found.point).value
-        binding = self._crossed([2 * path[-1] - path[-2]])  # a margin that binds shrinks with the weight
-        if not (binding and found.converged and value > best.value - 1e-3):
-            return None
-        note = (
-            f"The best value is on the edge of what the distribution of {listing(binding, 4)} allows. "
-            "Beyond it an argument or a value is invalid, and the density is zero."
-        )
-        return replace(found, value=value, iterations=iterations, peak=None), note
+            path.append(climb(Target(target.size, partial(_with_barrier, target, barrier, weight)), point))
+            point = path[-1].point
+        return path
 
     def _is_blocked(self, target: Target, point: np.ndarray) -> bool:
-        slope = probe(target, point).gradient
-        return bool(slope.any() and self._crossed([point + 1e-6 * (1 + abs(point).max()) * slope / abs(slope).max()]))
+        slope, step = probe(target, point).gradient, 1e-6 * (1 + abs(point).max(initial=0))
+        return bool(slope.any() and self._crossed(self._factors, point, [point + step * slope / abs(slope).max()]))
 
     def notes(self, positions: np.ndarray, n_stopped: int) -> tuple[str, ...]:
         """For draws, of whose trajectories `n_stopped` ended where the density is zero."""
@@ -82,16 +100,18 @@ class Edges:
         if not self._walls or n_stopped < _OFTEN * len(draws):
             return ()
         some, centre = draws[:: math.ceil(len(draws) / _PROBED_DRAWS)], draws.mean(0)
-        if not (crossed := self._crossed([*(centre + 3 * (some - centre)), *(centre - 3 * (some - centre))])):
+        beyond = centre + 3 * np.concatenate([some - centre, centre - some])
+        if not (crossed := self._crossed(self._walls, draws[0], beyond)):
             return ()
         return (
             f"The posterior is cut off where an argument or a value of {listing(crossed, 4)} becomes invalid. "
             "If that is not meant, keep it in range with exp, sigmoid or a prior on the right support.",
         )
 
-    def _crossed(self, points: Iterable[np.ndarray]) -> list[str]:
-        states = list(map(self._at, points))
-        return [factor.site.name for factor in self._walls if any(map(factor.is_violated, states))]
+    def _crossed(self, factors: Sequence[Factor], origin: np.ndarray, points: Iterable[np.ndarray]) -> list[str]:
+        """The sites that have more invalid cells at some of the points than at the origin."""
+        before, states = self._at(origin), list(map(self._at, points))
+        return [f.site.name for f in factors if max(map(f.count_invalid, states)) > f.count_invalid(before)]
 
     def no_start(self, target: Target, point: np.ndarray) -> UndefinedError:
         """The error for a search that found nowhere to begin, which proves nothing where latents are continuous."""
@@ -104,7 +124,7 @@ class Edges:
             )
         return self.joint.impossible(self._at(point), is_searched=True)
 
-    def _at(self, point: np.ndarray) -> State:
+    def _at(self, point: np.ndarray | Tensor) -> State:
         return self.coordinates.constrain(torch.as_tensor(point), self._locals)[0]
 
 

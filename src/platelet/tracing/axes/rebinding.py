@@ -21,7 +21,7 @@ from platelet.tracing.program import Program
 from platelet.tracing.recording.describing import count_states
 from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.site import Plate, Site
-from platelet.tracing.supports import base_support, has_moving_bounds
+from platelet.tracing.supports import base_support, has_moving_bounds, support_of
 from platelet.tracing.trails import trail_of, uses_of
 
 
@@ -289,6 +289,6 @@ def with_supports(program: Program, names: Iterable[str]) -> Program:
         has_range = not site.plates and hasattr(base_support(site.support), "upper_bound")
         if site.spec is not None and (has_moving_bounds(site.support) or has_range):
             base = state.distribution(site)
-            site = site.but(support=base.support)
+            site = site.but(support=support_of(base))
             sites[site.name] = site.but(example=arbitrary(site, base, None))
     return program if sites == program.sites else replace(program, sites=sites)

@@ -11,7 +11,7 @@ from platelet.tracing.binding import Binding
 from platelet.tracing.loops.vectoriser import Vectoriser, require
 from platelet.tracing.recording.chains import chain_spec
 from platelet.tracing.site import Observations, Plate, Site
-from platelet.tracing.supports import has_moving_bounds
+from platelet.tracing.supports import has_moving_bounds, support_of
 
 
 def stacked(turns: Sequence[Site], name: str, plate: Plate) -> Site:
@@ -73,7 +73,7 @@ def with_nodes(site: Site, turns: Sequence[Site], vectoriser: Vectoriser, replay
     ]
     spec = first.spec.with_nodes(nodes)
     is_fixed = not has_moving_bounds(first.support)
-    return site.but(spec=spec, support=first.support if is_fixed else spec.build(list(map(replay, nodes))).support)
+    return site.but(spec=spec, support=first.support if is_fixed else support_of(spec.build(list(map(replay, nodes)))))
 
 
 def observed(turns: Sequence[Site], vectoriser: Vectoriser, binding: Binding) -> Node | None:

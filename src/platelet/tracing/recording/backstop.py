@@ -63,7 +63,7 @@ def first_difference(sites: Mapping[str, Site], run: Tracer, rerun: Rerun | None
         statement = run.statements[site.name]
         ours = _attempt(statement.fn, partial(_our_density, state, site, statement.value))
         theirs = _attempt(statement.fn, partial(_pyros_density, site, statement, run, is_narrow))
-        if theirs is None:  # Pyro can only draw from it
+        if theirs is None or (ours is None and theirs.isnan().any()):  # Pyro can only draw from it, or it is invalid
             continue
         may_hold_float32 = is_narrow or (site.spec is not None and not site.spec.is_portable)
         tolerance = _FLOAT32_TOLERANCE if may_hold_float32 else _TOLERANCE

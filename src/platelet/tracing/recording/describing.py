@@ -20,6 +20,7 @@ from platelet.tracing.recording.specs import Pieces, acts_as, read_spec
 from platelet.tracing.recording.spelling import widen
 from platelet.tracing.site import Loop, Plate, Site
 from platelet.tracing.spec import DistributionSpec
+from platelet.tracing.supports import support_of
 
 MOST_COUNTS = 10_000  # a Binomial with more states than this is not summed over
 _NO_EXAMPLE = torch.zeros((), dtype=torch.float64)
@@ -149,6 +150,6 @@ def _with_axis_labels(site: Site, axes: Sequence[Collection[Any] | None] | None)
 
 def _support(base: Any) -> constraints.Constraint:
     try:
-        return base.support or constraints.real
+        return support_of(base) or constraints.real
     except NotImplementedError:
         return constraints.real

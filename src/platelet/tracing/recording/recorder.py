@@ -288,6 +288,10 @@ class Recorder(TorchFunctionMode):
         except IndexError:
             self.is_lookup_at_fault = any(node.arguments for node in find(Node, call.args[1:]))
             raise
+        except torch.linalg.LinAlgError:
+            if op != "cholesky" or not any(node.sites for node in find(Node, call.args)):
+                raise
+            result = torch.full_like(args[0], torch.nan)  # the run's arbitrary values are outside the domain
         if op.endswith("_"):
             self._link(args[0], call.node(args[0], OnCopy(function)))
         elif isinstance(result, Tensor):
