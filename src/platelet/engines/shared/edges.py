@@ -83,7 +83,8 @@ class Edges:
         """The optima under a log barrier that fades."""
         if (point := self._cleared(self._factors, target, start)) is None:
             return None
-        barrier = self.coordinates.target(partial(_over_margins, self._factors, _log_margin), jacobian=False)
+        walls = [factor for factor in self._factors if not factor.count_invalid(self._at(point))]
+        barrier = self.coordinates.target(partial(_over_margins, walls, _log_margin), jacobian=False)
         path = []
         for weight in _BARRIERS:
             path.append(climb(Target(target.size, partial(_with_barrier, target, barrier, weight)), point))
@@ -141,7 +142,7 @@ def _lack_of_room(room: float, margin: Tensor) -> Tensor:
 
 def _log_margin(margin: Tensor) -> Tensor:
     """It levels off, so as to push nothing to infinity. A margin that the data fixes at zero does not count."""
-    return -(1 / torch.where(margin > 0, margin, 1.0)).log1p()
+    return torch.where(margin < 0, -math.inf, -(1 / torch.where(margin > 0, margin, 1.0)).log1p())
 
 
 def _with_barrier(target: Target, barrier: Target, weight: float, point: np.ndarray) -> tuple[float, np.ndarray]:
