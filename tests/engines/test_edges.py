@@ -246,3 +246,12 @@ def test_a_covariance_stays_positive_definite():
     y, grid = np.random.default_rng(0).normal(0, 0.3, (8, 2)), np.linspace(-0.0999, 0.0999, 999)
     each = [stats.multivariate_normal(cov=[[0.1, r], [r, 0.1]]).logpdf(y).sum() for r in grid]
     assert fit(model, {"y": y}).mean("r") == approx(mean_by_quadrature(grid, each - grid**2 / 18), abs=0.004)
+
+
+def test_places_where_climbs_meet_an_edge_are_not_taken_for_modes():
+    def model(x, y):
+        rows("obs", dist.Bernoulli(normal("a") + normal("b") * x), y)
+
+    x = np.linspace(0, 1, 30)
+    posterior = fit(model, {"x": x, "y": (x > 0.4) * 1.0})
+    assert posterior.converged and is_cut_off(posterior) and len(posterior.notes) == 1

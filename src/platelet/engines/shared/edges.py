@@ -42,6 +42,7 @@ class Edges:
         self._factors = [factor for factor in counted if factor.has_edges]
         # What is invalid under only some states of a summed-out site just rules those states out.
         self._walls = [factor for factor in self._factors if not factor.scope]
+        self._barriers: dict[tuple[Factor, ...], Target] = {}
 
     def __bool__(self) -> bool:
         return bool(self._factors)
@@ -79,13 +80,19 @@ class Edges:
                 return None
         return (replace(best, converged=False, reason=_STOPPED), []) if is_blocked and best.converged else None
 
+    def unstuck(self, target: Target, found: Optimum) -> Optimum:
+        """Climbs stop wherever they meet an edge, and those places are not modes."""
+        is_blocked = self and found.is_stuck and self._is_blocked(target, found.point)
+        return on_edge[0] if is_blocked and (on_edge := self.climbed(target, found, maximize)) else found
+
     def _central_path(self, target: Target, start: np.ndarray, climb: Callable[..., Optimum]) -> list[Optimum] | None:
         """The optima under a log barrier that fades."""
         if (point := self._cleared(self._factors, target, start)) is None:
             return None
-        walls = [factor for factor in self._factors if not factor.count_invalid(self._at(point))]
-        barrier = self.coordinates.target(partial(_over_margins, walls, _log_margin), jacobian=False)
-        path = []
+        walls = tuple(factor for factor in self._factors if not factor.count_invalid(self._at(point)))
+        if walls not in self._barriers:
+            self._barriers[walls] = self.coordinates.target(partial(_over_margins, walls, _log_margin), jacobian=False)
+        barrier, path = self._barriers[walls], []
         for weight in _BARRIERS:
             path.append(climb(Target(target.size, partial(_with_barrier, target, barrier, weight)), point))
             point = path[-1].point

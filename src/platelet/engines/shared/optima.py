@@ -85,13 +85,18 @@ def _climb_from(climb: Climb, new_target: Callable[[], Target], start: np.ndarra
 def survey(scatter: Scatter, known: Sequence[Optimum], by_mass: bool, are_copies: bool = False) -> Survey:
     """Look for modes beside those that are known, for as long as the cost of the density allows."""
     problem, target = scatter.problem, scatter.target
-    found = Survey(scatter.terrain, by_mass, are_copies)
+    found, edges = Survey(scatter.terrain, by_mass, are_copies), Edges(problem.joint, problem.coordinates)
+
+    def climb(climbed: Target, start: np.ndarray) -> Optimum:
+        top = scout(climbed, start)
+        return edges.unstuck(target, top) if climbed is target else top  # another holds some coordinates
+
     for optimum in known:
-        found.add(optimum)
+        found.add(edges.unstuck(target, optimum))
     climbs = scatter.affordable // (_EVALUATIONS_A_CLIMB + 4 * target.size)
     fewest = int(np.clip(min(climbs, 12 * _FEWEST_CLIMBS // (8 + target.size)), 1, _FEWEST_CLIMBS))
     most = int(np.clip(50 * climbs, 20, _MOST_CLIMBS))
-    found.explore(scout, scatter.starts(), problem.options.restarts or fewest, most)
+    found.explore(climb, scatter.starts(), problem.options.restarts or fewest, most)
     return found
 
 
