@@ -11,7 +11,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from platelet import fit
+from platelet import fit, models
 
 PI = math.pi
 
@@ -191,6 +191,48 @@ CASES = {
     "probability above one": Case([normal(0.5, 1, 0, 1)], dist.Bernoulli, numbers([1] * 9, 0)),
     "rate below zero": Case([normal(0, 2, 0, 6)], dist.Poisson, numbers(0, 0, 1, 0)),
 }
+# These were written once the search had been tuned on those above.
+LATER = {
+    "lone outlier and a tight pair": Case(
+        [normal(0, 100, -150, 150)], cauchy(0.05), numbers(-70, -70.3, -69.6, 55, 55.01)
+    ),
+    "tangent": Case([uniform(-6, 6)], lambda a: dist.Normal(a.tan().clamp(-50, 50), 0.5), numbers(around(2, 4))),
+    "logistic map": Case(
+        [uniform(0, 1)], lambda a: dist.Normal(3.9 * (b := 3.9 * a * (1 - a)) * (1 - b), 0.02), numbers(0.7, 0.72)
+    ),
+    "peak in a spectrum": Case(
+        [uniform(0, 200)], lambda a: dist.Normal(2 * (-((LONG - a) ** 2)).exp(), 1.0), noise(200, 3) + 2 * (LONG == 150)
+    ),
+    "phase and period": Case(
+        [angle(0, 0.1), uniform(4, 12)],
+        lambda a, b: dist.Normal(torch.sin(2 * PI * T[:24] / b + a), 1.0),
+        torch.sin(2 * PI * T[:24] / 5 + 3) + noise(24, 4),
+    ),
+    "window": Case(
+        [uniform(0, 40), uniform(0, 10)],
+        lambda a, b: dist.Normal(1.5 * ((a < T) & (a + b > T)), 1.0),
+        1.5 * ((T > 20) & (T < 26)) + noise(40, 5),
+    ),
+    "two beacons": Case(
+        [normal(0, 5, -10, 10), normal(1, 5, -10, 10)],
+        lambda a, b: dist.Normal(torch.hypot(a - numbers(-3, 3), b), 0.3),
+        numbers(5, 6),
+    ),
+    "ring": Case(
+        [normal(1, 2, -6, 6), normal(0, 2, -6, 6)], lambda a, b: dist.Normal(torch.hypot(a, b), 0.2), numbers(3.9, 4.1)
+    ),
+    "robust line": Case(
+        [normal(0, 5, -12, 12), normal(0, 5, -12, 12)],
+        lambda a, b: dist.Cauchy(a + b * X, 0.2),
+        torch.where(T[:10] % 2 == 0, 4 * X, 3 - 4 * X),
+    ),
+    "hidden component in the tail": Case(
+        [normal(0, 10, -15, 25), normal(0, 20, -15, 25)],
+        lambda a, b: (a, b),
+        numbers(around(-5, 5), around(3, 5), around(11, 5)),
+        0.6,
+    ),
+}
 QUICK = ["far cluster", "period", "two possible changes", "angle near a half turn", "unequal bounds"]
 
 
@@ -208,7 +250,84 @@ def test_the_posterior_is_right_and_converged(name):
 
 
 @pytest.mark.slow
-def test_nothing_is_wrong_and_converged_and_nine_in_ten_are_right():
-    found = list(outcomes(CASES, range(10)))
+@pytest.mark.parametrize("cases", [CASES, LATER], ids=["first", "later"])
+def test_nothing_is_wrong_and_converged_and_nine_in_ten_are_right(cases):
+    found = list(outcomes(cases, range(10)))
     assert not [each for each in found if each[2] and each[3]]
     assert np.mean([converged and not faults for _, _, converged, faults in found]) >= 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["far cluster", "period", "period of a long record", "two possible changes"])
+def test_map_is_the_highest_point_of_the_grid(name, seed):
+    case = CASES[name]
+    ((grid, mass),) = case.quadrature[1]
+    posterior = fit(case.model, {"y": case.y}, estimate="map", seed=seed)
+    assert posterior.converged
+    assert mass[np.abs(grid - posterior.mean("a")).argmin()] == pytest.approx(mass.max(), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_change_point_among_many_rows_is_found_with_its_rates(seed):
+    y = counts([2] * 300, [3] * 1700)
+
+    def model(y):
+        early, late = (pyro.sample(name, dist.Exponential(1.0)) for name in ("early", "late"))
+        switch = pyro.sample("switch", dist.Uniform(0.0, len(y)))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Poisson(torch.where(torch.arange(len(y)) < switch, early, late)), obs=y)
+
+    rows, before = torch.arange(1, len(y)), y.cumsum(0)[:-1]
+    profile = torch.xlogy(before, before / rows) + torch.xlogy(y.sum() - before, (y.sum() - before) / (len(y) - rows))
+    posterior, best = fit(model, {"y": y}, estimate="ml", seed=seed), profile.argmax()
+    assert posterior.converged and math.ceil(posterior.mean("switch")) == rows[best]
+    assert posterior.mean("early") == pytest.approx(float(before[best] / rows[best]))
+
+
+def test_a_predictor_in_raw_units_does_not_overflow_every_start():
+    def model(income, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Poisson(torch.exp(slope * income)), obs=y)
+
+    posterior = fit(model, {"income": np.full(50, 1e7), "y": np.full(50, 20.0)})
+    assert posterior.converged  # the rate is Gamma(1000, 50), as the prior is flat at this scale
+    assert posterior.mean("slope") * 1e7 == pytest.approx(math.log(20), abs=5 * (1000 * 400) ** -0.5 + 1e-3)
+
+
+def test_modes_that_cannot_be_weighed_are_reported():
+    def model(y):
+        signs = pyro.sample("signs", dist.Normal(0.1, 3.0).expand([12]).to_event(1))
+        pyro.sample("obs", dist.Normal(signs**2, 0.3).to_event(1), obs=y)
+
+    posterior = fit(model, {"y": np.full(12, 9.0)})
+    assert not posterior.converged and "has at least" in posterior.notes[0] and "'signs'" in posterior.notes[0]
+
+
+def test_a_model_that_is_non_centred_is_not_told_to_be():
+    def model(y):
+        scale = pyro.sample("scale", dist.Normal(0.0, 10.0)).exp()
+        effect = pyro.sample("effect", dist.Normal(0.0, 1.0), infer={"role": "parameter"})
+        pyro.sample("obs", dist.Normal(scale * effect, 1.0), obs=y)
+
+    notes = " ".join(fit(model, {"y": 3.0}, draws=500, restarts=1).notes)
+    assert "diverged" in notes and "centred" not in notes
+
+
+def test_twin_columns_among_hundreds_are_undetermined():
+    def model(x, y):
+        beta = pyro.sample("beta", dist.Normal(0.0, 1.0).expand([x.shape[1]]).to_event(1))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Poisson((x @ beta).exp()), obs=y)
+
+    x, y = np.random.default_rng(0).normal(size=(1000, 420)) / 20, counts([2] * 1000)
+    assert np.isfinite(fit(model, {"x": x, "y": y}, estimate="ml").mean("beta")).all()
+    x[:, 7] = x[:, 3]
+    assert np.flatnonzero(np.isnan(fit(model, {"x": x, "y": y}, estimate="ml").mean("beta"))).tolist() == [3, 7]
+
+
+def test_a_mixture_of_a_hundred_columns_is_fitted():
+    labels = np.arange(600) % 2
+    x = np.random.default_rng(0).normal(size=(600, 100)) + 3 * labels[:, None]
+    means = fit(models.gaussian_mixture(x, 2), x, estimate="map", restarts=2).mean("means")
+    assert np.sort(means.mean(1)) == pytest.approx([0, 3], abs=0.05)

@@ -7,7 +7,9 @@ makes its draws the posterior's, and the mean of their weights is the evidence.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +23,7 @@ _FREEDOM = 4.0
 _BATCH = 4000
 _MOST_ROUNDS, _MOST_BATCHES = 12, 50
 _GOOD_SHARE = 0.5  # of effective draws, at which the mixture is left as it is
-_AMPLE = 8000  # effective draws
+_HOPELESS_SHARE = 0.005
 _DEFENSIVE = 0.05  # the share of a wide component, which does not adapt
 _FEWEST_COMPONENTS = 12  # several to a mode let the mixture bend
 _WORST_PARETO_K, _SLIGHT_WEIGHT = 0.7, 2e-3
@@ -97,8 +99,44 @@ def _around(modes: Shapes, scattered: np.ndarray, random: np.random.Generator) -
     )
 
 
-def _effective(log_weights: np.ndarray) -> float:
-    return float(np.exp(2 * _log_total(log_weights) - _log_total(2 * log_weights)))
+class Proposals(NamedTuple):
+    points: np.ndarray
+    values: np.ndarray
+    log_weights: np.ndarray
+
+    @staticmethod
+    def of(mixture: StudentMixture, density: LogDensities, random: np.random.Generator) -> "Proposals":
+        points = mixture.draw(_BATCH, random)
+        values = density(points)
+        return Proposals(points, values, values - _log_total(mixture.terms(points)[0]))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.exp(self.log_weights - _log_total(self.log_weights))
+
+    @property
+    def effective(self) -> float:
+        return float(1 / np.square(self.weights).sum())
+
+    @property
+    def are_even(self) -> bool:
+        """Whether no proposal counts for much. A heavy tail may hide larger weights, and is allowed less."""
+        largest = self.weights.max()
+        return bool(largest < _SLIGHT_WEIGHT * (5 if pareto_k(self.log_weights) < _WORST_PARETO_K else 1))
+
+    def teach(self, mixture: StudentMixture) -> StudentMixture:
+        """The largest weights are cut down, so that a few points do not draw every component to themselves."""
+        weights = self.weights
+        return mixture.refitted(self.points, np.minimum(weights, np.sort(weights)[-10] + 1e-100))
+
+
+def _enough(propose: Callable[[], Proposals], wanted: int) -> Proposals:
+    found = propose()
+    while len(found.points) < wanted or (
+        len(found.points) < _MOST_BATCHES * _BATCH and not (found.effective > 2 * wanted and found.are_even)
+    ):
+        found = Proposals(*map(np.concatenate, zip(found, propose(), propose(), strict=True)))
+    return found
 
 
 @np.errstate(all="ignore")
@@ -106,40 +144,32 @@ def jump(
     density: LogDensities, modes: Shapes, scattered: np.ndarray, chains: int, draws: int, seed: int
 ) -> Jumps | None:
     """None if no mixture was found that covers the posterior. `scattered` are points that span the prior."""
-    random = np.random.default_rng(seed)
-
-    def propose(mixture: StudentMixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        points = mixture.draw(_BATCH, random)
-        values = density(points)
-        return points, values, values - _log_total(mixture.terms(points)[0])
-
     if not all(np.isfinite(np.linalg.slogdet(factor)[1]) for _, factor in modes):
         return None
+    random = np.random.default_rng(seed)
     mixture = _around(modes, scattered, random)
-    for turn in range(_MOST_ROUNDS):
-        points, _, log_weights = propose(mixture)
-        if not (effective := _effective(log_weights)) >= 1:
+    for fewest_rounds in (1, _MOST_ROUNDS):  # thin arms of a posterior take many rounds to grow into
+        for turn in range(_MOST_ROUNDS):
+            found = Proposals.of(mixture, density, random)
+            if not found.effective > 0:
+                return None
+            if turn >= fewest_rounds and found.effective > _GOOD_SHARE * _BATCH:
+                break
+            mixture = found.teach(mixture)
+        if found.effective < _HOPELESS_SHARE * _BATCH:
             return None
-        if turn and effective > _GOOD_SHARE * _BATCH:
-            break
-        weights = np.exp(log_weights - log_weights.max())
-        mixture = mixture.refitted(points, np.minimum(weights, np.sort(weights)[-10] + 1e-100))
-    if effective * _MOST_BATCHES < _AMPLE / 8:
-        return None
-    batches, wanted = [propose(mixture)], chains * draws
-    while len(batches) < _MOST_BATCHES or len(batches) * _BATCH < wanted:
-        if _effective(np.concatenate([batch[2] for batch in batches])) > max(_AMPLE, 2 * wanted):
-            break
-        batches.append(propose(mixture))
-    points, values, log_weights = map(np.concatenate, zip(*batches, strict=True))
-    weights, tail = np.exp(log_weights - _log_total(log_weights)), pareto_k(log_weights)
-    if not weights.max() < _SLIGHT_WEIGHT * (1 if tail > _WORST_PARETO_K else 5):
-        return None
-    kept = np.array(
-        [_metropolis(own, weights, draws, random) for own in np.array_split(np.arange(len(points)), chains)]
-    )
-    error = math.sqrt(max(np.square(weights).sum() - 1 / len(weights), 0))
-    return Jumps(points[kept], values[kept], float(_log_total(log_weights)) - math.log(len(weights)), error, tail)
+        found = _enough(partial(Proposals.of, mixture, density, random), max(chains * draws, _BATCH))
+        if found.are_even:
+            return _chains(found, chains, draws, random)
+    return None
+
+
+def _chains(found: Proposals, chains: int, draws: int, random: np.random.Generator) -> Jumps:
+    weights, count = found.weights, len(found.points)
+    kept = np.array([_metropolis(own, weights, draws, random) for own in np.array_split(np.arange(count), chains)])
+    log_evidence = float(_log_total(found.log_weights)) - math.log(count)
+    error = math.sqrt(max(1 / found.effective - 1 / count, 0))
+    return Jumps(found.points[kept], found.values[kept], log_evidence, error, pareto_k(found.log_weights))
 
 
 def _metropolis(proposals: np.ndarray, weights: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:

@@ -18,6 +18,7 @@ MOST_LINES = 16  # coordinates that are scanned
 RISE = 1e-3  # in log density, which makes one mode the better
 _MOST_PEAKS = 100  # on a line
 _ROUNDS = 20
+_LESS_NOISE = 3.0
 _LEADS = 4  # peaks on the lines that are followed up however low they are
 _OFFSETS = np.geomspace(1e-9, 1e9, 120)
 
@@ -50,6 +51,7 @@ class Terrain:
     finest: int  # the most points on a line
     stepped: np.ndarray  # whether the density may jump along each coordinate, so that its slope is no guide
     circular: np.ndarray  # whether a full turn along it changes nothing
+    noise: np.ndarray  # whether it is the logarithm of the data's noise
 
     @property
     def dip(self) -> float:
@@ -63,6 +65,12 @@ class Terrain:
         """Climb to a top, and give its angles between -π and π."""
         top = climb_holding(self.target, start, self.stepped, climb) if keeps_step else self._past_steps(climb, start)
         return replace(top, point=np.where(self.circular, np.angle(np.exp(1j * top.point)), top.point))
+
+    def towards_data(self, climb: Climb, point: np.ndarray) -> list[np.ndarray]:
+        """A prior that is at odds with the data may explain it away as noise. With less noise, the data has its way."""
+        if not self.noise.any():
+            return []
+        return [climb_holding(self.target, point - _LESS_NOISE * self.noise, self.noise | self.stepped, climb).point]
 
     def _past_steps(self, climb: Climb, start: np.ndarray) -> Optimum:
         """Climb, and then take turns between the best place along each stepped coordinate and a climb in the rest."""
@@ -151,8 +159,8 @@ class Survey:
 
     def explore(self, climb: Climb, starts: Iterator[np.ndarray], fewest: int, most: int) -> None:
         """Go on until `fewest` starts in a row find nothing that matters; more of them, the more modes there are."""
-        leads: list[np.ndarray] = []
-        idle = 0
+        self.add(top := self.terrain.ascend(climb, next(starts)))
+        leads, idle = self.terrain.towards_data(climb, top.point), 1
         while self.climbs < most:
             leads = leads or self._leads()
             is_rugged = len(self.hills) > 1

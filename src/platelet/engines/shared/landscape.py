@@ -47,6 +47,12 @@ def stepped_sites(joint: Joint) -> frozenset[str]:
     return names & frozenset().union(*found)
 
 
+def noise_scales(joint: Joint) -> frozenset[str]:
+    """The latents that the observations' scales are computed from."""
+    specs = [site.spec for site in joint.sites if site.is_evidence and site.spec]
+    return frozenset().union(*(spec.argument("scale").sites for spec in specs if "scale" in spec.names))
+
+
 def is_log_concave(joint: Joint) -> bool:
     """Whether every term is proved concave in the latents, so that there is no other mode to look for."""
     if joint.variables or joint.program.opacity:

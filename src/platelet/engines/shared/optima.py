@@ -26,7 +26,7 @@ _ATTEMPTS = 100
 _PUSHED = 20  # one failed attempt in this many is pushed into the domain
 _SCOUTS = 6
 _ABSURD = -1e15  # a log density
-_FEWEST_CLIMBS, _MOST_CLIMBS = 6, 300
+_FEWEST_CLIMBS, _MOST_CLIMBS = 5, 300
 _EVALUATIONS_A_CLIMB = 100
 _LARGEST_SURVEYED = 100  # coordinates
 
@@ -67,7 +67,8 @@ def local_optima(problem: Problem, target: Target, restarts: int, climb: Climb) 
                 guess = problem.coordinates.vector(seeded())
                 if math.isfinite(target.value_and_gradient(guess)[0]):
                     return guess
-        return finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
+        plain = finite_start(problem, target, rng, spread=2.0 if restart else 0.1)
+        return plain if restart or problem.whole is problem else _or_prior_centre(problem, target, plain)
 
     if restarts == 1:
         return [climb(target, start(0))]
@@ -76,6 +77,15 @@ def local_optima(problem: Problem, target: Target, restarts: int, climb: Climb) 
         return from_each(
             problem, search, problem.fresh(target), starts, attrgetter("value"), progress, uses_torch=not target.native
         )
+
+
+def _or_prior_centre(problem: Problem, target: Target, start: np.ndarray) -> np.ndarray:
+    """An integral over locals is too dear for a survey, so its one climb begins at the better of two points."""
+    if not target.size:
+        return start
+    centre = problem.coordinates.vector(problem.initial, np.median(Scatter(problem, target).points, axis=0))
+    there = probe(problem.fresh(target)(), centre)
+    return centre if there.usable and there.value > probe(problem.fresh(target)(), start).value else start
 
 
 def _climb_from(climb: Climb, new_target: Callable[[], Target], start: np.ndarray) -> Optimum:

@@ -13,7 +13,7 @@ from pyro.distributions import constraints
 from platelet.density.forward import draw_missing
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
-from platelet.engines.shared.landscape import angles, stepped_sites
+from platelet.engines.shared.landscape import angles, noise_scales, stepped_sites
 from platelet.errors import UndefinedError
 from platelet.solvers.lines import values_at
 from platelet.solvers.quasi_newton import SATURATED
@@ -99,6 +99,6 @@ class Scatter:
         places = np.concatenate([self.points, self._on_any_scale(len(self.points) // 2)])
         places[:, self.circular] = self.random.uniform(-math.pi, math.pi, (len(places), 1))
         finest = int(np.clip(4 * self.affordable, 256, 32_768))
-        return Terrain(
-            self.target, {int(index): places[:, index] for index in scanned}, finest, self.stepped, self.circular
-        )
+        noise = self._mask(noise_scales(self.problem.joint)) & ~self._is_real
+        grids = {int(index): places[:, index] for index in scanned}
+        return Terrain(self.target, grids, finest, self.stepped, self.circular, noise)
