@@ -331,3 +331,20 @@ def test_a_mixture_of_a_hundred_columns_is_fitted():
     x = np.random.default_rng(0).normal(size=(600, 100)) + 3 * labels[:, None]
     means = fit(models.gaussian_mixture(x, 2), x, estimate="map", restarts=2).mean("means")
     assert np.sort(means.mean(1)) == pytest.approx([0, 3], abs=0.05)
+
+
+def test_a_guide_sits_on_the_largest_mode_and_owns_up_to_a_rival():
+    alone, split = (fit(CASES[name].model, {"y": CASES[name].y}, method="svi") for name in ("far cluster", "square"))
+    assert alone.converged and alone.mean("a") == pytest.approx(40, abs=0.1)
+    assert not split.converged and "has 2 modes" in split.notes[0] and split.mean("a") == pytest.approx(3, abs=0.1)
+
+
+def test_locals_are_integrated_out_though_the_mean_is_undefined_where_they_are_equal():
+    def model(y):
+        centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            first, second = pyro.sample("pair", dist.Normal(centre, 1.0).expand([2]).to_event(1)).unbind(-1)
+            pyro.sample("obs", dist.Normal((first**2 - second**2) / (first - second), 1.0), obs=y)
+
+    y = 3 + noise(20)  # each is Normal(2 centre, sqrt 3)
+    assert fit(model, {"y": y}, estimate="ml").mean("centre") == pytest.approx(float(y.mean()) / 2, abs=1e-3)

@@ -25,6 +25,7 @@ TOLERANCE = 1e-5  # of the whole log likelihood
 _MOST_EVALUATED = 2**26  # nodes times terms
 _PATIENCE = 150.0  # failures to find the peaks; some are to be expected at extreme parameters
 _NARROWEST = 1e-10  # of a local's sd to its value; the integral over a narrower peak is lost to rounding
+_NARROWEST_CURVED = 1e-7  # the same where its curvature comes from differences over a small share of that sd
 
 
 @cache
@@ -129,7 +130,8 @@ class Integral:
     def _value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         found = self.solve(point)
         peaks, width = found.peaks, self.blocks.width
-        is_blurred = (peaks.factor.diagonal(dim1=-2, dim2=-1) < _NARROWEST * peaks.centre.abs()).any()
+        narrowest = _NARROWEST if self.is_exact else _NARROWEST_CURVED
+        is_blurred = (peaks.factor.diagonal(dim1=-2, dim2=-1) < narrowest * peaks.centre.abs()).any()
         if is_blurred or not math.isfinite(found.value):
             return -math.inf, np.zeros(len(point))
         shares = torch.where(found.shares > 1e-30, found.shares * self.blocks.weights, 0.0)

@@ -10,7 +10,6 @@ from platelet.density.coordinates import Coordinates
 from platelet.density.joint import Samples
 from platelet.density.target import Target
 from platelet.engines.nuts.funnels import advice_on_divergences, non_centrings
-from platelet.engines.nuts.weighing import ModeSearch
 from platelet.engines.problem import Plan, Problem
 from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.edges import Edges
@@ -18,6 +17,7 @@ from platelet.engines.shared.improper_posterior import improper_notes
 from platelet.engines.shared.landscape import angles
 from platelet.engines.shared.relabel import Relabeller
 from platelet.engines.shared.sampling import discrete_only, posterior_target, varying_numbers, wrapped
+from platelet.engines.shared.weighing import ModeSearch
 from platelet.errors import listing
 from platelet.progress import Progress
 from platelet.solvers.nuts import Reparameterisation, sample_until_trusted
@@ -40,7 +40,7 @@ def _sample_all_modes(problem: Problem, target: Target) -> Result:
     search = ModeSearch(problem, target, relabeller)
     if target.native and (weighed := search.weighed()):  # an eager density is too dear for it, unless NUTS fails
         return weighed
-    result, cut_off = _sample(problem, problem.coordinates, target, search.starts(), relabeller)
+    result, cut_off = _sample(problem, problem.coordinates, target, search.starts(problem.options.chains), relabeller)
     if not result.converged and problem.options.draws is None:
         draws = len(result.belief.weights) // problem.options.chains
         ends = {name: value[draws - 1 :: draws] for name, value in result.belief.samples.items()}

@@ -119,7 +119,10 @@ class Inspection:
             if index is None or not rises[index].max() > 10 * _LEVEL:
                 break
             side, step = np.unravel_index(rises[index].argmax(), rises[index].shape)
-            other = climb(self.target, _moved(best.point, index, best.point[index] + (2 * side - 1) * _SCAN[step]))
+            start = _moved(best.point, index, best.point[index] + (2 * side - 1) * _SCAN[step])
+            if not self._value(start) > best.value:  # an integral's rounding, which does not repeat
+                break
+            other = climb(self.target, start)
             if not other.value > best.value + _LEVEL or not (other.converged or other.unbounded):
                 break
             best = replace(other, iterations=best.iterations + other.iterations)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,9 @@ from platelet.engines.result import Draws, FitDiagnostics, Result
 from platelet.engines.shared.batches import Batches
 from platelet.engines.shared.improper_posterior import improper_notes
 from platelet.engines.shared.optima import good_starts
+from platelet.engines.shared.relabel import Relabeller
 from platelet.engines.shared.sampling import DRAWS, discrete_only, posterior_target, require_whole_rows
+from platelet.engines.shared.weighing import ModeSearch
 from platelet.engines.svi.guided import Training, is_network_weight
 from platelet.errors import NotApplicableError, listing
 from platelet.progress import Progress
@@ -86,7 +89,9 @@ def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rou
     is_parameter = np.zeros(target.size, dtype=bool)
     for site in problem.maximised:
         is_parameter[coordinates.slices[site.name]] = True
-    start, estimate = good_starts(problem, rough or target, 1)[0], np.empty(0)
+    is_whole = not (rough or minibatch or problem.maximised)
+    search, estimate = ModeSearch(problem, target, Relabeller(problem.joint)) if is_whole else None, np.empty(0)
+    start = (search.starts(1) if search else good_starts(problem, rough or target, 1))[0]
     with Progress("Fitting the guide", None, options.progress) as progress:
         fitted: FitGuide = partial(
             fit_gaussian, seed=options.seed, progress=progress, minibatch=minibatch, rough=rough, **limits
@@ -114,7 +119,9 @@ def fit_guide(problem: Problem, target: Target, minibatch: Minibatch | None, rou
         iterations=found.iterations,
     )
     improper = improper_notes(problem.joint, coordinates, target, samples, ridges=True)
-    return _result(problem, samples, found.converged, diagnostics, improper)
+    result = _result(problem, samples, found.converged, diagnostics, improper)
+    left_out = search.left_out() if search and not improper else ()
+    return replace(result, converged=result.converged and not left_out, notes=left_out + result.notes)
 
 
 def _in_pyro(problem: Problem, guide: Callable[..., object]) -> Plan:

@@ -55,9 +55,9 @@ class ModeSearch:
         """How many modes matter, counting as one those that only name the hidden states differently."""
         return len(self._survey.leading) if self._survey else 0
 
-    def starts(self) -> np.ndarray:
+    def starts(self, chains: int) -> np.ndarray:
         """Chains that start in different modes, and come to agree, have moved among them."""
-        problem, chains = self.problem, self.problem.options.chains
+        problem = self.problem
         if self._survey is None:
             return good_starts(problem, self.target, chains)
         if len(self._survey.hills) < (1 if has_hidden_states(problem.joint) else 2):
@@ -100,8 +100,7 @@ class ModeSearch:
         diagnostics |= {"divergences": 0, "pareto_k": jumps.pareto_k, "evidence_error": jumps.evidence_error}
         improper = improper_notes(problem.joint, problem.coordinates, self.target, samples)
         notes = improper
-        is_split = any(hill.log_mass > found.leading[0].log_mass - _NOTED for hill in found.leading[1:])
-        if is_split and self._is_smooth_and_open:
+        if self._is_split and self._is_smooth_and_open:
             notes += (f"{self._described()}. The draws cover them all, so a mean may lie between them.",)
         belief, log_evidence = Draws.of(samples, options.chains, draws), jumps.log_evidence
         return Result(
@@ -120,6 +119,17 @@ class ModeSearch:
         if self.count < 2 or (has_mixed and self.problem.options.chains > 1):
             return ()
         return (f"{self._described()}, and their weights could not be found. To sample one of them, pass init=.",)
+
+    def left_out(self) -> tuple[str, ...]:
+        """What to say of a guide, which sits on one mode."""
+        if not self._is_split or self.relabeller.symmetries:
+            return ()
+        return (f"{self._described()}, and the guide covers one. Use method='mcmc', or choose one with init=.",)
+
+    @property
+    def _is_split(self) -> bool:
+        hills = self._survey.leading if self._survey else []
+        return any(hill.log_mass > hills[0].log_mass - _NOTED for hill in hills[1:])
 
     @property
     def _is_smooth_and_open(self) -> bool:
