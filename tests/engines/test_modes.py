@@ -343,8 +343,8 @@ def test_locals_are_integrated_out_though_the_mean_is_undefined_where_they_are_e
     def model(y):
         centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
         with pyro.plate("rows", len(y)):
-            first, second = pyro.sample("pair", dist.Normal(centre, 1.0).expand([2]).to_event(1)).unbind(-1)
+            first, second = pyro.sample("pair", dist.Normal(centre + numbers(0, 2), 1.0).to_event(1)).unbind(-1)
             pyro.sample("obs", dist.Normal((first**2 - second**2) / (first - second), 1.0), obs=y)
 
-    y = 3 + noise(20)  # each is Normal(2 centre, sqrt 3)
-    assert fit(model, {"y": y}, estimate="ml").mean("centre") == pytest.approx(float(y.mean()) / 2, abs=1e-3)
+    y = 3 + noise(20)  # each is Normal(2 centre + 2, sqrt 3)
+    assert fit(model, {"y": y}, estimate="ml").mean("centre") == pytest.approx(float(y.mean()) / 2 - 1, abs=1e-3)
