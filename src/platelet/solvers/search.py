@@ -107,7 +107,7 @@ class Hill:
         factor = np.zeros((target.size, target.size))
         if not stepped.all():
             factor[np.ix_(~stepped, ~stepped)] = covariance_factor(holding(target, point, stepped), point[~stepped])
-        for index in np.flatnonzero(stepped):
+        for index in np.flatnonzero(stepped).tolist():
             sides = [values_at(target, moved(point, index, point[index] + side * _OFFSETS)) for side in (1, -1)]
             factor[index, index] = _OFFSETS[np.argmax(np.maximum(*sides) < self.top.value - 1)]
         return factor
