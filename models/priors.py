@@ -26,6 +26,7 @@ PILOT_ROWS = 4096
 MOST_WHOLE_ROWS = 2**16  # up to here the pilot takes them all, so that their order is of no account
 _LEAST_NOISE = 1e-16  # as a share of the column's variance
 _QUANTILES = 64
+_CLUMP = 12  # gaps between values
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ def mixture_prior(
     # The pilot shares such a column out among the classes all the same, and few rows cannot put that right.
     noise = min(noise * classes ** (evenness * fewness / size), 1.0)
     fading = max(fewness, evenness * thinness, 0.001)
+    noise = min(noise, _tightest_clump(y, noise, classes))
     rate = (size + 2 * SHAPE) * fading * noise * column.variance / 2
     return NormalGamma(float(rate), float(MOST_WORTH * noise))
 
@@ -168,6 +170,16 @@ def thinness_of(pilot: Pilot, columns: Iterable[Feature]) -> float:
     """The least variance of the standardised columns in any direction."""
     rows = np.nan_to_num([pilot.standardised(column) for column in columns])
     return float(np.linalg.eigvalsh((rows * pilot.weights) @ rows.T)[0] / (pilot.weights.sum() or 1.0))
+
+
+def _tightest_clump(values: np.ndarray, noise: float, classes: int) -> float:
+    """The squared span of the closest few values, if a class with this noise could not have put them so close."""
+    distinct = np.unique(values)
+    if len(distinct) <= _CLUMP:
+        return noise
+    span = (distinct[_CLUMP:] - distinct[:-_CLUMP]).min()
+    by_chance = _CLUMP * math.sqrt(2 * math.pi * noise) * classes / len(distinct)  # at the peak of a class
+    return max(float(span) ** 2, _LEAST_NOISE) if span < by_chance / 20 else noise
 
 
 def _within_classes(values: np.ndarray, weights: np.ndarray, classes: int) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Called in place of each ATen operation, with the operation, its arguments and its keywords.
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+INVERSE_FIELD = "_inv"  # where a transform and its inverse hold each other
 
 
 class Signature(NamedTuple):

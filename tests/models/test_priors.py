@@ -187,3 +187,12 @@ def test_with_500_rows_the_posterior_noise_is_that_of_ml(name):
     for signal in SIGNALS[name in HIDDEN :]:  # hidden classes that overlap have no noise that the rows determine
         rows = case.draw(np.random.default_rng(0), 500, signal)
         assert_allclose(case.noise(case.fit(rows)), case.noise(case.fit(rows, estimate="ml")), rtol=0.1)
+
+
+@pytest.mark.parametrize("count", [20, 250])
+def test_a_narrow_cluster_beside_a_wide_one_keeps_its_noise(count):
+    random = np.random.default_rng(1)
+    narrow = random.normal(0, 0.01, count)
+    data = {"y": np.r_[narrow, random.normal(1000, 50, 500 - count)]}
+    posterior = fit(models.gaussian_mixture(data, 2), data, estimate="map")
+    assert posterior.mean("precisions").max() ** -0.5 == pytest.approx(narrow.std(), 0.1)

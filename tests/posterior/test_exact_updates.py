@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from functools import partial, wraps
 
 import numpy as np
 import pyro
@@ -26,7 +27,8 @@ def test_pieces_equal_the_whole_in_any_column_order(case, estimate):
 
 @pytest.mark.parametrize("case", CASES)
 def test_from_a_single_row_and_with_weights(case):
-    model, data = CASES[case]
+    built, data = CASES[case]
+    model = wraps(built)(partial(built))  # whose priors stay as they are under weights
     weights = np.array([1, 2, 0, 0.5, 1, 3, 1, 1, 2, 1, 0.25, 1])
     posterior = fit(model, part(data, 0, 1)).update(part(data, 1, 3), weights=weights[1:3])
     posterior = posterior.update(part(data, 3, 12), weights=weights[3:])

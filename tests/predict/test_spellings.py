@@ -9,7 +9,7 @@ from pyro import deterministic, factor, plate, poutine, sample
 from pytest import approx
 from scipy import stats
 
-from platelet import PlateletError, fit, learning_curve, load, rank_models
+from platelet import PlateletError, fit, learning_curve, load, models, rank_models
 
 ROWS = np.arange(12)
 TABLE = pd.DataFrame({"x": np.sin(ROWS) + 2, "k": ROWS % 3, "y": np.cos(ROWS) + 2})
@@ -206,3 +206,41 @@ def test_a_model_that_cannot_be_read_without_its_rows_is_saved_with_them(tmp_pat
         posterior.save(tmp_path / "subsets.fit")
     path = posterior.save(tmp_path / "subsets.fit", rows=True)
     assert load(path, two_subsets).mean("mean") == approx(slope_of(np.ones(12), TABLE.y))
+
+
+def test_truth_values_are_the_codes_of_other_states():
+    assert fit(models.coin(1, 1), {"flip": [True, True, False]}).mean("theta") == approx(3 / 5)
+
+
+def test_a_subclass_is_not_predicted_by_its_parents_sampler():
+    class Truncated(dist.Poisson):
+        def log_prob(self, value):
+            return super().log_prob(value) - torch.log1p(-(-self.rate).exp())
+
+    def model(y):
+        rate = sample("rate", dist.Gamma(2.0, 1.0))
+        with plate("rows", len(y)):
+            sample("obs", Truncated(rate), obs=y)
+
+    posterior = fit(model, {"y": [1.0, 1, 2, 3]}, estimate="ml")
+    assert posterior.mean("rate") / -np.expm1(-posterior.mean("rate")) == approx(7 / 4, 1e-4)
+    with pytest.raises(PlateletError, match="parent's sampler"):
+        posterior.predict("obs")
+
+
+def test_a_prediction_says_how_much_of_the_posterior_is_invalid():
+    def model(x, y):
+        slope = sample("slope", dist.Normal(0.0, 2.0))
+        with plate("rows", len(y)):
+            sample("obs", dist.Poisson(10 + slope * x), obs=y)
+
+    posterior = fit(model, {"x": [0.0, 1, 2, 3], "y": [10.0, 9, 8, 7]})
+    invalid = (10 + 10 * posterior.draws("slope") < 0).mean()
+    (note,) = posterior.predict("obs", {"x": [10.0]}).notes
+    assert float(note.partition("%")[0].split()[-1]) == approx(100 * invalid, abs=3)
+    assert not posterior.predict("obs", {"x": [1.0]}).notes
+
+
+def test_a_predictor_cannot_be_the_weights_too():
+    with pytest.raises(PlateletError, match="'ignore'"):
+        fit(models.linear_regression(TABLE, "y"), TABLE, weights="k")

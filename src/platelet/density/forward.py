@@ -59,12 +59,21 @@ def _require_valid(program: Program, site: Site, arguments: Sequence[Tensor]) ->
         )
 
 
+def require_sampler(site: Site) -> None:
+    if site.spec is not None and not site.spec.samples_its_density:
+        raise UndefinedError(
+            f"Site {site.name!r} cannot be drawn or predicted, since its {site.spec.family.__name__} has a log_prob "
+            "of its own and its parent's sampler. Give it a sample method that matches."
+        )
+
+
 def draw_missing(program: Program, sites: Iterable[Site], samples: Samples, count: int) -> Samples:
     """The samples with these sites added, in order. Observed cells keep their values."""
     samples = dict(samples)
     for site in sites:
         if site.name in samples or not (site.is_latent or site.kind == "deterministic"):
             continue
+        require_sampler(site)
         value = site.example[None] if site.kind == "param" else draw_site(program, site, samples, count)
         if site.data is not None and site.data.missing is not None:
             missing = site.data.missing.reshape(

@@ -1,5 +1,6 @@
 """Answer a prediction or a density query from a fit, and report what has no answer."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,6 +57,7 @@ def predict(
         average, impossible, unsettled = _answer(question, seed)
         parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows, question.pools_rows))
         causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
+        notes += _validity_notes(question, average)
         notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
     table = given if isinstance(given, Table) else given.binding.table
     notes += absent_columns(program, rows, trained)
@@ -69,6 +71,19 @@ def predict(
         note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
         prediction = replace(prediction, notes=(*notes, note))
     return prediction
+
+
+def _validity_notes(question: Question, average: Average) -> list[str]:
+    """With nothing observed, only an invalid distribution takes weight from a draw."""
+    if question.evidence or question.required or question.target is None:
+        return []
+    shares = average.log_total[average.log_total > -torch.inf]
+    if question.program.domains.is_proved(question.target) or not (shares < math.log(0.99)).any():
+        return []
+    return [
+        f"For some rows, up to {1 - shares.min().exp():.0%} of the posterior gives {question.target} an invalid "
+        "argument. Their predictions are from the rest."
+    ]
 
 
 def _predict_turn(

@@ -6,6 +6,7 @@ from functools import cached_property
 import pyro.distributions as dist
 from torch import Tensor
 
+from platelet.density.forward import require_sampler
 from platelet.engines.result import Belief
 from platelet.errors import DataError, PlateletError, needing_rows
 from platelet.posterior.averaging.conditional import Conditional, to_cells
@@ -75,8 +76,7 @@ class Question:
     def conditional(self) -> Conditional:
         program, target = self.program, self.target
         known = program.sites.keys() - self.fresh
-        evidence = [name for name in self.fresh if program.sites[name].is_evidence]
-        needed = program.ancestry([*evidence, *([target.name] if target else [])], stop=known)
+        needed = program.ancestry([*self.evidence, *([target.name] if target else [])], stop=known)
         for name in sorted({site.name for site in needed} & self.training.withheld - self.fresh):
             raise needing_rows(f"This prediction uses {name!r}, so it")
         needed = [site for site in needed if site.name in self.fresh]
@@ -85,6 +85,7 @@ class Question:
         parents = frozenset().union(*(program.sources(site) for site in needed))
         unsummable = [s.name for s in needed if s.is_latent and s.n_states is None and s.name in parents]
         if target is not None and target.name in self.fresh and target.is_latent and target.n_states is None:
+            require_sampler(target)
             if (unsummable and target.data) or not _has_components(target):
                 unsummable.append(target.name)
         drawn = [
@@ -92,12 +93,15 @@ class Question:
         ]
         return Conditional(program, target, known, drawn, by_step=self.by_step, is_joint=self.is_joint)
 
+    @cached_property
+    def evidence(self) -> list[str]:
+        return [name for name in self.fresh if self.program.sites[name].is_evidence]
+
     @property
     def pools_rows(self) -> bool:
         """Whether what is given about one row bears on another, through a new latent that they share."""
         program = self.program
-        evidence = [name for name in self.fresh if program.sites[name].is_evidence]
-        informed = program.ancestry(evidence, stop=program.sites.keys() - self.fresh)
+        informed = program.ancestry(self.evidence, stop=program.sites.keys() - self.fresh)
         return any(site.name in self.fresh and site.is_latent and program.rows not in site.plates for site in informed)
 
     def _require_own_density(self, needed: list[Site]) -> None:

@@ -42,7 +42,9 @@ def read_cells(site: Site, column: Column, unknown: str) -> np.ndarray:
     if not _is_coded(site):
         return column.numbers()
     are_words = all(isinstance(label, str) and not label.isdigit() for label in site.labels)
-    takes_codes = site.takes_codes and are_words and not column.is_text and not column.has_truth_values
+    takes_codes = site.takes_codes and are_words and not column.is_text
+    if takes_codes and column.has_truth_values:  # True is the state "true", wherever that stands
+        takes_codes = Column.of("states", list(site.labels)).is_text
     try:
         return column.codes(range(len(site.labels)) if takes_codes else site.labels, unknown)
     except DataError as error:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from platelet.collector import collector_paused
 from platelet.data import Column, read_data
-from platelet.errors import PlateletError
+from platelet.errors import DataError, PlateletError
 from platelet.tracing import checks
 from platelet.tracing.axes.labels import digit_labels, shared_labels, used_as_labels
 from platelet.tracing.axes.survey import surveyed
@@ -36,6 +36,11 @@ def read_program(
     table = read_data(_for_sole_argument(model, data))
     model = under_weights(model, table, weights)
     if isinstance(weights, str):
+        if weights in (Binding(model, table).columns or ()):
+            raise DataError(
+                f"The model was built to use the column {weights!r}, so it cannot be the weights too. Build it with "
+                f"types={{{weights!r}: 'ignore'}}."
+            )
         table, weights = table.without_weights(weights)
     program = read_bound(Binding(model, table, n, frozenset(targets), rolls=roll))
     if weights is None:

@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint
 
 from platelet.ir.graph import Node
+from platelet.torch_hooks import INVERSE_FIELD
 from platelet.tracing.constructors import (
     INVERSE,
     Call,
@@ -71,6 +72,16 @@ class DistributionSpec:
         return self.call.is_portable
 
     @property
+    def samples_its_density(self) -> bool:
+        """False for a user's subclass that has a `log_prob` of its own, but its parent's sampler."""
+        for owner in self.family.__mro__:
+            if owner.__module__.partition(".")[0] in ("torch", "pyro") or vars(owner).keys() & {"sample", "rsample"}:
+                return True
+            if "log_prob" in vars(owner):
+                return False
+        return True
+
+    @property
     def form(self) -> tuple[Any, ...]:
         """What two specs must share to differ in their nodes alone."""
         family = self.family.__qualname__ if isinstance(self.construction, Copy) else self.family
@@ -126,7 +137,7 @@ def copied(item: Any, change: Callable[[Tensor], Tensor], note: Callable[[Any], 
         copies[id(item)] = twin = copy.copy(item)
         note(type(item).__qualname__)  # a class that the model defines is another in each run
         for name, part in vars(item).items():
-            is_cache = name == "_inv" and not isinstance(item, INVERSE)  # a transform keeps its inverse
+            is_cache = name == INVERSE_FIELD and not isinstance(item, INVERSE)  # a transform keeps its inverse
             part = (None, None) if name == "_cached_x_y" else part  # and its last input and output
             vars(twin)[name] = None if is_cache else copied(part, change, note, copies)
     return copies[id(item)]
