@@ -32,7 +32,9 @@ class Design:
 
     def _each(self, values: Sequence[float]) -> Tensor:
         counts = [len(feature.states) - 1 if feature.states else 1 for feature in self.features]
-        return torch.tensor([v for v, count in zip(values, counts, strict=True) for _ in range(count)]).double()
+        return torch.tensor(
+            [v for v, count in zip(values, counts, strict=True) for _ in range(count)], dtype=torch.float64
+        )
 
     @property
     def centres(self) -> Tensor:

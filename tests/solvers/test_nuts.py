@@ -80,7 +80,7 @@ def test_non_centred_eight_schools_matches_quadrature():
 def test_a_funnel_is_not_trusted():
     verdict = sample_until_trusted(densities.schools(centred=True), starts(10), max_gradients=0)
     assert not verdict.converged
-    assert "non-centred" in verdict.problems["divergences"]
+    assert "diverged" in verdict.problems["divergences"]
 
 
 def test_divergences_are_met_with_a_smaller_step():
