@@ -117,3 +117,40 @@ def test_counts_with_less_spread_than_a_binomial(is_local):
     found = fit(batting, {"hits": hits}, estimate="ml")
     assert not found.converged and "grows without end" in " ".join(found.notes)
     assert found.log_likelihood == pytest.approx(stats.binom.logpmf(hits, 10, 1 / 3).sum(), abs=1e-3)
+
+
+def test_a_hierarchy_whose_data_lie_far_from_its_prior():
+    def model(y):
+        mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+        spread = pyro.sample("spread", dist.HalfCauchy(1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(pyro.sample("effect", dist.Normal(mean, spread)), 0.2), obs=y)
+
+    y = np.random.default_rng(0).normal(20, 0.4, 80)
+    means, spreads = np.meshgrid(np.linspace(0, 22, 441), np.geomspace(0.05, 30, 200))
+    density = stats.norm.logpdf(means) + stats.halfcauchy.logpdf(spreads)
+    density += stats.norm.logpdf(y[:, None, None], means, np.hypot(spreads, 0.2)).sum(0)
+    assert fit(model, {"y": y}, estimate="map").mean("mean") == pytest.approx(means.flat[density.argmax()], abs=0.05)
+
+
+def test_a_change_point_that_passes_through_python():
+    def model(y):
+        change = pyro.sample("change", dist.Uniform(0.0, 100.0))
+        mean = torch.tensor([0.0 if step < change else 2.0 for step in range(len(y))])
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(mean, 0.5), obs=y)
+
+    steps = np.arange(12)
+    y = np.random.default_rng(1).normal(2.0 * (steps >= 6), 0.5)
+    best = max(stats.norm.logpdf(y, 2.0 * (steps >= change), 0.5).sum() for change in range(1, 13))
+    assert fit(model, {"y": y}, estimate="ml").log_likelihood == pytest.approx(best)
+
+
+def test_an_integral_over_one_of_two_peaks_is_not_trusted():
+    def model(y):
+        mean = pyro.sample("mean", dist.Normal(1.0, 3.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(pyro.sample("root", dist.Normal(mean, 1.0)) ** 2, 0.05), obs=y)
+
+    posterior = fit(model, {"y": np.linspace(0.5, 0.9, 20)}, estimate="ml")
+    assert not posterior.converged and "several peaks" in posterior.notes[-1]

@@ -7,7 +7,7 @@ own movement included, and comes from differences of the joint density's compile
 import copy
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 from platelet.density.coordinates import Coordinates, make_target
 from platelet.density.target import Target
 from platelet.engines.locals.blocks import Blocks
-from platelet.engines.locals.peaks import GAUSSIAN, PRECISE, Peaks, find_peaks
+from platelet.engines.locals.peaks import GAUSSIAN, PRECISE, ROUGH, Peaks, find_peaks
 from platelet.errors import NotApplicableError, listing
 from platelet.factors.logspace import weighted
 
@@ -102,11 +102,23 @@ class Integral:
         by_parameter, by_local, values = torch.from_numpy(gradient.copy()).split(self._sizes)
         return by_parameter, by_local.view(self._shape), values.view(self._shape[:2])
 
-    def solve(self, point: np.ndarray, order: int | None = None) -> Solution:
-        def density(locals_: Tensor) -> tuple[Tensor, Tensor]:
-            _, gradient, values = self._evaluate(point, locals_, self._ones)
-            return values + self.blocks.offsets, gradient
+    def _density(self, point: np.ndarray, locals_: Tensor) -> tuple[Tensor, Tensor]:
+        _, gradient, values = self._evaluate(point, locals_, self._ones)
+        return values + self.blocks.offsets, gradient
 
+    def missed(self, point: np.ndarray, found: Solution) -> float:
+        """The log likelihood in other peaks, beyond the rule's nodes, that are reached from a few other starts."""
+        own, gain = found.peaks, torch.zeros(self._shape[:2])
+        total = own.log_mass.logsumexp(0)
+        for centre in () if self.is_exact else (-own.centre, 0 * own.centre, own.centre - 3, own.centre + 3):
+            other = find_peaks(partial(self._density, point), Peaks.start(centre), ROUGH)
+            white = torch.linalg.solve_triangular(own.factor, (other.centre - own.centre)[..., None], upper=False)
+            is_apart = (white[..., 0].abs().amax(-1) > max(float(found.nodes.max()), 4.0)) & other.settled
+            gain = gain.maximum(torch.where(is_apart, (other.log_mass - total).exp().log1p().nan_to_num(0.0), 0.0))
+        return float(weighted(self.blocks.weights, gain.sum(0)).sum())
+
+    def solve(self, point: np.ndarray, order: int | None = None) -> Solution:
+        density = partial(self._density, point)
         for start in (self._last, self._cold, self._askew):
             peaks = find_peaks(density, start, GAUSSIAN if self.is_exact else PRECISE)
             if peaks.settled and peaks.value.amax(0).isfinite().all():

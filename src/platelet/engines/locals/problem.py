@@ -82,5 +82,8 @@ class Marginalised(Problem):
             notes.append(
                 f"The quadrature over {self.names} leaves an error of about {integral.error:.1g} in the log likelihood."
             )
+        if has_others := solution.peaks.settled and integral.missed(point, solution) > _FAILED_ERROR:
+            notes.append(f"The integral over {self.names} covers one of several peaks. Use estimate='bayes'.")
+        is_trusted = solution.peaks.settled and not (has_others or integral.error > _FAILED_ERROR)
         posterior = BlockPosterior(integral.blocks, {name: value[None] for name, value in values.items()}, solution)
-        return Integrated(posterior, solution.peaks.settled and not integral.error > _FAILED_ERROR, tuple(notes))
+        return Integrated(posterior, is_trusted, tuple(notes))

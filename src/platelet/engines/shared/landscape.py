@@ -44,6 +44,9 @@ def stepped_sites(joint: Joint) -> frozenset[str]:
     steps = ancestors((node for site in _counted(joint) for node in site.nodes), varies)
     jumps = [node for node in steps if _jumps(node) and node.op not in operations.SEES_MISSING]
     found = [source.sites for node in jumps for source in node.inputs if source.dtype.is_floating_point]
+    opacity = joint.program.opacity
+    if opacity and opacity.leaves_torch and not opacity.loses_gradient:  # only `if` or `int()` takes them out
+        found.append(opacity.hidden_sources)
     return names & frozenset().union(*found)
 
 
