@@ -244,3 +244,29 @@ def test_a_prediction_says_how_much_of_the_posterior_is_invalid():
 def test_a_predictor_cannot_be_the_weights_too():
     with pytest.raises(PlateletError, match="'ignore'"):
         fit(models.linear_regression(TABLE, "y"), TABLE, weights="k")
+
+
+def test_a_summed_factor_counts_once_when_the_model_is_run_again():
+    def model(y):
+        mean = sample("mean", dist.Normal(0.0, 2.0))
+        factor("obs", dist.Normal(float(mean), 1.0).log_prob(y).sum())
+
+    assert fit(model, TABLE, estimate="map").mean("mean") == approx(slope_of(np.ones(12), TABLE.y), 1e-4)
+
+
+def lag_beside_another_plate(x, y, w):
+    slope = sample("slope", dist.Normal(0.0, 2.0))
+    with plate("rows", len(x)):
+        sample("obs", dist.Normal(slope * torch.cat([torch.zeros(1), x[:-1]]), 1.0), obs=y)
+    with plate("others", len(w)):
+        sample("other", dist.Normal(sample("level", dist.Normal(0.0, 1.0)), 1.0), obs=w)
+
+
+def test_a_lag_beside_another_plate():
+    posterior = fit(lag_beside_another_plate, TABLE.assign(w=TABLE.x), estimate="map")
+    slope = slope_of(TABLE.x.values[:-1], TABLE.y.values[1:])
+    assert posterior.predict("y", {"x": [5.0, 1.0]}).mean == approx([slope * TABLE.x.iloc[-1], slope * 5], 1e-4)
+    with pytest.raises(PlateletError, match="several plates"):
+        posterior.predict("y", {"x": [5.0, 1.0], "w": [0.0, 0.0]})
+    with pytest.raises(PlateletError, match="rows"):
+        posterior.without_rows().predict("y", {"x": [5.0, 1.0]})

@@ -67,7 +67,7 @@ def _terms(program: Program, site: Site) -> tuple[Site, int | None]:
     assert site.expression is not None
     if site.mask is not None or site.scale is not None or not site.expression.sites:
         return site, None
-    terms = _summands(site.expression)
+    terms = site.expression if program.rerun else _summands(site.expression)  # another run gives only their sum
     for axis in range(-len(terms.shape), 0):
         trail = trail_of(program, terms, axis)
         has_data = any(program.sites[name].holds_data for name in terms.sites) and trail.plates

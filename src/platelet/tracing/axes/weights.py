@@ -54,6 +54,7 @@ def merged(program: Program, names: list[str]) -> Program:
     whole = replace(
         axes[0],
         repeats=repeats,
+        is_symbolic=axes[0].is_symbolic and len(axes) == 1,  # the others' sizes do not follow the first's
         keys={key: dim for axis in axes for key, dim in axis.keys.items()},
         derived={site: dim for axis in axes for site, dim in axis.derived.items()},
         obstacle=next((axis.obstacle for axis in axes if axis.obstacle), None),

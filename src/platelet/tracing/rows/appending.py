@@ -93,9 +93,18 @@ def appended(program: Program, table: Table, weights: Tensor | None) -> Program:
             if not sizes.keys() <= set(names) or len(set(sizes.values())) > 1:
                 raise DataError("Weights need all the new rows to be in the model's one plate of rows.")
             program, sizes = merged(program, names), {names[0]: max(sizes.values())}
+        elif _are_read_together(program, sizes):
+            program, sizes = merged(program, table_axes(program)), {program.row_axis: max(sizes.values())}
         for name, count in sizes.items():
             program = _with_rows(program, name, count, given, given.changes(program, sizes), weights)
     return program
+
+
+def _are_read_together(program: Program, sizes: Mapping[str, int]) -> bool:
+    """A model that must be run again may need all of one table's columns to be as long as one another."""
+    if program.rows is None or len(sizes) < 2 or len(set(sizes.values())) > 1 or set(table_axes(program)) != set(sizes):
+        return False
+    return any(program.axes[name].obstacle and not program.axes[name].is_symbolic for name in sizes)
 
 
 def _with_rows(

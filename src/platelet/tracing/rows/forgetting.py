@@ -81,6 +81,8 @@ def without_rows(program: Program, learned: Collection[str]) -> Program:
         if nested := [k for k, v in program.binding.table.constants.items() if isinstance(v, list | tuple | dict)]:
             raise NotApplicableError(f"the rows may be inside {nested[0]!r}, which is not an array")
     withheld, kept = _withheld(program, names, learned), summaries(program, names)
+    if len(names) > 1:  # the graph is kept whole only along a single axis
+        program = replace(program, axes=program.axes | {n: replace(program.axes[n], is_symbolic=False) for n in names})
     program = replace(program, axes=program.axes | {name: _without_pooled(program, name) for name in names})
     program = replace(program, axes=program.axes | {name: _settled(program, name) for name in names})
     axes = [program.axes[name] for name in names]

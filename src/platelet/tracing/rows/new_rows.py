@@ -9,16 +9,19 @@ import torch
 from platelet.data import Table
 from platelet.errors import (
     DataError,
+    ModelError,
     NotApplicableError,
     PlateletError,
 )
 from platelet.ir.graph import ancestors
 from platelet.ir.sizes import grows
+from platelet.tracing.axes.growth import longer
 from platelet.tracing.axes.members import NewMembers, with_new_members
 from platelet.tracing.axes.proofs import relations_in
 from platelet.tracing.axes.rebinding import extended
 from platelet.tracing.axes.selecting import selected
 from platelet.tracing.axes.weights import merged, table_axes
+from platelet.tracing.binding import Binding
 from platelet.tracing.gaps import with_gaps
 from platelet.tracing.isolation import isolated
 from platelet.tracing.program import Program
@@ -26,7 +29,7 @@ from platelet.tracing.rows.alone import alone
 from platelet.tracing.rows.appending import binding_after, sequence_keys
 from platelet.tracing.rows.given import Given
 from platelet.tracing.rows.request import NewRows, Request
-from platelet.tracing.rows.rereading import require_same_meaning, reread
+from platelet.tracing.rows.rereading import require_model, require_same_meaning, reread
 from platelet.tracing.rows.validation import validated
 from platelet.tracing.site import Site
 from platelet.tracing.trails import Trail, uses_of
@@ -49,7 +52,7 @@ def new_rows(
         )
         return
     with isolated():
-        request = Request(_with_given_plates(program, table, new), table, target, new, unknown)
+        request = Request(_with_given_plates(program, table, target, new), table, target, new, unknown)
         in_rows = target is None or any(site.name == target.name for site in request.inside)
         is_new = request.of_new_groups if in_rows else None
         whole = _answering(request) if is_new is None or is_new.all() else None
@@ -62,15 +65,31 @@ def new_rows(
         yield replace(part, rows=chosen)
 
 
-def _with_given_plates(program: Program, table: Table, new: str | Collection[str] | None) -> Program:
+def _with_given_plates(
+    program: Program, table: Table, target: Site | None, new: str | Collection[str] | None
+) -> Program:
     """Rows that have cells in several plates are in one."""
     if program.rows is None or len(names := table_axes(program)) == 1:
         return merged(program, [program.row_axis]) if program.rows and new is None and _can_merge(program) else program
     sizes = Given.of(program, table).sizes(program, names)
     # A plate with no argument of its own can have taken its size only from another's.
     is_borrowed = program.axes[names[0]].keys.keys().isdisjoint(program.binding.arrays)
-    is_one_table = len(sizes) + is_borrowed > 1 and len(set(sizes.values())) == 1
-    return merged(program, [name for name in names if name in sizes or name == names[0]]) if is_one_table else program
+    if not is_borrowed and names[0] not in sizes and target and program.rows in target.plates:
+        is_borrowed = any(_sizes_the_rows(program, name) for name, size in sizes.items() if size > 1)
+    if len(sizes) + is_borrowed < 2 or len(set(sizes.values())) > 1:
+        return program
+    names = [name for name in names if name in sizes or name == names[0]]
+    for obstacle in filter(None, (program.axes[name].obstacle for name in names)):
+        raise NotApplicableError(
+            f"New rows cannot have cells in several plates, since {obstacle}. Give the columns of one plate only."
+        )
+    return merged(program, names)
+
+
+def _sizes_the_rows(program: Program, name: str) -> bool:
+    require_model(program, f"the number of new rows may be that of {name!r}")
+    other = longer(program, program.axes[name], 1)
+    return other is None or program.rows not in other.plates.values()
 
 
 def _can_merge(program: Program) -> bool:
@@ -178,7 +197,7 @@ def _continued(request: Request) -> NewRows:
         outcomes = {key for site in program.sites.values() for key in site.fed_by}
         for key in sorted((axis.keys.keys() & program.binding.arrays) - along.keys() - outcomes):
             raise DataError(f"The model may read {key!r} outside PyTorch, so each new row needs it. Add it to `given`.")
-        whole = reread(program, name, binding, axis.size + count)
+        whole = _reread(request, name, binding, axis.size + count)
         if not whole.plates.keys() >= set(axis.repeats):
             raise NotApplicableError("the further turns of its loop are not like those of training")
         plates = program.plates.keys() & axis.repeats
@@ -195,6 +214,22 @@ def _continued(request: Request) -> NewRows:
     is_coupled = any(node.op == "cat" and node.sites for node in ancestors(rows.nodes))
     found = _finished(request, replace(rows, weights=None), members)
     return replace(found, twins=found.twins | twins, pickers={}, lacking=found.lacking | lacking, is_coupled=is_coupled)
+
+
+def _reread(request: Request, name: str, binding: Binding, size: int) -> Program:
+    program = request.program
+    groups = {plate for axes in program.groups.values() for own in axes for plate in program.axes[own].repeats}
+    sizes = {plate: program.plates[plate].size for plate in groups}  # the rows may not show every group
+    try:
+        return reread(program, name, replace(binding, sizes={**binding.sizes, **sizes}), size)
+    except ModelError:
+        for key in request.picking:
+            if request.binding.array(key).max() >= program.axes[program.groups[key][0]].size:
+                raise NotApplicableError(
+                    f"The new group in {key!r} cannot be predicted, since {program.axes[name].obstacle}. Compute that "
+                    "before the fit, and pass it as a column."
+                ) from None
+        raise
 
 
 def _lacked(whole: Program, site: Site, count: int) -> str | None:
