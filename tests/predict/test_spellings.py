@@ -270,3 +270,17 @@ def test_a_lag_beside_another_plate():
         posterior.predict("y", {"x": [5.0, 1.0], "w": [0.0, 0.0]})
     with pytest.raises(PlateletError, match="rows"):
         posterior.without_rows().predict("y", {"x": [5.0, 1.0]})
+
+
+@pytest.mark.parametrize("origin", [lambda x: x[:1], lambda x: x[::4].mean(), lambda x: x.flip(0).narrow(0, 0, 1)])
+def test_a_slice_keeps_its_training_value_when_a_scalar_changes(origin):
+    def model(x, unit, y):
+        slope = sample("slope", dist.Normal(0.0, 2.0))
+        with plate("rows", len(x)):
+            sample("obs", dist.Normal(slope * (x - origin(x)) * unit, 1.0), obs=y)
+
+    start = float(origin(torch.tensor(TABLE.x.values)))
+    posterior = fit(model, {"x": TABLE.x, "y": TABLE.y, "unit": 1.0})
+    for each in (posterior, posterior.without_rows()):
+        expected = 2 * (5 - start) * slope_of(TABLE.x - start, TABLE.y)
+        assert each.predict("y", {"x": [5.0], "unit": 2.0}).mean == approx([expected])

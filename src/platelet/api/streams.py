@@ -84,7 +84,7 @@ class Stream:
                 raise NotApplicableError(f"These rows need a refit, since {why}. Use a stream with window=.") from None
             before, unforgetting = first or before, None
         after = cache(lambda: unforgetting or first or before.update(table, executor=self.options.executor))
-        step = Step(count, *_lesson(before, after, table, before is first, is_exact=unforgetting is not None))
+        step = Step(count, *_lesson(before, after, table, before is first, is_exact=before.exact))
         if self.window is None and self.forget == 1:
             self._posterior = after()
         elif self.window is None and unforgetting:
@@ -116,7 +116,7 @@ class Stream:
 def _lesson(
     before: Posterior, after: Callable[[], Posterior], table: Table, from_prior: bool, is_exact: bool
 ) -> tuple[float, float]:
-    """The information in some rows, and their log probability. `after` may need a refit, unless it `is_exact`."""
+    """The information in some rows, and their log probability. `after` may need a refit, which is cheap if exact."""
     try:
         scores = _log_likelihoods(before, table, from_prior)
     except (NotApplicableError, UndefinedError):  # such as rows with continuous latents of their own

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from torch import Tensor
 
 from platelet.ir import operations
-from platelet.ir.fingerprints import fingerprints
-from platelet.ir.graph import Node
-from platelet.tracing.axes.proofs import relations_in
+from platelet.ir.fingerprints import SILENT, fingerprints
+from platelet.ir.graph import Node, ancestors
+from platelet.tracing.axes.proofs import relations_in, trail_along
 from platelet.tracing.program import Program
 
 _MOST_PICKS = 8  # more single rows than this are the turns of a loop
@@ -36,9 +36,23 @@ def summaries(program: Program, axes: Collection[str]) -> dict[str, Tensor]:
         is_looped |= bool(program.turns)
         is_looped |= any(program.axes[name].loose and not program.axes[name].repeats for name in axes)
         nodes = [node for node in nodes if not (is_looped and is_pick(node))]
+        nodes += [node for name in axes for node, is_cut in used_whole(program, name).items() if is_cut]
         found = by_fingerprint(program, {node: program.fixed(node).clone() for node in nodes})
         program.memo[key] = {**program.binding.summaries, **found}
     return program.memo[key]
+
+
+def used_whole(program: Program, name: str) -> dict[Node, bool]:
+    """The data that each member uses beside its own cells, such as knots, and whether it is cut or rearranged."""
+    axis, related, found = program.axes[name], relations_in(program), dict[Node, bool]()
+    plates = [plate for plate in program.plates.values() if plate.name in axis.repeats and not axis.obstacle]
+    whole = [node for plate in plates for node in trail_along(program, plate).whole]
+    for node in ancestors(whole, lambda node: not program.is_data(node)):
+        while node.op in SILENT:
+            node = node.inputs[0]
+        if program.is_data(node) and node in related and related[node].holds(name):
+            found[node] = name in related[node].mixed
+    return found
 
 
 def by_fingerprint(program: Program, values: dict[Node, Tensor]) -> dict[str, Tensor]:

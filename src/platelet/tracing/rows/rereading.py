@@ -12,7 +12,7 @@ from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.columns import carried_over, columns_of, like_at, resized_constants
 from platelet.tracing.axes.growth import ways_to_read
 from platelet.tracing.axes.proofs import sites_along
-from platelet.tracing.axes.summaries import summaries
+from platelet.tracing.axes.summaries import summaries, used_whole
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Program
 from platelet.tracing.reader import read_bound
@@ -91,10 +91,11 @@ def varied(program: Program, axes: Collection[str], changes: Mapping[str, Any]) 
         forget=frozenset(program.sites),
         is_training=False,
     )
-    if program.reads_rows:
+    if program.reads_rows or not all(is_cut for name in axes for is_cut in used_whole(program, name).values()):
+        how = "reads its rows outside PyTorch" if program.reads_rows else "uses all its training rows for each new one"
         raise NotApplicableError(
-            f"New rows cannot change {listing(changes)}, since the model reads its rows outside PyTorch. Give it a "
-            "value for each row, in training too."
+            f"New rows cannot change {listing(changes)}, since the model {how}. Give it a value for each row, in "
+            "training too."
         )
     arrays = {key: column for key, column in changes.items() if isinstance(column, Column)}
     by_row = {key: column for key, column in arrays.items() if key not in columns and sizes}
