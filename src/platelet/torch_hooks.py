@@ -42,6 +42,17 @@ def version_of(tensor: Tensor) -> object:
         return 0
 
 
+def validates_arguments() -> bool:
+    """Whether distributions do by default. There is a public setter, but no getter."""
+    if isinstance(default := getattr(torch.distributions.Distribution, "_validate_args", None), bool):
+        return default
+    try:
+        torch.distributions.Exponential(torch.tensor(-1.0))
+    except ValueError:
+        return True
+    return False
+
+
 def scale_factor(distribution: Any) -> Tensor:
     """A multivariate distribution's `scale_tril`, if possible without a copy for each member of its batch."""
     factor, size = getattr(distribution, "_unbroadcasted_scale_tril", None), distribution.event_shape[-1]

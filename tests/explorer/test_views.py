@@ -58,6 +58,31 @@ def test_arguments_priors_and_edits_of_a_regression():
     assert table(view, settings)["slope"][:3] == close([x @ y / (x @ x), *[slope_of(x, y, 3, -1, 0.5)] * 2])
 
 
+def test_ml_stands_while_a_prior_moves_and_follows_all_else():
+    view, (x, y) = tab(explore(line, POINTS)), POINTS.values()
+    removed = {"slope.loc": "3", "edits": json.dumps([{"remove": 1}])}
+    steps = [({}, slice(None), 0), ({"slope.loc": "3"}, slice(None), 3), (removed, slice(1, None), 3)]
+    for settings, kept, loc in [*steps, ({"rows seen": "2"}, slice(2), 0)]:
+        own, seen = x[kept], y[kept]
+        found = table(view, settings | {"noise": "1", "slope.scale": "1"})["slope"]
+        assert found[:2] == close([own @ seen / (own @ own), slope_of(own, seen, 1, loc, 1)])
+
+
+def test_ml_follows_the_priors_of_random_effects_and_the_bounds_of_a_parameter():
+    def groups(y):
+        mu = pyro.sample("mu", dist.Normal(0.0, 10.0))
+        top = pyro.sample("top", dist.Uniform(1.0, 5.0))
+        with pyro.plate("groups", 2):
+            effect = pyro.sample("effect", dist.Normal(mu, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(effect[torch.arange(len(y)) % 2], top), obs=y)
+
+    experiment = tab(explore(groups, {"y": [0.1, 2.0, 0.7, 3.5]})).experiment
+    settings = {slider.key: "2" for slider in experiment.sliders}
+    assert settings.keys() - experiment.seen_by_ml(settings).keys() == {"mu.loc", "mu.scale"}
+    assert {"effect.scale", "top.high"} <= settings.keys()
+
+
 def test_rows_can_be_added_to_no_data():
     edits = json.dumps([{"add": {"flip": 1}}] * 3)
     assert table(tab(explore(models.coin())), {"edits": edits})["θ"][:3] == close([1, 4 / 5, 5 / 7])

@@ -163,7 +163,7 @@ def kernels(posterior):
 def general(posterior, target, rows, unknown="error"):
     if target is None:
         return queries.log_prob(posterior.program, posterior.result, read_data(rows), unknown, 0)
-    return queries.predict(posterior.program, posterior.result, target, read_data(rows), None, unknown, 0)
+    return queries.Query(posterior.program, target, read_data(rows), unknown=unknown).predict(posterior.result, 0)
 
 
 def assert_same(found, expected):

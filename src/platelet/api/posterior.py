@@ -131,9 +131,8 @@ class Posterior(Fit):
         if is_plain and (quick := self._kernels.predict(target, table, seed)):
             return quick
         try:
-            return queries.predict(
-                self.program, self.result, target, table, new, unknown, seed, is_batch, device, do, assume_identified
-            )
+            query = queries.Query(self.program, target, table, new, unknown, do, assume_identified)
+            return query.predict(self.result, seed, is_batch, device)
         except NoSuchMemberError:
             from platelet.predict.forecasting.forecasts import at_later_times
 

@@ -40,13 +40,12 @@ def three_ways(
     program: Program, target: str, given: Table | Program, new: Any, unknown: str, options: dict[str, Any]
 ) -> tuple[dict[str, Posterior | UndefinedError], dict[str, Prediction], list[str]]:
     fits, predictions, notes = three_fits(program, options), {}, []
+    query = queries.Query(program, target, given, new, unknown)
     for estimate, found in fits.items():
         if isinstance(found, UndefinedError):
             notes.append(f"{estimate}: {found}")
             continue
-        predictions[estimate] = queries.predict(
-            program, found.result, target, given, new, unknown, found.options.seed, True, found.options.device
-        )
+        predictions[estimate] = query.predict(found.result, found.options.seed, True, found.options.device)
         own_notes = (*found.notes, *predictions[estimate].notes)
         notes += [note if note in program.binding.merges else f"{estimate}: {note}" for note in own_notes]
     return fits, predictions, list(dict.fromkeys(notes))

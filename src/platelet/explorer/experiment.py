@@ -131,6 +131,11 @@ class Experiment:
         states = site.labels if site.n_states else None
         return {site.name: Quantity(site.name, np.empty(0), site, states, is_whole=site.is_discrete)}
 
+    def seen_by_ml(self, settings: Settings) -> dict[str, str]:
+        """Less the numbers in the priors that ML drops."""
+        dropped = {key for key, each in self._hyperparameters.items() if not each.counts_under_ml}
+        return {key: value for key, value in settings.items() if key not in dropped}
+
     def rows_seen(self, settings: Settings) -> int:
         return int(self.sliders[0].read(settings)) if self.n_rows else 0
 

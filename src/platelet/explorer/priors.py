@@ -34,6 +34,7 @@ class Hyperparameter:
     change: Change
     bounds: tuple[float, float]
     options: Mapping[str, Any]  # the prior's arguments that are not tensors
+    counts_under_ml: bool
 
     def checked(self, value: float) -> float:
         """A value on a bound is left to the distribution, which may take it."""
@@ -56,7 +57,7 @@ def _of_site(program: Program, site: Site) -> Iterator[Hyperparameter]:
     if site.spec is None or not site.spec.is_plain or site.is_flat or site.is_chain:
         return
     turns = tuple(name for name, (whole, _) in program.turns.items() if whole == site.name)
-    nodes = dict(zip(site.spec.names, site.spec.nodes, strict=True))
+    nodes, options = dict(zip(site.spec.names, site.spec.nodes, strict=True)), dict(site.spec.options)
     values = {name: unbroadcast(program.fixed(node)).double() for name, node in nodes.items()}
     constraints = constraints_of(site.spec.build([program.fixed(node) for node in site.spec.nodes]))
     width = 3 * float(values["scale"].max()) if "scale" in nodes and not nodes["scale"].sites else 0.0
@@ -71,7 +72,15 @@ def _of_site(program: Program, site: Site) -> Iterator[Hyperparameter]:
             stops = stops_around(start, *limits, width or (0.0 if start else 2 * float(values[name].abs().max())))
             key = f"{site.name}.{name}{suffix if suffix.startswith('[') else ''}"
             slider = Slider(key, name + suffix, float(f"{start:.5g}"), stops, group)
-            yield Hyperparameter(turns or (site.name,), name, slider, change, limits, dict(site.spec.options))
+            yield Hyperparameter(turns or (site.name,), name, slider, change, limits, options, _counts_under_ml(site))
+
+
+def _counts_under_ml(site: Site) -> bool:
+    """A random effect's prior does, and so does one whose numbers may set its support, as a Uniform's do."""
+    family = site.spec and site.spec.family
+    support = getattr(family, "support", None)
+    is_fixed = isinstance(support, dist.constraints.Constraint) and not dist.constraints.is_dependent(support)
+    return site.role != "parameter" or not (is_fixed or family is dist.Categorical)
 
 
 def _bounds(constraint: Any) -> tuple[float, float]:

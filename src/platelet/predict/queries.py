@@ -1,8 +1,8 @@
 """Answer a prediction or a density query from a fit, and report what has no answer."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,56 +35,70 @@ IMPOSSIBLE = "what is given has probability zero under the fit, which leaves 0/0
 UNSETTLED = "it depends on a tie, or on parameters that the data leaves undetermined"
 
 
-def predict(
-    program: Program,
-    result: Result,
-    target: str,
-    given: Table | Program,
-    new: str | Collection[str] | None,
-    unknown: str,
-    seed: int,
-    is_batch: bool = False,
-    device: Device | None = None,
-    do: Any = None,
-    assume_identified: bool = False,
-) -> Prediction:
-    """An undefined answer is an error for a single row, unless it `is_batch`."""
-    if isinstance(given, Table) and (turn := given_turn(program, target, given, new, unknown)):
-        if do is not None:
-            raise NotApplicableError(f"{target!r} is one turn of a loop, and do= serves whole sites. Predict them all.")
-        return _predict_turn(program, result, target, turn, seed, device)
-    trained = site_called(program, target)
-    _require_distribution(trained, target)
-    name = trained.name
-    intervention = None if do is None else Intervention.of(program, do, trained)
-    given = intervention.written_into(program, given) if intervention and isinstance(given, Table) else given
-    table = given if isinstance(given, Table) else given.binding.table
-    if intervention and not assume_identified:
-        intervention.require_identified(program, trained, table)
-    read, notes = without_new_counts(program, given, name) if isinstance(given, Table) else (given, [])
-    parts = []
-    causes: dict[str, None] = {}
-    for bound in new_rows(program, read, trained, new, unknown):
-        rows, belief = intervention.applied(bound, result.belief) if intervention else (bound, result.belief)
-        rows, changes = with_predicted_target(rows, trained)
-        question = Question(program, belief, rows.on(device), rows.site(name).name).with_ranges(seed)
-        site = question.rows.site(name)
-        average, impossible, unsettled = _answer(question, seed)
-        parts.append(Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows, question.pools_rows))
-        causes |= {cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()}
-        notes += [*(note for note in changes if note not in notes), *_validity_notes(question, average)]
-        notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
-    notes += [*absent_columns(program, bound, trained), *table.merges]
-    axis, members = _members(program, rows, site, table, sum(len(p.rows) for p in parts if p.rows is not None))
-    exact = (result.exact or isinstance(result.belief, PointEstimate)) and all(part.average.exact for part in parts)
-    prediction = Prediction(site.but(name=name), parts, axis, members, exact, tuple(notes), seed)
-    if causes:
-        cells = int(np.prod([len(labels) for labels in members]))
-        if cells == 1 and not is_batch:
-            raise _undefined(name, causes, rows)
-        note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
-        prediction = replace(prediction, notes=(*notes, note))
-    return prediction
+@dataclass(eq=False)
+class Query:
+    """A target and new rows, which are bound to the program once, however many of its fits are asked."""
+
+    program: Program
+    target: str
+    given: Table | Program
+    new: str | Collection[str] | None = None
+    unknown: str = "error"
+    do: Any = None
+    assume_identified: bool = False
+    _whole: NewRows | None = field(default=None, init=False)
+
+    def predict(self, result: Result, seed: int, is_batch: bool = False, device: Device | None = None) -> Prediction:
+        """An undefined answer is an error for a single row, unless it `is_batch`."""
+        program, target, given = self.program, self.target, self.given
+        if isinstance(given, Table) and (turn := given_turn(program, target, given, self.new, self.unknown)):
+            if self.do is not None:
+                raise NotApplicableError(
+                    f"{target!r} is one turn of a loop, and do= serves whole sites. Predict them all."
+                )
+            return _predict_turn(program, result, target, turn, seed, device)
+        trained = site_called(program, target)
+        _require_distribution(trained, target)
+        name = trained.name
+        intervention = None if self.do is None else Intervention.of(program, self.do, trained)
+        given = intervention.written_into(program, given) if intervention and isinstance(given, Table) else given
+        table = given if isinstance(given, Table) else given.binding.table
+        if intervention and not self.assume_identified:
+            intervention.require_identified(program, trained, table)
+        read, notes = without_new_counts(program, given, name) if isinstance(given, Table) else (given, [])
+        parts = []
+        causes: dict[str, None] = {}
+        for bound in self._bound(read, trained):
+            rows, belief = intervention.applied(bound, result.belief) if intervention else (bound, result.belief)
+            rows, changes = with_predicted_target(rows, trained)
+            question = Question(program, belief, rows.on(device), rows.site(name).name).with_ranges(seed)
+            site = question.rows.site(name)
+            average, impossible, unsettled = _answer(question, seed)
+            parts.append(
+                Part(average, (impossible | unsettled).expand(site.cell_shape), rows.rows, question.pools_rows)
+            )
+            causes |= {
+                cause: None for cause, marks in ((IMPOSSIBLE, impossible), (UNSETTLED, unsettled)) if marks.any()
+            }
+            notes += [*(note for note in changes if note not in notes), *_validity_notes(question, average)]
+            notes += [f"New in plate {plate!r}: {listing(labels)}." for plate, labels in rows.members.items()]
+        notes += [*absent_columns(program, bound, trained), *table.merges]
+        axis, members = _members(program, rows, site, table, sum(len(p.rows) for p in parts if p.rows is not None))
+        exact = (result.exact or isinstance(result.belief, PointEstimate)) and all(part.average.exact for part in parts)
+        prediction = Prediction(site.but(name=name), parts, axis, members, exact, tuple(notes), seed)
+        if causes:
+            cells = int(np.prod([len(labels) for labels in members]))
+            if cells == 1 and not is_batch:
+                raise _undefined(name, causes, rows)
+            note = f"{prediction.n_undefined} of {cells} predictions are undefined: {' or '.join(causes)}."
+            prediction = replace(prediction, notes=(*notes, note))
+        return prediction
+
+    def _bound(self, given: Table | Program, target: Site) -> Iterator[NewRows]:
+        """Rows that come in blocks are not kept, since the blocks are there to save memory."""
+        for rows in [self._whole] if self._whole else new_rows(self.program, given, target, self.new, self.unknown):
+            self._whole = rows if rows.rows is None else None
+            yield rows
 
 
 def _validity_notes(question: Question, average: Average) -> list[str]:

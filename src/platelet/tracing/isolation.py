@@ -16,13 +16,13 @@ import torch
 
 from platelet.executors import PROCESS_MARK, Outcome
 from platelet.threads import threads_for
+from platelet.torch_hooks import validates_arguments
 from platelet.tracing.pyro_hooks import no_handlers
 
 # The handler stack and the default dtype are shared by all threads, so they take turns.
 _LOCKS: dict[int, Any] = {}  # by process, since a fork may copy one that another thread holds
 _BORROWED: ContextVar[Any] = ContextVar("borrowed", default=None)
 _LENT: dict[str, Any] = {}  # for the threads that work for the one that holds the lock
-_NEGATIVE = torch.tensor(-1.0)
 _VALIDATORS = (pyro.distributions, pyro.infer, pyro.poutine)
 
 
@@ -31,15 +31,6 @@ def _broadcast_shapes(*shapes: Any) -> torch.Size:
         return torch.Size(np.broadcast_shapes(*shapes))
     except ValueError as error:
         raise RuntimeError(str(error)) from None
-
-
-def _validates() -> bool:
-    """PyTorch has a setter for this default, but no public getter."""
-    try:
-        torch.distributions.Exponential(_NEGATIVE)
-    except ValueError:
-        return True
-    return False
 
 
 @contextmanager
@@ -57,7 +48,7 @@ def isolated(seed: int = 0, cells: int = 0) -> Iterator[None]:
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)
 
-        undo.callback(torch.distributions.Distribution.set_default_validate_args, _validates())
+        undo.callback(torch.distributions.Distribution.set_default_validate_args, validates_arguments())
         for module in _VALIDATORS:
             undo.callback(module.enable_validation, module.is_validation_enabled())
             module.enable_validation(False)

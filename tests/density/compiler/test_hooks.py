@@ -117,6 +117,13 @@ def test_without_a_count_of_writes_the_model_is_run_each_time(model, counter, pa
     assert found.program.opacity and found.mean("a") == pytest.approx(np.log(Y.mean() - 1), abs=1e-6)
 
 
+@pytest.mark.parametrize("validates", [True, False])
+@pytest.mark.parametrize("stored", [bool, int])
+def test_the_default_of_validation_is_read_however_pytorch_stores_it(validates, stored, patch):
+    patch.setattr(torch.distributions.Distribution, "_validate_args", stored(validates))
+    assert torch_hooks.validates_arguments() is validates
+
+
 def test_a_constant_made_in_inference_mode_has_a_steady_version():
     with torch.inference_mode():
         constant = torch.ones(2)

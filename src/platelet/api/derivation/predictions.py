@@ -53,7 +53,7 @@ def _predicted(fit: Fit | str, target: str, case: Table) -> Math:
     if isinstance(fit, str):
         return undefined(fit)
     try:
-        prediction = queries.predict(fit.program, fit.result, target, case, None, "error", fit.options.seed)
+        prediction = queries.Query(fit.program, target, case).predict(fit.result, fit.options.seed)
     except UndefinedError as why:
         return undefined(why)
     name = symbol(fit.program, prediction.site.name)

@@ -43,6 +43,7 @@ class Learning(View):
         self._covariates = {q: given.get(q.name, q.typical) for q in quantities.values() if q.site is None}
         self._held: dict[Quantity, Any] = self._covariates | {quantities[name]: given[name] for name in given}
         self._is_asked = bool(given)
+        self._last_ml: tuple[Settings, Posterior] | None = None
 
     @property
     def applies(self) -> bool:
@@ -64,7 +65,7 @@ class Learning(View):
         return [*self.experiment.sliders, *(choice for choice in choices if len(choice.options) > 1)]
 
     def grid(self, most: int) -> Any:
-        fits, _ = self._fits(self.experiment.program)
+        fits, _ = self._fits(self.experiment.program, {})
         return super().grid(most if all(fit.exact for fit in fits.values()) else max(most // _SLOW_GRID, 3))
 
     def answer(self, settings: Settings, is_live: bool = True) -> Answer:
@@ -72,7 +73,7 @@ class Learning(View):
         rows = Rows.of(
             settings, experiment.rows_seen(settings), experiment.n_rows, experiment.quantities, self._covariates
         )
-        fits, notes = self._fits(experiment.at(settings, rows))
+        fits, notes = self._fits(experiment.at(settings, rows), settings)
         numbers = parameters.numbers_of(fits)
         charts, editor, prediction = self._predictions(settings, rows, fits, notes, is_live)
         charts += parameters.charts_of(fits, numbers)
@@ -82,13 +83,13 @@ class Learning(View):
         drawn = [chart.html for chart in charts]
         return {"parts": [heading, editor, *drawn[:3], table, *drawn[3:], remarks]}
 
-    def _fits(self, program: Program) -> tuple[dict[str, Posterior], list[str]]:
+    def _fits(self, program: Program, settings: Settings) -> tuple[dict[str, Posterior], list[str]]:
         """Those that exist, and what a reader should know of each."""
         fits, notes = {}, []
         with Progress("Fitting", len(ESTIMATES), show=False) as progress:
             for estimate in ESTIMATES:
                 try:
-                    fits[estimate] = one_fit(program, estimate, self.experiment.options | {"progress": False})
+                    fits[estimate] = self._ml(program, settings) if estimate == "ml" else self._fit(program, estimate)
                     notes += [f"{NAMES[estimate]}: {note}" for note in fits[estimate].notes]
                 except (UndefinedError, NotApplicableError) as why:
                     if estimate == "bayes":
@@ -96,6 +97,16 @@ class Learning(View):
                     notes.append(f"{NAMES[estimate]}: {why}")
                 progress.advance()
         return fits, notes
+
+    def _fit(self, program: Program, estimate: str) -> Posterior:
+        return one_fit(program, estimate, self.experiment.options | {"progress": False})
+
+    def _ml(self, program: Program, settings: Settings) -> Posterior:
+        """An exact one stands while only the priors move. A search starts from them, so it is made again."""
+        seen = self.experiment.seen_by_ml(settings)
+        if not (self._last_ml and self._last_ml[0] == seen and self._last_ml[1].exact):
+            self._last_ml = seen, self._fit(program, "ml")
+        return self._last_ml[1]
 
     def _predictions(
         self, settings: Settings, rows: Rows, fits: Fits, notes: list[str], is_live: bool

@@ -30,8 +30,8 @@ def label_of(quantity: Quantity) -> str:
 
 def predictions_of(fits: Fits, target: str, given: Mapping[str, Any]) -> dict[str, Prediction]:
     """By the general path, since a fit that is asked only once would not repay a compiled one."""
-    rows = read_every_row(given or None)
-    return _where_defined(fits, lambda fit: queries.predict(fit.program, fit.result, target, rows, None, "error", 0))
+    query = queries.Query(fits["bayes"].program, target, read_every_row(given or None))
+    return _where_defined(fits, lambda fit: query.predict(fit.result, 0))
 
 
 def forecasts_of(fits: Fits, target: str, given: Mapping[str, Any]) -> dict[str, Prediction]:
