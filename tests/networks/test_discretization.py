@@ -201,3 +201,10 @@ def test_the_other_bins_take_numbers_when_an_empty_one_is_lost():
     assert np.exp(network.log_prob(pd.DataFrame({"x": [1, 2.5]}))) == pytest.approx([0.75, 0.25])
     with pytest.raises(DataError, match="not one of the known states"):
         network.log_prob({"x": 2})
+
+
+def test_a_frame_keeps_its_other_columns_and_their_types(clinic):
+    rows = clinic.assign(zip=["01000", "02000"] * 150, day=pd.Timestamp("2020-01-01"), flag=True, id=range(300))
+    found, others = discretize(rows.set_axis([0] * 300)), ["ill", "zip", "day", "flag", "id"]
+    pd.testing.assert_frame_equal(found.table[others].reset_index(drop=True), rows[others])
+    assert found.apply({"bmi": [20.0], "zip": ["01000"]})["zip"].tolist() == ["01000"]

@@ -329,6 +329,20 @@ class Column:
         shown = [self._cells.pool[place] if place in faults else value for place, value in enumerate(values)]
         return np.array([*shown, None], object)[self._cells.index_]
 
+    def as_given(self) -> np.ndarray:
+        """The cells for a copy of the data: numbers only if that changes no spelling, as it would in the code 01000."""
+        source = self._verbatim if self.load_verbatim else self
+        if isinstance(cells := source._cells, np.ndarray):
+            return cells
+        is_text, values, faults = source._meaning
+        pairs = list(zip(cells.pool, values, strict=True))
+        are_plain = (v is None or (type(v) in (int, float) and cell == str(v) and abs(v) < 2**53) for cell, v in pairs)
+        if self.origin.file and not (is_text or faults) and all(are_plain):
+            return self.numbers()
+        is_settled = self._pool.options.na == "missing"  # the copy could not tell that NA is no label
+        pool = [None if value is None and is_settled and cell in MISSING else cell for cell, value in pairs]
+        return np.array([*(None if cell == "" else cell for cell in pool), None], object)[cells.index_]
+
     @cached_property
     def _cells(self) -> Cells:
         return _or_refuse(self.load(), self.origin.where(column=self.name))

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from platelet.data import limits
 from platelet.data.arrow_cells import arrow_cells, is_numeric, is_text
-from platelet.data.cells import Cells, Pooled, drop_unused
+from platelet.data.cells import Cells, Pooled, drop_unused, to_cells
 from platelet.data.column import Column, Origin
 from platelet.data.frames import by_name, from_arrow, from_pandas, with_index_as_columns
 from platelet.data.options import ReadOptions
@@ -60,5 +60,5 @@ def _as_table(
 
 
 def _cells(values: pa.ChunkedArray) -> Cells | None:
-    cells = arrow_cells(values)
+    cells = to_cells(values) if pa.types.is_integer(values.type) and values.null_count else arrow_cells(values)
     return drop_unused(cells) if isinstance(cells, Pooled) else cells

@@ -127,8 +127,8 @@ class Table:
         index = self.index[rows] if self.index is not None and len(self.index) == length else self.index
         return replace(self, columns=columns, index=index)
 
-    def frame(self) -> "pd.DataFrame":
-        """The columns as they were understood. A row of a wider column is a list."""
+    def frame(self, as_given: bool = False) -> "pd.DataFrame":
+        """The columns as they were understood, or else `as_given`. A row of a wider column is a list."""
         import pandas as pd
 
         if self.n_rows is None and any(column.length is not None for column in self.columns.values()):
@@ -141,7 +141,7 @@ class Table:
             elif (states := column.declared_states) is not None:
                 content[name] = pd.Categorical.from_codes(column.codes(states), list(states))
             else:
-                content[name] = column.array()
+                content[name] = column.as_given() if as_given else column.array()
         return pd.DataFrame(content, index=index)
 
     def _unequal_lengths(self) -> DataError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from platelet.data import Column, ColumnType, Table, column_types, read_data, read_every_row
 from platelet.data.bins import bin_labels
+from platelet.data.cells import is_instance
 from platelet.errors import DataError, PlateletError, did_you_mean, listing, require_known, whole_number
 from platelet.networks import cutting
 
@@ -43,7 +45,7 @@ class Discretization:
             table = read_data({name: [value] for name, value in table.constants.items()})
         if self.cuts and not any(map(table.find, self.cuts)):
             raise DataError(f"The rows have none of the columns that were cut: {listing(self.cuts)}.")
-        return _binned(table, self.cuts)
+        return _binned(data, table, self.cuts)
 
     def __repr__(self) -> str:
         width = max(map(len, self.cuts), default=0)
@@ -81,7 +83,8 @@ def discretize(
     asked = bins.items() if isinstance(bins, Mapping) else ()
     counts = {_column(table, name, "bins=").name: _checked_count("bins", count) for name, count in asked}
     told = dict.fromkeys([*own, *counts], "gaussian") | dict(types or {})
-    kinds = column_types(table, told, ("categorical", "gaussian", "ignore"), ignores_identifiers=True)
+    with warnings.catch_warnings(action="ignore"):  # an identifier is not left out here, but copied
+        kinds = column_types(table, told, ("categorical", "gaussian", "ignore"), ignores_identifiers=True)
     values = {
         name: _numbers(table.columns[name])
         for name, found in kinds.items()
@@ -98,9 +101,10 @@ def discretize(
         cut = cutting.at_quantiles if method == "quantile" else cutting.at_equal_widths
         found = {name: cut(_present(numbers), counts[name]) for name, numbers in values.items()}
     own |= {name: _shortened(places, _present(values[name])) for name, places in found.items()}
-    kept = {name: column for name, column in table.columns.items() if kinds[name].kind != "ignore"}
+    dropped = [table.find(name) for name, kind in told.items() if kind == "ignore"]
+    kept = {name: column for name, column in table.columns.items() if column not in dropped}
     own = {name: own[name] for name in kept if name in own}
-    return Discretization(_binned(replace(table, columns=kept), own), own, method)
+    return Discretization(_binned(data, replace(table, columns=kept), own), own, method)
 
 
 def _checked_method(method: str | None, target: str | None, bins: Any, initial_bins: int | None) -> str:
@@ -213,13 +217,17 @@ def _shortened(cuts: np.ndarray, values: np.ndarray) -> list[float]:
     return cuts.tolist()
 
 
-def _binned(table: Table, cuts: Cuts) -> pd.DataFrame:
+def _binned(data: Any, table: Table, cuts: Cuts) -> pd.DataFrame:
+    """The `table` was read from `data`. Its other columns are copied, not as they were understood but as they came."""
     import pandas as pd
 
-    frame = table.frame()
+    given = {str(name): own.array for name, own in data.items()} if is_instance(data, "pandas", "DataFrame") else {}
     for name, places in cuts.items():
         if column := table.find(name):
             labels = bin_labels(places)
             codes = column.codes(labels) if column.is_text else _bin_codes(_as_written(column), places)
-            frame[column.name] = pd.Categorical.from_codes(codes, labels, ordered=True)
-    return frame
+            given[column.name] = pd.Categorical.from_codes(codes, labels, ordered=True)
+    others = {name: column for name, column in table.columns.items() if name not in given}
+    copied = replace(table, columns=others).frame(as_given=True) if others else {}
+    index = pd.RangeIndex(table.n_rows or 0) if table.index is None else table.index
+    return pd.DataFrame({name: given[name] if name in given else copied[name].array for name in table.columns}, index)
