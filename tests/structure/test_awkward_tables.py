@@ -103,3 +103,14 @@ def test_tiers_need_an_order(tiers):
 def test_edges_may_come_in_a_frame():
     edges = pd.DataFrame({"to": ["x00"], "from": ["x01"]})
     assert list(learn_structure(gaussian_table(2, 50), required=edges).graph.edges) == [("x01", "x00")]
+
+
+@pytest.mark.parametrize(("score", "gaps"), [("bic", 0), ("bge", 0), ("bic", 9)])
+def test_a_constant_number_adds_nothing_to_a_score(score, gaps):
+    table = gaussian_table(3, 60)
+    table.iloc[:gaps, 0] = np.nan
+    wider, options = table.assign(k=0.1), {"score": score, "search": "hill_climb", "tiers": None, "required": None}
+    found, expected = learn_structure(wider, **options), learn_structure(table, **options)
+    assert found.score == pytest.approx(expected.score, abs=1e-2 if gaps else 1e-9)
+    assert score_structure(found.graph, wider, score=score) == pytest.approx(found.score)
+    assert gaps or found.steps[-1].score == pytest.approx(found.score)

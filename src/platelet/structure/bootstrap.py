@@ -1,19 +1,17 @@
 """How much of a graph survives when the rows are drawn again (Friedman, Goldszmidt and Wyner, 1999)."""
 
-import inspect
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from platelet.errors import PlateletError, require_known, whole_number
+from platelet.errors import PlateletError
 from platelet.structure.graphs import ARROW, CIRCLE, TAIL
-from platelet.structure.learner import BY_TESTS, Learner, read_learner
+from platelet.structure.learner import BY_TESTS, Learner
 from platelet.structure.pc import AcyclicPattern
 from platelet.structure.result import PartialAncestralGraph, Structure
-from platelet.structure.searches import GraphSearch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,19 +19,6 @@ if TYPE_CHECKING:
     from platelet.draw import Picture
 
 REPLICATES = 200
-_OPTIONS = {*inspect.getfullargspec(read_learner).kwonlyargs, *(field.name for field in fields(GraphSearch)[1:])}
-
-
-def bootstrap_structure(data: Any, *, replicates: int = REPLICATES, **options: Any) -> "Bootstrap":
-    """Learn a graph from each of `replicates` resamples of the rows, and count its edges.
-
-    The `options` are those of `learn_structure`. An `executor` runs the replicates at once, with the same result,
-    and a `time_limit` is for each of them.
-    """
-    for option in options:
-        require_known("option", option, sorted(_OPTIONS))
-    replicates = whole_number("replicates", replicates)
-    return run_bootstrap(read_learner(data, **options), replicates)
 
 
 def run_bootstrap(learner: Learner, replicates: int = REPLICATES) -> "Bootstrap":

@@ -27,7 +27,7 @@ def read_constraints(
     variables: Variables,
     required: Iterable[tuple[str, str]] = (),
     forbidden: Iterable[tuple[str, str]] = (),
-    tiers: Iterable[Iterable[str]] = (),
+    tiers: Iterable[Iterable[str]] | None = (),
     max_parents: int | None = None,
     joins_constants: bool = False,
 ) -> Constraints:
@@ -39,7 +39,7 @@ def read_constraints(
     if any(variables.states):
         most_parents = min(most_parents, MOST_PARENTS)
     bans = {"a node cannot be its own parent": np.eye(size, dtype=bool)}
-    level = _levels(variables, tiers)
+    level = _levels(variables, () if tiers is None else tiers)
     bans["it points back to an earlier tier"] = level[:, None] < level
     listed = bans["it is also forbidden"] = np.zeros((size, size), bool)
     for parent, child in _edges(variables, forbidden, "forbidden="):
@@ -82,10 +82,14 @@ def _levels(variables: Variables, tiers: Iterable[Iterable[str]]) -> np.ndarray:
     return level
 
 
-def _edges(variables: Variables, edges: Any, option: str) -> Iterator[tuple[int, int]]:
+def edge_list(edges: Any) -> Iterable[Any]:
     if {"from", "to"} <= {*getattr(edges, "columns", ())}:  # as in bnlearn, and in a result's table
-        edges = zip(edges["from"], edges["to"], strict=True)
-    for edge in edges.edges() if hasattr(edges, "edges") else edges:
+        return zip(edges["from"], edges["to"], strict=True)
+    return () if edges is None else edges.edges() if hasattr(edges, "edges") else edges
+
+
+def _edges(variables: Variables, edges: Any, option: str) -> Iterator[tuple[int, int]]:
+    for edge in edge_list(edges):
         if not isinstance(edge, tuple | list | np.ndarray) or len(edge) != 2:
             raise PlateletError(f"{option} takes a list of (parent, child) pairs, but holds {edge!r}.")
         yield variables.index(edge[0], option), variables.index(edge[1], option)

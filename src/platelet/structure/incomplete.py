@@ -67,6 +67,7 @@ def fit_graph(problem: StructureProblem, parents: Parents, seed: int) -> Fitted:
 
 def score_graph(problem: StructureProblem, parents: Parents, seed: int) -> float:
     """On any table, complete or not."""
+    problem = problem.for_scores
     if problem.variables.incomplete:
         return fit_graph(problem, parents, seed).reported().score
     return problem.scorer.graph(parents)

@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from platelet.deadline import Deadline
+from platelet.errors import require_known, whole_number
 from platelet.structure.averaging import posterior_edges
-from platelet.structure.bootstrap import run_bootstrap
+from platelet.structure.bootstrap import REPLICATES, Bootstrap, run_bootstrap
 from platelet.structure.fci import orient_fci
 from platelet.structure.graphs import read_graph, to_parents
 from platelet.structure.incomplete import score_graph
@@ -31,9 +32,9 @@ def learn_structure(  # type: ignore[misc]
     score: ScoreName = DEFAULT_SCORE,
     search: str = "auto",
     seed: int = 0,
-    required: Iterable[tuple[str, str]] = (),
-    forbidden: Iterable[tuple[str, str]] = (),
-    tiers: Iterable[Iterable[str]] = (),
+    required: Iterable[tuple[str, str]] | None = (),
+    forbidden: Iterable[tuple[str, str]] | None = (),
+    tiers: Iterable[Iterable[str]] | None = (),
     max_parents: int | None = None,
     time_limit: float | None = None,
     hidden: Mapping[str, int] | None = None,
@@ -59,15 +60,13 @@ def learn_structure(  # type: ignore[misc]
     After `time_limit` seconds the best graph so far is returned. `types` makes a column "categorical" or
     "gaussian", or leaves it out with "ignore". `weights` is a column, or its name, that says how often each row occurs.
     """
+    options = dict(locals())
     deadline = Deadline(time_limit)
-    learner = read_learner(
-        data, score=score, search=search, seed=seed, required=required, forbidden=forbidden, tiers=tiers,
-        max_parents=max_parents, time_limit=time_limit, hidden=hidden, types=types, tabu=tabu, restarts=restarts,
-        target=target, alpha=alpha, weights=weights, executor=executor,
-    )  # fmt: skip
+    learner = read_learner(data, options)
     shared: dict[str, Any] = {"_learner": learner, "_confidence": partial(_confidence, learner)}
     if search not in BY_TESTS:
         found, finished = learner.search(deadline)
+        found = learner.reported(found)
         shared |= {"search": found.search, "finished": finished, "steps": found.steps}
         return Structure(score=found.score, _parents=found.parents, **shared)
     skeleton = learner.skeleton(deadline)
@@ -76,6 +75,19 @@ def learn_structure(  # type: ignore[misc]
         return PartialAncestralGraph(_marks=orient_fci(skeleton, learner.constraints), **shared)
     parents, undecided = orient_pc(skeleton, learner.constraints)
     return Structure(score=learner.score(parents), _parents=parents, _undecided=undecided, **shared)
+
+
+def bootstrap_structure(data: Any, *, replicates: int = REPLICATES, **options: Any) -> Bootstrap:
+    """Learn a graph from each of `replicates` resamples of the rows, and count its edges.
+
+    The `options` are those of `learn_structure`. An `executor` runs the replicates at once, with the same result,
+    and a `time_limit` is for each of them.
+    """
+    defaults = learn_structure.__kwdefaults__ or {}
+    for option in options:
+        require_known("option", option, sorted(defaults))
+    replicates = whole_number("replicates", replicates)
+    return run_bootstrap(read_learner(data, defaults | options), replicates)
 
 
 def _confidence(learner: Learner) -> "pd.DataFrame":

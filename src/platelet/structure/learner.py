@@ -1,7 +1,7 @@
 """One way to learn a graph from one table, and the same way on resampled rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from platelet.structure.incomplete import run_structural_em, score_graph
 from platelet.structure.independence import IndependenceTests
 from platelet.structure.pc import orient_pc
 from platelet.structure.problem import StructureProblem, read_problem
-from platelet.structure.scores import DEFAULT_SCORE, Parents, ScoreName
+from platelet.structure.scores import Parents
 from platelet.structure.searches import GraphSearch, Outcome
 from platelet.structure.skeleton import Skeleton, find_skeleton
 
@@ -48,6 +48,14 @@ class Learner:
             best, finished = run_structural_em(self.problem, self.method, self.constraints, self.seed, deadline)
             return Outcome(best.parents, best.reported().score, "structural_em"), finished
         return self.method.run(self.problem.scorer, self.constraints, self.seed, deadline), not deadline.was_hit
+
+    def reported(self, found: Outcome) -> Outcome:
+        """A search's scores have a term for each constant number, which is the same in every graph."""
+        if self.problem.for_scores is self.problem:
+            return found
+        score = self.score(found.parents)
+        steps = found.steps and [step._replace(score=step.score - found.score + score) for step in found.steps]
+        return found._replace(score=score, steps=steps)
 
     def skeleton(self, deadline: Deadline) -> Skeleton:
         """By tests. Two nodes with no edge permitted between them may still share a hidden cause, so FCI tests them."""
@@ -90,26 +98,14 @@ class Learner:
         return Replicate(to_marks(outcome.parents, self.undecided(outcome.parents)), finished)
 
 
-def read_learner(
-    data: Any,
-    *,
-    score: ScoreName = DEFAULT_SCORE,
-    search: str = "auto",
-    seed: int = 0,
-    required: Iterable[tuple[str, str]] = (),
-    forbidden: Iterable[tuple[str, str]] = (),
-    tiers: Iterable[Iterable[str]] = (),
-    max_parents: int | None = None,
-    time_limit: float | None = None,
-    hidden: Mapping[str, int] | None = None,
-    types: Mapping[str, str] | None = None,
-    weights: Any = None,
-    **settings: Any,
-) -> Learner:
-    """The other `settings` are those of a `GraphSearch`."""
-    method, seed = GraphSearch(search, **settings), whole_number("seed", seed, 0)
-    problem = read_problem(data, score, types, hidden, weights=weights)
-    constraints = read_constraints(problem.variables, required, forbidden, tiers, max_parents, search in TREES)
+def read_learner(data: Any, options: Mapping[str, Any]) -> Learner:
+    """The `options` are all the keywords of `learn_structure`."""
+    search, hidden, max_parents = options["search"], options["hidden"], options["max_parents"]
+    method = GraphSearch(search, *(options[field.name] for field in fields(GraphSearch)[1:]))
+    seed = whole_number("seed", options["seed"], 0)
+    problem = read_problem(data, options["score"], options["types"], hidden, weights=options["weights"])
+    known = options["required"], options["forbidden"], options["tiers"]
+    constraints = read_constraints(problem.variables, *known, max_parents, search in TREES)
     problem.refuse_undefined(constraints.required)
     if search in BY_TESTS and max_parents is not None:
         raise PlateletError(
@@ -120,4 +116,4 @@ def read_learner(
             f"search={search!r} cannot test a node that has no column. Drop hidden=; search='fci' allows for hidden "
             "causes without being told of them."
         )
-    return Learner(problem, constraints, method, seed, time_limit)
+    return Learner(problem, constraints, method, seed, options["time_limit"])

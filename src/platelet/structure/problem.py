@@ -31,6 +31,19 @@ class StructureProblem:
     def scorer(self) -> Scorer:
         return Scorer(self.variables, self.score)
 
+    @cached_property
+    def for_scores(self) -> "StructureProblem":
+        """With each constant number as a node of one state. It is certain, where a normal's density has no bound."""
+        variables = self.variables
+        if not (numbers := [node for node in variables.constants if not variables.states[node]]):
+            return self
+        states, values, labels = list(variables.states), list(variables.values), list(variables.labels)
+        for node in numbers:
+            states[node], values[node], labels[node] = 1, np.zeros(len(values[node]), np.int8), (0,)
+        incomplete = tuple(name for name in variables.incomplete if variables.names.index(name) not in numbers)
+        variables = replace(variables, states=states, values=values, labels=labels, incomplete=incomplete)
+        return replace(self, variables=variables, score=replace(self.score, extended=self.scorer.is_extended))
+
     @property
     def score_name(self) -> ScoreName:
         """One spelling of the score that is in use."""
