@@ -44,13 +44,15 @@ def dynamic_bayes_net(
     """`graph` is a networkx.DiGraph, its edges or a DynamicNetwork. "rain[t-1]" is the node "rain" of the step before.
 
     `hidden` gives the states, or their number, of nodes with no column. `sequence` names a column that says which
-    sequence each row belongs to. `prior` is a Dirichlet concentration for every cell.
+    sequence each row belongs to. `prior` is a Dirichlet concentration for every cell. A column that is no node must
+    be constant within each sequence, rise at every step, or have the type "ignore".
     """
     table, prior, parents = read_in_order(data), positive("prior", prior), _parents(graph)
+    spare = [name for name, kind in (types or {}).items() if kind == "ignore" and name not in parents]
+    types = {name: kind for name, kind in (types or {}).items() if name not in spare}
     features, seen = _features(table, parents, hidden or {}, types)
     if sequence is not None and find_column(table, sequence).name in seen:
         raise ModelError(f"{sequence!r} says which sequence a row is in, so it cannot be a node too.")
-    read_sequences(table, sequence, parents)
     states = {name: features[node].states for node in parents for name in (node, lagged(node))}
     within = {node: [parent for parent in own if not is_lagged(parent)] for node, own in parents.items()}
     # A column called "n" cannot be read as an argument, since that one counts the rows.
@@ -58,6 +60,7 @@ def dynamic_bayes_net(
         parents, {node for node in parents if node not in seen or features[node].n_missing or node == "n"}
     )
     joint = _joint_states(chained, features)
+    read_sequences(table, sequence, [*parents, *(find_column(table, name).name for name in spare)])
     remembered = sorted({present(p) for node in parents if node not in chained for p in parents[node] if is_lagged(p)})
     own = avoiding(features)
 

@@ -46,3 +46,15 @@ def test_dynamics(shell):
     given = shell.json("dynamics days.csv --sequence sequence --graph 'rain[t-1]->rain->umbrella'")
     assert given["log_likelihood"] == pytest.approx(learned["log_likelihood"])
     assert len(shell.json("track days.bif days.csv --sequence sequence --forecast 2")["probabilities"]) == 20
+
+
+def test_every_column_of_a_sequence_is_accounted_for(shell):
+    umbrella().save("days.bif")
+    Path("seen.csv").write_text("umbrella,farm,note\nyes,010,b\nyes,007,a\nyes,010,a\n")
+    assert "name it with --sequence." in shell.error("track days.bif seen.csv")
+    assert "leave it out with --ignore" in shell.error("track days.bif seen.csv --sequence farm")
+    assert "pass --one-sequence" in shell.error("dynamics seen.csv")
+    assert shell.json("dynamics seen.csv --one-sequence --ignore farm")["parents"].keys() == {"umbrella", "note"}
+    shell.text("track days.bif seen.csv --sequence farm --ignore note --forecast 1 -o ahead.csv")
+    ahead = pd.read_csv("ahead.csv", dtype={"farm": str}).set_index("farm")["P(rain=yes)"]
+    assert ahead.to_dict() == pytest.approx({"007": 0.3 + 0.4 * 9 / 11, "010": 0.3 + 0.4 * 621 / 703})

@@ -122,6 +122,22 @@ def test_the_graph_is_learned(share):
     assert set(learn_dynamic_structure(data, sequence="sequence").edges) == set(TRUTH.graph.edges)
 
 
+def test_learning_assumes_neither_the_sequences_nor_the_order():
+    rows = TRUTH.sample(4, 50)[["sequence", "rain"]].rename(columns={"sequence": "farm"})
+    rows, graph = rows.assign(visit=[1, 3, 2, 4] * 50), [("rain[t-1]", "rain")]
+    with pytest.raises(DataError, match="'farm' is no node"):
+        models.dynamic_bayes_net(graph, rows)
+    with pytest.raises(DataError, match="'visit' is no node, and goes back at row 3"):
+        models.dynamic_bayes_net(graph, rows, sequence="farm")
+    with pytest.raises(DataError, match="pass sequence=None"):
+        learn_dynamic_structure(rows)
+    with pytest.raises(DataError, match="a value of 'visit' twice"):
+        learn_dynamic_structure(rows, sequence="farm")
+    told = {"sequence": "farm", "types": {"visit": "ignore"}}
+    assert list(learn_dynamic_structure(rows, **told, tiers=None, forbidden=None).edges) == graph
+    assert "visit" in models.dynamic_bayes_net(graph, rows, **told).ignored
+
+
 def test_no_pair_of_rows_spans_two_sequences():
     """Each sequence ends as the next begins, and there is no other pattern."""
     coins = np.random.default_rng(0).choice(["heads", "tails"], 501)

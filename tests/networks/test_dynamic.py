@@ -122,9 +122,9 @@ def test_a_saved_network_comes_back(tmp_path, suffix):
 
 
 def test_a_blank_row_in_a_file_is_a_step(tmp_path):
-    (path := tmp_path / "days.csv").write_text("umbrella,note\nyes,a\n,\nyes,b\n,\n")
+    (path := tmp_path / "days.csv").write_text("umbrella,note\nyes,1\n,\nyes,2\n,\n")
     np.testing.assert_allclose(umbrella().filter(path), umbrella().filter({"umbrella": ["yes", None, "yes"]}))
-    path.write_text("umbrella,note\nyes,a\nno,b\n,\n,\n")
+    path.write_text("umbrella,note\nyes,1\nno,2\n,\n,\n")
     np.testing.assert_allclose(umbrella().filter(path), umbrella().filter({"umbrella": ["yes", "no"]}))
 
 
@@ -174,10 +174,23 @@ def test_rows_that_show_themselves_to_be_out_of_order_are_refused():
     for rows in (pd.DataFrame(seen, index=days[::-1]), pd.DataFrame(by_person)):
         with pytest.raises(DataError, match="order of time"):
             umbrella().filter(rows)
-    with pytest.raises(DataError, match="sequence='sequence'"):
-        umbrella().filter(umbrella().sample(2, sequences=2))
     assert umbrella().filter(pd.DataFrame(by_person), "who")["rain", "yes"][0] == pytest.approx(9 / 11)
-    assert len(umbrella().filter(pd.DataFrame(seen | {"due": days[::-1]}, index=days))) == 4
+
+
+@pytest.mark.parametrize(
+    ("spare", "finding"),
+    [([1, 3, 2], "goes back at row 3"), ([7, 7, 8], "repeats at row 2"), (["ann", None, "bo"], "changes at row 3")],
+)
+def test_a_column_that_is_no_node_must_agree_with_the_order_of_the_rows(spare, finding):
+    rows = pd.DataFrame({"umbrella": ["yes"] * 3, "x": spare})
+    for data in (rows, rows.set_index("x"), rows.set_index("x", append=True)):
+        with pytest.raises(DataError, match=f"'x' is no node, and {finding}"):
+            umbrella().filter(data)
+
+
+def test_a_column_that_rises_or_is_constant_in_each_sequence_changes_nothing():
+    rows = pd.DataFrame({"umbrella": ["yes"] * 4, "who": list("abab"), "visit": [9, 1, 10, 2], "sex": list("fmfm")})
+    assert umbrella().filter(rows, "who")["rain", "yes"].tolist() == pytest.approx([9 / 11] * 2 + [621 / 703] * 2)
 
 
 def test_a_first_step_that_is_left_out_is_asked_for():

@@ -39,7 +39,7 @@ BUILT_IN = {
     "candy": (models.candy, pd.DataFrame({"flavor": ["lime"] * 3}), {}, "bag"),
     "coin": (lambda: models.coin(3, 7), pd.DataFrame({"flip": ["heads"] * 3}), {}, "flip"),
     "conjunction": (lambda: models.conjunction(BITS, "c"), BITS[:2], {}, "c"),
-    "dynamic_bayes_net": (lambda: models.dynamic_bayes_net([("h[t-1]", "b")], BITS, {"h": 2}), BITS, POINT, "b"),
+    "dynamic_bayes_net": (lambda: models.dynamic_bayes_net([("h[t-1]", "b")], BITS[["b"]], {"h": 2}), BITS, POINT, "b"),
     "gaussian_mixture": (lambda: models.gaussian_mixture(XY, 2), XY, POINT, "cluster"),
     "glm": (lambda: models.glm("y ~ x + (1 | group)", ROWS), ROWS, QUICK, "y"),
     "hierarchical_regression": (lambda: models.hierarchical_regression(ROWS, "y", "group"), ROWS, QUICK, "y"),

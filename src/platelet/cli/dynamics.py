@@ -1,6 +1,7 @@
 """`platelet dynamics` and `platelet track`."""
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -29,16 +30,18 @@ def run_dynamics(arguments: argparse.Namespace, output: CommandOutput) -> None:
     columns = column_arguments(arguments) | {"sequence": arguments.sequence}
     if not isinstance(columns.get("hidden", {}), dict):
         raise PlateletError("--hidden takes NODE=STATES, as in regime=2.")
+    if arguments.sequence and arguments.one_sequence:
+        raise PlateletError("Pass --sequence or --one-sequence, not both.")
     if arguments.graph is None:
-        graph = learn_dynamic_structure(table, seed=arguments.seed, max_parents=arguments.max_parents, **columns)
+        unsaid = {} if arguments.sequence or arguments.one_sequence else {"sequence": ...}
+        graph = learn_dynamic_structure(
+            table, seed=arguments.seed, max_parents=arguments.max_parents, **columns | unsaid
+        )
     elif arguments.max_parents is not None:
         raise PlateletError("--max-parents is for a graph that is learned. Leave out that or --graph.")
     else:
         graph = nx.DiGraph(edges([arguments.graph], "--graph"))
         graph.add_nodes_from(node for path in paths(arguments.graph, "--graph") for node in path)
-    columns["types"] = {
-        name: kind for name, kind in columns.get("types", {}).items() if kind != "ignore" or name in graph
-    }
     posterior = fit(models.dynamic_bayes_net(graph, table, **columns), table, estimate="map", seed=arguments.seed)
     network = cast(DynamicNetwork, posterior.network())
     parents = {node: network.transition.parents[node] for node in network.states}
@@ -63,6 +66,9 @@ def run_track(arguments: argparse.Namespace, output: CommandOutput) -> None:
     network, table = read_dynamic_network(arguments.network), read_rows(arguments.data, arguments, output)
     for node in arguments.targets:
         require_known("node", node, network.states)
+    for name in arguments.ignore:
+        require_known("column", name, table.columns)
+    table = replace(table, columns={name: own for name, own in table.columns.items() if name not in arguments.ignore})
     if arguments.forecast is not None:
         probs, heading = network.forecast(table, arguments.forecast, arguments.sequence), "after the last row"
     else:
@@ -71,6 +77,9 @@ def run_track(arguments: argparse.Namespace, output: CommandOutput) -> None:
         heading = "at each row, given its whole sequence" if arguments.smooth else "at each row, given those up to it"
     probs = probs[list(dict.fromkeys(arguments.targets or network.states))]
     answer = probs.set_axis([f"P({node}={state})" for node, state in probs.columns], axis=1).reset_index()
+    if arguments.forecast is not None and (key := arguments.sequence and table.find(arguments.sequence)):
+        spelled = dict(zip(key.codes(key.every_label()).tolist(), key.as_given(), strict=True))
+        answer.isetitem(0, [spelled[code] for code in sorted(spelled) for _ in range(arguments.forecast)])
     output.say(f"Probabilities {heading}", probabilities=Records(answer))
     output.table(answer.set_index(answer.columns[0]), fixed, _SHOWN_ROWS)
     if arguments.output:

@@ -30,7 +30,7 @@ _KEYWORDS = (
     "bins|initial_bins|cuts|"
     "estimate|method|seed|weights|chains|draws|warmup|restarts|max_iter|tol|batch_size|device|given|test|new|unknown|"
     "samples|score|search|max_parents|time_limit|target_accept|target|hidden|prior|components|encoding|separator|decimal|order|tool|"
-    "alpha|replicates"
+    "alpha|replicates|sequence"
 )
 _LARGEST_SEALED = 2**26
 
@@ -43,6 +43,8 @@ def printable(text: str) -> str:
 def in_flags(message: str) -> str:
     """The library's advice, with its keyword arguments spelled as flags."""
     message = re.sub(r"(ask network\.|pass )assume_identified(\(\)|=True)", "pass --assume-identified", message)
+    message = message.replace("sequence=None", "--one-sequence")
+    message = message.replace("Otherwise leave the column out", "Otherwise leave it out with --ignore")
     message = re.sub(r"read_data\(\.\.\., (\w+=\{.*?'\})\)", r"\1", message)
     message = re.sub(r"\b(spelling|na|dates)=\{(['\"])(.+?)\2: '([^']+)'\}", _column_flag, message)
     message = re.sub(r"\btypes=\{'([^']+)': '(\w+)'\}", lambda m: f"--type {shlex.quote(f'{m[1]}={m[2]}')}", message)
@@ -78,12 +80,14 @@ class CommandOutput:
         self._blocks.append(text)
         self._facts |= facts
 
-    def table(self, frame: "pd.DataFrame", number: Callable[[float], str], most: int | None = None) -> None:
-        """A table for people: numbers to the right, text to the left, and no more than `most` rows."""
+    def table(
+        self, frame: "pd.DataFrame", number: Callable[[float], str], most: int | None = None, to_right: bool = False
+    ) -> None:
+        """A table for people: numbers to the right, text to the left unless told, and no more than `most` rows."""
         shown = frame.iloc[:most]
         columns = [_aligned(frame.index.name or "", shown.index.tolist(), str, to_right=False)]
         for name, cells in shown.items():
-            columns.append(_aligned(name, cells.tolist(), number, are_numbers(cells)))
+            columns.append(_aligned(name, cells.tolist(), number, to_right or are_numbers(cells)))
         lines = ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
         if len(shown) < len(frame):
             lines.append(f"  ... and {len(frame) - len(shown):,} more rows; --json prints them all")

@@ -45,6 +45,7 @@ def _sensitivity(commands: Any) -> None:
 def _dynamics(commands: Any) -> None:
     parser = add_command(commands, "dynamics", "dynamics", "learn a dynamic network from rows in order of time")
     _add_steps(parser)
+    parser.add_argument("--one-sequence", action="store_true", help="the rows are one sequence, so no column names it")
     parser.add_argument("--graph", metavar="EDGES", help="as in 'rain[t-1]->rain->wet' (default: learned)")
     parser.add_argument("--max-parents", type=int, metavar="N", help="the most parents of one node, if it is learned")
     parser.add_argument("-o", "--output", metavar="FILE", help=f"write the two slices: {_NETWORK}")
@@ -57,6 +58,7 @@ def _track(commands: Any) -> None:
     parser.add_argument("network", metavar="NETWORK", help="a network file of two slices, as `dynamics` writes")
     _add_steps(parser)
     parser.add_argument("targets", metavar="NODE", nargs="*", help="the nodes to show (default: all)")
+    parser.add_argument("--ignore", action="append", default=[], metavar="COLUMN", help="leave a column out")
     parser.add_argument("--smooth", action="store_true", help="use the later rows too")
     parser.add_argument("--forecast", type=int, metavar="STEPS", help="go on past the last row")
     parser.add_argument("-o", "--output", metavar="FILE", help="write the answer: .csv, .tsv or .parquet")

@@ -52,26 +52,61 @@ def not_discrete(name: str) -> DataError:
     )
 
 
-def read_sequences(table: Table, sequence: str | None, nodes: Collection[str]) -> Sequences:
-    """Of the columns that are no `nodes`, some may show that the rows are not what they are taken for."""
-    found = _grouped(table, sequence)
-    used = [table.find(name) for name in (*nodes, sequence)]
-    others = [column for column in table.columns.values() if not any(column is own for own in used)]
-    if sequence is None and any(column.name == "sequence" and len(column.every_label()) > 1 for column in others):
-        raise DataError("The data has a column 'sequence'. Pass sequence='sequence', or drop it to join them all.")
-    if getattr(table.index, "inferred_type", None) in ("datetime64", "date", "period"):
-        others.append(Column.of("index", table.index.astype(str)))
-    dated = [own for own in others if len(own.shape) == 1 and own.is_dates and own.dates and not own.dates.doubts]
-    steps = {own.name: np.diff(own.numbers()[found.order]) * ~found.starts[1:] for own in dated}
-    backwards = {name: own < 0 for name, own in steps.items() if np.nan_to_num(own).any()}
-    if backwards and all(own.any() for own in backwards.values()):  # one that only rises may be the clock
-        name, is_back = next(iter(backwards.items()))
-        raise DataError(
-            f"The rows must be in order of time, but the dates in {name!r} go back "
-            f"at row {found.order[is_back.argmax() + 1] + 1}. Sort the rows, name the sequences with sequence=, or "
-            "drop the dates."
-        )
+def read_sequences(table: Table, sequence: str | None, known: Collection[str]) -> Sequences:
+    """Any column but the `known` ones could be the true sequences or the true clock, so it must agree with these."""
+    found, used = _grouped(table, sequence), [table.find(name) for name in (*known, sequence)]
+    for column in table.columns.values():
+        if column not in used:
+            _check_spare(column, found, f"The column {column.name!r}", "leave the column out")
+    for level in range(getattr(table.index, "nlevels", 0)):
+        cells = table.index.get_level_values(level)
+        is_data = cells.name is not None or table.index.nlevels > 1
+        if cells.name not in table.columns and (is_data or cells.inferred_type in ("datetime64", "date", "period")):
+            column = Column.of("index", cells.to_timestamp() if cells.inferred_type == "period" else cells)
+            _check_spare(column, found, "The index" + (f" {cells.name!r}" if cells.name else ""), "drop the index")
     return found
+
+
+def _check_spare(column: Column, sequences: Sequences, subject: str, remedy: str) -> None:
+    """A column tells nothing new if it is constant within each sequence, or rises at every step."""
+    places, is_ordered = _places(column)
+    rows, moves = _moves(places, sequences)
+    if not moves.any() or (is_ordered and (moves > 0).all()):
+        return
+    if not is_ordered:
+        finding = f"changes at row {rows[(moves != 0).argmax()] + 1}"
+    elif (moves < 0).any():
+        finding = f"goes back at row {rows[(moves < 0).argmax()] + 1}"
+    else:
+        finding = f"repeats at row {rows[(moves == 0).argmax()] + 1}"
+    raise DataError(
+        f"{subject} is no node, and {finding} within a sequence. If it says which sequence a row is in, name it with "
+        f"sequence=. If it is the time, put the rows in order of time, one for each step. Otherwise {remedy}."
+    )
+
+
+def could_be_clock(column: Column, sequences: Sequences) -> bool:
+    """Whether no sequence has any of its values twice."""
+    places = _places(column)[0][sequences.order]
+    cells = (np.cumsum(sequences.starts) + 1j * places)[~np.isnan(places)]
+    return len(np.unique(cells)) == len(cells) > len(np.unique(cells.real))
+
+
+def _places(column: Column) -> tuple[np.ndarray, bool]:
+    """A number for each row's value, with NaN for a gap, and whether the numbers have the values' own order."""
+    if len(column.shape) != 1:
+        raise DataError(f"The column {column.name!r} has shape {column.shape}, but needs one value a row, or none.")
+    if column.dates and column.is_dates and not column.dates.doubts:
+        return column.numbers().astype(float), True
+    codes = column.codes(column.every_label())
+    return np.where(codes < 0, np.nan, codes), not (column.is_text or column.has_words)
+
+
+def _moves(places: np.ndarray, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose value follows another in their sequence, and the differences."""
+    is_filled = ~np.isnan(places[sequences.order])
+    rows, is_within = sequences.order[is_filled], np.diff(np.cumsum(sequences.starts)[is_filled]) == 0
+    return rows[1:][is_within], np.diff(places[rows])[is_within]
 
 
 def _grouped(table: Table, sequence: str | None) -> Sequences:
@@ -79,6 +114,8 @@ def _grouped(table: Table, sequence: str | None) -> Sequences:
         rows = np.arange(table.n_rows or 0)
         return Sequences(rows, rows == 0, [None])
     if (column := table.find(sequence)) is None:
+        if sequence in getattr(table.index, "names", ()):
+            raise DataError(f"{sequence!r} is in the index. Make it a column, with `reset_index`.")
         raise DataError(f"The data has no column {sequence!r}.{did_you_mean(sequence, table.columns)}")
     labels = list(column.every_label())
     if (codes := column.codes(labels).astype(np.intp)).min(initial=0) < 0:

@@ -40,7 +40,8 @@ class DynamicNetwork:
     or else is the first step's whole Network.
 
     Data has a row for each step, in order of time. It may have gaps, and lack the columns of hidden nodes.
-    `sequence` names a column that says which sequence each row belongs to.
+    `sequence` names a column that says which sequence each row belongs to. Any other column must be a node, be
+    constant within each sequence, or rise at every step.
     """
 
     def __init__(
@@ -222,12 +223,10 @@ class DynamicNetwork:
         table = read_in_order(data)
         if not table.n_rows:
             raise DataError("The data has no rows. It needs one for each step: a DataFrame, a dict of lists or a file.")
-        sequences, key = (
-            read_sequences(table, sequence, self.states),
-            None if sequence is None else table.find(sequence),
-        )
+        key = None if sequence is None else table.find(sequence)
         columns = {name: column for name, column in table.columns.items() if column is not key or name in self.states}
         evidence, _ = read_evidence(self._definition, Table(columns, is_frame=table.is_frame, index=table.index))
+        sequences = read_sequences(table, sequence, self.states)
         codes = np.full((table.n_rows, len(self.states)), -1, np.int32)
         codes[:, [list(self.states).index(node) for node in evidence.nodes]] = evidence.codes[sequences.order]
         return _Steps(codes, sequences, pd.RangeIndex(table.n_rows) if table.index is None else table.index)
