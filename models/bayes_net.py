@@ -8,6 +8,7 @@ continuous parents is a softmax regression in the same way, with its first state
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -86,7 +87,7 @@ def bayes_net(
     concentrations = {name: _concentration(prior, family) for name, family in tabled.items()}
     sds = {name: _softmax_sd(table, families[name], unseen) for name in families.keys() - {*tabled, *continuous}}
     priors = _regression_priors(table, continuous, unseen) if continuous else {}
-    own = avoiding(features)
+    own, slopes = avoiding(features), _slope_sites(families)
 
     def model(n: int) -> None:
         conditionals = {}
@@ -94,9 +95,9 @@ def bayes_net(
             if name in tabled:
                 conditionals[name] = _sample_table(node, causes, concentrations[name], own)
             elif node.states:
-                conditionals[name] = _sample_softmax(node, causes, sds[name], own)
+                conditionals[name] = _sample_softmax(node, causes, sds[name], own, slopes[name])
             else:
-                conditionals[name] = _sample_regression(node, causes, priors[name], own)
+                conditionals[name] = _sample_regression(node, causes, priors[name], own, slopes[name])
         with pyro.plate("rows", n):
             values: dict[str, Tensor] = {}
             for name, given in conditionals.items():
@@ -107,13 +108,25 @@ def bayes_net(
     return taking(model, table, dict.fromkeys(nodes) | labels_of(found.values()), features=features, priors=priors)
 
 
+def _slope_sites(families: Mapping[str, list[Feature]]) -> dict[str, dict[str, str]]:
+    """By node and continuous parent. Brackets part the two names where another pair would join to the same text."""
+    inputs = {name: [cause.name for cause in family[:-1] if not cause.states] for name, family in families.items()}
+    uses = Counter(f"{y}_{x}" for y, own in inputs.items() for x in own)
+    return {
+        y: {x: f"beta_{y}_{x}" if uses[f"{y}_{x}"] == 1 else f"beta_({y})_({x})" for x in own}
+        for y, own in inputs.items()
+    }
+
+
 def _sample_table(node: Feature, causes: list[Feature], concentration: np.ndarray, own: Namer) -> Conditional:
     rows = dist.Dirichlet(torch.tensor(concentration)).to_event(len(causes))
     theta = pyro.sample(own(f"theta_{node.name}"), rows, infer={"axes": [f.states for f in (*causes, node)]})
     return lambda values: dist.Categorical(theta[tuple(values[cause.name] for cause in causes)])
 
 
-def _sample_regression(node: Feature, causes: list[Feature], belief: NormalGamma, own: Namer) -> Conditional:
+def _sample_regression(
+    node: Feature, causes: list[Feature], belief: NormalGamma, own: Namer, slopes: Mapping[str, str]
+) -> Conditional:
     switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
     shape, axes = [len(switch.states) for switch in switches], [switch.states for switch in switches]
 
@@ -124,7 +137,7 @@ def _sample_regression(node: Feature, causes: list[Feature], belief: NormalGamma
     tau = parameter(f"tau_{node.name}", dist.Gamma(SHAPE, torch.tensor(belief.rate)))
     spread = (torch.tensor(belief.worth) * tau) ** -0.5
     mu = parameter(f"mu_{node.name}", dist.Normal(node.centre, spread))  # the mean at the inputs' centres
-    betas = [parameter(f"beta_{node.name}_{x.name}", dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
+    betas = [parameter(slopes[x.name], dist.Normal(0.0, spread / x.variance**0.5)) for x in inputs]
 
     def given(values: Mapping[str, Tensor]) -> dist.Distribution:
         case = tuple(values[switch.name] for switch in switches)
@@ -134,7 +147,9 @@ def _sample_regression(node: Feature, causes: list[Feature], belief: NormalGamma
     return given
 
 
-def _sample_softmax(node: Feature, causes: list[Feature], sd: float, own: Namer) -> Conditional:
+def _sample_softmax(
+    node: Feature, causes: list[Feature], sd: float, own: Namer, slopes: Mapping[str, str]
+) -> Conditional:
     switches, inputs = [c for c in causes if c.states], [c for c in causes if not c.states]
     axes = [*(switch.states for switch in switches), node.states[1:]]
 
@@ -144,7 +159,7 @@ def _sample_softmax(node: Feature, causes: list[Feature], sd: float, own: Namer)
         return torch.cat([torch.zeros(*map(len, axes[:-1]), 1), rivals], -1)
 
     alpha = parameter(f"alpha_{node.name}", sd)  # the log odds against the first state, at the inputs' centres
-    betas = [parameter(f"beta_{node.name}_{x.name}", sd / x.variance**0.5) for x in inputs]
+    betas = [parameter(slopes[x.name], sd / x.variance**0.5) for x in inputs]
 
     def given(values: Mapping[str, Tensor]) -> dist.Distribution:
         case = tuple(values[switch.name] for switch in switches)

@@ -93,3 +93,40 @@ def test_a_comma_in_a_number_does_not_make_two(shell, lawn):
     assert "one number" in shell.error("query lawn.json heat --given heat=1,000")
     assert "with a point" in shell.error("edit lawn.json --noisy-or 'grass=wet: rain=0,1'")
     assert shell.json("query lawn.json rain --given 'heat=(-inf, 9],(9, inf)'")["log_evidence"] == pytest.approx(0)
+
+
+def test_discretize_copies_the_columns_that_it_does_not_bin(shell):
+    cycles = {
+        "zip": ["01000", "02000", ""],
+        "code": ["9007199254740993", "", "1"],
+        "count": ["1", "", "2"],
+        "grade": ["1.0", "2.0", "+3"],
+        "flag": ["TRUE", "FALSE", "True"],
+        "word": ["Yes", "yes ", "NA"],
+        "day": ["2020-01-31", "2020-02-01T10:00", "2021-01-01"],
+    }
+    rows = pd.DataFrame({name: cells * 10 for name, cells in cycles.items()})
+    rows = rows.assign(id=[f"{number:03}" for number in range(30)], x=[number / 7 for number in range(30)])
+    rows.to_csv("in.csv", index=False)
+    assert list(shell.json("discretize in.csv -o out.csv")["cuts"]) == ["x"]
+    copy = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert copy.drop(columns="x").to_dict("list") == rows.drop(columns="x").to_dict("list")
+    long = pd.array([2**53 + 1, None, 1] * 10, "Int64")
+    rows[["zip", "x"]].assign(code=long).to_parquet("in.parquet")
+    shell.text("discretize in.parquet -o out.parquet")
+    copy = pd.read_parquet("out.parquet", dtype_backend="numpy_nullable")
+    assert (copy["code"][0], copy["zip"][0]) == (2**53 + 1, "01000")
+
+
+def test_a_network_file_says_which_columns_are_continuous(shell):
+    Network({}, {}, {"dose": Gaussian(0, sd=1)}).save("dose.json")
+    Path("doses.csv").write_text("dose\n" + "1\n2\n6\n" * 10)
+    summary = shell.json("fit bayes_net doses.csv --graph dose.json --estimate ml")["summary"]
+    assert summary["mu_dose"]["mean"] == pytest.approx(3)
+
+
+def test_a_narrow_distribution_far_from_zero_gets_its_digits(shell):
+    network = Network({}, {}, {"t": Gaussian(1.7e9 + 0.25, sd=0.01)})
+    network.save("t.json")
+    for text in (shell.text("query t.json t"), repr(network.query("t"))):
+        assert {"1700000000.25", "1700000000.234", "1700000000.266"} <= set(text.split())

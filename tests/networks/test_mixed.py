@@ -277,3 +277,27 @@ def test_a_picture_tells_doing_from_seeing(tmp_path):
 
 
 SETTINGS = list(itertools.product(["given", "do"], [("bmi", 30), ("smoker", "yes")]))
+
+
+def test_true_is_no_number(tmp_path):
+    for given in ({"bmi": True}, {"bmi": np.False_}, {"bmi": "true"}, pd.DataFrame({"bmi": [True, None]})):
+        with pytest.raises(DataError, match="'bmi' is continuous, but its evidence is true or false"):
+            CLINIC.query("ill", given)
+    with pytest.raises(DataError, match="true or false"):
+        CLINIC.do({"bmi": True})
+    path = CLINIC.save(tmp_path / "clinic.json")
+    text = path.read_text()
+    for number in ("15.0", "3.0", "60.0", "2.0"):
+        path.write_text(text.replace(f" {number}", " true"))
+        with pytest.raises(DataError, match="not true or false"):
+            read_network(path)
+
+
+def test_slopes_whose_names_join_to_the_same_text_stay_apart():
+    from platelet.models import bayes_net
+
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)), columns=["a", "a_b", "b_c", "c"])
+    edges = [("c", "a_b"), ("b_c", "a")]
+    found = fit(bayes_net(edges, rows), rows, estimate="ml").network().regressions
+    for x, y in edges:
+        assert found[y].slopes[x] == pytest.approx(stats.linregress(rows[x], rows[y]).slope)

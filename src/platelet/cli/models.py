@@ -158,17 +158,18 @@ def _refuse_unknown(given: Mapping[str, Any], known: list[str], model: str, flag
 
 
 def _model_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    found = {name: _value(name, text) for name, text in arguments.extras.items()}
+    found = {name: _value(name, text, arguments.model) for name, text in arguments.extras.items()}
     return found | column_arguments(arguments)
 
 
-def _value(name: str, text: str) -> Any:
+def _value(name: str, text: str, model: str) -> Any:
     """A network for a network file, a graph for edges, and otherwise a literal."""
     if name == "formula":
         return text
     if is_network_file(text):
         network = read_network(text)
-        return network.graph if name == "graph" else network
+        reads_kinds = model.replace("-", "_") == "bayes_net"  # a network says which of its nodes are continuous
+        return network.graph if name == "graph" and not reads_kinds else network
     if name == "graph" or re.search("->|→", text):
         import networkx as nx
 

@@ -13,6 +13,7 @@ from platelet.cli.values import pairs, stated_evidence
 from platelet.data import write_table
 from platelet.errors import PlateletError
 from platelet.networks import Network, NormalMixture, read_network
+from platelet.networks.normal_mixture import in_digits
 from platelet.report.tables import fixed, significant
 from platelet.report.wording import counted
 
@@ -97,7 +98,7 @@ def _probabilities(
         output.table(tables[-1], fixed)
     if summaries:
         tables.append(pd.DataFrame(summaries).T.rename_axis("node"))
-        output.table(tables[-1], significant)
+        output.table(in_digits(tables[-1], significant), str, to_right=True)
     return pd.concat(tables)
 
 

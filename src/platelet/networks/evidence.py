@@ -44,7 +44,7 @@ def _one_set(definition: Definition, given: Mapping[str, Any]) -> Evidence:
                     f"Node {node!r} is continuous, so its evidence is one number, not a {type(value).__name__}. "
                     "For rows of evidence, give a DataFrame."
                 )
-            numbers[node] = Column.of(node, value).numbers().astype(float).reshape(1)
+            numbers[node] = _numbers(node, Column.of(node, value)).reshape(1)
         elif is_one:
             codes[node] = _code(node, states, value)
         else:
@@ -52,6 +52,13 @@ def _one_set(definition: Definition, given: Mapping[str, Any]) -> Evidence:
             likelihoods[node] = likelihood / likelihood.max()
             log_scale += np.log(likelihood.max())
     return Evidence(tuple(codes), np.array([list(codes.values())], np.int64), likelihoods, log_scale, numbers)
+
+
+def _numbers(node: str, column: Column) -> np.ndarray:
+    numbers = column.numbers()
+    if column.has_truth_values:
+        raise DataError(f"Node {node!r} is continuous, but its evidence is true or false. Give a number.")
+    return numbers.astype(float)
 
 
 def _likelihood(node: str, states: list[Any], value: Any) -> np.ndarray:
@@ -90,7 +97,7 @@ def _rows(definition: Definition, given: Any) -> tuple[Evidence, pd.Index]:
     table = read_every_row(given)
     columns = _columns_by_node(definition, table)
     index = pd.RangeIndex(table.n_rows) if table.index is None else table.index
-    numbers = {node: columns.pop(node).numbers().astype(float) for node in [*columns] if node not in definition.states}
+    numbers = {node: _numbers(node, columns.pop(node)) for node in [*columns] if node not in definition.states}
     codes = [column_codes(column, definition.states[node]) for node, column in columns.items()]
     stacked = np.stack(codes, 1) if codes else np.empty((len(index), 0), np.int64)
     return Evidence(tuple(columns), stacked, numbers=numbers), index

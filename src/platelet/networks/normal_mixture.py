@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -131,7 +132,7 @@ class NormalMixture:
 
     def cdf(self, value: float) -> Any:
         """The probability of this value or less."""
-        if not isinstance(value, Real) or value != value:
+        if isinstance(value, bool) or not isinstance(value, Real) or value != value:
             raise PlateletError(f"cdf takes one number, not {value!r}.")
         return self._labelled(self._components.cdf(np.full((1, len(self.nodes)), float(value))))
 
@@ -149,10 +150,21 @@ class NormalMixture:
         return pd.DataFrame(self._components.statistics()[0], list(self.nodes), list(STATISTICS))
 
     def __repr__(self) -> str:
-        table = self.summary().to_string(float_format=lambda number: f"{number:.5g}")
+        table = in_digits(self.summary(), "{:.5g}".format).to_string()
         if self.attrs["exact"]:
             return table
         return f"{table}\nAn estimate: the mean has a standard error of {max(self.attrs['standard_error']):.1g}."
+
+
+def in_digits(summary: pd.DataFrame, usual: Callable[[float], str]) -> pd.DataFrame:
+    """As text. Where the `usual` form would be off by over a tenth of the sd, a number gets the digits to mend that."""
+
+    def text(number: float, sd: float) -> str:
+        if not abs(float(usual(number)) - number) > sd / 10:
+            return usual(number)
+        return str(round(number, 1 - math.floor(math.log10(sd)))) if sd else f"{number:.15g}"
+
+    return summary.apply(lambda row: row.map(lambda number: text(number, row["sd"])), axis=1)
 
 
 def probability(what: str, value: Any) -> float:

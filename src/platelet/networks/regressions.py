@@ -142,6 +142,13 @@ def check_slopes(node: str, inputs: Sequence[str], given: Regression) -> None:
         raise DataError(f"Node {node!r} has no slope on its continuous parent {lacking[0]!r}. Give it one.")
 
 
+def _has_truth_values(values: Any) -> bool:
+    if isinstance(values, Mapping | list | tuple):
+        return any(map(_has_truth_values, values.values() if isinstance(values, Mapping) else values))
+    cells = np.asarray(values)
+    return cells.dtype == bool or (cells.dtype == object and any(type(cell) in (bool, np.bool_) for cell in cells.flat))
+
+
 def _coefficient(node: str, family: Family, values: Any) -> np.ndarray:
     """A read-only copy, with an axis for each member of the family."""
     shape = tuple(map(len, family.values()))
@@ -149,6 +156,8 @@ def _coefficient(node: str, family: Family, values: Any) -> np.ndarray:
     if named and named < family.keys() and (node in named or node not in family):
         own = _coefficient(node, {member: family[member] for member in family if member in named}, values)
         return np.broadcast_to(own[tuple(slice(None) if member in named else None for member in family)], shape)
+    if _has_truth_values(values):
+        raise DataError(f"The coefficients of {node!r} must be numbers, not true or false, but found {values!r}.")
     labelled = aligned(node, family, values) if family else values
     try:
         array = np.array(labelled, np.float64)
