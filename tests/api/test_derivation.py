@@ -69,6 +69,30 @@ def test_an_estimate_that_does_not_exist_is_said_not_to():
     assert "ML          undefined" in fit(coin(), {"flip": []}).derivation()
 
 
+def test_an_estimate_that_is_exact_alone_gets_advice_that_applies():
+    def flips(theta):
+        def model(y):
+            p = theta()
+            with pyro.plate("rows", len(y)):
+                pyro.sample("obs", dist.Bernoulli(p), obs=y)
+
+        return fit(model, {"y": [1, 0, 1]}, estimate="ml")
+
+    with pytest.raises(PlateletError, match=r"estimate is exact.*prior of 'p' is not conjugate\.$"):
+        flips(lambda: pyro.sample("p", dist.Kumaraswamy(2.0, 2.0))).derivation()
+    with pytest.raises(PlateletError, match=r"'p' is a pyro\.param.*conjugate prior instead\.$"):
+        flips(lambda: pyro.param("p", torch.tensor(0.5), constraint=dist.constraints.unit_interval)).derivation()
+
+
+def test_a_scale_weighs_the_rows_and_not_the_prediction():
+    def model(y):
+        p = pyro.sample("p", dist.Beta(1.0, 1.0))
+        with pyro.plate("rows", len(y)), pyro.poutine.scale(scale=2.0):
+            pyro.sample("obs", dist.Bernoulli(p), obs=y)
+
+    assert fit(model, {"y": [1, 0, 1]}).derivation().endswith(f"P(obs = 1) = {(1 + 4) / (2 + 6)}")
+
+
 def test_what_has_no_derivation_is_refused():
     def model(y):
         pyro.sample("obs", dist.Normal(pyro.sample("mu", dist.Laplace(0.0, 1.0)), 1.0), obs=y)

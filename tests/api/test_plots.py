@@ -223,9 +223,10 @@ def test_the_names_of_many_states_do_not_run_together():
     assert np.diff([label.get_window_extent().x1 for label in labels]).min() > labels[0].get_fontsize() * plot.dpi / 72
 
 
-def test_a_check_draws_each_repeat_of_a_weighted_row():
+@pytest.mark.parametrize("weights", [[800, 200, 5], [800.4, 200.1, 0.5]])
+def test_a_check_draws_each_repeat_of_a_weighted_row(weights):
     """Under ML, a copy's share of heads is Binomial(1000, 0.8) / 1000, whose sd is 0.013."""
-    posterior = fit(coin(), {"flip": [1, 0, None]}, weights=[800, 200, 5], estimate="ml")
+    posterior = fit(coin(), {"flip": [1, 0, None]}, weights=weights, estimate="ml")
     shares = np.array(posterior.plot(kind="check", replicates=10).axes[0].collections[0].get_offsets())[:, 1]
     assert np.maximum(shares, 1 - shares) == pytest.approx(0.8, abs=5 * 0.013) and len({*shares}) > 4
 

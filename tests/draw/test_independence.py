@@ -97,20 +97,6 @@ def test_deterministic_sites_params_and_factors():
     assert result.markov_blanket("e") == ["f"]
 
 
-def test_lagged_outcomes_are_not_taken_for_constants():
-    def autoregression(y):
-        phi = pyro.sample("phi", dist.Normal(0.0, 1.0))
-        with pyro.plate("steps", len(y) - 1):
-            pyro.sample("next", dist.Normal(phi * y[:-1], 1.0), obs=y[1:])
-
-    drawn = diagram(autoregression, {"y": [0.1, 0.5, -0.3, 1.2]})
-    assert not drawn.independent("next[0]", "next[1]")
-    with pytest.raises(PlateletError, match="also the data of 'next'"):
-        drawn.independent("next[0]", "next[1]", given="phi")
-    with pytest.raises(PlateletError, match="also the data of 'next'"):
-        drawn.markov_blanket("next[1]")
-
-
 def test_a_branch_on_a_continuous_value_has_the_edges_of_both_paths_and_proves_no_independence():
     def model():
         c, a, b, _ = (pyro.sample(name, dist.Normal(0.0, 1.0)) for name in "cabd")

@@ -83,6 +83,51 @@ def test_ml_follows_the_priors_of_random_effects_and_the_bounds_of_a_parameter()
     assert {"effect.scale", "top.high"} <= settings.keys()
 
 
+def test_a_click_is_rounded_and_a_typed_count_is_not():
+    def counts(y):
+        rate = pyro.sample("rate", dist.Gamma(1.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Poisson(rate), obs=y)
+
+    view = tab(explore(counts, {"y": [1, 2]}))
+    assert table(view, {"edits": '[{"click": {"y": 5.7}}]'})["rate"][0] == close(3)
+    for typed, message in ((2.5, "y takes a whole number, not 2.5"), (-1, "outside the support")):
+        found = reply(view, {"edits": json.dumps([{"add": {"y": typed}}])})
+        assert found["key"] == "edits" and message in found["error"]
+
+
+def level_of(name, observed):
+    def model(y):
+        level = pyro.sample("level", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample(name, dist.Normal(level, 1.0), obs=observed(y))
+
+    return model
+
+
+@pytest.mark.parametrize("name", ["obs", "y"])
+@pytest.mark.parametrize("observed", [torch.log, lambda y: (y - 1) / 2])
+def test_an_added_value_is_that_of_the_site(name, observed):
+    view, seen = tab(explore(level_of(name, observed), {"y": [2, 5]})), observed(torch.tensor([2.0, 5.0])).tolist()
+    assert table(view, {"edits": json.dumps([{"add": {name: -0.7}}])})["level"][0] == close(np.mean([*seen, -0.7]))
+
+
+@pytest.mark.parametrize("observed", [torch.sqrt, torch.abs])
+def test_a_value_that_no_data_gives_is_refused_in_place(observed):
+    found = reply(tab(explore(level_of("obs", observed), {"y": [2.0, 5.0]})), {"edits": '[{"add": {"obs": -2}}]'})
+    assert found["key"] == "edits" and "obs" in found["error"]
+
+
+def test_a_face_that_is_counted_from_one_can_be_added():
+    def die(face):
+        sides = pyro.sample("sides", dist.Dirichlet(torch.ones(3)))
+        with pyro.plate("rows", len(face)):
+            pyro.sample("face", dist.Categorical(sides), obs=face - 1)
+
+    found = table(tab(explore(die, {"face": [1, 3]})), {"edits": json.dumps([{"add": {"face": 0}}] * 2)})
+    assert [found[f"P(next face = {code})"][0] for code in range(3)] == close([3 / 4, 0, 1 / 4])
+
+
 def test_rows_can_be_added_to_no_data():
     edits = json.dumps([{"add": {"flip": 1}}] * 3)
     assert table(tab(explore(models.coin())), {"edits": edits})["θ"][:3] == close([1, 4 / 5, 5 / 7])

@@ -78,7 +78,7 @@ def diagram(
     if data is None:
         reading = read_without_data(model, n)
     else:
-        reading = PlaceholderProgram(read_program(model, data, n=n, roll=False), frozenset(), frozenset())
+        reading = PlaceholderProgram(read_program(model, data, n=n, roll=False, join=False), frozenset(), frozenset())
     if not reading.program.sites:
         raise ModelError("The model has no sites to draw. If it builds another model, call it first: coin().")
     outline = Outline(reading.program, _listed(observed), reading.invented, reading.unsized, letters)

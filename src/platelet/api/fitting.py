@@ -1,5 +1,6 @@
 """Fit a model, or say how it would be fitted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -104,7 +105,7 @@ class Explanation:
                 "plates": ", ".join(site.repeats),
                 "shape": site.shape,
                 "parents": ", ".join(self.program.parents(site)),
-                "missing": 0 if site.gaps is None else int(site.gaps.sum()),
+                "missing": _count_missing(self.program, site),
             }
             for site in self._sites
         }
@@ -126,6 +127,14 @@ def _role(site: Site) -> str:
     if site.kind in ("deterministic", "factor"):
         return site.kind
     return "observed" if site.holds_data else site.role or "local"
+
+
+def _count_missing(program: Program, site: Site) -> int:
+    """Entries of its value. A site whose data is all gaps keeps none of it."""
+    if site.missing is not None:
+        return int(site.missing.sum())
+    is_all_gaps = site.holds_data and site.kind == "sample" and not site.is_evidence and program.binding.n_rows
+    return math.prod(site.shape) if is_all_gaps else 0
 
 
 def explain(

@@ -51,11 +51,13 @@ def _typical(outline: Outline, family: SiteFamily) -> list[Index]:
     turns, chain = list(family.members), outline.chain_of(family)
     if len(turns) == 1 or chain not in family.loops:
         return turns
-    axis, last = family.loops.index(chain), turns[-1]
+    places = {name: place for place, name in enumerate(outline.program.sites)}
+    turns.sort(key=lambda at: places[family.members[at].name])  # a chain may count down
+    axis, first, last = family.loops.index(chain), turns[0], turns[-1]
     parents = (outline.places[name] for name in outline.program.parents(family.members[last]))
-    lags = [last[axis] - at[parent.loops.index(chain)] for parent, at in parents if chain in parent.loops]
-    opening = max(min(max(lags, default=1), last[axis] - turns[0][axis] - 1), 1)
-    return [at for at in turns if at[axis] >= turns[0][axis] + opening] or turns
+    lags = [abs(last[axis] - at[parent.loops.index(chain)]) for parent, at in parents if chain in parent.loops]
+    opening = max(min(max(lags, default=1), abs(last[axis] - first[axis]) - 1), 1)
+    return [at for at in turns if abs(at[axis] - first[axis]) >= opening] or turns
 
 
 def numbers(outline: Outline, node: Node) -> str:

@@ -61,8 +61,8 @@ class DependencyWalk:
         moved = self._moved_inputs(node)
         inputs = [node.inputs[place] for place in moved]
         matters = any(source.sites or (source.arguments and math.prod(source.shape) <= MOST_ROWS) for source in inputs)
-        if matters and _count(table, node.shape) <= max(MOST_ROWS, 64 * len(table)):
-            for place, wanted in self._origins(node, moved, _spelled_out(table, node.shape)):
+        if matters and count_rows(table, node.shape) <= max(MOST_ROWS, 64 * len(table)):
+            for place, wanted in self._origins(node, moved, spelled_out(table, node.shape)):
                 needs[place] = wanted
         return needs
 
@@ -119,13 +119,13 @@ class DependencyWalk:
         for place, size in zip(moved, sizes, strict=True):
             shape = node.inputs[place].shape
             here = (runs[0] >= starts[place]) & (runs[0] < starts[place] + size)
-            first, *others = (_coordinates(tags[here] - starts[place], shape) for tags in runs)
+            first, *others = (coordinates(tags[here] - starts[place], shape) for tags in runs)
             for other in others:
                 first[first != other] = ALL
             yield place, np.unique(np.column_stack([table[here, 0], first]), axis=0)
 
 
-def _spelled_out(table: np.ndarray, shape: Shape) -> np.ndarray:
+def spelled_out(table: np.ndarray, shape: Shape) -> np.ndarray:
     """The table with a row for each element that an ALL stands for."""
     for column, size in enumerate(shape, start=1):
         whole = table[:, column] == ALL
@@ -136,8 +136,8 @@ def _spelled_out(table: np.ndarray, shape: Shape) -> np.ndarray:
     return table
 
 
-def _count(table: np.ndarray, shape: Shape) -> int:
-    """How many rows `_spelled_out` would give."""
+def count_rows(table: np.ndarray, shape: Shape) -> int:
+    """How many rows `spelled_out` would give."""
     return int(np.where(table[:, 1:] == ALL, shape, 1).prod(axis=1, dtype=float).sum())
 
 
@@ -149,5 +149,5 @@ def _running(table: np.ndarray, shape: Shape, axis: int) -> np.ndarray:
     return rows
 
 
-def _coordinates(flat: np.ndarray, shape: Shape) -> np.ndarray:
+def coordinates(flat: np.ndarray, shape: Shape) -> np.ndarray:
     return np.column_stack(np.unravel_index(flat, shape)) if shape else np.empty((len(flat), 0), dtype=np.int64)

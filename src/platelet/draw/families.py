@@ -95,17 +95,21 @@ def _chain_names(sites: Sequence[Site]) -> dict[str, str]:
 
 
 def _numbered_by_turn(group: list[Site]) -> list[int] | None:
-    """For each loop, which of the numbers in the sites' names rises with its turns."""
+    """For each loop, which of the numbers in the sites' names tells its turns apart. One that counts them is best."""
     numbers = [[int(digits) for digits in _NUMBER.findall(site.name)] for site in group]
+    turns = [tuple(loop.turn for loop in site.loops) for site in group]
     places: list[int] = []
-    for depth in reversed(range(len(group[0].loops))):
-        for place in reversed(range(len(numbers[0]))):
-            offsets = {row[place] - site.loops[depth].turn for row, site in zip(numbers, group, strict=True)}
-            if len(offsets) == 1 and place not in places:
-                places.insert(0, place)
-                break
-        else:
+    for depth in reversed(range(len(turns[0]))):
+        free = (place for place in reversed(range(len(numbers[0]))) if place not in places)
+        pairs = {
+            place: {(at[: depth + 1], row[place]) for at, row in zip(turns, numbers, strict=True)} for place in free
+        }
+        count = len({at[: depth + 1] for at in turns})
+        counting = [place for place, own in pairs.items() if len({number - at[-1] for at, number in own}) == 1]
+        naming = [place for place, own in pairs.items() if len(own) == count == len({(at[:-1], n) for at, n in own})]
+        if not (found := counting or naming):
             return None
+        places.insert(0, found[0])
     return places
 
 
@@ -148,9 +152,11 @@ def _adopt_first_steps(
     """`z_0`, sampled before the loop that makes `z_1` onwards, is that chain's first step."""
     for (name, loops), members in found.items():
         if len(loops) == 1 and loops[0] in chains:
+            (start,), *later = members
+            stride = later[0][0] - start if later else 1
             for site in reversed(outside):
-                (start,) = min(members)
-                numbers, second = _NUMBER.findall(site.name), members[start,]
+                numbers = _NUMBER.findall(site.name)
                 is_named_alike = numbers and _without(site.name, [len(numbers) - 1]) == name
-                if is_named_alike and int(numbers[-1]) == start - 1 and site.plates == second.plates:
-                    members[start - 1,] = site
+                if is_named_alike and int(numbers[-1]) == start - stride and site.plates == members[start,].plates:
+                    start -= stride
+                    members[start,] = site

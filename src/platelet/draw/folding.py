@@ -44,24 +44,32 @@ def fold(outline: Outline) -> nx.DiGraph:
             graph.add_node(family.name, label=family.name)
         edges += [(parent, family.name, edge) for parent, edge in parents.items()]
     graph.add_edges_from(edges)
+    for argument, owner, _ in outline.outcomes_as_inputs():
+        if (name := outline.inputs[argument].name) in graph:
+            graph.add_node(name, caption=f"data of {owner}")
     return graph
 
 
 def label_steps(graph: nx.DiGraph) -> None:
-    """Say on each edge of a chain how far back it looks, or that only the first step has it."""
+    """Say on each edge of a chain how far back it looks, or that only the steps at one end have it."""
     for _, child, edge in graph.edges(data=True):
-        if chain := graph.nodes[child].get("chain"):
-            letter, (start, *later) = graph.graph["plates"][chain].letter, graph.nodes[child]["turns"]
+        if chain := edge.get("recurs") or graph.nodes[child].get("chain"):
+            letter, turns = graph.graph["plates"][chain].letter, graph.nodes[child].get("turns", ())
+            lags = (*sorted(edge["lags"], key=abs)[:2], None) if "recurs" in edge else shortened(edge["lags"])
             if any(edge["lags"]):
-                edge["steps"] = tuple("…" if lag is None else step_name(letter, lag) for lag in shortened(edge["lags"]))
-            elif later and edge.get("when") == {0: {start}}:
-                edge["steps"] = (f"{letter} = {start}",)
+                edge["steps"] = tuple("…" if lag is None else step_name(letter, lag) for lag in lags)
+            elif 0 < len(only := tuple(sorted(edge.get("when", {}).get(0, ())))) < min(len(turns), MOST_LAGS + 1):
+                if only in (turns[: len(only)], turns[-1:]):
+                    edge["steps"] = (f"{letter} = {', '.join(map(str, only))}",)
 
 
 def _steps(family: SiteFamily, chain: str | None, at: Index, site: Site) -> list[int]:
     if chain is None:
         return []
-    return list(range(min(site.shape[-1], _TELLING_STEPS))) if site.is_chain else [at[family.loops.index(chain)]]
+    if chain in family.loops:
+        return [at[family.loops.index(chain)]]
+    size = site.plates[family.plates.index(chain)].size
+    return list(range(min(size, _TELLING_STEPS) if site.is_chain else size))
 
 
 def _representatives(outline: Outline, family: SiteFamily) -> list[tuple[Index, Site, list[int]]]:
@@ -92,23 +100,28 @@ def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
     when: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
     whole = defaultdict(set)
     for at, site, steps in _representatives(outline, family):
-        cells = outline.samples(site)
+        cells = outline.cells(site) if outline.is_lagged(family) else outline.samples(site)
         own = np.column_stack([np.tile(np.array(at, dtype=np.int64), (len(cells), 1)), cells])
         # The last question asks about every cell, so that an edge that few of them have is found too.
         for parent, table in outline.needs(site, np.vstack([cells, np.full(len(site.plates), ALL)])):
             if site.is_chain and parent == family.name:
                 when[parent][1].update(steps[1:])
                 continue
-            table, lags = table[table[:, 0] < len(cells)], {0}
+            table = table[table[:, 0] < len(cells)]
+            lags = np.zeros(len(table), np.int64)
             for column, plate in enumerate(outline.axes(parent), start=1):
                 if plate in family.axes and len(table) and len(outline.ranges[plate]) > 1:
                     apart = own[table[:, 0], family.axes.index(plate)] - table[:, column]
                     if plate == chain and ALL not in table[:, column] and not site.is_chain:
-                        lags = set(apart.tolist())
+                        lags = apart
                     elif apart.any():
                         whole[parent].add(plate)
-            for lag in lags:
-                when[parent][lag].update(_asking(outline, site, cells[table[:, 0]], steps) if site.is_chain else steps)
+            for lag in set(lags.tolist()) or {0}:
+                if outline.is_lagged(family):
+                    when[parent][lag].update(own[table[lags == lag, 0], family.axes.index(str(chain))].tolist())
+                else:
+                    asking = _asking(outline, site, cells[table[:, 0]], steps) if site.is_chain else steps
+                    when[parent][lag].update(asking)
 
     inputs = (outline.inputs[name].name for name in outline.program.arguments if name in outline.inputs)
     order = {name: place for place, name in enumerate([*outline.families, *inputs])}

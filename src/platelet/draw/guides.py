@@ -1,6 +1,5 @@
 """A guide's dependences, in dashes over the diagram of its model."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,23 +13,17 @@ from platelet.tracing import read_program
 
 
 def _read(guide: Callable[..., Any], model: Outline) -> Outline:
-    """It takes the model's arguments: by name if it uses their names, and otherwise by position."""
     if not callable(guide) or (guide if isinstance(guide, type) else type(guide)).__module__.startswith("pyro.infer"):
         raise PlateletError("guide= takes a Pyro function that you wrote. An automatic guide has no arrows of its own.")
     binding = model.program.binding
     arrays = {name: binding.filled(name).numpy() for name in (*binding.arrays, *binding.absent)}
-    own = inspect.signature(getattr(guide, "forward", guide)).parameters
 
     def run(**values: Any) -> None:
-        values |= binding.constants
-        if own.keys() <= binding.parameters.keys():
-            guide(**{name: value for name, value in values.items() if name in own})
-        else:
-            guide(*[values.get(name, parameter.default) for name, parameter in binding.parameters.items()])
+        binding.guide_call(guide, values)()
 
     vars(run).update(keywords=list(arrays))
     try:
-        program = read_program(run, arrays or None, roll=False)
+        program = read_program(run, arrays or None, roll=False, join=False)
     except PlateletError as error:
         raise ModelError(f"The guide cannot be read. {error}") from error
     return Outline(program, (), model.invented, (), {plate: info.letter for plate, info in model.plates.items()})

@@ -23,6 +23,7 @@ _SYMBOLS = {
 }
 _OF_GAMMA = {"concentration": "a", "rate": "b"}
 _FACTORS = (0.875, 1.125, 0.03125, 32.0)
+_EXTREMES = (1e-4, 1e4, -1e4)  # past any bound that the model puts on an argument, as max(b, 2.0) does
 
 
 def users_of_arguments(outline: Outline, wanted: Collection[str] | None) -> dict[str, set[str]]:
@@ -40,7 +41,7 @@ def users_of_arguments(outline: Outline, wanted: Collection[str] | None) -> dict
         )
     users = {}
     for name in (name for name in numbers if wanted is None or name in wanted):
-        changed = next(filter(None, _changed_sites(program, name, float(numbers[name]))), [])
+        changed = set().union(*_changed_sites(program, name, float(numbers[name])))
         if changed:
             users[name] = {outline.places[site][0].name for site in changed}
         elif wanted is not None:
@@ -55,7 +56,7 @@ def _changed_sites(program: Program, argument: str, value: float) -> Iterator[li
     others = (
         [int(value) + 1] if type(binding.constants.get(argument, binding.parameters[argument].default)) is int else []
     )
-    for other in (*others, *(value * factor if value else factor for factor in _FACTORS)):
+    for other in (*others, *(value * factor if value else factor for factor in _FACTORS), *_EXTREMES):
         table = replace(binding.table, constants=binding.table.constants | {argument: other})
         try:
             varied = read_bound(replace(binding, table=table, is_proven=program.opacity is None))
@@ -64,11 +65,13 @@ def _changed_sites(program: Program, argument: str, value: float) -> Iterator[li
         if [(site.name, site.shape) for site in varied.sites.values()] != layout:
             return
         yield [name for name, site in program.sites.items() if _numbers(site) != _numbers(varied.sites[name])]
+        if len(ancestors(varied.nodes)) > 4 * len(ancestors(program.nodes)):
+            return  # it counts the steps of a computation, which an extreme would make endless
 
 
 def _numbers(site: Site) -> list[Hashable]:
     """Every number that is written into a site's distribution."""
-    found: list[Hashable] = [site.spec.options] if site.spec else []
+    found: list[Hashable] = [site.spec.family, site.spec.options] if site.spec else []
     for root in site.nodes:
         for node in ancestors([root], lambda node: not node.name):
             if node.constant is not None:

@@ -1,5 +1,6 @@
 """Draw several sites as one node, or leave a site out."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +10,9 @@ import networkx as nx
 
 from platelet.draw.families import unused
 from platelet.errors import PlateletError, did_you_mean
+from platelet.reachability import reachable
 
+Attributes = Mapping[str, Any]
 Groups = Mapping[str, Sequence[str]]
 """The name of each merged node, with the sites that it stands for."""
 
@@ -131,6 +134,8 @@ def _join(graph: nx.DiGraph, parent: str, child: str, edge: Mapping[str, Any]) -
     known = graph.edges[parent, child]
     for key in {"lags", "whole"} & edge.keys():
         known[key] = tuple(sorted({*known.get(key, ()), *edge[key]}))
+    if "recurs" in edge:
+        known["recurs"] = edge["recurs"]
     if "when" in edge and "when" in known:
         known["when"] = {lag: {*known["when"].get(lag, ()), *edge["when"].get(lag, ())} for lag in known["lags"]}
     else:
@@ -141,13 +146,30 @@ def without(graph: nx.DiGraph, hidden: Collection[str]) -> nx.DiGraph:
     """A copy in which each path through a hidden node is an edge."""
     result = merged(graph, {})
     for node in [node for node in graph if node in hidden or site_of(graph, node) in hidden]:
-        entering, leaving = dict(result.pred[node]), dict(result.succ[node])
+        entering, leaving, hidden_one = dict(result.pred[node]), dict(result.succ[node]), result.nodes[node]
+        loop = entering.pop(node, None)
+        leaving.pop(node, None)
         result.remove_node(node)
-        for parent in (parent for parent in entering if parent != node):
-            for child in (child for child in leaving if child != node):
-                ways = (edge.get("lags") for edge in (entering[parent], leaving[child]))
-                first, second = (lags or (0,) for lags in ways)
-                lags = {a + b for a in first for b in second} if result.nodes[child].get("chain") else {0}
-                edge = {key: value for key, value in leaving[child].items() if key in ("dashed", "constraint")}
-                _join(result, parent, child, edge | ({"lags": tuple(sorted(lags))} if "lags" in leaving[child] else {}))
+        for (parent, first), (child, second) in itertools.product(entering.items(), leaving.items()):
+            edge = {key: value for key, value in second.items() if key in ("dashed", "constraint")}
+            if "lags" in second:
+                edge |= _lags_through(hidden_one, first, loop, second, result.nodes[parent], result.nodes[child])
+            _join(result, parent, child, edge)
     return result
+
+
+def _lags_through(
+    hidden: Attributes, first: Attributes, loop: Attributes | None, second: Attributes, *ends: Attributes
+) -> dict[str, Any]:
+    """Of the paths along two edges, which may go round the hidden node's own `loop` any number of times."""
+    chain = ends[1].get("chain") or hidden.get("chain") or second.get("recurs")
+    if not all(chain in end["plates"] for end in ends):
+        return {"lags": (0,)}
+    lags = {a + b for a in first.get("lags") or (0,) for b in second["lags"] or (0,)}
+    strides = [lag for lag in loop.get("lags", ()) if lag] if loop else []
+    if strides:
+        turns = hidden.get("turns", (0,))
+        most = max(turns[-1] - turns[0], max(map(abs, lags)) + max(map(abs, strides)))
+        lags = reachable(lags, lambda lag: (lag + stride for stride in strides if abs(lag + stride) <= most))
+    recurs = strides or "recurs" in first or "recurs" in second
+    return {"lags": tuple(sorted(lags))} | ({"recurs": chain} if recurs else {})

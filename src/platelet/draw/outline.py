@@ -1,15 +1,17 @@
 """A program as the pictures see it: families, their plates, and what each member depends on."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from platelet.draw.attributes import PlateInfo
-from platelet.draw.elements import ALL, DependencyWalk
+from platelet.draw.elements import ALL, DependencyWalk, coordinates
 from platelet.draw.families import Index, SiteFamily, gather, unused
+from platelet.draw.outcomes import MOST_NEEDS, Outcome
 from platelet.errors import ModelError, did_you_mean
 from platelet.ir.graph import Node
 from platelet.tracing import Program, Site
@@ -50,6 +52,9 @@ class Outline:
         self.program, self.invented = program, invented
         self._previous: dict[str, np.ndarray] = {}
         self._walk = DependencyWalk(program.fixed, frozenset(invented))
+        self._outcomes: dict[tuple[str, str], Outcome] = {}  # by the family that reads it, and its name
+        self._unfollowed: list[tuple[str, SiteFamily]] = []
+        self._lagged: dict[str, str] = {}  # the families that look back along a vectorised plate
         families, self.chains = gather(list(program.sites.values()))
         self.chains |= {family.plates[-1] for family in families if family.first.is_chain}
         self.families = {family.name: family for family in families}
@@ -59,6 +64,8 @@ class Outline:
                 raise ModelError(f"The model has no site {name!r} to shade.{did_you_mean(name, self.families)}")
         self._observed = set(observed)
         self._order = {name: place for place, name in enumerate(program.sites)}
+        self._read_outcomes()
+        self.chains |= set(self._lagged.values())
 
         self.ranges = self._ranges()
         # A plate that holds more comes first, and a chain last: the order of products and of unrolled rows.
@@ -66,7 +73,7 @@ class Outline:
         self.nesting = sorted(held, key=lambda plate: (plate in self.chains, -held[plate]))
         ragged = self._ragged()
         for family in families:
-            last = list(family.members.values())[-1]
+            last = max(family.members.values(), key=lambda site: self._order[site.name])
             recorded = zip(
                 family.axes,
                 [loop.name for loop in last.loops[: len(family.loops)]] + [plate.name for plate in last.plates],
@@ -79,26 +86,34 @@ class Outline:
         }
         self.inputs = self._inputs()
 
-    def _ranges(self) -> dict[str, range]:
-        ends = defaultdict(list)
+    def _ranges(self) -> dict[str, Sequence[int]]:
+        """A loop's members have the numbers in their names, which may skip some."""
+        numbers, sizes = defaultdict(set), Counter[str]()
         for family in self.families.values():
             for at, site in family.members.items():
                 for loop, index in zip(family.loops, at, strict=True):
-                    ends[loop].append(index)
+                    numbers[loop].add(index)
                 for name, plate in zip(family.plates, site.plates, strict=True):
-                    ends[name] += [0, plate.size - 1]
-        return {plate: range(min(indices), max(indices) + 1) for plate, indices in ends.items()}
+                    sizes[name] = max(sizes[name], plate.size)
+        plates = dict.fromkeys(plate for family in self.families.values() for plate in family.axes)
+        return {
+            plate: sorted({*numbers[plate], *range(sizes[plate])}) if plate in numbers else range(sizes[plate])
+            for plate in plates
+        }
 
     def _ragged(self) -> set[str]:
-        """Plates and inner loops whose size changes from one turn of a loop to the next."""
-        ragged = set()
+        """Plates and inner loops whose members change from one turn of a loop to the next."""
+        ragged, longest = set(), Counter[str]()
         for family in self.families.values():
             for site in family.members.values():
                 pairs = zip(family.plates, site.plates, strict=True)
                 ragged |= {name for name, plate in pairs if plate.size != len(self.ranges[name])}
-            if len(set(Counter(at[:-1] for at in family.members).values())) > 1:
+            runs = set(Counter(at[:-1] for at in family.members).values())
+            if len(runs) > 1:
                 ragged.add(family.loops[-1])
-        return ragged
+            if len(family.loops) > 1:
+                longest[family.loops[-1]] = max(longest[family.loops[-1]], *runs)
+        return ragged | {loop for loop, run in longest.items() if run < len(self.ranges[loop])}
 
     def _letters(self, chosen: Mapping[str, str]) -> dict[str, str]:
         """t for a chain, n for the rows, and otherwise a plate's initial where that is a usual index."""
@@ -131,7 +146,11 @@ class Outline:
         """A family's innermost chain, along which it may look back."""
         if family.first.is_chain:
             return family.plates[-1]
-        return next((loop for loop in reversed(family.loops) if loop in self.chains), None)
+        looped = (loop for loop in reversed(family.loops) if loop in self.chains)
+        return next(looped, self._lagged.get(family.name))
+
+    def is_lagged(self, family: SiteFamily) -> bool:
+        return family.name in self._lagged
 
     def previous(self, site: Site) -> np.ndarray:
         """For each step of a MarkovChain, the one before it in its sequence, or -1."""
@@ -167,15 +186,17 @@ class Outline:
         columns = [np.roll(np.minimum(pick, pick[-1]), shift) for shift, pick in enumerate(picks)]
         return np.unique(np.array(columns).T, axis=0) if columns else np.zeros((1, 0), dtype=np.int64)
 
+    def cells(self, site: Site) -> np.ndarray:
+        sizes = tuple(plate.size for plate in site.plates)
+        return coordinates(np.arange(math.prod(sizes)), sizes)
+
     def needs(self, site: Site, cells: np.ndarray) -> Iterator[Need]:
         """The parents of some cells of a site. Each row of `cells` has an index, or ALL, for each plate."""
         found = set()
-        for node, table in self._sources(site, cells):
+        for node, table in self._followed(site, cells):
             found.add(node.name)
             if node.op != "argument":
                 yield self._from_site(site, self.program.sites[node.name], node, table)
-            elif family := self._holder(node, site, table):
-                yield Need(family.name, table[:, : 1 + len(family.axes)])
             elif node.name in self.inputs:
                 name, axes = self.inputs[node.name]
                 yield Need(name, table[:, [0, *(1 + axis for axis in axes)]])
@@ -188,6 +209,13 @@ class Outline:
         if self.program.opacity:  # a value that went through Python may have come from any cell
             for name in (name for name in self.program.parents(site) if name not in found):
                 yield self._from_site(site, self.program.sites[name], None, np.arange(len(cells))[:, None])
+
+    def _followed(self, site: Site, cells: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
+        """Its sources, with the sites that observe an argument in place of those cells of it."""
+        for node, table in self._sources(site, cells):
+            outcome = self._outcomes.get((self.places[site.name][0].name, node.name)) if node.op == "argument" else None
+            for owner, part in outcome.split(table) if outcome else [(None, table)]:
+                yield node if owner is None else Node("site", owner.shape, owner.dtype, owner.name), part
 
     def _sources(self, site: Site, cells: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
         spec, roots = site.spec, []
@@ -219,16 +247,46 @@ class Outline:
             columns.append(table[:, axis] if known else np.full(len(table), ALL if plate.size > 1 else 0))
         return Need(family.name, np.column_stack(columns))
 
-    def _holder(self, argument: Node, user: Site, table: np.ndarray) -> SiteFamily | None:
-        """The family that has observed these parts of an argument: `y[t - 1]` after `obs=y[t - 1]`."""
-        family = self.families.get(argument.name)
-        if family is None or not family.loops or not family.first.holds_data:
-            return None
-        sizes = tuple(self.ranges[plate].stop for plate in family.axes)
-        if argument.shape[: len(sizes)] != sizes:
-            return None
-        members = (family.members.get(tuple(at)) for at in table[:, 1 : 1 + len(family.loops)].tolist())
-        return family if all(site and self._order[site.name] < self._order[user.name] for site in members) else None
+    def _read_outcomes(self) -> None:
+        """Find the families that take an observed argument only from sites, or steps, that come before their own."""
+        observed = {key for site in self.program.sites.values() for key in site.fed_by}
+        outcomes: dict[str, Outcome | None] = {}
+        for family in self.families.values():
+            readers = [site for site in family.members.values() if site.arguments & observed]
+            for name in sorted(observed & {name for site in readers for name in self.program.inputs(site)}):
+                if name not in outcomes:
+                    outcomes[name] = Outcome.of(self.program, name, self.program.binding.array(name).shape)
+                outcome = outcomes[name]
+                if outcome and all(self._reads_the_past(site, name, outcome) for site in readers):
+                    self._outcomes[family.name, name] = outcome
+                else:
+                    self._unfollowed.append((name, family))
+
+    def _reads_the_past(self, site: Site, argument: str, outcome: Outcome) -> bool:
+        """If it looks back along a plate, that plate is noted as its chain."""
+
+        def needs(cells: np.ndarray) -> list[np.ndarray]:
+            sources = self._sources(site, cells)
+            return [table for node, table in sources if node.op == "argument" and node.name == argument]
+
+        def later(tables: list[np.ndarray]) -> list[tuple[Site, np.ndarray]]:
+            parts = (part for table in tables for part in outcome.split(table))
+            return [(own, table) for own, table in parts if own and self._order[own.name] >= self._order[site.name]]
+
+        size, samples = math.prod(plate.size for plate in site.plates), self.samples(site)
+        if size > MOST_NEEDS or any(outcome.is_too_many(table, size // len(samples)) for table in needs(samples)):
+            return False
+        cells = self.cells(site)
+        if not (ahead := later(needs(cells))):
+            return True
+        family = self.places[site.name][0]
+        for column, plate in enumerate(() if family.loops or site.is_chain else site.plates):
+            if all(
+                plate in own.plates and (table[:, own.axis(plate)] < cells[table[:, 0], column]).all()
+                for own, table in ahead
+            ):
+                return self._lagged.setdefault(family.name, plate.name) == plate.name
+        return False
 
     def _inputs(self) -> dict[str, Input]:
         found: dict[str, dict[int, str]] = defaultdict(dict)
@@ -239,7 +297,10 @@ class Outline:
                         found[name].setdefault(axis, plate)
         users = [site for site in self.program.sites.values() if any(node.arguments for node in site.nodes)]
         names = dict.fromkeys(name for site in users for name in self.program.inputs(site))
-        return {name: Input(unused(name, self.families), dict(sorted(found[name].items()))) for name in names}
+        # Of an outcome that is followed everywhere, only the cells that no site observes are left.
+        rests = {name for _, name in self._outcomes} - {name for name, _ in self._unfollowed}
+        shown = {name: f"{name}_given" if name in rests else name for name in names}
+        return {name: Input(unused(shown[name], self.families), dict(sorted(found[name].items()))) for name in names}
 
     def _paired_axes(self, family: SiteFamily) -> dict[str, set[tuple[int, str]]]:
         """An axis of an argument runs along a plate if each member of the plate takes its own slice."""
@@ -249,24 +310,26 @@ class Outline:
                 continue
             cells = self.samples(site)
             own = np.column_stack([np.tile(at, (len(cells), 1)), cells])
-            for node, table in self._sources(site, cells):
-                if node.op == "argument" and not self._holder(node, site, table):
+            for node, table in self._followed(site, cells):
+                if node.op == "argument":
                     matches = {
                         (axis, plate)
                         for axis, size in enumerate(node.shape)
                         for column, plate in enumerate(family.axes)
-                        if size == self.ranges[plate].stop
+                        if size == self.ranges[plate][-1] + 1
                         and (table[:, 1 + axis] % size == own[table[:, 0], column]).all()
                     }
                     agreed[node.name] = agreed.get(node.name, matches) & matches
         return agreed
 
     def outcomes_as_inputs(self) -> Iterator[tuple[str, str, str]]:
-        """Each argument that is observed in another form, as by `obs=y[1:]`, with that family and one that reads it."""
-        observed = [family for family in self.families.values() if family.first.holds_data]
-        for reader in observed:
-            for name in self.program.inputs(next(reversed(reader.members.values()))):
-                owners = (family for family in observed if name in family.first.fed_by and name in self.inputs)
+        """Each observed argument that could not be followed, with a family that observes it and one that reads it.
+
+        A parameter's prior may be scaled to the data, which it takes as a constant.
+        """
+        for name, reader in self._unfollowed:
+            if reader.first.role != "parameter":
+                owners = (family for family in self.families.values() if name in family.first.fed_by)
                 yield from ((name, owner.name, reader.name) for owner in owners)
 
     def axes(self, name: str) -> tuple[str, ...]:

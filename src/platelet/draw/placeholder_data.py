@@ -4,6 +4,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def _choices(options: list[list[str]]) -> Iterator[tuple[str, ...]]:
 
 
 def _read(model: Model, kinds: Mapping[str, str], rows: int) -> Program:
-    return read_program(model, {name: _value(kind, rows) for name, kind in kinds.items()}, n=rows, roll=False)
+    data = {name: _value(kind, rows) for name, kind in kinds.items()}
+    return read_program(model, data, n=rows, roll=False, join=False)
 
 
 def read_without_data(model: Model, n: int | None) -> PlaceholderProgram:
@@ -77,6 +79,10 @@ def read_without_data(model: Model, n: int | None) -> PlaceholderProgram:
         except (DataError, ModelError) as error:
             errors.append(error)
             continue
+        observed = {key for site in program.sites.values() for key in site.fed_by}
+        if n is None and any(site.arguments & observed for site in program.sites.values()):
+            with suppress(DataError, ModelError):  # lags use up the first rows
+                program = _read(model, kinds, 2 * ROWS)
         is_sized = n is not None or not (kinds or "n" in parameters)
         return PlaceholderProgram(
             program, frozenset(kinds), frozenset() if is_sized else _unsized(model, kinds, program)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -88,20 +89,31 @@ class _Unrolling:
     def _add_members(self, name: str) -> None:
         attributes, order = self.folded.nodes[name], self._outermost_first(name)
         shared = {"kind": attributes["kind"], "observed": attributes["observed"], "plates": (), "site": name}
-        shared |= {key: attributes[key] for key in ("letters", "label") if key in attributes}
+        shared |= {key: attributes[key] for key in ("letters", "label", "caption") if key in attributes}
         members = sorted(self._members(name), key=lambda member: [member[0][axis] for axis in order])
         for position, (index, shading) in enumerate(members):
             previous = members[position - 1][0]
             axis = next((axis for axis in order if index[axis] != previous[axis]), None)
-            if position and axis is not None and previous[axis] + 1 not in self.is_shown[attributes["plates"][axis]]:
-                gap = self._stand_in(name, (*previous[:axis], previous[axis] + 1, *previous[axis + 1 :]))
-                place = (*(previous[other] for other in order[: order.index(axis)]), previous[axis] + 1)
-                self.graph.add_node(gap, kind="ellipsis", observed=False, plates=(), site=name, place=place)
-                if self.folded.has_edge(name, name) and attributes["plates"][axis] == attributes.get("chain"):
-                    self.graph.add_edge(member_name(name, previous), gap)
             node = member_name(name, index)
+            if position and axis is not None:
+                self._add_gap(name, previous, index, axis)
             self.graph.add_node(node, **shared | shading, subscripts=tuple(map(str, index)))
             self.graph.nodes[node]["place"] = tuple(index[axis] for axis in order)
+
+    def _add_gap(self, name: str, previous: Index, index: Index, axis: int) -> None:
+        """An ellipsis between two shown members that part along this axis, if any are left out there."""
+        attributes, order = self.folded.nodes[name], self._outermost_first(name)
+        plate = attributes["plates"][axis]
+        members = self.outline.ranges[plate]
+        following = members[min(bisect_right(members, previous[axis]), len(members) - 1)]
+        if following in self.is_shown[plate]:
+            return
+        gap = self._stand_in(name, (*previous[:axis], following, *previous[axis + 1 :]))
+        place = (*(previous[other] for other in order[: order.index(axis)]), following)
+        self.graph.add_node(gap, kind="ellipsis", observed=False, plates=(), site=name, place=place)
+        if self.folded.has_edge(name, name) and plate == attributes.get("chain"):
+            is_backward = max(self.folded.edges[name, name]["lags"]) < 0
+            self.graph.add_edge(member_name(name, index if is_backward else previous), gap)
 
     def _add_edges(self, name: str, at: Index, site: Any) -> None:
         cells = self._cells(name, site)

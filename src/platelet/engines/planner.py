@@ -16,6 +16,7 @@ from platelet.errors import NotApplicableError, PlateletError, listing
 from platelet.tracing.placement import Device, device_of, placed
 
 Prepared = TypeVar("Prepared")
+LEAVE_METHOD_OUT = " Leave method= out to let Platelet choose."
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def first_that_applies(
         except NotApplicableError as why:
             rejected[name] = str(why)
     reasons = " ".join(f"Method {name!r} does not apply: {why.rstrip('.')}." for name, why in rejected.items())
-    raise NotApplicableError(reasons if method == "auto" else f"{reasons} Leave method= out to let Platelet choose.")
+    raise NotApplicableError(reasons if method == "auto" else reasons + LEAVE_METHOD_OUT)
 
 
 def _named(name: str) -> Engine:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from platelet.api.quantities import Quantity, quantities_of
+from platelet.api.quantities import Quantity, if_computed, quantities_of
 from platelet.data import Table, read_data
 from platelet.errors import PlateletError, require_known
 from platelet.explorer.controls import Settings, Slider, counts_between, stops_around
@@ -20,7 +20,6 @@ from platelet.predict import queries
 from platelet.tracing import Program, Site, isolated, read_program
 from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.binding import Binding, Model
-from platelet.tracing.rows.appending import appended
 from platelet.tracing.rows.steps import read_steps
 from platelet.tracing.rows.subsets import is_ordered, on_rows
 
@@ -129,7 +128,8 @@ class Experiment:
         if site is None or self.program.rows not in site.plates or len(site.shape) > 1:
             return {}
         states = site.labels if site.n_states else None
-        return {site.name: Quantity(site.name, np.empty(0), site, states, is_whole=site.is_discrete)}
+        quantity = Quantity(site.name, np.empty(0), site, states, is_whole=site.is_discrete)
+        return {site.name: replace(quantity, computed_in=if_computed(self.program, site))}
 
     def seen_by_ml(self, settings: Settings) -> dict[str, str]:
         """Less the numbers in the priors that ML drops."""
@@ -148,7 +148,7 @@ class Experiment:
         if len(rows.kept) < self.n_rows:
             with isolated():
                 program = on_rows(program, rows.kept)
-        return appended(program, rows.added, None) if rows.added.columns else program
+        return rows.added_to(program)
 
     def _read_afresh(self, moved: Values, count: int | None) -> Program:
         arguments = {key: value for key, value in moved if key in self._arguments}

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from platelet.api.quantities import Quantity, as_given
+from platelet.api.quantities import Quantity, as_given, quantities_of
 from platelet.data import Table, read_every_row
+from platelet.errors import PlateletError
 from platelet.explorer.controls import SettingError, Settings
+from platelet.tracing import Program
+from platelet.tracing.rows.appending import appended
 
-EDITS = "edits"  # a JSON list of {"add": {name: number or code}} and {"remove": row number}
+EDITS = "edits"  # a JSON list of {"add": {name: number or code}}, {"click": the same, roughly} and {"remove": row}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class Rows:
     kept: np.ndarray  # places in the data
     waiting: np.ndarray  # places in the data that the slider has not reached
     new: Mapping[int, Mapping[Quantity, float]]  # by row number
-    added: Table
+    held: Mapping[Quantity, Any]
 
     @staticmethod
     def of(
@@ -31,9 +34,10 @@ class Rows:
         """An added row has the `held` values of any covariates that it does not set, and gaps in the rest."""
         is_kept, new, last = np.ones(total, bool), {}, total
         for edit in _edits(settings):
-            if isinstance(cells := edit.get("add"), dict) and cells and cells.keys() <= quantities.keys():
+            cells, read = (edit["click"], _nearest) if "click" in edit else (edit.get("add"), _typed)
+            if isinstance(cells, dict) and cells and cells.keys() <= quantities.keys():
                 last += 1
-                new[last] = {quantities[name]: _cell(quantities[name], cell) for name, cell in cells.items()}
+                new[last] = {quantities[name]: read(quantities[name], cell) for name, cell in cells.items()}
             elif type(number := edit.get("remove")) is not int or not 1 <= number <= last:
                 raise SettingError(EDITS, f"There is no such row. They are numbered from 1 to {last}.")
             elif number <= total:
@@ -41,7 +45,21 @@ class Rows:
             else:
                 new.pop(number, None)
         places = np.flatnonzero(is_kept)
-        return Rows(places[places < seen], places[places >= seen], new, _table(list(new.values()), held))
+        return Rows(places[places < seen], places[places >= seen], new, held)
+
+    def added_to(self, program: Program) -> Program:
+        if not self.new:
+            return program
+        try:
+            whole = appended(program, _table(list(self.new.values()), self.held), None)
+        except PlateletError as why:
+            raise SettingError(EDITS, str(why)) from None
+        for place, row in enumerate(self.new.values(), start=-len(self.new)):
+            for quantity in (quantity for quantity in row if quantity.computed_in):
+                fitted = quantities_of(whole).get(quantity.name)
+                if fitted is None or not math.isclose(fitted.values[place], row[quantity], rel_tol=1e-6, abs_tol=1e-9):
+                    raise SettingError(EDITS, f"No data would make {quantity.name} {row[quantity]:g}.")
+        return whole
 
     def __len__(self) -> int:
         return len(self.kept) + len(self.new)
@@ -64,12 +82,24 @@ def _edits(settings: Settings) -> list[dict[str, Any]]:
     return edits
 
 
-def _cell(quantity: Quantity, cell: Any) -> float:
+def _number(quantity: Quantity, cell: Any) -> float:
     if type(cell) not in (int, float) or not math.isfinite(cell):
         raise SettingError(EDITS, f"A new row needs a number for {quantity.name}.")
+    return cell
+
+
+def _nearest(quantity: Quantity, cell: Any) -> float:
+    number = _number(quantity, cell)
     if quantity.states is not None:
-        return min(max(round(cell), 0), len(quantity.states) - 1)
-    return round(cell) if quantity.is_whole else cell
+        return min(max(round(number), 0), len(quantity.states) - 1)
+    return round(number) if quantity.is_whole else number
+
+
+def _typed(quantity: Quantity, cell: Any) -> float:
+    if (number := _nearest(quantity, cell)) != cell:
+        span = f" from 0 to {len(quantity.states) - 1}" if quantity.states else ""
+        raise SettingError(EDITS, f"{quantity.name} takes a whole number{span}, not {cell!r}.")
+    return number
 
 
 def _table(rows: list[Mapping[Quantity, float]], held: Mapping[Quantity, Any]) -> Table:
@@ -80,4 +110,4 @@ def _table(rows: list[Mapping[Quantity, float]], held: Mapping[Quantity, Any]) -
 
     used = dict.fromkeys([*held, *(quantity for row in rows for quantity in row)] if rows else ())
     columns: dict[Quantity, Any] = {quantity: [labelled(quantity, row) for row in rows] for quantity in used}
-    return read_every_row(as_given(columns) or None)
+    return read_every_row(as_given(columns, to_append=True) or None)

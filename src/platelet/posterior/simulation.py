@@ -13,11 +13,12 @@ from platelet.density.joint import Joint, Samples
 from platelet.engines.result import Belief, Draws
 from platelet.errors import LimitError, NotApplicableError, PlateletError, require_known, whole_number
 from platelet.posterior.sampler import MOST_CELLS, Sampler
-from platelet.posterior.series import Series, series_name
+from platelet.posterior.series import Series
 from platelet.posterior.stepwise import draw_in_order
 from platelet.posterior.tables import label_array
 from platelet.tracing import Program, Site, isolated
 from platelet.tracing.censoring import before_censoring
+from platelet.tracing.outlets import series_name
 from platelet.tracing.rows.subsets import subset
 
 if TYPE_CHECKING:

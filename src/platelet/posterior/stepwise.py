@@ -14,8 +14,9 @@ from platelet.ir import operations
 from platelet.ir.cells import moved_cells
 from platelet.ir.graph import Node, for_each, swap
 from platelet.ir.reach import reach
-from platelet.posterior.series import JOINS, Series
+from platelet.posterior.series import Series
 from platelet.tracing import Program, Site
+from platelet.tracing.outlets import JOINS
 
 
 def draw_in_order(

@@ -53,7 +53,7 @@ class StoredProgram:
             dict(table.constants),
             table.is_frame,
             None if is_counting else list(table.index),
-            _fields(binding, "model", "table") | meanings,
+            _fields(binding, "model", "table", "joins") | meanings,
             _fields(program, "binding", "rerun") | {"sites": sites},
         )
         if program.opacity:

@@ -48,6 +48,7 @@ class Binding:
     takes_gaps: frozenset[str] = frozenset()  # covariates in which the model looks for gaps itself
     unknown: str = "error"
     rolls: bool = True  # loops whose turns are alike become plates
+    joins: bool = True  # MarkovChains that meet become one hidden chain
     is_training: bool = True  # otherwise whatever is not given is unknown, and no fault
     is_proven: bool = False  # an earlier reading showed that the model keeps nothing from the record
 
@@ -112,6 +113,13 @@ class Binding:
         by_position = [n for n, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY and n in values]
         assert self.model is not None
         self.model(*[values.pop(name) for name in by_position], **values)
+
+    def guide_call(self, guide: Model, arrays: Mapping[str, Tensor]) -> Callable[[], Any]:
+        """A guide takes the model's arguments: by name if it uses their names, and otherwise by position."""
+        values, own = self.constants | dict(arrays), inspect.signature(getattr(guide, "forward", guide)).parameters
+        if own.keys() <= self.parameters.keys():
+            return partial(guide, **{name: value for name, value in values.items() if name in own})
+        return partial(guide, *[values.get(name, parameter.default) for name, parameter in self.parameters.items()])
 
     def labels_of(self, argument: str) -> tuple[Any, ...] | None:
         column = self.arrays.get(argument)

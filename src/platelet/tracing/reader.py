@@ -32,6 +32,7 @@ def read_program(
     n: int | None = None,
     targets: Collection[str] = (),
     roll: bool = True,
+    join: bool = True,
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     model, data = with_data_as_arguments(model, data)
@@ -44,7 +45,7 @@ def read_program(
                 f"types={{{weights!r}: 'ignore'}}."
             )
         table, weights = table.without_weights(weights)
-    program = read_bound(Binding(model, table, n, frozenset(targets), rolls=roll))
+    program = read_bound(Binding(model, table, n, frozenset(targets), rolls=roll, joins=join))
     program.binding.remember_reading(
         {key for site in program.sites.values() for key in site.fed_by} - set(program.binding.constants)
     )

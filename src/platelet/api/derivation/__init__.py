@@ -15,6 +15,7 @@ from platelet.engines.conjugate.gaussian.posterior import GaussianPosterior
 from platelet.engines.conjugate.gaussian.statistics import Squares
 from platelet.engines.conjugate.proportions import DirichletPosterior
 from platelet.engines.conjugate.statistics import Sums
+from platelet.engines.planner import LEAVE_METHOD_OUT
 from platelet.engines.result import ClosedForms
 from platelet.errors import NotApplicableError, UndefinedError, require_known
 from platelet.posterior.fit import Fit
@@ -37,17 +38,19 @@ def sections_of(posterior: Fit, target: str | None = None, given: Any = None) ->
 
 
 def _exact_posterior(posterior: Fit) -> Fit:
-    if not (posterior.estimate == "bayes" and posterior.method == "exact"):
-        try:
-            posterior = refit(posterior, "exact", estimate="bayes")
-        except NotApplicableError as why:
-            raise NotApplicableError(f"Only a closed form has a derivation. {why}") from None
-    if not (posterior.exact and isinstance(posterior.result.belief, ClosedForms)):
-        raise NotApplicableError(
-            "Only a closed form has a derivation, and this fit holds a point or draws in its place. Give each "
-            "parameter a conjugate prior with pyro.sample, and keep the training rows."
-        )
-    return posterior
+    """A point estimate may have a closed form where the posterior, which is worked out beside it, has none."""
+    found, why = posterior, "This fit holds draws in its place. Fit all the rows at once."
+    try:
+        if not (posterior.estimate == "bayes" and posterior.method == "exact"):
+            found = refit(posterior, "exact", estimate="bayes")
+        if found.exact and isinstance(found.result.belief, ClosedForms):
+            return found
+    except NotApplicableError as error:
+        why = str(error).removesuffix(LEAVE_METHOD_OUT)
+    if params := [site.name for site in posterior.program.sites.values() if site.kind == "param"]:
+        why = f"{params[0]!r} is a pyro.param, and has no posterior. Sample it from a conjugate prior instead."
+    though = ", though this estimate is exact" * (posterior.estimate != "bayes" and posterior.method == "exact")
+    raise NotApplicableError(f"Only a closed form of the posterior has a derivation{though}. {why}")
 
 
 def _point(bayes: Fit, estimate: str) -> Fit | str:

@@ -29,7 +29,8 @@ def prediction_sections(bayes: Fit, fits: Estimates, target: str | None, given: 
         except (DataError, NotApplicableError) as why:
             if given is not None:
                 raise
-            yield Section(title, [("", words(f"Pass a case as given=. {str(why).partition('. ')[0].rstrip('.')}."))])
+            advice = "Pass a case as given=. " * isinstance(why, DataError)
+            yield Section(title, [("", words(f"{advice}{str(why).partition('. ')[0].rstrip('.')}."))])
     yield from more(len(targets), "sites")
 
 

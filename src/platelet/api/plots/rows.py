@@ -48,14 +48,18 @@ def _pick(candidates: Sequence[Quantity], name: str | None, option: str) -> Quan
 
 
 def _with_repeats(program: Program) -> tuple[Program, np.ndarray, np.ndarray]:
-    """A row of weight 3 as three rows, which are drawn apart. Gives each one's place in the data, and its weight."""
+    """A row of weight 3 as three rows, which are drawn apart, and one of weight 2.5 as three that share it.
+
+    Gives each one's place in the data, and its weight.
+    """
     weights, rows = program.frequencies, np.arange(program.n_rows)
     has_own_latent = any(program.rows in program.sites[name].plates for name in kept_latents(program))
-    if program.weights is None or (weights % 1).any() or weights.sum() > _MOST_REPEATS or has_own_latent:
+    if program.weights is None or has_own_latent:
         return program, rows, weights
-    rows = rows.repeat(weights.astype(int))
+    repeats = np.ceil(weights * min(1, _MOST_REPEATS / weights.sum())).astype(int)
+    rows = rows.repeat(repeats)
     with isolated():
-        return on_rows(program, rows), rows, np.ones(len(rows))
+        return on_rows(program, rows), rows, weights[rows] / repeats[rows]
 
 
 def plot_check(posterior: Posterior, sites: Sequence[Site], replicates: int = 30) -> Plot:

@@ -25,8 +25,9 @@ from platelet.engines.conjugate.system import (
     Predictive,
     System,
     Values,
+    child_not_conjugate,
     family_name,
-    not_conjugate,
+    prior_not_conjugate,
     table_of,
 )
 from platelet.errors import NotApplicableError, UndefinedError
@@ -198,7 +199,7 @@ class Proportions(System[Sums]):
         """Prove that each of a child's probabilities is one entry or a constant, and find which."""
         site, spec, names = factor.site, factor.site.spec, self._shapes.keys()
         if spec is None or spec.family not in (*REPLACEMENTS, dist.OneHotCategorical):
-            raise not_conjugate(site, is_prior=False)
+            raise child_not_conjugate(site, bool(self.priors))
         if spec.family is dist.Binomial and any(factor.program.sites[n].is_latent for n in spec.nodes[0].sites):
             raise NotApplicableError(f"the total count of {site.name!r} is unknown")
         if obstacle := obstacle_to_analytic(spec.nodes[-1], names, are_proportions=True):
@@ -323,7 +324,7 @@ def forms_of(program: Program, arrays: Mapping[str, Arrays]) -> list[ClosedForm]
 def _concentration(program: Program, site: Site) -> Tensor:
     family = site.spec and site.spec.family
     if family not in (dist.Beta, dist.Dirichlet, dist.Uniform):
-        raise not_conjugate(site, is_prior=True)
+        raise prior_not_conjugate(site)
     arguments = prior_arguments(program, site)
     if family is dist.Beta:
         return torch.stack([arguments["concentration0"], arguments["concentration1"]], -1)

@@ -270,10 +270,16 @@ def family_name(site: Site) -> str:
     return site.spec.family.__name__ if site.spec else site.kind
 
 
-def not_conjugate(site: Site, is_prior: bool) -> NotApplicableError:
-    if is_prior:
-        return NotApplicableError(f"the {family_name(site)} prior of {site.name!r} is not conjugate")
-    return NotApplicableError(f"the prior is not conjugate to the {family_name(site)} site {site.name!r}")
+def prior_not_conjugate(site: Site) -> NotApplicableError:
+    return NotApplicableError(f"the {family_name(site)} prior of {site.name!r} is not conjugate")
+
+
+def child_not_conjugate(site: Site, has_prior: bool) -> NotApplicableError:
+    """Maximum likelihood has no prior to blame."""
+    child = f"the {family_name(site)} site {site.name!r}"
+    return NotApplicableError(
+        f"the prior is not conjugate to {child}" if has_prior else f"no formula maximises the likelihood of {child}"
+    )
 
 
 @dataclass(frozen=True)

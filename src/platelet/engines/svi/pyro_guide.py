@@ -1,7 +1,6 @@
 """Run a user's Pyro guide on borrowed parameters and modules, and give them back as they were."""
 
 import copy
-import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,6 @@ from torch import Tensor
 
 from platelet.engines.problem import Problem
 from platelet.errors import ModelError, PlateletError
-from platelet.tracing.binding import Binding
 from platelet.tracing.pyro_hooks import inside_handlers, sizing_plates
 from platelet.tracing.supports import onto
 
@@ -33,7 +31,9 @@ class Guide(Messenger):
     def __init__(self, problem: Problem, guide: Any) -> None:
         super().__init__()
         self._program = problem.program
-        self._run = _with_arguments(_instance(problem, guide), problem.program.binding)
+        binding = problem.program.binding
+        arrays = {name: torch.from_numpy(binding.dense(name)) for name in (*binding.arrays, *binding.absent)}
+        self._run = binding.guide_call(_instance(problem, guide), arrays)
         self.subsample_size: int | None = None  # that the guide declares for the plate of rows
         self.weights: set[int] = set()  # ids of the parameters that belong to a network's layers
         self._borrowed: dict[int, tuple[Tensor, Tensor]] = {}
@@ -147,15 +147,3 @@ def _draw_latents(problem: Problem, *_: Any, **__: Any) -> None:
             depth = max((-plate.dim for plate in site.plates), default=0)
             event_dim = site.event_dim if depth else len(site.shape)
             state.set(site.name, pyro.sample(site.name, prior.to_event(event_dim - prior.event_dim)))
-
-
-def _with_arguments(guide: Callable[..., Any], binding: Binding) -> Callable[[], Any]:
-    """By name if the guide's arguments have the model's names, and otherwise by position."""
-    values = binding.constants | {
-        name: torch.from_numpy(binding.dense(name)) for name in (*binding.arrays, *binding.absent)
-    }
-    is_network = isinstance(guide, torch.nn.Module) and not isinstance(guide, _AUTOMATIC)
-    signature = inspect.signature(guide.forward if is_network else guide)  # type: ignore[attr-defined]
-    if signature.parameters.keys() <= binding.parameters.keys():
-        return partial(guide, **{name: value for name, value in values.items() if name in signature.parameters})
-    return partial(guide, *[values.get(name, parameter.default) for name, parameter in binding.parameters.items()])

@@ -193,7 +193,7 @@ function activate(tab, event) {
   if (node) change(tab, tab.nodes[node.dataset.node].sets);
   else if (target.dataset.action) actions[target.dataset.action](tab, target.closest("[data-form]"));
   else if (target.dataset.row) editRows(tab, {remove: Number(target.dataset.row)});
-  else if (target.dataset.axes) editRows(tab, {add: rowAt(target, event)});
+  else if (target.dataset.axes) editRows(tab, {click: rowAt(target, event)});
 }
 
 function select(chosen) {

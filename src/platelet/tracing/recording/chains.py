@@ -46,10 +46,10 @@ def in_their_plates(sites: dict[str, Site]) -> dict[str, Site]:
                 plate for child in users for plate in child.plates if (plate.size, plate.dim) == (*site.shape, -1)
             ]
             placed[name] = site.but(plates=tuple(plates[:1]) or site.plates)
-    return _with_shared_steps_joined(placed)
+    return placed
 
 
-def _with_shared_steps_joined(sites: dict[str, Site]) -> dict[str, Site]:
+def with_shared_steps_joined(sites: dict[str, Site]) -> dict[str, Site]:
     """Hidden chains that meet in a site, as in a factorial model, are summed out as one."""
     chains = [site for site in sites.values() if site.is_chain and not site.holds_data and site.data is None]
     if len(chains) < 2:

@@ -18,7 +18,7 @@ from platelet.tracing.program import Opacity, Program
 from platelet.tracing.pyro_hooks import no_handlers
 from platelet.tracing.recording.backstop import DisagreementError, first_difference, sample_of_rows
 from platelet.tracing.recording.branches import merge_branches
-from platelet.tracing.recording.chains import in_their_plates
+from platelet.tracing.recording.chains import in_their_plates, with_shared_steps_joined
 from platelet.tracing.recording.describing import is_passed
 from platelet.tracing.recording.examples import unlike_before
 from platelet.tracing.recording.interner import Interner
@@ -94,6 +94,7 @@ class Reading:
         )
         aliases = {argument: site for run in runs.values() for argument, site in run.intake.aliases.items()}
         sites = in_their_plates(resolve_aliases(sites, aliases))
+        sites = with_shared_steps_joined(sites) if binding.joins else sites
         samples = [name for name, site in sites.items() if site.kind == "sample"]
         unobserved = [name for name in samples if not sites[name].holds_data] + binding.absent
         binding.check_names(samples, unobserved, set().union(*(run.intake.used for run in runs.values())))

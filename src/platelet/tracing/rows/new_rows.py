@@ -70,10 +70,15 @@ def new_rows(
 
 
 def _each_for_itself(rows: NewRows) -> NewRows:
-    """The training rows of a subsample stand for others, and new rows do not."""
-    changed = {}
-    for name, site in rows.program.sites.items():
-        if site.stands_for != 1 and site.scale is not None and not rows.new.isdisjoint(site.repeats):
+    """The training rows of a subsample stand for others, and new rows do not. An unknown outcome has no weight."""
+    changed, sites = {}, rows.program.sites
+    for name, site in sites.items():
+        if site.scale is None or rows.new.isdisjoint(site.repeats):
+            continue
+        is_last = not any(name in other.sources for other in sites.values() if other.kind != "deterministic")
+        if site.holds_data and not site.is_evidence and is_last:
+            changed[name] = site.but(scale=None, stands_for=1.0)
+        elif site.stands_for != 1:
             scale = Node("div", site.scale.shape, torch.float64, function=torch.div, args=(site.scale, site.stands_for))
             changed[name] = site.but(scale=scale, stands_for=1.0)
     return replace(rows, program=replace(rows.program, sites=rows.program.sites | changed)) if changed else rows

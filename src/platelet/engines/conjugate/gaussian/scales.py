@@ -10,7 +10,7 @@ from torch.distributions import constraints
 
 from platelet.density.factor import Factor
 from platelet.engines.conjugate.probing import nearest, prior_arguments, probes
-from platelet.engines.conjugate.system import Packing, Values, not_conjugate
+from platelet.engines.conjugate.system import Packing, Values, prior_not_conjugate
 from platelet.errors import NotApplicableError
 from platelet.factors.families.precision import Precisions
 from platelet.factors.gaussian.batches import inverses
@@ -117,7 +117,7 @@ def _prior(program: Program, site: Site) -> tuple[Tensor, Tensor, int]:
     """The shape and rate of the precision, and the power of the latent that it is."""
     family: Any = site.spec and site.spec.family
     if family not in (dist.Gamma, dist.InverseGamma, dist.Exponential, dist.Chi2, dist.Wishart):
-        raise not_conjugate(site, is_prior=True)
+        raise prior_not_conjugate(site)
     given = prior_arguments(program, site)
     if family is dist.Wishart:
         return given["df"] / 2, dist.Wishart(**given).precision_matrix / 2, 1

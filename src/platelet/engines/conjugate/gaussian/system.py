@@ -24,10 +24,11 @@ from platelet.engines.conjugate.system import (
     Packing,
     System,
     Values,
+    child_not_conjugate,
     family_name,
-    not_conjugate,
+    prior_not_conjugate,
 )
-from platelet.errors import NotApplicableError, UndefinedError
+from platelet.errors import NotApplicableError, UndefinedError, listing
 from platelet.factors.families.precision import Precisions
 from platelet.factors.gaussian.batches import inverses, log_determinants
 from platelet.factors.gaussian.regression import (
@@ -97,7 +98,7 @@ class Gaussians(System[Squares]):
         site, spec = factor.site, factor.site.spec
         is_prior = factor.is_valued
         if spec is None or spec.family not in (NORMALS if is_prior else NORMALS + _RATED):
-            raise not_conjugate(site, is_prior)
+            raise prior_not_conjugate(site) if is_prior else child_not_conjugate(site, bool(self.priors))
         *others, last = spec.nodes
         misplaced = last.sites & self.coefficients.slices.keys()
         for node in others:
@@ -105,11 +106,7 @@ class Gaussians(System[Squares]):
                 self.scales.powers.keys() if spec.family in NORMALS else {s.name for s in self.latents}
             )
         if misplaced:
-            latent = self.program.sites[min(misplaced)]
-            raise NotApplicableError(
-                f"the {family_name(latent)} prior of {latent.name!r} is not conjugate "
-                f"to its use in the {family_name(site)} site {site.name!r}"
-            )
+            raise self._misplaced(self.program.sites[min(misplaced)], site)
         if spec.family in NORMALS:
             return NormalChild(factor, replace(self._alike.probed(factor, lambda: self._items(factor, last))))
         base, cell = self._alike.probed(factor, lambda: self.scales.locate(factor, last, _rate))
@@ -118,6 +115,21 @@ class Gaussians(System[Squares]):
         if spec.family is not dist.Poisson:
             concentration = factor.grid.evaluate(factor.program.at({}), _concentration).flatten()
         return RateChild(factor, base.flatten(), cell % (self.scales.count + 1), concentration)
+
+    def _misplaced(self, latent: Site, child: Site) -> NotApplicableError:
+        binding, use = self.program.binding, f"the {family_name(child)} site {child.name!r}"
+        assert child.spec is not None
+        spread = child.spec.nodes[-1]
+        gappy = [name for name in sorted(spread.arguments & binding.takes_gaps) if binding.gaps(name) is not None]
+        if gappy and latent.name in spread.sites and child.spec.family in NORMALS:
+            return NotApplicableError(
+                f"the spread of {use} depends on {latent.name!r} and on the missing cells of {listing(gappy, 4)}"
+            )
+        if latent.name not in self.priors:
+            return child_not_conjugate(child, has_prior=False)
+        return NotApplicableError(
+            f"the {family_name(latent)} prior of {latent.name!r} is not conjugate to its use in {use}"
+        )
 
     def _items(self, factor: Factor, spread: Node) -> Items:
         base, cell = self.scales.locate(factor, spread, _precision)
