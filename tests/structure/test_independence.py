@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 from platelet import PlateletError, independence_test
+from platelet.structure.independence import IndependenceTests
+from platelet.structure.variables import read_variables
 from tests.structure.samples import discrete_table, gaussian_table
 
 
@@ -94,3 +96,15 @@ def test_a_sparse_table_is_noted():
 def test_bad_input_is_named(mixed, columns, options, message):
     with pytest.raises(PlateletError, match=message):
         independence_test(mixed.assign(twin=2 * mixed["u"]), *columns, **options)
+
+
+@pytest.mark.parametrize("count", [0, 2, 6, 40])
+def test_the_compiled_statistic_is_the_one_from_numpy(count):
+    """The longer lists of given columns leave rows alone in their groups, and overflow a group's number."""
+    random, states = np.random.default_rng(count), [2, 3, 7] * 14
+    columns = {
+        f"v{node:02}": random.integers(size, size=150).repeat([1, 4, 7] * 50) for node, size in enumerate(states)
+    }
+    table = pd.DataFrame(columns).assign(v40=random.integers(3, size=600), v41=random.integers(7, size=600))
+    tests = IndependenceTests(read_variables(table)[0])
+    assert tests.run(40, 41, range(count)) == pytest.approx(tests.run(40, 41, range(count), "g2"), rel=1e-10)

@@ -63,11 +63,12 @@ def _distant_separation(skeleton: Skeleton, p_value: PValue, pair: Edge) -> Sepa
     def clarity(given: set[int]) -> float:
         return p_value(*pair, tuple(sorted(given))) or 0.0
 
+    separators = [({*ends}, {*own.given}) for ends, own in skeleton.separations.items() if own.given]
     near = sorted((skeleton.adjacent[pair[0]] | skeleton.adjacent[pair[1]]) - {*pair})
     for base in (base for length in range(2, len(near) + 1) for base in combinations(near, length)):
         if skeleton.deadline.has_passed():
             break
-        given = _with_separators({*pair, *base}, skeleton.separations) - {*pair}
+        given = _with_separators({*pair, *base}, separators) - {*pair}
         if clarity(given) > skeleton.alpha:
             while spare := [node for node in sorted(given) if clarity(given - {node}) > skeleton.alpha]:
                 given.remove(spare[0])
@@ -75,13 +76,14 @@ def _distant_separation(skeleton: Skeleton, p_value: PValue, pair: Edge) -> Sepa
     return None
 
 
-def _with_separators(nodes: set[int], separations: dict[Edge, Separation]) -> set[int]:
+def _with_separators(nodes: set[int], separators: list[tuple[set[int], set[int]]]) -> set[int]:
     """The nodes, the set that separates each two of them, and so on."""
-    while True:
-        pairs = separations.keys() & combinations(sorted(nodes), 2)
-        if not (new := {node for pair in pairs for node in separations[pair].given} - nodes):
-            return nodes
-        nodes = nodes | new
+    size = 0
+    while size < (size := len(nodes)):
+        for ends, given in separators:
+            if ends <= nodes:
+                nodes |= given
+    return nodes
 
 
 def orient_fci(skeleton: Skeleton, constraints: Constraints) -> np.ndarray:

@@ -28,6 +28,8 @@ NOTHING_LEFT = 1e-9  # of a column's variance
 GAP_LEVEL = 0.05  # for all of a column's tests of whether another predicts its gaps
 MOST_PREDICTORS = 4  # of the gaps in one test, whose cost grows exponentially with them
 ROWS_PER_FREEDOM = 5  # with fewer, the chi-squared approximation is rough
+FEW_COLUMNS = 16  # up to here, a search's tests take less time than loading Numba
+MOST_COMPILED_CELLS = 1 << 24  # if each row were a group with a table of its own
 
 
 class Statistic(NamedTuple):
@@ -137,6 +139,16 @@ class IndependenceTests:
         return np.einsum("ur,vr->uv", numbers, numbers)
 
     @cached_property
+    def _bytes(self) -> tuple[np.ndarray, np.ndarray, set[int]]:
+        """The codes and numbers of states, and the variables that they hold: those with no gaps and few states."""
+        variables, states = self.variables, self.variables.states
+        held = {node for node, count in enumerate(states) if 0 < count <= 256 and not self._missing[node].any()}
+        codes = np.zeros((len(states), len(variables.values[0])), np.uint8)
+        for node in held:
+            codes[node] = variables.values[node]
+        return codes, np.array(states), held
+
+    @cached_property
     def _is_constant(self) -> np.ndarray:
         columns = zip(self.variables.values, self._missing, strict=True)
         return np.array([len(np.unique(values[~gaps])) < 2 for values, gaps in columns])
@@ -153,6 +165,12 @@ class IndependenceTests:
         nodes = [*given, *sorted((one, other))]
         if not self.variables.incomplete and not any(self.variables.states[node] for node in nodes):
             return _correlation_test(self._products[np.ix_(nodes, nodes)], int(self.variables.rows), test)
+        if len(self.variables.names) > FEW_COLUMNS and test == "auto":
+            codes, states, held = self._bytes
+            if held.issuperset(nodes) and codes.shape[1] * states[one] * states[other] <= MOST_COMPILED_CELLS:
+                from platelet.structure.contingency import g_squared
+
+                return _chi_squared(*g_squared(codes, states, np.array(nodes)))
         return _test(*self.columns(nodes), test)
 
     def p_value(self, one: int, other: int, given: Sequence[int]) -> float | None:
