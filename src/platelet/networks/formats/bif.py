@@ -2,9 +2,7 @@
 
 import itertools
 import re
-from functools import cache
-
-from lark import Lark, Token
+from typing import Any, NamedTuple
 
 from platelet.networks.annotations import Annotations
 from platelet.networks.definition import Definition
@@ -12,65 +10,82 @@ from platelet.networks.formats.draft import Draft, written_rows
 from platelet.networks.formats.names import NOT_IN_LINE, Forbidden, code_points
 from platelet.networks.formats.properties import read_properties, written_properties
 from platelet.networks.formats.rows import declare, family_of, name_of, read_table, without_comments
-from platelet.networks.formats.syntax import parse
+from platelet.networks.formats.syntax import invalid
 
 _NOT_BARE = rf'{NOT_IN_LINE}|[,;(){{}}|"]|/(?=[/*])'  # no other tool takes a quoted name as it is meant
 FORBIDDEN = Forbidden(_NOT_BARE, _NOT_BARE, rf'{NOT_IN_LINE}|[;{{}}"]|\\\Z')
 
-# The grammar's tokens are whole statements: a token for each name and number is five times slower to read.
-_VARIABLE = re.compile(r'variable\s*+("[^"\n]*"|[^\n;{}"]++)\s*+\{')
-_TYPE = re.compile(r'type\s++(\w++)\s*+(?:\[\s*+(\d{1,9})\s*+\]\s*+\{((?:[^{}"]++|"[^"\n]*"|")*+)\})?\s*+;')
-_PROBABILITY = re.compile(r'probability\s*+\(((?:[^{};"]|"[^"\n]*")*?)\)\s*+\{')
-_ENTRY = re.compile(r'(table|default|\((?:[^()"]++|"[^"\n]*"|")*+\))([-+.\deE,\s]*+);\s*+')
-_GRAMMAR = rf"""
-start: (network | variable | probability)*
-network: NETWORK PROPERTY* _END
-variable: VARIABLE PROPERTY* TYPE PROPERTY* _END
-probability: PROBABILITY (PROPERTY | ENTRIES)* _END
-
-NETWORK: /network\b(?:[^{{}};"]++|"[^"\n]*")*+\{{/
-VARIABLE: /{_VARIABLE.pattern}\s*/
-TYPE: /{_TYPE.pattern}\s*/
-PROBABILITY: /{_PROBABILITY.pattern}\s*/
-ENTRIES: /(?:{_ENTRY.pattern})++/
-PROPERTY: /property\b(?:[^;"\n]++|"[^"]*")*+\s*+;?\s*/
-_END: /\}}\s*/
-%ignore /\s+/
-"""
+# Blocks do not nest, so each statement is one pattern. A general parser took as long as all the rest of reading.
+_HEADS = {
+    "network": re.compile(r'network\b((?:[^{};"]++|"[^"\n]*")*+)\{\s*+'),
+    "variable": re.compile(r'variable\s*+("[^"\n]*"|[^\n;{}"]++)\s*+\{\s*+'),
+    "probability": re.compile(r'probability\s*+\(((?:[^{};"]|"[^"\n]*")*?)\)\s*+\{\s*+'),
+}
+_STATEMENTS = {  # what each kind of block holds beside properties
+    "variable": re.compile(
+        r'type\s++(\w++)\s*+(?:\[\s*+(\d{1,9})\s*+\]\s*+\{((?:[^{}"]++|"[^"\n]*"|")*+)\})?\s*+;\s*+'
+    ),
+    "probability": re.compile(r'(table|default|\((?:[^()"]++|"[^"\n]*"|")*+\))([-+.\deE,\s]*+);\s*+'),
+}
+_PROPERTY = re.compile(r'property\b((?:[^;"\n]++|"[^"]*")*+)\s*+;?\s*+')
+_KIND, _END = re.compile("|".join(_HEADS)), re.compile(r"\}\s*+")
 # pgmpy takes these words for the start of a block, so a network's property that holds one is hidden in a comment.
 _BLOCK_WORD = "v(?=ariable)|p(?=robability)"
 _HIDDEN = re.compile(r"//platelet (?=property )")
 
 
-@cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr")
+class _Block(NamedTuple):
+    head: str
+    line: int
+    statements: list[Any]
+    properties: list[str]
 
 
 def read(text: str) -> Draft:
-    blocks = parse(_parser(), without_comments(_HIDDEN.sub("", text)), "BIF").children
-    draft = Draft()
-    for head, *statements in (block.children for block in blocks if block.data == "network"):
-        draft.annotations.name = name_of(head.removeprefix("network").removesuffix("{"))
-        read_properties(draft, None, _properties(statements))
-    for head, *statements in (block.children for block in blocks if block.data == "variable"):
-        node = name_of(_VARIABLE.findall(head)[0])
-        kind, size, listed = _TYPE.findall(next(token for token in statements if token.type == "TYPE"))[0]
-        declare(draft, node, kind, size, listed, head.line)
-        if len(statements) > 1:
-            read_properties(draft, node, _properties(statements))
-    for head, *statements in (block.children for block in blocks if block.data == "probability"):
-        family = family_of(_PROBABILITY.findall(head)[0], draft.states, head.line)
-        entries = _ENTRY.findall("".join(token for token in statements if token.type == "ENTRIES"))
-        is_gate = any(re.match(r"function\b", text) for text in _properties(statements))
-        read_table(draft, family, entries, draft.states.__getitem__, is_gate)
+    blocks, draft = _blocks(without_comments(_HIDDEN.sub("", text))), Draft()
+    for block in blocks["network"]:
+        draft.annotations.name = name_of(block.head)
+        read_properties(draft, None, block.properties)
+    for block in blocks["variable"]:
+        node, (kind, size, listed) = name_of(block.head), block.statements[0]
+        declare(draft, node, kind, size, listed, block.line)
+        if block.properties:
+            read_properties(draft, node, block.properties)
+    for block in blocks["probability"]:
+        family = family_of(block.head, draft.states, block.line)
+        is_gate = any(re.match(r"function\b", text) for text in block.properties)
+        read_table(draft, family, block.statements, draft.states.__getitem__, is_gate)
     return draft
 
 
-def _properties(statements: list[Token]) -> list[str]:
-    return [
-        token.removeprefix("property").strip().removesuffix(";") for token in statements if token.type == "PROPERTY"
-    ]
+def _blocks(text: str) -> dict[str, list[_Block]]:
+    """By kind."""
+    blocks: dict[str, list[_Block]] = {kind: [] for kind in _HEADS}
+    start, place, line = 0, len(text) - len(text.lstrip()), 1
+    while place < len(text):
+        kind = _KIND.match(text, place)
+        if not (kind and (head := _HEADS[kind[0]].match(text, place))):
+            raise invalid(text, place, "BIF")
+        start, line = place, line + text.count("\n", start, place)
+        blocks[kind[0]].append(block := _Block(head[1], line, [], []))
+        place = _fill(block, kind[0], text, head.end())
+    return blocks
+
+
+def _fill(block: _Block, kind: str, text: str, place: int) -> int:
+    """Read a block's body, and return the place after it. A variable has exactly one statement, its type."""
+    statement = _STATEMENTS.get(kind)
+    while True:
+        if statement and (found := statement.match(text, place)):
+            block.statements.append(found.groups(""))
+            statement = None if kind == "variable" else statement
+        elif found := _PROPERTY.match(text, place):
+            block.properties.append(found[1].strip())
+        elif (found := _END.match(text, place)) and (block.statements or kind != "variable"):
+            return found.end()
+        else:
+            raise invalid(text, place, "BIF")
+        place = found.end()
 
 
 def write(definition: Definition) -> str:
