@@ -5,6 +5,7 @@ import random
 import tracemalloc
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -266,3 +267,10 @@ def test_a_folder_of_parquet_files_is_one_table(tmp_path, contents, monkeypatch)
 def test_a_dask_frame_is_not_read_whole_unasked():
     with pytest.raises(DataError, match=r"in memory.*compute"):
         read_data(pytest.importorskip("dask.dataframe").from_pandas(FRAME))
+
+
+@pytest.mark.parametrize("rows", [0, 70_000])
+def test_a_table_that_is_written_in_pieces_comes_back_whole(tmp_path, rows):
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=rows), "row": np.arange(rows)})
+    back = read_data(write_table([frame, frame], tmp_path / "rows.csv")).frame()
+    assert back.to_dict("list") == pd.concat([frame, frame]).to_dict("list")

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 
@@ -63,7 +62,12 @@ def _separator(content: memoryview) -> str:
     if len(content) > _SAMPLE and len(lines) > _LEAST_ROWS:
         del lines[min(len(lines) - 1, _SAMPLE_LINES) :]  # the last is cut short
     sample, n_numbers = _LONE_NUMBER.subn("", "\n".join(lines))
-    dialect = clevercsv.Detector().detect(sample, delimiters=[mark for mark in _SEPARATORS if mark in sample] or ",")
+    marks = [mark for mark in _SEPARATORS if mark in sample] or [","]
+    if marks == [","] and not n_numbers:
+        return ","
+    import clevercsv  # which takes a tenth of a second
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=marks)
     return (dialect and dialect.delimiter) or (";" if n_numbers else ",")
 
 

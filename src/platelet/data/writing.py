@@ -1,7 +1,8 @@
 """Write a table as Parquet, or as CSV that a spreadsheet opens safely."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ from platelet.files import replacing
 if TYPE_CHECKING:
     import pandas as pd
 
+_PIECE_CELLS, _PIECES_AT_ONCE = 1 << 16, 64
+
 
 def check_table_name(path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() in (".xls", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".gz"):
@@ -23,23 +26,39 @@ def check_table_name(path: str | os.PathLike[str]) -> None:
 
 def write_table(rows: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str]) -> Path:
     """Write the columns, and the index if it has a name. `rows` is a frame, or frames that follow one another."""
-    import pyarrow.csv
     import pyarrow.parquet
 
     check_table_name(path)
     suffix, frames = Path(path).suffix.lower(), [rows] if is_instance(rows, "pandas", "DataFrame") else rows
     is_parquet = suffix in (".parquet", ".pq")
     tables = map(_for_parquet if is_parquet else _for_spreadsheet, map(with_index_as_columns, frames))
-    first, options = next(tables), pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+    first = next(tables)
     with replacing(path) as file:
         if is_parquet:
-            writer = pyarrow.parquet.ParquetWriter(file, first.schema)
+            with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+                for table in chain([first], tables):
+                    writer.write_table(table)
         else:
-            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
-        with writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
+            file.writelines(_as_csv(first, tables, "\t" if suffix == ".tsv" else ","))
     return Path(path).expanduser()
+
+
+def _as_csv(first: Any, others: Iterable[Any], separator: str) -> Iterator[Any]:
+    """The text in pieces. Spelling numbers is most of the work, and Arrow's writer does it on one thread."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    def spelled(rows: Any, is_header: bool = False) -> Any:
+        text, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=is_header, delimiter=separator)
+        pyarrow.csv.write_csv(rows, text, options)
+        return text.getvalue()
+
+    yield spelled(first[:0], is_header=True)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        for table in chain([first], others):
+            pieces = table.to_batches(max(_PIECE_CELLS // max(table.num_columns, 1), 1024))
+            for start in range(0, len(pieces), _PIECES_AT_ONCE):
+                yield from (threads.map if len(pieces) > 1 else map)(spelled, pieces[start : start + _PIECES_AT_ONCE])
 
 
 def _for_parquet(frame: "pd.DataFrame") -> Any:
