@@ -130,3 +130,8 @@ def test_a_narrow_distribution_far_from_zero_gets_its_digits(shell):
     network.save("t.json")
     for text in (shell.text("query t.json t"), repr(network.query("t"))):
         assert {"1700000000.25", "1700000000.234", "1700000000.266"} <= set(text.split())
+
+
+def test_a_query_with_its_parts_misplaced_says_where_they_go(shell, clinic):
+    assert "write --given smoker=yes" in shell.error("query clinic.json ill smoker=yes")
+    assert "platelet learn" in shell.error("query rows.csv ill")

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 
@@ -33,7 +33,7 @@ def run_dynamics(arguments: argparse.Namespace, output: CommandOutput) -> None:
     if arguments.sequence and arguments.one_sequence:
         raise PlateletError("Pass --sequence or --one-sequence, not both.")
     if arguments.graph is None:
-        unsaid = {} if arguments.sequence or arguments.one_sequence else {"sequence": ...}
+        unsaid: dict[str, Any] = {} if arguments.sequence or arguments.one_sequence else {"sequence": ...}
         graph = learn_dynamic_structure(
             table, seed=arguments.seed, max_parents=arguments.max_parents, **columns | unsaid
         )

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any
 
+import platelet
 from platelet.cli.arguments.common import FIT_OPTIONS
 from platelet.cli.output import CommandOutput
 from platelet.cli.reading import read_options, read_rows
@@ -22,8 +23,6 @@ from platelet.cli.values import edges, literal, pairs, paths
 from platelet.data import Table, read_data
 from platelet.data.partitions import Partitions, is_partitioned, read_partitions
 from platelet.errors import ModelError, PlateletError, did_you_mean, listing
-from platelet.networks import read_network
-from platelet.networks.formats import FORMATS
 from platelet.report.tables import column_table
 
 Model = Callable[..., Any]
@@ -65,7 +64,7 @@ def read_job(arguments: argparse.Namespace, output: CommandOutput, by_partition:
         return _built_in(builder, data, given, arguments)
     if not is_own:
         _refuse_unknown(given, [], "A network file", arguments.flags)
-        network = read_network(text)
+        network = platelet.read_network(text)
         return Job(Path(text).name.split(".")[0] or "network", data, lambda _: network)
     from platelet.tracing import Binding
 
@@ -79,6 +78,8 @@ def read_job(arguments: argparse.Namespace, output: CommandOutput, by_partition:
 
 
 def is_network_file(text: str) -> bool:
+    from platelet.networks.formats import FORMATS
+
     return Path(text.lower().removesuffix(".gz")).suffix in FORMATS
 
 
@@ -167,7 +168,7 @@ def _value(name: str, text: str, model: str) -> Any:
     if name == "formula":
         return text
     if is_network_file(text):
-        network = read_network(text)
+        network = platelet.read_network(text)
         reads_kinds = model.replace("-", "_") == "bayes_net"  # a network says which of its nodes are continuous
         return network.graph if name == "graph" and not reads_kinds else network
     if name == "graph" or re.search("->|→", text):

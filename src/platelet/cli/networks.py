@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import shlex
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,9 @@ from platelet.report.wording import counted
 
 def run_query(arguments: argparse.Namespace, output: CommandOutput) -> None:
     network = _network(arguments)
+    for target in arguments.targets:
+        if target not in network.parents and target.partition("=")[0] in network.parents:
+            raise PlateletError(f"{target!r} is no node. For evidence, write --given {shlex.quote(target)}.")
     stated, do = pairs(arguments.given, "--given"), pairs(arguments.do, "--do")
     given = {node: stated_evidence(network.states, node, text) for node, text in stated.items()}
     conditions = [*(f"{n}={text}" for n, text in stated.items()), *(f"do({n}={text})" for n, text in do.items())]
@@ -54,6 +58,10 @@ def run_sample(arguments: argparse.Namespace, output: CommandOutput) -> None:
 
 
 def _network(arguments: argparse.Namespace) -> Network:
+    if arguments.network.lower().endswith((".csv", ".tsv", ".parquet", ".xlsx")):
+        raise PlateletError(
+            f"{arguments.network!r} is a table, not a network. Learn one from it with `platelet learn DATA -o net.bif`."
+        )
     network = read_network(arguments.network, encoding=arguments.encoding, order=arguments.order)
     return network.assume_identified() if arguments.assume_identified else network
 

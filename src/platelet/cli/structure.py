@@ -14,7 +14,6 @@ from platelet.cli.reading import read_rows
 from platelet.cli.values import edges, literal
 from platelet.data import Table, column_types
 from platelet.errors import PlateletError, listing
-from platelet.networks.formats import FORMATS
 from platelet.report.tables import fixed
 from platelet.report.wording import counted
 from platelet.structure import PartialAncestralGraph, Structure
@@ -68,6 +67,8 @@ def _names(text: str, table: Table) -> list[str]:
 def _read_search(arguments: argparse.Namespace, output: CommandOutput) -> tuple[Table, Any, dict[str, Any]]:
     """The rows, their columns' types, and the options of the search. What cannot be saved is refused first."""
     if arguments.output and not is_network_file(arguments.output):
+        from platelet.networks.formats import FORMATS
+
         raise PlateletError(f"-o writes a network, so end {arguments.output!r} in one of {listing(FORMATS)}.")
     if arguments.output and arguments.search == "fci":
         raise PlateletError("--search fci finds no single network for -o to write. Use --diagram or --json.")

@@ -25,6 +25,7 @@ class Answers:
     def __init__(self, inference: Inference) -> None:
         self._inference, self._definition = inference, inference.definition
         self._indexes: dict[str, pd.Index] = {}
+        self._categories: dict[str, pd.CategoricalDtype] = {}
 
     def index(self, nodes: Scope) -> pd.Index:
         import pandas as pd
@@ -34,6 +35,13 @@ class Answers:
         if (node := nodes[0]) not in self._indexes:
             self._indexes[node] = pd.Index(self._definition.states[node], name=node, tupleize_cols=False)
         return self._indexes[node].view()  # so that renaming one answer's index renames no other
+
+    def labels(self, node: str, codes: np.ndarray) -> pd.Categorical:
+        import pandas as pd
+
+        if node not in self._categories:
+            self._categories[node] = pd.CategoricalDtype(self._definition.states[node])
+        return pd.Categorical.from_codes(codes, dtype=self._categories[node], validate=False)
 
     def joint(self, targets: Scope, evidence: Evidence, samples: int | None, seed: int) -> pd.Series:
         if samples is not None:

@@ -318,8 +318,8 @@ class Network(Editable["Network"]):
         guard.require_identified(self._definition, None)
         states = self._definition.states
         drawn, _ = draw_rows(self._definition, self.parents, n, np.random.default_rng(seed), {})
-        drawn |= {node: pd.Categorical.from_codes(drawn[node], states[node]) for node in states}
-        return pd.DataFrame({node: drawn[node] for node in self.parents})
+        drawn |= {node: self._answers.labels(node, drawn[node]) for node in states}
+        return pd.DataFrame({node: drawn[node] for node in self.parents}, copy=False)
 
     def draw(self, given: Assignment | None = None, do: Assignment | None = None) -> Picture:
         """The graph, with each node's probabilities, or its mean and sd, given the evidence.

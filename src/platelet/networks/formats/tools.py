@@ -95,7 +95,7 @@ def troubles(definition: Definition, own: Forbidden, used: Forbidden, readers: d
     for tool, reader in readers.items():
         for trouble in _troubles(definition, own | reader.forbidden, used, reader):
             tools_by_trouble[trouble].append(tool)
-    return [f"{' and '.join(tools)} {trouble}." for trouble, tools in tools_by_trouble.items()]
+    return [f"{_joined(tools)} {trouble}." for trouble, tools in tools_by_trouble.items()]
 
 
 def _troubles(definition: Definition, forbidden: Forbidden, used: Forbidden, reader: Reader) -> Iterator[str]:
@@ -131,3 +131,7 @@ def _troubles(definition: Definition, forbidden: Forbidden, used: Forbidden, rea
     if owners:
         yield _about(list(owners), "cannot take the display name or comment of {}") + mend
     yield from filter(None, (obstacle(definition) for obstacle in reader.obstacles))
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
