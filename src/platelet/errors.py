@@ -1,13 +1,23 @@
 """What a user can be told."""
 
 import difflib
+import traceback
 from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
 
+_LIBRARIES = ("platelet.", "IPython.", "pyro.", "torch.", "contextlib.", "functools.")
+
 
 class PlateletError(Exception):
     """Base of every error that is the user's to fix."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython and Jupyter show: the user's own lines, and the message."""
+        frames = traceback.walk_tb(self.__traceback__)
+        own = [each for each in frames if not f"{each[0].f_globals.get('__name__')}.".startswith(_LIBRARIES)]
+        lines = traceback.StackSummary.extract(iter(own)).format()
+        return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
 
 
 class DataError(PlateletError, ValueError):
@@ -58,7 +68,8 @@ def require_known(what: str, name: object, known: Collection[object]) -> None:
 def did_you_mean(name: object, known: Iterable[object]) -> str:
     """A sentence that suggests the nearest known name, or lists them. It starts with a space."""
     names = [str(candidate) for candidate in known]
-    if close := difflib.get_close_matches(str(name), names, n=1):
+    in_other_case = [each for each in names if each != name and each.casefold() == str(name).casefold()]
+    if close := in_other_case or difflib.get_close_matches(str(name), names, n=1):
         return f" Did you mean {close[0]!r}?"
     return f" Expected one of: {listing(names)}." if names else ""
 

@@ -17,8 +17,10 @@ from platelet.errors import UndefinedError, whole_number
 from platelet.posterior.ranges import problem_of, solved
 from platelet.posterior.simulation import draw_from_prior
 from platelet.tracing import Program, Site, isolated, read_program
+from platelet.tracing.axes.labels import indicator_notes
 from platelet.tracing.axes.weights import spelled_out
 from platelet.tracing.binding import Binding, Model
+from platelet.tracing.checks import refuse_ignored_data
 from platelet.tracing.loops.names import as_written, by_rolled_site
 from platelet.tracing.rows.steps import read_steps
 
@@ -48,7 +50,9 @@ def fit(
     settings = Options.of(estimate=estimate, seed=seed, init=init, **options)
     if not is_partitioned(data):
         with deadline.within(settings.time_limit):  # reading counts too
-            return fit_program(_read(model, data, weights, settings), settings, method)
+            program = _read(model, data, weights, settings)
+            refuse_ignored_data(program)
+            return fit_program(program, settings, method)
     from platelet.partitioned import Partitioned, choose_partitioned
 
     with isolated(settings.seed), deadline.within(settings.time_limit):
@@ -56,7 +60,7 @@ def fit(
         chosen, plan, _ = choose_partitioned(problem, method)
         program, result, memory = plan.run()
         result = noting_deadline(result, settings)
-    result = result.noting(problem.sample.program.binding.merges)
+    result = result.noting(data_notes(problem.sample.program))
     return Posterior(program, settings, chosen, plan.reason, result, memory)
 
 
@@ -70,7 +74,12 @@ def fit_program(program: Program, options: Options, method: str = "auto") -> Pos
     with isolated(options.seed, program.cells):
         program = spelled_out(program) if options.estimate == "bayes" and program.weights is not None else program
         program, choice, result = solved(program, options, method)
-        return Posterior(program, options, choice.method, choice.plan.reason, result.noting(program.binding.merges))
+        return Posterior(program, options, choice.method, choice.plan.reason, result.noting(data_notes(program)))
+
+
+def data_notes(program: Program) -> tuple[str, ...]:
+    """How the data was read, which is the same under every estimate."""
+    return *program.binding.merges, *indicator_notes(program)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

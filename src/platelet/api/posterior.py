@@ -69,17 +69,20 @@ class Posterior(Fit):
         """The Monte Carlo standard error of an estimate."""
         return None if self._evidence is None else self._evidence.error
 
-    def summary(self, sites: Sequence[str] | None = None, *, standard_errors: bool | None = None) -> "pd.DataFrame":
+    def summary(
+        self, sites: Sequence[str] | None = None, *, interval: float = 0.9, standard_errors: bool | None = None
+    ) -> "pd.DataFrame":
         """A row for each entry of each latent, and for each state of a discrete one. Per-row sites must be named.
 
-        A point estimate comes with its standard errors: by default, if it has no more than 500 parameters.
+        The central intervals hold the probability `interval`. A point estimate comes with its standard errors: by
+        default, if it has no more than 500 parameters.
         """
         if sites is None and not self.has_rows:
             sites = [site.name for site in default_sites(self.program) if self.holds(site.name)]
         is_wanted = self.estimate != "bayes" and (
             self.n_parameters <= _FEW if standard_errors is None else standard_errors
         )
-        return summarise(self, sites, self._errors if is_wanted else None)
+        return summarise(self, sites, self._errors if is_wanted else None, interval)
 
     @cached_property
     def _errors(self) -> StandardErrors:
@@ -108,6 +111,7 @@ class Posterior(Fit):
         `unknown="missing"` sums out labels that the fit has not seen, instead of refusing them. If `given` is in
         partitions, the prediction's probabilities and moments are Dask collections.
         """
+        target = self.program.key_for(target)
         predict = partial(self._predict, target, new, unknown, seed, do=do or None, assume_identified=assume_identified)
         if is_partitioned(given):
             from platelet.predict.lazy import LazyPrediction, Rows
@@ -169,7 +173,7 @@ class Posterior(Fit):
             self.require_rows("A forecast with no given=")
         from platelet.predict.forecasting.forecasts import forecast
 
-        table = None if given is None else read_every_row(given)
+        target, table = self.program.key_for(target), None if given is None else read_every_row(given)
         return forecast(self.program, self.result, target, steps, table, seed, self.options.device)
 
     def replicate(
@@ -245,8 +249,11 @@ class Posterior(Fit):
         how = status if status == self.method else f"{self.method}, {status}"
         heading = f"{_TITLES[self.estimate]} ({how})"
         table = self.summary(standard_errors=False)
+        if self.estimate != "bayes" and "sd" in table:  # only the locals have a spread
+            table = table.astype(object).fillna(dict.fromkeys(table.columns[1:], ""))
         body = table.to_string(max_rows=40, float_format="{:.4g}".format) if len(table) else self._locals_text()
-        return "\n".join([heading, body, *self.notes])
+        is_prior = not self.program.has_evidence and self.has_rows
+        return "\n".join([heading, body, *self.notes, *(["No site has data, so this is the prior."] * is_prior)])
 
     def _locals_text(self) -> str:
         """For a model with no parameters, such as a hidden Markov model with known tables."""

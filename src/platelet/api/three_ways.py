@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from platelet.api.fitting import fit_program
+from platelet.api.fitting import data_notes, fit_program
 from platelet.api.posterior import Posterior
 from platelet.data import Table
 from platelet.engines.problem import ESTIMATES, Options
@@ -40,6 +40,7 @@ def three_ways(
     program: Program, target: str, given: Table | Program, new: Any, unknown: str, options: dict[str, Any]
 ) -> tuple[dict[str, Posterior | UndefinedError], dict[str, Prediction], list[str]]:
     fits, predictions, notes = three_fits(program, options), {}, []
+    of_data = data_notes(program)
     query = queries.Query(program, target, given, new, unknown)
     for estimate, found in fits.items():
         if isinstance(found, UndefinedError):
@@ -47,5 +48,5 @@ def three_ways(
             continue
         predictions[estimate] = query.predict(found.result, found.options.seed, True, found.options.device)
         own_notes = (*found.notes, *predictions[estimate].notes)
-        notes += [note if note in program.binding.merges else f"{estimate}: {note}" for note in own_notes]
+        notes += [note if note in of_data else f"{estimate}: {note}" for note in own_notes]
     return fits, predictions, list(dict.fromkeys(notes))

@@ -63,7 +63,8 @@ def _from_fit(arguments: argparse.Namespace, output: CommandOutput) -> _Answer:
     absent = [name for name, own in keys.items() if not any(map(rows.find, own)) and do.keys().isdisjoint(own)]
     named = arguments.target or (posterior.program.binding.target if len(absent) != 1 else None)
     target = _named(named, sites) or _only(absent, [site.name for site in observed])
-    if arguments.data and (lacking := [name for name in absent if name != target]):
+    key = posterior.program.key_for(target)
+    if arguments.data and (lacking := [name for name in absent if key not in keys[name]]):
         output.note(f"The rows have no column for {listing(lacking)}, so the prediction is made without.")
     options = {"new": arguments.new, "unknown": arguments.unknown, "seed": arguments.seed}
     if arguments.steps is None:

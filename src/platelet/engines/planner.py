@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from platelet import deadline
 from platelet.engines.gibbs.selection import GivenIndicators, is_selection
-from platelet.engines.problem import Options, Plan, Problem, TooSlowError
+from platelet.engines.problem import ESTIMATES, Options, Plan, Problem, TooSlowError
 from platelet.engines.registry import ENGINES, Engine
 from platelet.engines.result import Result
 from platelet.errors import NotApplicableError, PlateletError, listing
@@ -63,7 +63,8 @@ def first_that_applies(
     """
     known = dict.fromkeys(["auto", *(engine.method for engine in ENGINES), *(engine.name for engine in ENGINES)])
     if method not in known:
-        raise PlateletError(f"There is no method {method!r}. Choose one of {listing(known)}.")
+        fix = f"Write estimate={method!r}" if method in ESTIMATES else f"Choose one of {listing(known)}"
+        raise PlateletError(f"There is no method {method!r}. {fix}.")
     problem.initial  # noqa: B018  a fault in the program or in init= is no engine's to explain away
     # Lazily, since whether a later engine suits may take work to tell.
     suited = ((instead or {}).get(engine.method, engine.method) for engine in ENGINES if engine.suits(problem))

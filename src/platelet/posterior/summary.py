@@ -1,18 +1,19 @@
 """A table of a posterior, a row for each entry of each site."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch.distributions import Beta, Dirichlet, Independent
+import torch.distributions as dist
+from pyro.distributions import InverseGamma, MultivariateStudentT
 
 from platelet.density.counts import is_open
 from platelet.engines.result import PointEstimate
 from platelet.errors import NotApplicableError, PlateletError, UndefinedError
 from platelet.posterior.fit import Fit
 from platelet.posterior.standard_errors import StandardErrors
-from platelet.posterior.tables import members_of
+from platelet.posterior.tables import interval_ends, members_of
 from platelet.solvers.convergence import diagnose
 from platelet.tracing import Program, Site
 from platelet.tracing.loops.names import as_written, site_named
@@ -44,14 +45,18 @@ def default_sites(program: Program) -> list[Site]:
     ]
 
 
-def summarise(posterior: Fit, names: Sequence[str] | None, errors: StandardErrors | None = None) -> "pd.DataFrame":
+def summarise(
+    posterior: Fit, names: Sequence[str] | None, errors: StandardErrors | None = None, interval: float = 0.9
+) -> "pd.DataFrame":
     import pandas as pd
 
-    program = posterior.program
+    program, ends = posterior.program, interval_ends(interval)
     names = [names] if isinstance(names, str) else names
     sites = default_sites(program) if names is None else [site_named(program, name) for name in names]
     frames = [
-        pd.DataFrame(_columns(posterior, site) | _error_columns(errors, site), entries_of(program, site))
+        pd.DataFrame(
+            _columns(posterior, site, ends) | _error_columns(errors, site, interval), entries_of(program, site)
+        )
         for site in as_written(program, sites)
     ]
     return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd"])
@@ -67,7 +72,7 @@ def entries_of(program: Program, site: Site) -> list[str]:
     return [f"P({entry} = {state})" for entry in entries for state in site.labels] if _is_by_state(site) else entries
 
 
-def _columns(posterior: Fit, site: Site) -> dict[str, Any]:
+def _columns(posterior: Fit, site: Site, ends: dict[str, float]) -> dict[str, Any]:
     belief = posterior.result.belief
     try:
         if _is_by_state(site):
@@ -77,16 +82,14 @@ def _columns(posterior: Fit, site: Site) -> dict[str, Any]:
         return {"mean": np.nan}
     if isinstance(belief, PointEstimate) and (belief.locals is None or _is_settled(posterior.program, site)):
         return columns
-    if (shapes := _beta_margins(posterior, site)) is not None:  # a large table would need too many draws
-        from scipy.special import betaincinv
-
-        low, high = (betaincinv(*shapes, level).ravel() for level in (0.05, 0.95))
-        return columns | {"sd": posterior.sd(site.name).ravel(), "5%": low, "95%": high}
+    columns["sd"] = posterior.sd(site.name).ravel()
+    if (quantile := _exact_quantile(posterior, site)) is not None:
+        return columns | {name: quantile(level).ravel() for name, level in ends.items()}
     draws = posterior.draws(site.name).astype(float, copy=False)
     entries = draws.reshape(*draws.shape[:2], -1)
     parts = np.array_split(entries, entries.shape[2] // 256 + 1, 2)  # a quantile copies what it is given
-    low, high = np.concatenate([np.quantile(part, [0.05, 0.95], axis=(0, 1)) for part in parts], 1)
-    columns |= {"sd": posterior.sd(site.name).ravel(), "5%": low.ravel(), "95%": high.ravel()}
+    quantiles = np.concatenate([np.quantile(part, list(ends.values()), axis=(0, 1)) for part in parts], 1)
+    columns |= zip(ends, quantiles, strict=True)
     if posterior.method == "mcmc":
         found = diagnose(entries)
         columns |= {"mcse": found.mcse, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail, "r_hat": found.r_hat}
@@ -99,29 +102,47 @@ def _is_settled(program: Program, site: Site) -> bool:
     return all(source.role == "parameter" or not source.is_latent for source in sources)
 
 
-def _error_columns(errors: StandardErrors | None, site: Site) -> dict[str, Any]:
+def _error_columns(errors: StandardErrors | None, site: Site, interval: float) -> dict[str, Any]:
     """None where there is no standard error. Asking for it directly gives the reason."""
     if errors is None:
         return {}
     try:
-        low, high = errors.interval(site.name, 0.9)
-        return {"se": errors.of(site.name).ravel(), "5%": low.ravel(), "95%": high.ravel()}
+        ends = dict(zip(interval_ends(interval), map(np.ravel, errors.interval(site.name, interval)), strict=True))
+        return {"se": errors.of(site.name).ravel()} | ends
     except PlateletError:
         return {}
 
 
-def _beta_margins(posterior: Fit, site: Site) -> tuple[np.ndarray, np.ndarray] | None:
-    """The two shapes of each entry, where the posterior is one Dirichlet or Beta."""
+def _exact_quantile(posterior: Fit, site: Site) -> Callable[[float], np.ndarray] | None:
+    """Of each entry, where the posterior is one closed form that has it."""
     if len(posterior.result.belief.forms) != 1:
         return None
     try:
-        closed = posterior.distribution(site.name)
+        return _quantile_function(posterior.distribution(site.name))
     except NotApplicableError:
         return None
-    closed = closed.base_dist if isinstance(closed, Independent) else closed
-    if isinstance(closed, Beta):
-        return closed.concentration1.numpy(), closed.concentration0.numpy()
-    if isinstance(closed, Dirichlet) and closed.event_shape[0] > 1:
-        own = closed.concentration.numpy()
-        return own, own.sum(-1, keepdims=True) - own
+
+
+def _quantile_function(closed: Any) -> Callable[[float], np.ndarray] | None:
+    from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
+
+    while isinstance(closed, dist.Independent):
+        closed = closed.base_dist
+    match closed:
+        case dist.Beta():
+            return lambda p: betaincinv(closed.concentration1.numpy(), closed.concentration0.numpy(), p)
+        case dist.Dirichlet() if closed.event_shape[0] > 1:
+            own = closed.concentration.numpy()
+            return lambda p: betaincinv(own, own.sum(-1, keepdims=True) - own, p)
+        case dist.Gamma():
+            return lambda p: gammaincinv(closed.concentration.numpy(), p) / closed.rate.numpy()
+        case InverseGamma():
+            return lambda p: closed.rate.numpy() / gammaincinv(closed.concentration.numpy(), 1 - p)
+        case dist.Normal() | dist.MultivariateNormal():
+            return lambda p: closed.mean.numpy() + closed.stddev.numpy() * ndtri(p)
+        case dist.StudentT():
+            return lambda p: closed.loc.numpy() + closed.scale.numpy() * stdtrit(closed.df.numpy(), p)
+        case MultivariateStudentT():
+            scale, df = closed.scale_tril.norm(dim=-1).numpy(), closed.df[..., None].numpy()
+            return lambda p: closed.loc.numpy() + scale * stdtrit(df, p)
     return None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
+from platelet.errors import PlateletError
 from platelet.tracing import Program, Site
 
 if TYPE_CHECKING:
@@ -39,3 +40,10 @@ def probability_table(probs: Tensor, site: Site, members: Sequence[Sequence[Any]
 
     states = pd.Index(site.labels, name=site.name, tupleize_cols=False)
     return pd.DataFrame(probs.reshape(-1, len(states)).numpy(), index_of(members), states, copy=True)
+
+
+def interval_ends(p: float) -> dict[str, float]:
+    """The levels at the ends of a central interval, under their headings, such as "5%" and "95%"."""
+    if not (isinstance(p, Real) and 0 < p < 1):
+        raise PlateletError(f"An interval holds a probability between 0 and 1, such as 0.9, not {p!r}.")
+    return {f"{100 * level:.12g}%": level for level in ((1 - p) / 2, (1 + p) / 2)}

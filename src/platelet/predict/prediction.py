@@ -14,12 +14,14 @@ from platelet.errors import PlateletError, whole_number
 from platelet.ir.graph import unbroadcast
 from platelet.posterior.averaging.mixture import Bells, PredictiveMixture
 from platelet.posterior.averaging.weighted import Average
-from platelet.posterior.tables import index_of, label_array, probability_table
+from platelet.posterior.tables import index_of, interval_ends, label_array, probability_table
 from platelet.predict.moments import infinite_moments
 from platelet.tracing import Site, isolated
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_PRINTED_COUNTS = 20  # beyond which pandas would show only the first and last few probabilities
 
 
 @dataclass(frozen=True)
@@ -142,9 +144,7 @@ class Prediction:
 
     def interval(self, p: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds this much probability."""
-        if not (isinstance(p, Real) and 0 < p < 1):
-            raise PlateletError(f"An interval holds a probability between 0 and 1, such as 0.9, not {p!r}.")
-        levels = [(1 - p) / 2, (1 + p) / 2]
+        levels = list(interval_ends(p).values())
         with isolated(self.seed):
             if self.states is None:
                 ends = self._gather([mixture.quantiles(levels) for mixture in self._mixtures], 1)
@@ -165,13 +165,15 @@ class Prediction:
         labels = label_array(self.states)[codes]
         return np.where(below[..., 0].isnan().numpy(), np.array(None), labels) if self.n_undefined else labels
 
-    def table(self) -> "pd.DataFrame":
-        """The probabilities of the states or, for any other site, the mean, sd and 90% interval."""
-        if self.states is not None:
-            return self.probs
+    def table(self, interval: float = 0.9) -> "pd.DataFrame":
+        """The probabilities of the states or, for any other site, the mean, sd and central interval."""
+        return self._moments_table(interval) if self.states is None else self.probs
+
+    def _moments_table(self, interval: float = 0.9) -> "pd.DataFrame":
         import pandas as pd
 
-        columns = dict(zip(("mean", "sd", "5%", "95%"), (self.mean, self.sd, *self.interval(0.9)), strict=True))
+        headings = "mean", "sd", *interval_ends(interval)
+        columns = dict(zip(headings, (self.mean, self.sd, *self.interval(interval)), strict=True))
         inner = self.mean.shape[len(self.members) :]
         names = [self.site.columns if self.site.columns and len(inner) == 1 else range(size) for size in inner]
         return pd.DataFrame(
@@ -180,4 +182,6 @@ class Prediction:
 
     def __repr__(self) -> str:
         kind = "exact" if self.exact else f"an estimate, Monte Carlo error up to {self.error:.2g}"
-        return "\n".join([f"Prediction of {self.site.name} ({kind})", repr(self.table()), *self.notes])
+        is_wide_count = self.site.states is None and (self.site.n_states or 0) > _MOST_PRINTED_COUNTS
+        table = self._moments_table() if is_wide_count else self.table()
+        return "\n".join([f"Prediction of {self.site.name} ({kind})", repr(table), *self.notes])

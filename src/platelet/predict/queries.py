@@ -160,6 +160,7 @@ def absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
 
 def site_called(program: Program, target: str) -> Site:
     """A longer sequence has sites that training did not, such as y_12. An earlier turn stands in for one."""
+    target = program.key_for(target)
     if target in program.sites or target in program.aliases:
         return program.site(target)
     fed = [site for site in program.sites.values() if site.fed_by == {target} and site.observed is not None]

@@ -251,7 +251,10 @@ class Binding:
 
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     if not callable(function):
-        raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.")
+        hint = (
+            " For a formula, pass models.glm(formula, data)." if isinstance(function, str) and "~" in function else ""
+        )
+        raise ModelError(f"A model is a Pyro function, but this is a {type(function).__name__}.{hint}")
     signature = inspect.signature(_as_called(function))
     # A function that takes **keywords names in `.keywords` the columns that it wants there.
     keyword = inspect.Parameter("keyword", inspect.Parameter.KEYWORD_ONLY, default=None)

@@ -45,6 +45,21 @@ def check_covariates(binding: Binding, sites: Mapping[str, Site], escapes: Seque
             )
 
 
+def refuse_ignored_data(program: Program) -> None:
+    """If nothing is observed while columns go unused, the fit would pass the prior off as what they taught."""
+    binding = program.binding
+    if program.has_evidence or program.opacity or program.reads_rows or binding.columns is not None:
+        return
+    used = {column.name for name, column in binding.arrays.items() if any(name in n.arguments for n in program.nodes)}
+    if binding.n_rows and (unused := [name for name in binding.table.columns if name not in used]):
+        lacking = [name for name, p in binding.parameters.items() if p.default is None and name not in binding.arrays]
+        hint = f" No column is called {listing(lacking)}." if lacking else ""
+        raise DataError(
+            f"No site has data, and the model does not use the values of {listing(unused)}.{hint} Pass the outcome as "
+            "obs=, or give its column the name of a site. For the prior alone, leave those columns out."
+        )
+
+
 def _needs_every_cell(node: Node) -> bool:
     """Whether it would change if a gap were papered over with another cell's value, as a maximum would not."""
     steps = {step.op for step in ancestors([node])}

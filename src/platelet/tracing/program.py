@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from platelet.data.spelling import loose_name
 from platelet.errors import ModelError, did_you_mean
 from platelet.ir.graph import Node, Replay, ancestors
 from platelet.tracing.binding import Binding
@@ -125,6 +126,11 @@ class Program:
         return 0 if self.rows is None or self.is_empty else self.rows.size
 
     @property
+    def has_evidence(self) -> bool:
+        """Whether anything but the priors can bear on the latents."""
+        return any(site.holds_data or site.data or site.kind == "factor" for site in self.sites.values())
+
+    @property
     def frequencies(self) -> np.ndarray:
         """Each row's weight, or ones where there are none."""
         return np.ones(self.n_rows) if self.weights is None else self.weights.numpy()
@@ -135,11 +141,27 @@ class Program:
         return self.rows is not None and self.binding.n_rows == 0 and self.rows.size == 1 and self.weights is not None
 
     def site(self, name: str) -> Site:
-        if name not in self.sites:
-            if name in self.aliases:
-                return self.sites[self.aliases[name]]
-            raise ModelError(f"The model has no site {name!r}.{did_you_mean(name, self.sites)}")
-        return self.sites[name]
+        """By its own name, or by that of its data."""
+        if name in self.sites:
+            return self.sites[name]
+        if (key := self.key_for(name)) in self.aliases or key in self.sites:
+            return self.sites[key] if key in self.sites else self.sites[self.aliases[key]]
+        computed = [site.name for site in self.sites.values() if key in site.fed_by]
+        if len(computed) == 1:
+            hint = f" Site {computed[0]!r} observes what the model computes from it, so ask for that."
+        else:
+            hint = did_you_mean(name, {**self.sites, **self.aliases})
+        raise ModelError(f"The model has no site {name!r}.{hint}")
+
+    def key_for(self, name: str) -> str:
+        """The model's spelling of an observed column, which a file may spell `Body Mass`. Other names stay."""
+        if not isinstance(name, str):
+            raise ModelError(f"A site is named by a string, but this is a {type(name).__name__}. Name the site first.")
+        if name in self.sites or name in self.binding.parameters:
+            return name
+        keys = {*self.aliases, *(key for site in self.sites.values() for key in site.fed_by)}
+        alike = [key for key in keys if loose_name(key) == loose_name(name)]
+        return alike[0] if len(alike) == 1 else name
 
     def members(self, plate: Plate) -> list[Any]:
         """The labels of a plate's members: a text argument's, a frame's index, or their positions."""

@@ -105,6 +105,20 @@ def refuse_codes_as_amounts(program: Program) -> None:
             )
 
 
+def indicator_notes(program: Program) -> tuple[str, ...]:
+    """Which of two labels counts as 1, where the model computes with them and the user gave no order."""
+    binding, notes = program.binding, []
+    for name, column in binding.arrays.items() if binding.columns is None else ():
+        labels = binding.labels_of(name) or ()
+        if len(labels) == 2 and name not in program.aliases and not column.declared_states:
+            if _is_amount(program, name, are_numbers=False):
+                notes.append(
+                    f"The model computes with {name!r}, where {labels[0]!r} counts as 0 and {labels[1]!r} as 1. "
+                    f"To choose, write ({name} == {labels[0]!r})."
+                )
+    return tuple(notes)
+
+
 def _is_amount(program: Program, name: str, are_numbers: bool) -> bool:
     """Whether a distribution gets real numbers that were computed from the codes, and not picked by them."""
     roots = [node for site in program.sites.values() if site.spec for node in site.spec.nodes]

@@ -20,6 +20,7 @@ from platelet.torch_hooks import version_of
 from platelet.tracing.recording.counting import MANY
 from platelet.tracing.recording.frozen import FrozenSummaries
 from platelet.tracing.recording.interner import Interner
+from platelet.tracing.recording.labelled import Labelled, pass_labels_on
 from platelet.tracing.recording.origins import Origins
 from platelet.tracing.recording.shape_inference import infer_shape, is_by_row
 from platelet.tracing.recording.spelling import NARROW, respell, widen
@@ -215,7 +216,10 @@ class Recorder(TorchFunctionMode):
         try:
             if function is Tensor.expand and not kwargs and len(args) == 2 and type(args[1]) is torch.Size:
                 return self._expand(*args)
-            return self._call(op, function if kwargs else DIFFERENTIABLE.get(op, function), args, kwargs or {})
+            result = self._call(op, function if kwargs else DIFFERENTIABLE.get(op, function), args, kwargs or {})
+            if args and type(args[0]) is Labelled:
+                pass_labels_on(op, args[0], result)
+            return result
         finally:
             self._is_busy = False
 

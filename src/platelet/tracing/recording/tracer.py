@@ -28,6 +28,7 @@ from platelet.tracing.recording.counting import MANY, count_sites, require_room
 from platelet.tracing.recording.describing import Describer, Parts
 from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.recording.interner import Interner
+from platelet.tracing.recording.labelled import Codebook, labelled
 from platelet.tracing.recording.recorder import NeedsValuesError, Recorder, WideRowsError
 from platelet.tracing.recording.specs import acts_as, take_apart, unwrap
 from platelet.tracing.site import Site
@@ -36,8 +37,13 @@ from platelet.tracing.spec import Kept
 _LIBRARIES = ("torch.", "pyro.", "platelet.tracing.", "numpy.", "contextlib")
 _ID_ADVICE = (
     ". Ids must count from 0 with no holes. Give the column as text or as a pandas Categorical, and Platelet numbers "
-    "its groups."
+    "its groups. The plate or table needs a member for each group."
 )
+_SLIPS = {  # by PyTorch's words for them
+    "bitwise_xor": ". A power is written x ** 2, not x ^ 2.",
+    "'list' object has no attribute": ". Give a distribution torch.tensor([...]) in place of a list.",
+    "must all be instances of Number": " A distribution takes numbers, tensors, and what pyro.sample returns.",
+}
 
 
 @dataclass
@@ -106,6 +112,7 @@ class Tracer(Messenger):
         self.statements: dict[str, Statement] = {}
         self.unfollowed: list[str] = []  # how latents reach distributions unrecorded
         self._masks: dict[str, Tensor] = {}  # those that Pyro holds as the model gave them
+        self._codebooks: list[Codebook] = []  # of the arguments that are text
         self._filled, self._given = frozenset(filled), (*binding.arrays, *binding.absent)
 
     def run(self) -> "Tracer":
@@ -119,7 +126,8 @@ class Tracer(Messenger):
                 raise  # to an engine this means a density of zero
             if isinstance(error, PlateletError | NeedsValuesError | WideRowsError):
                 raise
-            advice = _ID_ADVICE if isinstance(error, IndexError) and self.recorder.is_lookup_at_fault else ""
+            is_bad_id = isinstance(error, IndexError) and self.recorder.is_lookup_at_fault
+            advice = _ID_ADVICE if is_bad_id else next((fix for sign, fix in _SLIPS.items() if sign in str(error)), "")
             place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
             raise ModelError(
                 f"The model raised {type(error).__name__}{place and ' at '}{place}: {error}{advice}"
@@ -128,7 +136,18 @@ class Tracer(Messenger):
             self.recorder.before_long_loop = None  # a cycle would keep the data alive too long
         for name, mask in self._masks.items():  # Pyro reads them after the run, and so sees what was written since
             self.sites[name] = self.sites[name].but(mask=self.recorder.node(mask))
+        self._require_one_coding()
         return self
+
+    def _require_one_coding(self) -> None:
+        """An argument that is a site's data stands for that site, whose states may be in another order."""
+        for book in self._codebooks:
+            site = self.sites.get(self.intake.aliases.get(book.name, ""))
+            if book.is_consulted and site is not None and site.labels[: len(book.labels)] != book.labels:
+                raise ModelError(
+                    f"The model compares {book.name!r} with a label, but that is the data of site {site.name!r}, which "
+                    f"numbers its states differently. Compare what pyro.sample({site.name!r}, ...) returns."
+                )
 
     # Arguments and plates
 
@@ -137,6 +156,9 @@ class Tracer(Messenger):
         shape_only = shape[:1] == (self.recorder.long,)
         value = self._leaves.argument(name, 1).expand(shape) if shape_only else self._leaves.argument(name)
         self.recorder.frozen.name(value, name)
+        if labels := self.binding.labels_of(name):
+            self._codebooks.append(book := Codebook(name, labels))
+            labelled(value, book)
         return self.recorder.track(value, "argument", name, is_shape_only=shape_only)
 
     def _whole_plate(
@@ -343,6 +365,8 @@ class Tracer(Messenger):
         value = value.expand(site.shape) if self.recorder.long else value.expand(site.shape).clone()
         argument = next((key for key, name in self.intake.aliases.items() if name == site.name), None)
         self.recorder.frozen.name(value, argument or site.name)
+        if site.states and (site.is_chain or not site.event_dim):
+            labelled(value, Codebook(site.name, site.states))
         return self.recorder.track(value, "site", site.name, is_shape_only=shape_only)
 
 
