@@ -241,3 +241,9 @@ def test_the_histogram_of_a_mixture_counts_weights():
     posterior = fit(model, {"y": [0.0, 8.0]}, weights=[1, 9], estimate="ml", init={"means": [0.0, 8.0]})
     bars = posterior.plot(kind="mixture").axes[0].patches
     assert (bars[0].get_height(), bars[-1].get_height()) == pytest.approx((0.1, 0.9))
+
+
+def test_the_marks_of_a_large_fit_come_from_its_statistics():
+    flips = np.arange(120_000) % 3 == 0
+    marks = lines(fit(coin(), {"flip": flips.astype(int)}).plot().axes[0])
+    assert (marks["ML"][0, 0], marks["MAP"][0, 0]) == pytest.approx((1 / 3, 40_001 / 120_002), rel=1e-9)

@@ -1,5 +1,6 @@
 """From a Pyro function to its folded and unrolled graphs."""
 
+import networkx as nx
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -10,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from platelet import diagram
 from platelet.errors import LimitError, PlateletError
+from platelet.networks import Network
 
 
 def normal(name, mean=0.0, obs=None):
@@ -377,3 +379,13 @@ def test_a_gap_in_a_loop_is_not_shaded():
     nodes = diagram(walk, rows, unroll=True).graph.nodes
     assert [nodes[f"y[{t}]"]["observed"] for t in range(3)] == [True, False, True]
     assert diagram(walk, rows).graph.nodes["y"]["partly_observed"]
+
+
+@pytest.mark.parametrize("n", [None, 4])
+def test_a_network_is_drawn_as_running_it_would_draw_it(n):
+    parents = {"c": ["b", "a"], "a": [], "b": ["a"]}
+    tables = {node: np.full((2,) * (len(own) + 1), 0.5) for node, own in parents.items()}
+    network = Network(dict.fromkeys(parents, ("no", "yes")), parents, tables)
+    declared, run = diagram(network, n=n), diagram(lambda n: network(n), n=n)
+    assert declared.svg == run.svg and nx.utils.graphs_equal(declared.graph, run.graph)
+    assert declared.factorization() == run.factorization() and not declared.independent("a[0]", "c[0]", given="b")

@@ -162,3 +162,13 @@ def test_the_gallery_compiles_with_pdflatex(gallery, tmp_path):
     (tmp_path / "all.tex").write_text(rf"{preamble}\begin{{document}}{pages}\end{{document}}")
     subprocess.run(["pdflatex", "-interaction=batchmode", "all"], cwd=tmp_path, check=True)
     assert f"({len(gallery)} pages" in (tmp_path / "all.log").read_text(errors="replace")
+
+
+def test_one_plate_around_many_nodes_holds_them_and_its_label():
+    graph = nx.DiGraph((parent, child) for child in range(14) for parent in range(max(child - 3, 0), child, 2))
+    nx.set_node_attributes(graph, ("a plate with a long name",), "plates")
+    ((layout, _),) = draw_graph(graph).panels
+    (frame,) = layout.frames
+    for box in (frame.label.box, *(node.box for node in layout.nodes)):
+        assert frame.box.distances(np.array([box.top_left, box.bottom_right])).max() < 0
+    assert not any(node.box.overlaps(frame.label.box) for node in layout.nodes)

@@ -171,3 +171,8 @@ def test_the_command_line_draws_what_python_does(tmp_path):
     options = {"labels": {"theta": r"$\pi$"}, "colors": {("theta", "flip"): "red"}, "indices": {"flips": "i"}}
     options |= {"shapes": {"theta": "box"}, "positions": {"theta": (-1, 0), "flip": (1, 0)}, "sizes": False}
     assert (tmp_path / "coin.svg").read_text(encoding="utf-8") == diagram(models.coin(), n=5, **options).svg
+
+
+def test_tex_that_python_has_unescaped_is_refused():
+    with pytest.raises(PlateletError, match="with the r"):
+        diagram(lambda: pyro.sample("mu", dist.Normal(0.0, 1.0)), labels={"mu": "$\tau$"})

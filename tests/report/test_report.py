@@ -11,6 +11,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
+import torch
 
 from platelet.cli import main
 from platelet.models import bayes_net, coin, naive_bayes
@@ -117,3 +118,21 @@ def test_in_a_browser(tmp_path):
         assert (seen["scripts"], seen["fetched"], seen["overflow"]) == (0, 0, 0)
         assert seen["images"] == [["data:", True]] * 3
         assert seen["anchors"] == [True] * 5
+
+
+def test_many_entries_have_their_intervals_in_the_table():
+    """Each mean's posterior is Normal(y / 2, 1 / 2), so the 50% interval is 0.674 / 1.645 as long as the 90% one."""
+
+    def model(y):
+        means = pyro.sample("means", dist.Normal(torch.zeros(7), 1.0).to_event(1))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(means, 1.0).to_event(1), obs=y)
+
+    y = np.arange(1.0, 8.0)
+    page = report(model, {"y": y[None]}).html
+    ml, bayes = (np.array(re.findall(rf'x="([\d.]+)%"[^>]*class="{name}"', page), float) for name in ("ml", "bayes"))
+    slope, zero = np.polyfit(y, ml, 1)
+    assert bayes == pytest.approx(zero + slope * y / 2, abs=0.15)
+    for kind, z in (("wide", 1.645), ("narrow", 0.674)):
+        ends = np.array(re.findall(rf'class="{kind}" x1="([\d.]+)%" x2="([\d.]+)%"', page), float)
+        assert np.diff(ends).ravel() / slope == pytest.approx(2 * z * 0.5**0.5, abs=0.15)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ import networkx as nx
 from platelet.draw import Picture, guides, unrolling
 from platelet.draw.attributes import checked
 from platelet.draw.factorization import factorization
-from platelet.draw.folding import fold
+from platelet.draw.folding import fold, fold_network
 from platelet.draw.hyperparameters import users_of_arguments
 from platelet.draw.layout import lay_out
 from platelet.draw.learning import NEW, LearningPicture
@@ -25,6 +25,7 @@ from platelet.draw.placeholder_data import PlaceholderProgram, read_without_data
 from platelet.draw.styling import Style
 from platelet.draw.views import Views
 from platelet.errors import LimitError, ModelError, PlateletError, did_you_mean, whole_number
+from platelet.networks.network import Network
 from platelet.networks.separation import Independence, markov_blanket, separation
 from platelet.tracing import read_program
 from platelet.tracing.binding import Model
@@ -75,30 +76,44 @@ def diagram(
     n, members = None if n is None else whole_number("n", n), whole_number("members", members)
     letters, groups = _letters(indices), {name: _listed(sites) for name, sites in _mapping("merge", merge).items()}
     style = Style(labels or {}, positions or {}, colors or {}, shapes or {}, direction, sizes, indices is not False)
+    read = cache(partial(_outline, model, data, n, _listed(observed), letters))
+    parents = _declared_parents(model) if data is None and not (observed or letters) else None
+    folded = fold(read()) if parents is None else fold_network(parents, n)
+    require_mergeable(folded, groups)
+    wanted = None if isinstance(hyperparameters, bool) else _listed(hyperparameters)
+    views = Views(
+        read,
+        folded,
+        style,
+        merge=groups,
+        merges_unasked=merge is not False and parents is None,
+        hide=_listed(hide),
+        indices=letters,
+        distributions=distributions,
+        arguments=users_of_arguments(read(), wanted) if hyperparameters else {},
+        literals=hyperparameters is True,
+        guide=None if guide is None else guides.guide_graph(guide, read(), merge is not False),
+    )
+    return Diagram(views, unroll, members)
+
+
+def _outline(model: Model, data: Any, n: int | None, observed: list[str], letters: Mapping[str, str]) -> Outline:
     if data is None:
         reading = read_without_data(model, n)
     else:
         reading = PlaceholderProgram(read_program(model, data, n=n, roll=False, join=False), frozenset(), frozenset())
     if not reading.program.sites:
         raise ModelError("The model has no sites to draw. If it builds another model, call it first: coin().")
-    outline = Outline(reading.program, _listed(observed), reading.invented, reading.unsized, letters)
-    folded = fold(outline)
-    require_mergeable(folded, groups)
-    wanted = None if isinstance(hyperparameters, bool) else _listed(hyperparameters)
-    views = Views(
-        outline,
-        folded,
-        style,
-        merge=groups,
-        merges_unasked=merge is not False,
-        hide=_listed(hide),
-        indices=letters,
-        distributions=distributions,
-        arguments=users_of_arguments(outline, wanted) if hyperparameters else {},
-        literals=hyperparameters is True,
-        guide=None if guide is None else guides.guide_graph(guide, outline, merge is not False),
-    )
-    return Diagram(views, unroll, members)
+    return Outline(reading.program, observed, reading.invented, reading.unsized, letters)
+
+
+def _declared_parents(model: Model) -> dict[str, tuple[str, ...]] | None:
+    """Of a network whose nodes are all random, and leave the plate of rows its usual name and letter."""
+    if not isinstance(model, Network):
+        return None
+    definition = model._definition
+    is_usual = definition.order and not definition.constants and {"rows", "n"}.isdisjoint(definition.order)
+    return {node: definition.parents[node] for node in definition.order} if is_usual else None
 
 
 def _listed(names: Names) -> list[str]:
@@ -126,11 +141,15 @@ class Diagram:
 
     def __init__(self, views: Views, unroll: bool | str, members: int) -> None:
         self._views, self._unroll, self._members = views, unroll, members
-        self._outline, self._folded = views.outline, views.folded
+        self._folded = views.folded
         self._plates = views.plates()
         self._shown = views.shown(self._plates)
         if views.style.names or views.hide or views.indices:
             self._check()
+
+    @property
+    def _outline(self) -> Outline:
+        return self._views.outline
 
     def _check(self) -> None:
         """Refuse an option that would have no effect, and one that cannot be drawn."""

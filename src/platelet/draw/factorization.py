@@ -89,7 +89,7 @@ def factorization(graph: nx.DiGraph, format: str) -> str:
             else:
                 terms.append(_Term(tuple(_ranges(graph, node, phase.steps)), text, len(terms)))
     joint = _nest(terms, 0, style) or "1"
-    return joint + (style.where + ", ".join(definitions) if definitions else "")
+    return labels.Printout(joint + (style.where + ", ".join(definitions) if definitions else ""))
 
 
 def _phases(graph: nx.DiGraph, node: str) -> list[_Phase]:

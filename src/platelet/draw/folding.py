@@ -5,12 +5,13 @@ steps that look that far back. An edge's `whole` names the shared plates that it
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from platelet.draw.attributes import PlateInfo
 from platelet.draw.elements import ALL
 from platelet.draw.factorization import MOST_LAGS, shortened, step_name
 from platelet.draw.families import Index, SiteFamily
@@ -47,6 +48,16 @@ def fold(outline: Outline) -> nx.DiGraph:
     for argument, owner, _ in outline.outcomes_as_inputs():
         if (name := outline.inputs[argument].name) in graph:
             graph.add_node(name, caption=f"data of {owner}")
+    return graph
+
+
+def fold_network(parents: Mapping[str, Sequence[str]], n_rows: int | None) -> nx.DiGraph:
+    """What `fold` makes of a network's rows, with no need to run it. Parents come before their children."""
+    graph, order = nx.DiGraph(plates={"rows": PlateInfo("n", n_rows)}), {node: at for at, node in enumerate(parents)}
+    in_rows = {"plates": ("rows",), "letters": ("n",), "subscripts": ("n",)}
+    graph.add_nodes_from(parents, **in_rows, kind="random", observed=False, partly_observed=False)
+    for child, own in parents.items():
+        graph.add_edges_from(((parent, child) for parent in sorted(own, key=order.__getitem__)), whole=(), lags=(0,))
     return graph
 
 

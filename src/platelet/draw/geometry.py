@@ -1,6 +1,7 @@
 """Boxes and curves. A point is a complex number in printer's points, with y growing down the page."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +52,11 @@ class Box(NamedTuple):
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """How far each point is outside the border, negative inside."""
-        if not self.is_diamond:
-            return Obstacles([self]).distances(points)[0]
         apart = points - self.centre
+        if self.width == self.height == 2 * self.radius and not self.is_diamond:
+            return np.abs(apart) - self.radius
+        if not self.is_diamond:
+            return _outside(apart, self.width / 2 - self.radius, self.height / 2 - self.radius) - self.radius
         return (2 * np.abs(apart.real) / self.width + 2 * np.abs(apart.imag) / self.height - 1) * self._depth
 
     def overlaps(self, other: "Box") -> bool:
@@ -97,8 +100,13 @@ class Obstacles:
     def distances(self, points: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Boxes x points: how far each point is outside each box, negative inside."""
         apart = points - self._centres[among]
-        x, y = np.abs(apart.real) - self._half_widths[among], np.abs(apart.imag) - self._half_heights[among]
-        return np.hypot(np.maximum(x, 0), np.maximum(y, 0)) + np.minimum(np.maximum(x, y), 0) - self._radii[among]
+        return _outside(apart, self._half_widths[among], self._half_heights[among]) - self._radii[among]
+
+
+def _outside(points: np.ndarray, half_width: np.ndarray | float, half_height: np.ndarray | float) -> np.ndarray:
+    """How far points are outside a rectangle about the origin."""
+    x, y = np.abs(points.real) - half_width, np.abs(points.imag) - half_height
+    return np.hypot(np.maximum(x, 0), np.maximum(y, 0)) + np.minimum(np.maximum(x, y), 0)
 
 
 def line(*corners: complex) -> Curve:
@@ -114,28 +122,31 @@ def pieces(curve: Curve) -> list[Curve]:
     return [curve[start : start + 4] for start in range(0, len(curve) - 1, 3)]
 
 
-def _at(piece: Curve, t: np.ndarray) -> np.ndarray:
+@lru_cache(1024)
+def _bernstein(count: int) -> np.ndarray:
+    """The weights of a piece's four points, at so many even steps along it."""
+    t = np.linspace(0, 1, count)
+    return np.column_stack([(1 - t) ** 3, 3 * (1 - t) ** 2 * t, 3 * (1 - t) * t**2, t**3]).astype(complex)
+
+
+def _along(piece: Curve, spacing: float) -> np.ndarray:
     a, b, c, d = piece
-    return (1 - t) ** 3 * a + 3 * (1 - t) ** 2 * t * b + 3 * (1 - t) * t**2 * c + t**3 * d
-
-
-def _steps(piece: Curve, spacing: float) -> np.ndarray:
-    return np.linspace(0, 1, 2 + int(np.abs(np.diff(piece)).sum() / spacing))
+    return _bernstein(2 + int((abs(b - a) + abs(c - b) + abs(d - c)) / spacing)).dot(piece)
 
 
 def sample(curve: Curve, spacing: float = 3.0) -> np.ndarray:
     """Points along the curve, about `spacing` apart."""
-    return np.concatenate([_at(piece, _steps(piece, spacing)) for piece in pieces(curve)])
+    parts = [_along(piece, spacing) for piece in pieces(curve)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def trim_start(curve: Curve, box: Box) -> Curve:
     """The curve from where it first leaves the box."""
     for number, piece in enumerate(pieces(curve)):
-        steps = _steps(piece, 1.0)
-        distances = box.distances(_at(piece, steps))
-        first = int(np.argmax(distances > 0))
-        if distances[first] > 0:
-            t = float(np.interp(0, distances[first - 1 : first + 1], steps[first - 1 : first + 1])) if first else 0
+        distances = box.distances(_along(piece, 1.0))
+        first = int((distances > 0).argmax())
+        if (outside := distances.item(first)) > 0:
+            t = (first - outside / (outside - distances.item(first - 1))) / (len(distances) - 1) if first else 0
             a, b, c, d = piece  # de Casteljau's split at t
             ab, bc, cd = a + t * (b - a), b + t * (c - b), c + t * (d - c)
             abc, bcd = ab + t * (bc - ab), bc + t * (cd - bc)

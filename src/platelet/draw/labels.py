@@ -42,6 +42,13 @@ class Typeset(str):
         return made
 
 
+class Printout(str):
+    """Text that a notebook shows as `print` would, with no quotes or escapes."""
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+
 def plain(text: object) -> Label:
     """Upright text on one line. Control characters, which no format can print, become spaces."""
     if str(text).isprintable():

@@ -60,7 +60,7 @@ class Layout:
         points = [self.canvas.top_left, self.canvas.bottom_right] if self.canvas else []
         for mark in (mark for group in self.groups() for mark in group.marks):
             form = mark.box if isinstance(mark, Text) else mark.form
-            points += [form.top_left, form.bottom_right] if isinstance(form, Box) else list(sample(form, 20.0))
+            points += [form.top_left, form.bottom_right] if isinstance(form, Box) else sample(form, 20.0).tolist()
         return Box.around(points)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from platelet.data import read_data
 from platelet.errors import DataError, ModelError, listing
-from platelet.tracing import Binding, Program, read_program
+from platelet.tracing import Binding, Program, read_bound, read_program
 from platelet.tracing.binding import Model
 
 ROWS = 3
@@ -102,7 +102,9 @@ def _unsized(model: Model, kinds: Mapping[str, str], program: Program) -> frozen
         turns = {loop.name: loop.turn for site in program.sites.values() for loop in site.loops}
         return {*turns.items(), *((name, plate.size) for name, plate in program.plates.items())}
 
+    table = read_data({name: _value(kind, ROWS + 1) for name, kind in kinds.items()})
+    other = Binding(model, table, ROWS + 1, rolls=False, joins=False, is_proven=program.opacity is None)
     try:
-        return frozenset(name for name, _ in sizes(program) - sizes(_read(model, kinds, ROWS + 1)))
+        return frozenset(name for name, _ in sizes(program) - sizes(read_bound(other)))
     except (DataError, ModelError):  # no other size works, so this is the model's own
         return frozenset()

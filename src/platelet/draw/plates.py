@@ -14,7 +14,7 @@ from typing import NamedTuple
 import kiwisolver
 import numpy as np
 
-from platelet.draw.engine import Link
+from platelet.draw.engine import Link, layered
 from platelet.draw.geometry import Box, Curve, Obstacles, line, sample
 from platelet.draw.marks import Text
 from platelet.draw.ordering import AxisConstraints
@@ -25,6 +25,8 @@ GAP = 11.0  # between a plate's border and what it does not
 BAND = 22.0  # the margin that holds the label
 INSET = 5.0  # between the label and the border
 LABEL_CLEARANCE = 12.0  # between the label and an edge that passes it
+LABEL_DEPTH = 9.5  # of its middle, from the border
+FEW = 12  # nodes, which repay lining up even if one plate holds them all
 X, Y = 0, 1
 POINT = Box(0j, 0, 0)
 
@@ -54,6 +56,8 @@ class Arrangement(NamedTuple):
 
 def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], gaps: complex) -> Arrangement:
     """Frames come outermost first. `boxes` give the room that each node needs."""
+    if len(boxes) > FEW and len(frames) == 1 and len(frames[0].members) == len(boxes):
+        return _framed(boxes, links, frames[0], gaps)
     while True:
         found, blamed = [], []
         for sketch in sketches(boxes, links, [frame.members for frame in frames], gaps):
@@ -71,6 +75,19 @@ def arrange(boxes: Sequence[Box], links: Sequence[Link], frames: list[Frame], ga
             key=lambda blame: (len(frames[blame[0]].members) == 1, frames[blame[0]].members in blame[1]),
         )
         frames = [*frames[:number], *_split(frames[number], clusters), *frames[number + 1 :]]
+
+
+def _framed(boxes: Sequence[Box], links: Sequence[Link], frame: Frame, gaps: complex) -> Arrangement:
+    """One plate around everything has nothing to keep out, so Graphviz's layout stands, with its room for edges."""
+    centres, curves = layered(boxes, links, gaps=gaps)
+    points = [
+        centre + end for box, centre in zip(boxes, centres, strict=True) for end in (box.top_left, box.bottom_right)
+    ]
+    span = Box.around(np.concatenate([points, *(sample(curve, 20.0) for curve in curves.values())])).grown(PAD)
+    label, corner = frame.label.box, span.bottom_right + 1j * (BAND - PAD)
+    corner += max(label.width + 2 * INSET - span.width, 0)
+    text = frame.label.moved(corner - complex(INSET + label.width / 2, LABEL_DEPTH))
+    return Arrangement(centres, [frame._replace(box=Box.between(span.top_left, corner, 5.0), label=text)], curves)
 
 
 def arrange_mirrored(
@@ -336,7 +353,7 @@ class _ConstrainedLayout:
         return curves
 
     def _label_level(self, number: int, y: dict[Hashable, float]) -> float:
-        return y["low", number] + 9.5 if self.label_on_top[number] else y["high", number] - 9.5
+        return y["low", number] + LABEL_DEPTH if self.label_on_top[number] else y["high", number] - LABEL_DEPTH
 
     def _align(self, axis: AxisConstraints, weight: float) -> None:
         """Short edges, above all within a plate; and a slight pull together for nodes that have none."""

@@ -6,13 +6,15 @@ Importing this imports Matplotlib, so its users import it late.
 import io
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
@@ -20,6 +22,7 @@ from matplotlib.text import Text
 from platelet.draw.labels import plain
 from platelet.draw.symbols import site_symbol
 from platelet.draw.writers import WIDE_FONTS
+from platelet.errors import PlateletError
 from platelet.files import known_suffix, write_file
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -34,6 +37,13 @@ ESTIMATES: dict[str, dict[str, Any]] = {
 MARKERS = {"ml": "v", "map": "D", "bayes": "o"}
 _UNDATED: dict[str, Any] = {"png": None, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _LONGEST_LABEL = 48
+_DPI = 120
+_SETTINGS: dict[Any, Any] = {
+    "svg.hashsalt": "platelet",
+    "pdf.fonttype": 42,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+}
 
 
 class _Ready(str):
@@ -98,13 +108,32 @@ class Plot(Figure):
     def render(self, format: str) -> bytes:
         """The picture as "png", "svg" or "pdf". The same picture always gives the same bytes."""
         image = io.BytesIO()
-        with mpl.rc_context({"svg.hashsalt": "platelet", "pdf.fonttype": 42}):
-            self.savefig(image, format=format, dpi=120, metadata=_UNDATED[format])
+        with mpl.rc_context(_SETTINGS), self._laid_out():
+            self.savefig(image, format=format, dpi=_DPI, metadata=_UNDATED[format])
         return image.getvalue()
+
+    @contextmanager
+    def _laid_out(self) -> Iterator[None]:
+        """With its layout engine on, `savefig` would draw everything twice."""
+        engine, dpi, canvas = self.get_layout_engine(), self.dpi, self.canvas
+        try:
+            FigureCanvasAgg(self)  # which keeps the sizes of the texts for the drawing
+            self.set_dpi(_DPI)
+            if engine is not None:
+                engine.execute(self)
+            self.set_layout_engine(None)
+            yield
+        finally:
+            self.set_layout_engine(engine)
+            self.set_dpi(dpi)
+            self.set_canvas(canvas)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the format that the suffix names: .png, .svg or .pdf."""
         return write_file(path, self.render(format_of(path)))
+
+    def show(self, warn: bool = True) -> None:
+        raise PlateletError('A plot has no window. End a notebook\'s cell with it, or call .save("plot.png").')
 
     def _repr_png_(self) -> bytes:
         return self.render("png")

@@ -1,5 +1,6 @@
 """The labels, places, colours and shapes that a user gives to a diagram."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from platelet.draw import symbols
 from platelet.draw.attributes import DIRECTIONS
 from platelet.draw.merging import site_of
 from platelet.errors import PlateletError, did_you_mean, require_known
+
+_UNESCAPED = re.compile(r"\$(?!\d)[^$]*[\a\b\f\n\r\t\v][A-Za-z][^$]*\$(?!\d)")  # what Python makes of \tau or \beta
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Style:
         for option, given in self._options.items():
             if not isinstance(given, Mapping):
                 raise PlateletError(f"{option}= takes a mapping from names, but it is {given!r}.")
+        for label in (label for label in self.labels.values() if _UNESCAPED.search(str(label))):
+            raise PlateletError(rf'The label {label!r} has a control character. Write TeX as r"$\tau$", with the r.')
 
     @property
     def _options(self) -> dict[str, Mapping[Any, Any]]:

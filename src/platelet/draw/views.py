@@ -1,6 +1,6 @@
 """The graphs that a diagram shows: the model's own, with nodes merged, added, styled and hidden."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from platelet.draw.styling import Style
 
 @dataclass(frozen=True)
 class Views:
-    outline: Outline
+    read: Callable[[], Outline]  # called only for what the folded graph does not say
     folded: nx.DiGraph  # with a node for each family
     style: Style
     merge: Groups
@@ -28,6 +28,10 @@ class Views:
     arguments: Mapping[str, set[str]]  # those drawn as dots, with the families that they feed
     literals: bool  # other fixed numbers are drawn as dots too
     guide: nx.DiGraph | None
+
+    @cached_property
+    def outline(self) -> Outline:
+        return self.read()
 
     @cached_property
     def _kept(self) -> set[str]:

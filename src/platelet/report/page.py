@@ -3,8 +3,9 @@
 import base64
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +18,7 @@ from markupsafe import Markup
 from platelet.api.diagram import diagram
 from platelet.api.entries import entry_names
 from platelet.api.fitting import explain, fit
-from platelet.api.plots.parameters import point_fits
+from platelet.api.plots.parameters import MOST_DENSITIES, point_fits
 from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
 from platelet.draw.labels import plain
@@ -26,10 +27,11 @@ from platelet.errors import NotApplicableError, PlateletError
 from platelet.files import write_file
 from platelet.posterior.summary import default_sites, entries_of
 from platelet.report import findings
+from platelet.report.intervals import Marks, marks_of
 from platelet.report.tables import column_table, features_of, fixed, side_by_side, significant
 from platelet.report.trial import Trial, find_target, run_trial
 from platelet.report.wording import NAMES, SCORES, are_numbers, counted, describe_trial, fit_measure, label_text, status
-from platelet.tracing import Program
+from platelet.tracing import Program, Site
 from platelet.tracing.binding import Model
 
 MOST_ROWS = 300  # of a table
@@ -98,7 +100,7 @@ def report(
         "why_no_comparison": why_no_trial,
         "findings": sorted(found, key=lambda finding: not finding.is_warning),
     }
-    return Report(_render(content | _parameters(posterior)), verdict.text)
+    return Report(_template().render(content | _parameters(posterior)), verdict.text)
 
 
 class _Image(NamedTuple):
@@ -148,17 +150,30 @@ def _public_sites(program: Program) -> list[str]:
 def _parameters(posterior: Posterior) -> dict[str, Any]:
     if not (sites := _public_sites(posterior.program)):
         return {"summary": None}
-    points: Mapping[str, Posterior] = point_fits(posterior, None)
+    shown = [posterior.program.sites[name] for name in sites]
+    points = point_fits(posterior, None, shown)
     summary = posterior.summary(sites).drop(columns=["mcse", "ess_tail"], errors="ignore").rename_axis("site")
     for place, (estimate, point) in enumerate(points.items()):
         summary.insert(place, NAMES[estimate], point.summary(sites, standard_errors=False)["mean"].to_numpy())
+    marks = _marks(posterior, shown, summary)
     summary = summary.rename(index=_with_parents(posterior.program, sites))
     summary = summary.rename(columns={"mean": "Bayes mean", "ess_bulk": "effective draws", "r_hat": "R-hat"})
     return {
         "summary": _table(summary, significant),
-        "picture": _image(posterior.plot(*sites, points=points)),
+        "marks": marks,
+        "picture": None if marks else _image(posterior.plot(*sites, points=points)),
         "trace": _image(posterior.plot(*sites, kind="trace")) if posterior.method == "mcmc" else None,
     }
+
+
+def _marks(posterior: Posterior, sites: list[Site], summary: pd.DataFrame) -> list[Marks]:
+    """Intervals go in the table. A few densities, states, or more entries than it shows, take a plot."""
+    has_intervals = "5%" in summary and not any(site.n_states for site in sites)
+    if not (has_intervals and MOST_DENSITIES < len(summary) <= MOST_ROWS):
+        return []
+    headings = {"5%": "5%", "95%": "95%", "ml": NAMES["ml"], "map": NAMES["map"], "bayes": "mean"}
+    columns = {key: summary[heading].to_numpy(float) for key, heading in headings.items() if heading in summary}
+    return list(marks_of(posterior, sites, columns))
 
 
 def _with_parents(program: Program, names: list[str]) -> dict[str, str]:
@@ -178,11 +193,12 @@ def _comparison(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _render(content: Mapping[str, Any]) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: value if hasattr(value, "__html__") else plain(value)[0].text,
     )
-    return environment.from_string(files("platelet.report").joinpath("page.html").read_text("utf-8")).render(content)
+    return environment.from_string(files("platelet.report").joinpath("page.html").read_text("utf-8"))

@@ -10,6 +10,7 @@ from platelet.api.derivation.notation import MOST_SECTIONS, Section, as_latex, a
 from platelet.api.derivation.predictions import prediction_sections
 from platelet.api.derivation.proportions import proportion_sections
 from platelet.api.refitting import refit
+from platelet.draw.labels import Printout
 from platelet.engines.conjugate import ClosedForm, Statistics
 from platelet.engines.conjugate.gaussian.posterior import GaussianPosterior
 from platelet.engines.conjugate.gaussian.statistics import Squares
@@ -26,7 +27,7 @@ _FORMATS = {"text": as_text, "latex": as_latex}
 
 def derivation(posterior: Fit, format: str = "text", target: str | None = None, given: Any = None) -> str:
     require_known("format", format, _FORMATS)
-    return _FORMATS[format](sections_of(posterior, target, given))
+    return Printout(_FORMATS[format](sections_of(posterior, target, given)))
 
 
 def sections_of(posterior: Fit, target: str | None = None, given: Any = None) -> list[Section]:

@@ -16,7 +16,7 @@ from platelet.api.plots import panels
 from platelet.api.plots.curves import Entry, grid_over, likelihood_slice, state_probabilities
 from platelet.api.refitting import has_likelihood, refit
 from platelet.draw.plots import Plot, symbol
-from platelet.engines.result import PointEstimate
+from platelet.engines.result import ClosedForms, PointEstimate
 from platelet.errors import NotApplicableError, UndefinedError, listing
 from platelet.posterior.summary import default_sites
 from platelet.tracing import Program, Site
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_DENSITIES = 6  # more entries than this are drawn as intervals
 MOST_PANELS = 12
+_MANY_CELLS = 100_000  # from which one pass for the statistics beats a pass for each estimate
 MOST_ENTRIES = 24  # in a panel of intervals
 
 
@@ -34,7 +35,8 @@ def plot_parameters(
 ) -> Plot:
     """`points` marks ML and MAP. They are found unasked, unless locals make them slow or their labels arbitrary."""
     sites = sites or _default(posterior)
-    shown, others = sites[:MOST_PANELS], point_fits(posterior, points)
+    shown = sites[:MOST_PANELS]
+    others = point_fits(posterior, points, shown)
     sizes = [1 if site.n_states else math.prod(site.shape) for site in shown]
     is_dense, is_point = sum(sizes) <= MOST_DENSITIES, isinstance(posterior.result.belief, PointEstimate)
     if is_point and is_dense and (plot := _likelihoods(posterior, shown)) is not None:
@@ -105,14 +107,25 @@ def _count_the_rest(plot: Plot, shown: int, total: int, what: str) -> None:
         plot.supxlabel(f"The first {shown} of {total} {what}.", fontsize="small")
 
 
-def point_fits(posterior: Posterior, points: bool | Mapping[str, Posterior] | None) -> dict[str, Posterior]:
+def point_fits(
+    posterior: Posterior, points: bool | Mapping[str, Posterior] | None, sites: Sequence[Site]
+) -> dict[str, Posterior]:
+    """ML and MAP, which can give these sites."""
     if isinstance(points, Mapping):
         return {name: fit for name, fit in points.items() if name != "bayes"}
-    if points is None:
-        latents = [site for site in posterior.program.sites.values() if site.is_latent and not site.holds_data]
-        points = all(site.role == "parameter" for site in latents)
+    latents = [site for site in posterior.program.sites.values() if site.is_latent and not site.holds_data]
+    has_locals = any(site.role != "parameter" for site in latents)
+    if not (
+        posterior.estimate == "bayes" and has_likelihood(posterior) and (not has_locals if points is None else points)
+    ):
+        return {}
+    if posterior.program.cells > _MANY_CELLS and isinstance(posterior.result.belief, ClosedForms) and not has_locals:
+        with contextlib.suppress(NotApplicableError):
+            light = posterior.without_rows()
+            if light.memory and light.memory.is_closed and light.program.withheld.isdisjoint(s.name for s in sites):
+                posterior = light
     fits = {}
-    for estimate in ("ml", "map") if points and posterior.estimate == "bayes" and has_likelihood(posterior) else ():
+    for estimate in ("ml", "map"):
         with contextlib.suppress(UndefinedError, NotApplicableError):  # an unbounded estimate has no mark
             fits[estimate] = refit(posterior, estimate=estimate, max_iter=None, tol=None)
     return fits

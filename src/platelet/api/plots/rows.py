@@ -41,7 +41,8 @@ def _label(quantity: Quantity) -> str:
 def _pick(candidates: Sequence[Quantity], name: str | None, option: str) -> Quantity:
     names = [quantity.name for quantity in candidates]
     if not names:
-        raise NotApplicableError(f"The model has nothing that could be this plot's {option}.")
+        wanted = "an observed site" if option == "response" else "a column of numbers"
+        raise NotApplicableError(f"The model has nothing that could be this plot's {option}, which must be {wanted}.")
     if name is not None and name not in names:
         raise PlateletError(f"{name!r} cannot be this plot's {option}.{did_you_mean(name, names)}")
     return candidates[0 if name is None else names.index(name)]
