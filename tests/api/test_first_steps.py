@@ -32,6 +32,8 @@ TREATED = trial(lambda arm: arm == "drug")
     [
         lambda arm: arm == "drug",
         lambda arm: (arm != "placebo").float(),
+        lambda arm: (arm == "drug") == np.ones(1, bool),
+        lambda arm: (arm == "drug") != np.zeros(1, bool),
         lambda arm: torch.where(arm[:, None].squeeze(-1) == "drug", 1.0, 0.0),
     ],
 )
@@ -64,6 +66,28 @@ def test_a_site_is_compared_with_its_state():
 def test_a_misspelt_label_is_refused():
     with pytest.raises(PlateletError, match=r"compares 'arm' with 'Drug'.*Did you mean 'drug'"):
         fit(trial(lambda arm: arm == "Drug"), TRIAL)
+
+
+@pytest.mark.parametrize(
+    ("indicator", "message"),
+    [
+        (lambda arm: torch.cat([arm[:1], arm[1:]]) != "drug", "numbers with the text 'drug'"),
+        (lambda arm: arm.clone().add_(1) == "drug", "numbers with the text 'drug'"),
+        (lambda arm: arm + 2019 == "2020", "numbers with the text '2020'"),
+        (lambda arm: torch.tensor(arm.numpy() == "drug"), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor([own.item() == "drug" for own in arm]), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor([own in ("drug", "both") for own in arm.tolist()]), "takes 'arm' out of PyTorch"),
+    ],
+)
+def test_codes_that_have_lost_their_labels_are_not_compared(indicator, message):
+    with pytest.raises(PlateletError, match=message):
+        fit(trial(indicator), TRIAL)
+
+
+def test_a_constant_is_compared_with_text_as_in_python():
+    scale = torch.tensor(2.0)
+    found = fit(trial(lambda arm: (1.0 if scale == "auto" else scale) * (arm == "drug")), TRIAL, estimate="ml")
+    assert found.mean("effect") == approx(3.5 / 2)
 
 
 def test_data_whose_site_has_other_codes_is_not_compared():

@@ -20,7 +20,7 @@ from platelet.torch_hooks import version_of
 from platelet.tracing.recording.counting import MANY
 from platelet.tracing.recording.frozen import FrozenSummaries
 from platelet.tracing.recording.interner import Interner
-from platelet.tracing.recording.labelled import Labelled, pass_labels_on
+from platelet.tracing.recording.labelled import Codebooks
 from platelet.tracing.recording.origins import Origins
 from platelet.tracing.recording.shape_inference import infer_shape, is_by_row
 from platelet.tracing.recording.spelling import NARROW, respell, widen
@@ -93,6 +93,7 @@ class Recorder(TorchFunctionMode):
         self.untracked: dict[int, Tensor] = {}
         self.is_lookup_at_fault = False  # an index that came from the data was out of range
         self.frozen = FrozenSummaries(summaries or {})
+        self.codebooks = Codebooks()
         self.stand_ins = dict(stand_ins or {})  # for the parameters that a torch.nn module holds
         self._origins = None if interner is None else Origins(interner)
         self._tracked: dict[int, _Tracked] = {}
@@ -217,8 +218,8 @@ class Recorder(TorchFunctionMode):
             if function is Tensor.expand and not kwargs and len(args) == 2 and type(args[1]) is torch.Size:
                 return self._expand(*args)
             result = self._call(op, function if kwargs else DIFFERENTIABLE.get(op, function), args, kwargs or {})
-            if args and type(args[0]) is Labelled:
-                pass_labels_on(op, args[0], result)
+            if args and self.codebooks.books:
+                self.codebooks.follow(op, args[0], result)
             return result
         finally:
             self._is_busy = False

@@ -28,7 +28,6 @@ from platelet.tracing.recording.counting import MANY, count_sites, require_room
 from platelet.tracing.recording.describing import Describer, Parts
 from platelet.tracing.recording.examples import arbitrary
 from platelet.tracing.recording.interner import Interner
-from platelet.tracing.recording.labelled import Codebook, labelled
 from platelet.tracing.recording.recorder import NeedsValuesError, Recorder, WideRowsError
 from platelet.tracing.recording.specs import acts_as, take_apart, unwrap
 from platelet.tracing.site import Site
@@ -112,14 +111,14 @@ class Tracer(Messenger):
         self.statements: dict[str, Statement] = {}
         self.unfollowed: list[str] = []  # how latents reach distributions unrecorded
         self._masks: dict[str, Tensor] = {}  # those that Pyro holds as the model gave them
-        self._codebooks: list[Codebook] = []  # of the arguments that are text
         self._filled, self._given = frozenset(filled), (*binding.arrays, *binding.absent)
 
     def run(self) -> "Tracer":
         arrays = {name: self._pass(name) for name in self._given}
         self.recorder.before_long_loop = self._count_sites
+        comparing = self.recorder.codebooks.comparing(lambda tensor: self.recorder.known_node(tensor) is not None)
         try:
-            with sizing_plates(self._whole_plate), self, self.recorder:
+            with sizing_plates(self._whole_plate), comparing, self, self.recorder:
                 self.binding.call(arrays)
         except Exception as error:
             if isinstance(error, torch.linalg.LinAlgError) and self.recorder.interner is None:
@@ -136,14 +135,15 @@ class Tracer(Messenger):
             self.recorder.before_long_loop = None  # a cycle would keep the data alive too long
         for name, mask in self._masks.items():  # Pyro reads them after the run, and so sees what was written since
             self.sites[name] = self.sites[name].but(mask=self.recorder.node(mask))
+        self.recorder.codebooks.refuse_lost_labels()
         self._require_one_coding()
         return self
 
     def _require_one_coding(self) -> None:
         """An argument that is a site's data stands for that site, whose states may be in another order."""
-        for book in self._codebooks:
+        for book in self.recorder.codebooks.books:
             site = self.sites.get(self.intake.aliases.get(book.name, ""))
-            if book.is_consulted and site is not None and site.labels[: len(book.labels)] != book.labels:
+            if book.consulted and site is not None and site.labels[: len(book.labels)] != book.labels:
                 raise ModelError(
                     f"The model compares {book.name!r} with a label, but that is the data of site {site.name!r}, which "
                     f"numbers its states differently. Compare what pyro.sample({site.name!r}, ...) returns."
@@ -157,8 +157,7 @@ class Tracer(Messenger):
         value = self._leaves.argument(name, 1).expand(shape) if shape_only else self._leaves.argument(name)
         self.recorder.frozen.name(value, name)
         if labels := self.binding.labels_of(name):
-            self._codebooks.append(book := Codebook(name, labels))
-            labelled(value, book)
+            self.recorder.codebooks.add(value, name, labels)
         return self.recorder.track(value, "argument", name, is_shape_only=shape_only)
 
     def _whole_plate(
@@ -366,7 +365,7 @@ class Tracer(Messenger):
         argument = next((key for key, name in self.intake.aliases.items() if name == site.name), None)
         self.recorder.frozen.name(value, argument or site.name)
         if site.states and (site.is_chain or not site.event_dim):
-            labelled(value, Codebook(site.name, site.states))
+            self.recorder.codebooks.add(value, site.name, site.states)
         return self.recorder.track(value, "site", site.name, is_shape_only=shape_only)
 
 
