@@ -35,13 +35,19 @@ class Call:
     arguments: tuple[tuple[str, Any], ...]
 
     def build(self, tensors: Iterator[Tensor]) -> Any:
-        return self.constructor(**{name: _built(argument, tensors) for name, argument in self.arguments})
+        constructor = exact_zeros.WITH_LIMITS.get(self.constructor, self.constructor)
+        return constructor(**{name: _built(argument, tensors) for name, argument in self.arguments})
 
-    def slot_names(self) -> Iterator[str]:
-        """The name of the parameter that each tensor goes to."""
+    def slots(self) -> Iterator[tuple[Callable[..., Any], str]]:
+        """The constructor that each tensor goes to, and the name of the parameter."""
         for name, argument in self.arguments:
             for part in argument if isinstance(argument, tuple) else (argument,):
-                yield from part.slot_names() if isinstance(part, Call) else [name] * isinstance(part, Slot)
+                yield from (
+                    part.slots() if isinstance(part, Call) else [(self.constructor, name)] * isinstance(part, Slot)
+                )
+
+    def slot_names(self) -> Iterator[str]:
+        return (name for _, name in self.slots())
 
     @property
     def is_portable(self) -> bool:

@@ -1,4 +1,9 @@
-"""Discrete distributions whose impossible values have log probability -inf. PyTorch's clamp it near -36."""
+"""Discrete distributions whose impossible values have log probability -inf. PyTorch's clamp it near -36.
+
+They also hold for any concentration, where PyTorch's differences of log gammas are mere noise by 10^15.
+"""
+
+import copy
 
 import pyro.distributions as dist
 import torch
@@ -6,6 +11,15 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from platelet.factors.logspace import safe_log, weighted
+
+_LARGE = 1e6  # beyond this Stirling's series is the more accurate
+
+
+def _log_rising(shape: Tensor, count: Tensor) -> Tensor:
+    """log Γ(shape + count) - log Γ(shape)."""
+    small, large = shape.clamp(max=2 * _LARGE), shape.clamp(min=_LARGE / 2)
+    stirling = (large + count - 0.5) * (count / large).log1p() + count * (large.log() - 1)
+    return torch.where(shape > _LARGE, stirling, (small + count).lgamma() - small.lgamma())
 
 
 def _weighted_log(count: Tensor, probability: Tensor) -> Tensor:
@@ -44,8 +58,15 @@ class NegativeBinomial(dist.NegativeBinomial):
 
     def log_prob(self, value: Tensor) -> Tensor:
         total = self.total_count
-        ways = ((total + value).lgamma() - (value + 1).lgamma() - total.lgamma()).masked_fill(total + value == 0, 0.0)
+        ways = (_log_rising(total, value) - (value + 1).lgamma()).masked_fill(total + value == 0, 0.0)
         return ways + weighted(value, logsigmoid(self.logits)) + total * logsigmoid(-self.logits)
+
+
+class ZeroInflatedNegativeBinomial(dist.ZeroInflatedNegativeBinomial):
+    def log_prob(self, value: Tensor) -> Tensor:
+        twin = copy.copy(self)
+        twin.base_dist = NegativeBinomial(self.total_count, logits=self.logits)
+        return dist.ZeroInflatedNegativeBinomial.log_prob(twin, value)
 
 
 class GammaPoisson(dist.GammaPoisson):
@@ -53,7 +74,7 @@ class GammaPoisson(dist.GammaPoisson):
 
     def log_prob(self, value: Tensor) -> Tensor:
         shape, scale = self.concentration, 1 / self.rate
-        ways = (shape + value).lgamma() - (value + 1).lgamma() - shape.lgamma()
+        ways = _log_rising(shape, value) - (value + 1).lgamma()
         return ways + _weighted_log(value, scale) - (shape + value) * scale.log1p()
 
 
@@ -75,10 +96,23 @@ class BetaBinomial(dist.BetaBinomial):
     """Rows with different totals are summed over the same counts, some of which are beyond a row's own."""
 
     def log_prob(self, value: Tensor) -> Tensor:
-        possible = torch.minimum(value, self.total_count)
-        return torch.where(value == possible, super().log_prob(possible), -torch.inf)
+        total, first, second = self.total_count, self.concentration1, self.concentration0
+        hits = torch.minimum(value, total)
+        ways = (total + 1).lgamma() - (hits + 1).lgamma() - (total - hits + 1).lgamma()
+        urn = _log_rising(first, hits) + _log_rising(second, total - hits) - _log_rising(first + second, total)
+        return torch.where(value == hits, ways + urn, -torch.inf)
+
+
+class DirichletMultinomial(dist.DirichletMultinomial):
+    def log_prob(self, value: Tensor) -> Tensor:
+        total = value.sum(-1)
+        parts = (_log_rising(self.concentration, value) - (value + 1).lgamma()).sum(-1)
+        return parts + (total + 1).lgamma() - _log_rising(self.concentration.sum(-1), total)
 
 
 REPLACEMENTS = {kind.__base__: kind for kind in (Bernoulli, Categorical, Binomial, Multinomial)}
-WITH_LIMITS = {kind.__base__: kind for kind in (BetaBinomial, NegativeBinomial, GammaPoisson)}
+WITH_LIMITS = {
+    kind.__base__: kind
+    for kind in (BetaBinomial, DirichletMultinomial, GammaPoisson, NegativeBinomial, ZeroInflatedNegativeBinomial)
+}
 FAMILIES = (*REPLACEMENTS.values(), *WITH_LIMITS.values(), Poisson)

@@ -22,6 +22,9 @@ from platelet.tracing.constructors import (
 )
 from platelet.tracing.exact_zeros import REPLACEMENTS, WITH_LIMITS, Poisson
 
+_STUDENTS = dist.StudentT, dist.MultivariateStudentT
+_NORMAL_DF = 1e8  # with more, a Student t is no nearer to a normal than its log gammas are accurate
+
 
 @dataclass(frozen=True, slots=True)
 class Copy:
@@ -98,6 +101,15 @@ class DistributionSpec:
         may_vanish = self.family is dist.Poisson and self.nodes[0].op != "exp"
         return Poisson if may_vanish else REPLACEMENTS.get(self.family, self.family)
 
+    @property
+    def _freedoms(self) -> list[int]:
+        """The places of a Student t's degrees of freedom, where latents decide them."""
+        is_other = self.is_plain and self.family not in _STUDENTS
+        slots = self.call.slots() if not is_other and isinstance(self.call, Call) else ()
+        return [
+            at for at, (kind, name) in enumerate(slots) if name == "df" and kind in _STUDENTS and self.nodes[at].sites
+        ]
+
     def argument(self, name: str) -> Node:
         return self.nodes[self.names.index(name)]
 
@@ -106,6 +118,8 @@ class DistributionSpec:
 
     def build(self, tensors: Sequence[Tensor], is_checked: bool = False) -> Distribution:
         """`is_checked` says that they are not proved in range, so that even an exponential may be zero."""
+        if freedoms := self._freedoms:
+            tensors = [own.clamp(max=_NORMAL_DF) if at in freedoms else own for at, own in enumerate(tensors)]
         if self.construction is None:
             family = Poisson if is_checked and self.family is dist.Poisson else self._exact_family
             return family(**dict(zip(self.names, tensors, strict=True)), **dict(self.options))
