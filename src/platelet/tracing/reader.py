@@ -1,7 +1,8 @@
 """Read a model and its data into a Program."""
 
+import copy
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from platelet.collector import collector_paused
 from platelet.data import Column, read_data
+from platelet.data.cells import is_instance
 from platelet.errors import DataError, PlateletError
 from platelet.tracing import checks
 from platelet.tracing.axes.labels import digit_labels, refuse_codes_as_amounts, shared_labels, used_as_labels
@@ -36,7 +38,7 @@ def read_program(
 ) -> Program:
     """`n` is the number of rows where the data has none. `targets` are sites that will be predicted."""
     model, data = with_data_as_arguments(model, data)
-    table = read_data(_for_sole_argument(model, data))
+    table = read_data(_copied(_for_sole_argument(model, data)))
     model = under_weights(model, table, weights)
     if isinstance(weights, str):
         if weights in (Binding(model, table).columns or ()):
@@ -62,6 +64,16 @@ def under_weights(model: Model, data: Any, weights: Any) -> Model:
     if weights is None or offer is None or offer is getattr(getattr(model, "__wrapped__", None), "under_weights", None):
         return model
     return offer(data, weights) or model
+
+
+def _copied(data: Any) -> Any:
+    """A fit reads its rows again for later questions, by when the caller may have written into these arrays."""
+    if isinstance(data, Mapping):
+        return {key: value if isinstance(value, Mapping) else _copied(value) for key, value in data.items()}
+    if isinstance(data, Tensor):
+        return data.detach().clone()
+    is_writeable = isinstance(data, np.ndarray) and data.flags.writeable
+    return copy.copy(data) if is_writeable else data.copy() if is_instance(data, "pandas", "Series") else data
 
 
 def _for_sole_argument(model: Model, data: Any) -> Any:
