@@ -263,3 +263,10 @@ def for_each(function: Callable[[dict[str, Tensor]], Any], values: Mapping[str, 
     results = [function({name: value[i % len(value)] for name, value in values.items()}) for i in range(count)]
     stacked = map(torch.stack, zip(*(find(Tensor, result) for result in results), strict=True))
     return swap(Tensor, lambda _: next(stacked), results[0])
+
+
+def is_selection(node: Node) -> bool:
+    """Whether it keeps the cells where a condition holds, so that values decide its size."""
+    if node.op == "getitem":
+        return any(index.dtype == torch.bool for index in node.inputs[1:])
+    return node.op in ("nonzero", "argwhere", "masked_select") or (node.op == "where" and len(node.args) == 1)

@@ -161,11 +161,25 @@ def absent_columns(program: Program, rows: NewRows, target: Site) -> list[str]:
 def site_called(program: Program, target: str) -> Site:
     """A longer sequence has sites that training did not, such as y_12. An earlier turn stands in for one."""
     target = program.key_for(target)
-    if target in program.sites or target in program.aliases:
-        return program.site(target)
-    fed = [site for site in program.sites.values() if site.fed_by == {target} and site.observed is not None]
-    if len(fed) == 1 and all(node.op in MOVES for node in ancestors(fed[0].every_node[-1:]) if node.inputs):
-        return fed[0]  # as `y` is for obs=y[1:]
+    if target in program.sites:
+        return program.sites[target]
+    fed = [site for site in program.sites.values() if target in site.fed_by and site.observed is not None]
+    if target in program.aliases:
+        site = program.site(target)
+        if site.mask is not None and len(shares := [s.name for s in fed if s.observed is site.observed]) > 1:
+            raise NotApplicableError(
+                f"The rows of {target!r} are shared out among the sites {listing(shares)}. Predict one of those, or "
+                "write one site that picks its arguments with torch.where."
+            )
+        return site
+    if len(fed) == 1:
+        steps = [node.op for node in ancestors(fed[0].every_node[-1:]) if node.inputs]
+        if fed[0].shape and fed[0].fed_by == {target} and MOVES.issuperset(steps):
+            return fed[0]  # as `y` is for obs=y[1:]
+        raise NotApplicableError(
+            f"The model gives no distribution to {target!r}, only to what it computes from it for {fed[0]}. Predict "
+            f"{fed[0].name!r}, and convert its .sample() back."
+        )
     stem = target.rstrip("0123456789")
     like = [site for site in program.sites.values() if site.loops and site.name.rstrip("0123456789") == stem]
     return replace(like[-1], name=target) if like else program.site(target)

@@ -21,6 +21,7 @@ from platelet.storage.programs import StoredProgram, require_readable
 from platelet.storage.snapshot import Snapshot, restore, snapshot_of
 from platelet.tracing import Program
 from platelet.tracing.binding import Model
+from platelet.tracing.rows.branching import with_any_branches
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def save(posterior: Fit, path: str | os.PathLike[str], rows: bool = False) -> Pa
         kept = posterior if rows else without_rows(posterior)
     except NotApplicableError as why:
         raise NotApplicableError(f"This fit can be saved only with rows=True, since {why}.") from None
-    stored = _with_plain_arguments(StoredProgram.of(kept.program))
+    stored = _with_plain_arguments(StoredProgram.of(with_any_branches(kept.program)))
     snapshot = snapshot_of(kept)
     options = {name: value for name, value in snapshot.options.items() if _is_plain(value)}  # not a guide, say
     diagnostics = {name: value for name, value in snapshot.diagnostics.items() if _is_plain(value)}
@@ -126,7 +127,7 @@ def _with_plain_arguments(stored: StoredProgram) -> StoredProgram:
 
 def reduced(posterior: Fit) -> tuple[Content, dict[str, object], Model | None]:
     """For pickle. The model is left out if it cannot be pickled, as a builder's cannot, and the graph will do."""
-    program, others = posterior.program, dict[str, object]()
+    program, others = with_any_branches(posterior.program), dict[str, object]()
     content = Content.of(program, StoredProgram.of(program), snapshot_of(posterior), others)
     is_run_for_new_rows = any(axis.obstacle and not axis.is_symbolic for axis in program.axes.values())
     is_needed = content.lacks_graph or (program.binding.columns is None and is_run_for_new_rows)

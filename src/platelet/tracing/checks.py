@@ -29,13 +29,13 @@ def check_covariates(binding: Binding, sites: Mapping[str, Site], escapes: Seque
     """A gap can be summed out only where the model says how that cell is distributed."""
     nodes = [node for site in sites.values() for node in site.nodes]
     used = frozenset().union(*(node.arguments for node in nodes))
-    escaped = frozenset().union(*(node.arguments for node in escapes))
+    escaped = frozenset().union(*(node.arguments for node in escapes if 0 not in node.shape))
     has_data = bool(binding.table.columns) and binding.is_training and binding.rows is None
     lacks_evidence = has_data and not any(site.data for site in sites.values())
     for name in binding.absent:  # a prediction checks only the sites that it needs
         if name in escaped or (name in used and binding.is_training) or lacks_evidence:
             raise absent_argument(binding, name)
-    spoiled = [node for node in escapes if _needs_every_cell(node)]
+    spoiled = [node for node in escapes if 0 not in node.shape and _needs_every_cell(node)]
     used = used.union(*(node.arguments for node in spoiled))
     for name, column in binding.arrays.items():
         if name in used and (gaps := binding.gaps(name)) is not None and not sees_gaps([*nodes, *escapes], name):
@@ -104,7 +104,7 @@ def check_indices(program: Program) -> None:
             raise DataError(f"{column.name!r} picks members, so it needs whole numbers or labels.")
         refuse_missing_group(program, lookup, codes)
         least = 0 if lookup.column else -size
-        if codes.max() >= size or codes.min() < least:
+        if codes.numel() and (codes.max() >= size or codes.min() < least):
             place = int(((codes >= size) | (codes < least)).flatten().int().argmax())
             is_aligned = codes.numel() == math.prod(column.shape)
             cell = f"{column.cell(place)!r} at {column.where(place)}" if is_aligned else f"Column {column.name!r}"

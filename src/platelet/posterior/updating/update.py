@@ -21,8 +21,10 @@ from platelet.tracing import Program, isolated
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.weights import spelled_out
 from platelet.tracing.checks import NoSuchMemberError
-from platelet.tracing.rows.appending import appended
+from platelet.tracing.rows.appending import appended, with_branches_in
+from platelet.tracing.rows.branching import may_branch
 from platelet.tracing.rows.forgetting import obstacle_to_batches
+from platelet.tracing.rows.given import Given
 from platelet.tracing.rows.later_turns import require_same_next_turns
 
 
@@ -67,6 +69,9 @@ def add_exactly(posterior: AnyFit, table: Table | Partitions | None, weights: An
     if posterior.method != "exact":
         raise NotApplicableError("the fit has no closed form")
     program = posterior.program
+    if isinstance(table, Table) and may_branch(program):
+        with isolated():
+            program = with_branches_in(program, program.row_axis, n_rows_in(program, table), Given.of(program, table))
     if posterior.has_rows and (obstacle := program.axes[program.row_axis].obstacle or obstacle_to_batches(program)):
         raise NotApplicableError(obstacle)
     posterior = posterior.without_rows()

@@ -15,6 +15,7 @@ from platelet.predict.compiled.kernel import PredictionKernel
 from platelet.predict.prediction import Prediction
 from platelet.tracing import Program, isolated
 from platelet.tracing.loops.names import turn_called
+from platelet.tracing.rows.branching import may_branch
 from platelet.tracing.rows.later_turns import may_change, require_same_next_turns
 
 Answer = TypeVar("Answer")
@@ -36,10 +37,13 @@ class KernelCache:
         has_chain = any(site.is_chain for site in program.sites.values())
         self._may_apply = is_single and program.rows is not None and not program.opacity and not has_chain
         self._may_apply &= not ranged_counts(program)  # whose ranges follow the rows
+        self._may_apply &= not may_branch(program)
 
     def predict(self, target: str, given: Table, seed: int) -> Prediction | None:
         program = self._program
         site = program.sites.get(program.aliases.get(target, target))
+        if site is not None and site.mask is not None and target != site.name:
+            return None  # other sites may have the column's other rows
         if site is None or site.kind != "sample" or site.plates != (program.rows,) or turn_called(program, target):
             return None
         return self._answer(site.name, given, lambda kernel: kernel.predict(given, seed))

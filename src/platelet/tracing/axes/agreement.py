@@ -19,6 +19,8 @@ def disagreement(few: Program, many: Program, sites: Iterable[str], start: int =
         if twin is None or len(site.nodes) != len(twin.nodes) or (site.n_states != twin.n_states and not site.plates):
             return site
         pairs = list(zip(one.inputs(site), other.inputs(twin), strict=True))
+        if few.n_rows == 1:  # `squeeze()` may have taken its axis
+            pairs = [(before[(None,) * (after.dim() - before.dim())], after) for before, after in pairs]
         if site.data is not None and twin.data is not None and not site.data.values.is_sparse:
             known = torch.tensor(True) if site.missing is None else ~site.missing
             pairs.append((site.data.values * known, _part(twin.data.values, site.data.values, start) * known))

@@ -1,15 +1,15 @@
 """Questions about rows that only running the model again can answer."""
 
 import numpy as np
-import torch
 
-from platelet.ir.graph import Node, ancestors
+from platelet.ir.graph import Node, ancestors, is_selection
 from platelet.ir.operations import REGISTRY
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
 from platelet.tracing.axes.proofs import sites_along, trail_along
 from platelet.tracing.axes.summaries import summaries
-from platelet.tracing.program import Program
+from platelet.tracing.program import Axis, Program
+from platelet.tracing.site import Site
 
 _MOST_TRIED = 200_000
 
@@ -33,11 +33,7 @@ def stands_alone(program: Program, name: str) -> bool:
         return False  # a lag, or an array that no column went into, which only positions can explain
     if ("alone", name) not in program.memo:
         inside = [site.name for site in sites_along(program, axis)]
-        singles = {0, axis.size - 1}
-        for key, dim in axis.keys.items():
-            if key in program.binding.arrays and isinstance(cells := program.binding.array(key), np.ndarray):
-                by_row = np.nan_to_num(np.moveaxis(cells, dim, 0).reshape(axis.size, -1)[:, 0])
-                singles |= {int(by_row.argmin()), int(by_row.argmax())}
+        singles = {0, axis.size - 1} | _extreme_rows(program, axis)
         parts = [np.arange(axis.size // 2, axis.size), *(np.array([row]) for row in sorted(singles))]
         sizes = {plate.name: plate.size for plate in program.plates.values()}
 
@@ -51,6 +47,30 @@ def stands_alone(program: Program, name: str) -> bool:
 
         program.memo["alone", name] = axis.size > 1 and bool(inside) and all(map(agrees, parts))
     return program.memo["alone", name]
+
+
+def moved_by_others(program: Program, name: str) -> Site | None:
+    """A site whose rows change if one of them is repeated many times, as under `x > np.median(x)`.
+
+    A few new rows may leave the training rows as they were, and yet be measured against another median.
+    """
+    axis = program.axes[name]
+    if ("moved", name) not in program.memo:
+        inside = [site.name for site in sites_along(program, axis) if site.kind != "deterministic"]
+        repeats = (np.r_[: axis.size, [row] * axis.size] for row in sorted(_extreme_rows(program, axis)))
+        runs = (on_members(program, axis, members, summaries=summaries(program, [name])) for members in repeats)
+        moved = (disagreement(program, run, inside) for run in runs if run is not None)
+        program.memo["moved", name] = next(filter(None, moved), None)
+    return program.memo["moved", name]
+
+
+def _extreme_rows(program: Program, axis: Axis) -> set[int]:
+    found = set()
+    for key, dim in axis.keys.items():
+        if key in program.binding.arrays and isinstance(cells := program.binding.array(key), np.ndarray):
+            by_row = np.nan_to_num(np.moveaxis(cells, dim, 0).reshape(axis.size, -1)[:, 0])
+            found |= {int(by_row.argmin()), int(by_row.argmax())}
+    return found
 
 
 def uses_count(program: Program, name: str, size: int = 0) -> bool:
@@ -79,5 +99,5 @@ def generic(program: Program, name: str) -> Program | None:
 
 def _is_sized_by_values(node: Node) -> bool:
     """As `x[k == 0]` is, and as any operation may be that the registry does not know."""
-    is_masked = node.op == "getitem" and any(index.dtype == torch.bool for index in node.inputs[1:])
-    return bool(node.inputs) and (is_masked or node.op not in REGISTRY or node.op in ("bincount", "repeat_interleave"))
+    is_counted = node.op in ("bincount", "repeat_interleave")
+    return bool(node.inputs) and (is_selection(node) or is_counted or node.op not in REGISTRY)

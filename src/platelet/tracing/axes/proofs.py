@@ -71,10 +71,9 @@ def proved(program: Program, name: str, trails: list[Trail], related: Mapping[No
     rigid = _rigidity(program, inside) if trails else "its rows are in no plate"
     stop = rigid or _stop(program, trails)
     obstacle, loose = stop or _sharing(program, shared), () if is_group else _loose(program, axis)
+    program = having(program, name, obstacle=obstacle, loose=loose)
     if is_rows and axis.size == 1 and not obstacle:
-        program = having(program, name, obstacle=_obstacle_of_one_row(program, name), loose=loose)
-    else:
-        program = having(program, name, obstacle=obstacle, loose=loose)
+        program = _of_one_row(program, name)
 
     has_vector = any(program.sites[site].is_normal_vector for site in loose)
     may_grow = obstacle and (has_vector or not rigid) and not program.opacity and not _is_unrolled(program, axis)
@@ -215,16 +214,20 @@ def _closes_over_rows(site: Site, axis: Axis) -> bool:
     return any(math.prod(shape) > 1 and (axis.size in shape or not is_counted) for shape in arrays)
 
 
-def _obstacle_of_one_row(program: Program, name: str) -> str | None:
+def _of_one_row(program: Program, name: str) -> Program:
     """Every axis of size one looks like the rows, so the graph is checked against a run on more of them."""
     axis = program.axes[name]
-    why = "one row does not show how the model treats several"
+    doubted = having(program, name, obstacle="one row does not show how the model treats several")
     if (other := longer(program, axis, 2)) is None:
-        return why
+        return doubted
+    for plate in program.plates.keys() & other.plates.keys() & set(axis.repeats):
+        one, many = (trail_along(each, each.plates[plate]) for each in (program, other))
+        if many.stops or many.keys != one.keys:  # what NumPy or `squeeze()` makes of one row passes for a summary
+            return having(doubted, name, keys={**axis.keys, **many.keys})
     try:
         copies = bound(program, {name: 3}, with_members(program, axis, torch.zeros(3, dtype=torch.long).numpy()))
         inside = [site.name for site in sites_along(program, axis)]
         is_alike = all(copies.sites[site].shape == other.sites[site].shape for site in inside)
-        return None if is_alike and not any(disagreement(copies, other, [site]) for site in inside) else why
+        return program if is_alike and not any(disagreement(copies, other, [site]) for site in inside) else doubted
     except (PlateletError, RuntimeError, KeyError):
-        return why
+        return doubted

@@ -20,7 +20,8 @@ def summary_nodes(program: Program, axes: Collection[str]) -> list[Node]:
     def holds(node: Node) -> bool:
         return any(map(related[node].holds, axes))
 
-    return [node for node in related if any(map(holds, node.inputs)) and not holds(node) and program.is_data(node)]
+    nodes = [node for node in related if any(map(holds, node.inputs)) and not holds(node) and program.is_data(node)]
+    return [node for node in nodes if node.op not in operations.RESHAPES]  # those only drop the axis of a single row
 
 
 def is_pick(node: Node) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from platelet.ir.graph import ancestors
+from platelet.ir.operations import RESHAPES
 from platelet.ir.relations import lookups
 from platelet.tracing.axes.columns import columns_of, shape_of
 from platelet.tracing.axes.growth import find_counters
@@ -85,7 +86,8 @@ def _used_as_constants(program: Program, length: int) -> set[str]:
     steps = ancestors(
         (node for site in sites for node in site.nodes), lambda node: length in node.shape or bool(node.sites)
     )
-    return {node.name for node in steps if node.op == "argument"}
+    reshaped = {key for node in steps if length == 1 and node.op in RESHAPES for key in node.arguments}
+    return {node.name for node in steps if node.op == "argument"} - reshaped  # one row may have lost its axis
 
 
 def _named_keys(program: Program, plate: Plate) -> dict[str, int]:

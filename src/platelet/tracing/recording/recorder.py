@@ -15,7 +15,7 @@ from platelet.distributions.special import DIFFERENTIABLE
 from platelet.ir import operations
 from platelet.ir.axis_rules import index_terms
 from platelet.ir.functions import OnCopy, Output
-from platelet.ir.graph import Node, Replay, constant, find, flatten, swap
+from platelet.ir.graph import Node, Replay, constant, find, flatten, is_selection, swap
 from platelet.torch_hooks import version_of
 from platelet.tracing.recording.counting import MANY
 from platelet.tracing.recording.frozen import FrozenSummaries
@@ -341,9 +341,16 @@ class Recorder(TorchFunctionMode):
             result = type(result)([self._link(t, call.node(t, Output(function, i))) for i, t in enumerate(result)])
         else:
             self._escape(call)
+        self._note_if_empty(result[0] if op == "where" and len(args) == 1 else result)
         if random_state is not None and (kwargs.get("generator") or not torch.get_rng_state().equal(random_state)):
             self.draws.update(map(self.node, find(Tensor, result)))
         return result
+
+    def _note_if_empty(self, result: Any) -> None:
+        """Python may branch unseen on the length of `x[x > 9]`, and skip what it would do for such rows."""
+        if isinstance(result, Tensor) and not result.numel():
+            if is_selection(node := self.node(result)) and not node.sites:
+                self.escapes.append(("len", node))
 
     def _escape(self, call: "_Call") -> None:
         if not (call.op == "bool" and _is_assertion_of_pyros()):

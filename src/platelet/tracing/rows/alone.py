@@ -14,7 +14,7 @@ from platelet.errors import (
 from platelet.tracing.axes.columns import resized_constants
 from platelet.tracing.axes.independence import stands_alone
 from platelet.tracing.axes.proofs import sites_along
-from platelet.tracing.axes.summaries import summaries
+from platelet.tracing.axes.summaries import is_pick, summaries
 from platelet.tracing.binding import Binding
 from platelet.tracing.rows.appending import binding_after
 from platelet.tracing.rows.request import NewRows, Request
@@ -30,6 +30,7 @@ def alone(request: Request) -> NewRows:
     has_plates = not program.plates.keys().isdisjoint(axis.repeats)
     turns = sites_along(program, axis) or [program.sites[site] for site in axis.loose]
     is_loop = sum(site.fed_by == turns[0].fed_by for site in turns) > 1 or any(site.loops for site in turns)
+    is_loop |= axis.size == 1 and size > 1 and any(site.observed and is_pick(site.observed) for site in turns)
     is_chain = any(loop.is_chain for site in turns for loop in site.loops)
     if request.target is None and request.sizes and is_loop and not (has_plates or is_chain):
         return _further_turns(request, name, size)

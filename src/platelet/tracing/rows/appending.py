@@ -32,6 +32,7 @@ from platelet.tracing.axes.weights import as_one_plate, merged, table_axes
 from platelet.tracing.binding import Binding
 from platelet.tracing.isolation import isolated
 from platelet.tracing.program import Program
+from platelet.tracing.rows.branching import may_branch, with_any_branches, with_branches_for
 from platelet.tracing.rows.given import Given, is_same_column
 from platelet.tracing.rows.later_turns import require_same_next_turns
 from platelet.tracing.rows.rereading import require_same_meaning, reread_grown
@@ -111,9 +112,10 @@ def _are_read_together(program: Program, sizes: Mapping[str, int]) -> bool:
 def with_rows(
     program: Program, name: str, count: int, given: Given, changes: dict[str, Any], weights: Tensor | None
 ) -> Program:
-    axis, before = program.axes[name], 0 if program.is_empty else program.axes[name].size
     new = given.spread(program, {name: count})
     _check_keys(program, name, new)
+    program = with_any_branches(with_branches_in(program, name, count, given))
+    axis, before = program.axes[name], 0 if program.is_empty else program.axes[name].size
     binding = binding_after(program, name, count, new, _by_row(program, changes, before, count))
     binding = replace(binding, labels={**binding.labels, **_group_labels(program, given)}, is_training=True)
     is_loose = any(not program.sites[site].is_normal_vector for site in axis.loose)
@@ -134,6 +136,13 @@ def with_rows(
     earlier = torch.from_numpy(program.frequencies)[:before] if before else torch.zeros(0)
     both = torch.cat([earlier, torch.ones(count) if weights is None else weights])
     return replace(whole, weights=None if (both == 1).all() else both)
+
+
+def with_branches_in(program: Program, name: str, count: int, given: Given) -> Program:
+    if not may_branch(program):
+        return program
+    binding = binding_after(program, name, count, given.spread(program, {name: count}))
+    return with_branches_for(program, name, binding, program.axes[name].size + count)
 
 
 def _bound_with_rows(program: Program, name: str, binding: Binding, count: int, given: Given) -> Program:

@@ -20,6 +20,7 @@ from platelet.tracing.axes.summaries import summaries
 from platelet.tracing.binding import Binding
 from platelet.tracing.program import Axis, Program
 from platelet.tracing.reader import read_bound
+from platelet.tracing.rows.branching import with_any_branches
 from platelet.tracing.rows.request import default_new
 from platelet.tracing.rows.rereading import with_roles_of
 from platelet.tracing.site import Observations, Site
@@ -80,6 +81,7 @@ def without_rows(program: Program, learned: Collection[str]) -> Program:
     if any(site.data and not site.fed_by for site in map(program.sites.__getitem__, inside)):
         if nested := [k for k, v in program.binding.table.constants.items() if isinstance(v, list | tuple | dict)]:
             raise NotApplicableError(f"the rows may be inside {nested[0]!r}, which is not an array")
+    program = with_any_branches(program)
     withheld, kept = _withheld(program, names, learned), summaries(program, names)
     if len(names) > 1:  # the graph is kept whole only along a single axis
         program = replace(program, axes=program.axes | {n: replace(program.axes[n], is_symbolic=False) for n in names})

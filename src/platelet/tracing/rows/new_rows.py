@@ -23,11 +23,13 @@ from platelet.tracing.axes.rebinding import extended
 from platelet.tracing.axes.selecting import selected
 from platelet.tracing.axes.weights import merged, table_axes
 from platelet.tracing.binding import Binding
+from platelet.tracing.checks import sees_gaps
 from platelet.tracing.gaps import with_gaps
 from platelet.tracing.isolation import isolated
 from platelet.tracing.program import Program
 from platelet.tracing.rows.alone import alone
 from platelet.tracing.rows.appending import binding_after, sequence_keys
+from platelet.tracing.rows.branching import BRANCHES, may_branch, with_branches_for
 from platelet.tracing.rows.given import Given
 from platelet.tracing.rows.later_turns import may_change, require_same_next_turns
 from platelet.tracing.rows.levels import indicated_levels, require_known_levels
@@ -55,6 +57,7 @@ def new_rows(
         return
     with isolated():
         request = Request(_with_given_plates(program, table, target, new), table, target, new, unknown)
+        request = _with_branches(request) if may_branch(request.training) else request
         for name in request.sizes if may_change(program) and not (request.must_run or request.is_by_turn) else ():
             require_same_next_turns(request.training, name, request.sizes[name])
         in_rows = target is None or any(site.name == target.name for site in request.inside)
@@ -67,6 +70,21 @@ def new_rows(
     for chosen in parts:
         for part in new_rows(program, table.take(chosen, sum(map(len, parts))), target, new, unknown):
             yield replace(part, rows=chosen if part.rows is None else chosen[part.rows])
+
+
+def _with_branches(request: Request) -> Request:
+    program = request.training
+    for name, count in request.sizes.items():
+        program = with_branches_for(program, name, _after(request, name), program.axes[name].size + count)
+    return request if program is request.training else replace(request, training=program)
+
+
+def _after(request: Request, name: str) -> Binding:
+    """The training rows, and then the given ones."""
+    program = request.program
+    along = {key: column for key, column in request.columns.items() if key in program.axes[name].keys}
+    binding = binding_after(program, name, request.sizes[name], along)
+    return replace(binding, labels=request.binding.labels, unknown=request.unknown, is_training=False)
 
 
 def _each_for_itself(rows: NewRows) -> NewRows:
@@ -207,19 +225,22 @@ def _continued(request: Request) -> NewRows:
     if len(request.sizes) > 1:
         raise NotApplicableError(next(filter(None, (program.axes[name].obstacle for name in request.sizes))))
     ((name, count),) = request.sizes.items()
-    axis = program.axes[name]
-    along = {key: column for key, column in request.columns.items() if key in axis.keys}
-    binding = binding_after(program, name, count, along)
-    binding = replace(binding, labels=request.binding.labels, unknown=request.unknown, is_training=False)
+    axis, binding = program.axes[name], _after(request, name)
     if axis.is_symbolic:
         whole = extended(program, name, count, binding)
     else:
         outcomes = {key for site in program.sites.values() for key in site.fed_by}
-        for key in sorted((axis.keys.keys() & program.binding.arrays) - along.keys() - outcomes):
+        for key in sorted((axis.keys.keys() & program.binding.arrays) - request.columns.keys() - outcomes):
             raise DataError(f"The model may read {key!r} outside PyTorch, so each new row needs it. Add it to `given`.")
         whole = _reread(request, name, binding, axis.size + count)
         if not whole.plates.keys() >= set(axis.repeats):
             raise NotApplicableError("the further turns of its loop are not like those of training")
+        for site in whole.sites.values() if axis.obstacle == BRANCHES else ():
+            if site.kind != "deterministic" and not site.repeats and site.name not in program.sites:
+                raise NotApplicableError(
+                    f"These rows make the model add {site}, which the fit does not have. Put it in the plate of rows "
+                    "in every run, and mask it where it does not apply."
+                )
         plates = program.plates.keys() & axis.repeats
         if not all(whole.plates[plate].size == program.plates[plate].size + count for plate in plates):
             raise NotApplicableError(f"the data's values decide the size of plate {axis.repeats[0]!r}")
@@ -227,6 +248,7 @@ def _continued(request: Request) -> NewRows:
     whole = validated(members.program, program, checks_gaps=False)
     if not (program.withheld or (axis.is_symbolic and is_exchangeable(program))):
         require_same_meaning(program, whole, name)
+    _require_given_order(whole, count)
     rows, twins = selected(whole, name, torch.arange(-count, 0), request.binding, program)
     inside = [site for site in whole.sites.values() if twins.get(site.name, site.name) in rows.sites]
     lacked = {twins.get(site.name, site.name): _lacked(whole, site, count) for site in inside}
@@ -234,6 +256,18 @@ def _continued(request: Request) -> NewRows:
     is_coupled = any(node.op == "cat" and node.sites for node in ancestors(rows.nodes))
     found = _finished(request, replace(rows, weights=None), members)
     return replace(found, twins=found.twins | twins, pickers={}, lacking=found.lacking | lacking, is_coupled=is_coupled)
+
+
+def _require_given_order(whole: Program, count: int) -> None:
+    """Answers go by the plate's places, which are not those of the rows if the model observes `y[x.argsort()]`."""
+    for site in whole.sites.values():
+        for node in ancestors(filter(None, [site.observed])):
+            index = node.inputs[-1] if node.op in ("getitem", "index_select", "gather") and node.inputs[1:] else None
+            if index and index.dtype == torch.long and index.shape == node.shape[:1] == node.inputs[0].shape[:1]:
+                if whole.is_data(index) and (whole.fixed(index)[-count:].diff() < 0).any():
+                    raise NotApplicableError(
+                        f"The model puts the rows of {site} in another order. Give the new rows in that order."
+                    )
 
 
 def _reread(request: Request, name: str, binding: Binding, size: int) -> Program:
@@ -256,6 +290,7 @@ def _lacked(whole: Program, site: Site, count: int) -> str | None:
     """An argument that has a gap where the last rows of a site need a value."""
     binding = whole.binding
     keys = (site.arguments - sequence_keys(whole)) & {*binding.arrays, *binding.absent}
+    keys -= {key for key in keys if key in binding.arrays and sees_gaps(site.nodes, key)}
     gaps = {key: torch.tensor(own) for key in sorted(keys) if (own := binding.gaps(key)) is not None}
     plates = {
         plate: "" for plate in site.plates if plate.name in whole.axes[whole.row_axis].repeats or grows((plate.size,))

@@ -11,6 +11,7 @@ from platelet.errors import DataError, ModelError, NotApplicableError, PlateletE
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.columns import carried_over, columns_of, like_at, resized_constants
 from platelet.tracing.axes.growth import ways_to_read
+from platelet.tracing.axes.independence import moved_by_others
 from platelet.tracing.axes.proofs import sites_along
 from platelet.tracing.axes.summaries import summaries, used_whole
 from platelet.tracing.binding import Binding
@@ -129,7 +130,10 @@ def require_same_meaning(program: Program, longer: Program, name: str) -> None:
     names += [site.name for site in observed if site.name not in names]
     if program.reads_rows:  # a summary in NumPy may be behind a prior too
         names += [site.name for site in program.sites.values() if site.is_latent and site.name not in names]
-    if (site := disagreement(program, longer, names)) is not None:
+    site = disagreement(program, longer, names)
+    if site is None and program.reads_rows and axis.obstacle and not axis.is_symbolic:
+        site = moved_by_others(program, name)
+    if site is not None:
         raise ModelError(
             f"The distribution of {site} in one row depends on which other rows there are, so new rows would change "
             "what the parameters mean. Compute that part before the fit, and pass it as a column or a constant."

@@ -10,7 +10,8 @@ import torch
 
 from platelet.data import Column
 from platelet.errors import NotApplicableError
-from platelet.ir.graph import Node, constant, postorder, substitute
+from platelet.ir.graph import Node, ancestors, constant, postorder, substitute
+from platelet.ir.operations import RESHAPES
 from platelet.tracing.axes.columns import with_members
 from platelet.tracing.axes.independence import generic, stands_alone, uses_count
 from platelet.tracing.axes.proofs import relations_in, sites_along, trail_along
@@ -37,7 +38,8 @@ def on_rows(program: Program, rows: np.ndarray) -> Program:
     is_long_enough = all(
         plate.size + len(rows) - axis.size > 0 for plate in program.plates.values() if plate.name in axis.repeats
     )
-    if graph is not None and not (axis.obstacle and not is_long_enough):
+    is_ambiguous = size == 1 and any(node.op in RESHAPES - {"unsqueeze"} for node in ancestors(program.nodes))
+    if graph is not None and not is_ambiguous and not (axis.obstacle and not is_long_enough):
         with suppress(RuntimeError, IndexError):  # the model needs more rows than these, and will say so itself
             part = extended(graph, name, size - axis.size, binding, keeps_summaries=False)
             part = replace(
