@@ -203,8 +203,11 @@ def _invert(curvature: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
     unit = torch.where(diagonal > 0, diagonal.rsqrt(), 1.0)
     units = unit[:, :, None] * unit[:, None, :]
     factor, failures = torch.linalg.cholesky_ex(curvature * units)
-    if not failures.any() and factor.diagonal(dim1=-2, dim2=-1).min() ** 2 > 100 * _FLAT:
-        return torch.cholesky_inverse(factor) * units, torch.zeros_like(diagonal, dtype=torch.bool)
+    if not failures.any():
+        inverse = torch.cholesky_inverse(factor)
+        # The factor's pivots can all be large though a direction is flat, if its last coefficient barely moves.
+        if inverse.diagonal(dim1=-2, dim2=-1).max() * 100 * _FLAT < 1:
+            return inverse * units, torch.zeros_like(diagonal, dtype=torch.bool)
     values, vectors = torch.linalg.eigh(curvature * units)
     flat = values <= _FLAT * values.shape[-1]
     inverse = (vectors * torch.where(flat, 0.0, 1 / values)[:, None, :]) @ vectors.mT
