@@ -36,7 +36,7 @@ def glm(
     in log odds or logs.
     """
     table, kind = read_table(data), family_named(family)
-    parsed, scope = parse(formula, partial(_other_columns, table, types)), Scope(table, types)
+    parsed, scope = parse(formula, partial(_other_columns, table, types), table.find), Scope(table, types)
     with isolated():
         predictors = _read_predictors(parsed, scope)
         outcome = kind.read(parsed.outcome.tree, scope)

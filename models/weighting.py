@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from platelet.data import Column, Table
+from platelet.data import Table
 from platelet.data.partitions import is_partitioned
 from platelet.errors import PlateletError
 from platelet.models.columns import Built, WeightedTable, read_table, with_weights
@@ -57,7 +57,7 @@ class Rebuilder:
         if is_partitioned(data):
             return self._built(read_table(data, weights))
         table = read_table(data)
-        column = table.without_weights(weights)[1] if isinstance(weights, str) else Column.of("weights", weights)
+        column = table.without_weights(weights)[1]
         frequencies = column.numbers().astype(float)
         is_valid = column.shape == (table.n_rows,) and np.all(frequencies >= 0)  # the fit says what is wrong with them
         return self._built(with_weights(table, frequencies)) if is_valid else None

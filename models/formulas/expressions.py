@@ -1,6 +1,7 @@
 """A formula's columns and arithmetic, as PyTorch code. Only the operations that are listed here pass."""
 
 import ast
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -13,7 +14,7 @@ from platelet.data import Table
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.models import bases
 from platelet.models.columns import Feature, WeightedTable, describe, find_column
-from platelet.models.formulas.parsing import call_of
+from platelet.models.formulas.parsing import call_of, columns_in
 from platelet.models.formulas.source import identifier, literal, tensor
 from platelet.models.predictors import one_feature
 
@@ -21,6 +22,7 @@ BASES = ("b_spline", "indicators", "interaction", "matrix", "natural_spline", "p
 _OWN_NAMES = """pyro dist torch len model columns design centres level slopes intercept cutpoints linear noise shape
     freedom sd factor prior effect axes outcome upper Censored"""
 _FUNCTIONS = ("abs", "cos", "exp", "expm1", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
+_CLAMPS = {"pmax": "min", "pmin": "max", "np.maximum": "min", "np.minimum": "max"}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv)
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
@@ -143,11 +145,16 @@ class Scope:
                 return ast.BinOp(self._translated(left), operator, self._translated(right))
             case ast.Compare(left, [operator], [right]) if isinstance(operator, _COMPARISONS):
                 return _code(f"1.0 * ({self._comparison(left, operator, right)})")
+            case ast.Call(ast.Name("log"), [argument, ast.Constant(int() | float() as base)], []) if 0 < base != 1:
+                return ast.BinOp(self._applied("log", argument), ast.Div(), _code(literal(math.log(base))))
+            case ast.Call(function, [_, _] as sides, []) if ast.unparse(function) in _CLAMPS and columns_in(tree):
+                value, limit = sides if columns_in(sides[0]) else sides[::-1]
+                return _code(f"torch.clamp({self.real(value)}, {_CLAMPS[ast.unparse(function)]}={self.real(limit)})")
             case ast.Call(ast.Name() | ast.Attribute(ast.Name("np")), [argument], []):
                 return self._applied(ast.unparse(tree.func).removeprefix("np."), argument)
         raise ModelError(
             f"A formula cannot hold {ast.unparse(tree)!r}. It takes columns, numbers, arithmetic, single comparisons "
-            f"and {', '.join(_FUNCTIONS)}. Compute anything else as a column first."
+            f"and {', '.join(_FUNCTIONS)}, pmax, pmin. Compute anything else as a column first."
         )
 
     def _column(self, name: str) -> str:
@@ -177,7 +184,7 @@ class Scope:
             raise ModelError(f"A formula cannot use {function}() here.{hint} Or compute that column first.")
         code = self.real(argument)
         if function in _FUNCTIONS:
-            is_constant = not any(isinstance(node, ast.Name) for node in ast.walk(argument))
+            is_constant = not columns_in(argument)
             return _code(f"torch.{function}(torch.tensor({code}))" if is_constant else f"torch.{function}({code})")
         values = self.evaluate(code)
         values, weights = values[np.isfinite(values)], self.weights[np.isfinite(values)]

@@ -1,8 +1,9 @@
 """Read a formula as terms. Formulaic does their algebra and chooses the contrasts, and evaluates nothing."""
 
 import ast
+import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from platelet.errors import ModelError
@@ -13,6 +14,16 @@ _WORDS = re.compile(rf"{_TEXT}|`(?P<quoted>[^`]+)`|{_NAME}|(?P<power>\^)")
 _DOT = re.compile(rf"{_TEXT}|(?<![\w.])\.(?![\w.])")
 _SUBTRACTED = re.compile(r"-\s*c(\d+)\s*(?=[-+]|$)(?![^(]*\))(?![^{]*\})")  # a whole term, outside any brackets
 _EXAMPLE = "as in 'y ~ x + (1 | group)'"
+
+
+class _Pi(float):
+    """It keeps its name in a term's label."""
+
+    def __repr__(self) -> str:
+        return "pi"
+
+
+_CONSTANTS = {"pi": _Pi(math.pi), "np.pi": _Pi(math.pi), "TRUE": True, "FALSE": False}
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Formula:
 
 
 def columns_in(tree: ast.AST) -> list[str]:
-    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    functions = {part for node in ast.walk(tree) if isinstance(node, ast.Call) for part in ast.walk(node.func)}
     return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions]
 
 
@@ -83,14 +94,16 @@ def call_of(tree: ast.expr, *functions: str) -> ast.Call | None:
     return tree if isinstance(tree, ast.Call) and ast.unparse(tree.func) in functions else None
 
 
-def parse(formula: str, others: Callable[[Collection[str]], Sequence[str]]) -> Formula:
-    """`others` gives the columns that a dot stands for, but for those that it is given."""
+def parse(
+    formula: str, others: Callable[[Collection[str]], Sequence[str]], is_column: Callable[[str], object] = bool
+) -> Formula:
+    """`others` gives the columns that a dot stands for, but for those that it is given. A column hides a constant."""
     from formulaic.errors import FormulaicError
 
     if not isinstance(formula, str):
         raise ModelError(f"The formula comes first and is text, {_EXAMPLE}, but this is a {type(formula).__name__}.")
     try:
-        return _Parser(formula).formula(others)
+        return _Parser(formula, is_column).formula(others)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         why = re.split(r"\n| \(<", str(error))[0].rstrip(".")
         why = re.sub(r" between `.*", "", why)
@@ -100,8 +113,9 @@ def parse(formula: str, others: Callable[[Collection[str]], Sequence[str]]) -> F
 class _Parser:
     """Columns go by plain stand-in names meanwhile, so that `yield` or `Sepal.Length` is one inside a call too."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_column: Callable[[str], object]) -> None:
         self.text, self.columns = text, list[str]()
+        self.constants = {name: value for name, value in _CONSTANTS.items() if not is_column(name)}
 
     def _stand_in(self, column: str) -> str:
         if column not in self.columns:
@@ -179,4 +193,13 @@ class _Parser:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node not in functions:
                 node.id = columns.get(node.id, node.id)
+        tree = _WithConstants(self.constants).visit(tree)
         return Factor(ast.dump(tree), tree)
+
+
+@dataclass
+class _WithConstants(ast.NodeTransformer):
+    constants: Mapping[str, float]
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(self.constants[node.id]) if node.id in self.constants else node

@@ -302,3 +302,41 @@ def test_failures_may_be_a_column():
     rows = HERDS.assign(healthy=HERDS["size"] - HERDS["incidence"])
     found = ml("cbind(incidence, healthy) ~ 1", rows, "binomial")
     assert_allclose(found.mean("intercept"), np.log(rows.incidence.sum() / rows.healthy.sum()), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("term", "compute"),
+    [
+        ("np.log(times)", np.log),
+        ("log(times, 2)", np.log2),
+        ("sin(2 * pi * times / 40)", lambda times: np.sin(np.pi * times / 20)),
+        ("cos(np.pi * times / 20)", lambda times: np.cos(np.pi * times / 20)),
+        ("pmax(0, times - 20)", lambda times: np.maximum(times - 20, 0)),
+        ("np.minimum(times, 60 - times)", lambda times: np.minimum(times, 60 - times)),
+        ("I((times > 20) == TRUE)", lambda times: 1.0 * (times > 20)),
+    ],
+)
+def test_terms_as_r_and_numpy_spell_them(term, compute):
+    found, line = ml(f"accel ~ {term}", CRASH), np.polyfit(compute(CRASH.times), CRASH.accel, 1)
+    assert list(found.summary(["slopes"]).index) == [f"slopes[{term.replace('np.pi', 'pi').replace('TRUE', 'True')}]"]
+    assert_allclose(found.mean("slopes"), line[0])
+    later = np.array([5.0, 70.0])
+    assert_allclose(found.predict("accel", {"times": later}).mean, np.polyval(line, compute(later)))
+
+
+def test_a_column_hides_the_constant_of_its_name():
+    rows = CRASH.rename(columns={"times": "pi"})
+    assert_allclose(ml("accel ~ pi", rows).mean("slopes"), np.polyfit(rows.pi, rows.accel, 1)[0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_predictor_in_two_units_is_undetermined(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"celsius": rng.normal(2, 1, 60), "z": rng.uniform(1, 5, 60), "y": rng.normal(size=60)})
+    rows["fahrenheit"] = 1.8 * rows.celsius + 32
+    found = ml("y ~ celsius + fahrenheit + z", rows)
+    design = np.c_[np.ones(60), rows.celsius, rows.z]
+    best = np.linalg.lstsq(design, rows.y)[0]
+    assert_allclose(found.predict("y", rows).mean, design @ best, atol=1e-8)
+    assert "slopes" in found.diagnostics["undetermined"]
+    assert_allclose(found.summary(["slopes"])["mean"], [np.nan, np.nan, best[2]])

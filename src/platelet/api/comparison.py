@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from platelet.api.folds import cross_validate
-from platelet.api.held_out import hold_out, masked_out, mean_scores, row_scores, true_values, with_column
+from platelet.api.held_out import hold_out, masked_out, mean_scores, row_scores, score_notes, true_values, with_column
 from platelet.api.posterior import Posterior
 from platelet.api.three_ways import three_fits, three_ways
 from platelet.data import Table, read_data, read_every_row
@@ -116,7 +116,7 @@ def compare(
     else:
         if isinstance(test, int | float):
             if not isinstance(weights, str):
-                table, weights = with_column(table, _FREQUENCY, weights), _FREQUENCY
+                table, weights = with_column(table, _FREQUENCY, table.without_weights(weights)[1]), _FREQUENCY
             table, test = hold_out(read(table, weights=weights), table, test, weights, seed)
         program = read(table, weights=weights)
         rows, test_weights = _less_weights(read_every_row(given) if test is None else read_data(test), weights)
@@ -125,6 +125,7 @@ def compare(
     if test is None:
         return Comparison(target, _side_by_side(predictions), fits, predictions, None, tuple(notes))
     truth = true_values(program, site, rows)
+    notes += score_notes(program, predictions["bayes"])
     scores = {
         name: mean_scores(row_scores(cast(Posterior, fits[name]), prediction, rows, truth), test_weights)
         for name, prediction in predictions.items()

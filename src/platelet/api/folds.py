@@ -1,5 +1,6 @@
 """Cut rows into folds, and compare the estimates' scores over all of them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from platelet.api.held_out import mean_scores, row_scores, split_at, true_values
+from platelet.api.held_out import mean_scores, row_scores, score_notes, split_at, true_values
 from platelet.api.posterior import Posterior
 from platelet.api.three_ways import three_ways
-from platelet.data import Table, read_data
+from platelet.data import Column, Table, read_data
+from platelet.data.spelling import read_interval
 from platelet.engines.problem import ESTIMATES
-from platelet.errors import DataError, PlateletError, did_you_mean, whole_number
+from platelet.errors import DataError, PlateletError, did_you_mean, listing, whole_number
 from platelet.executors import each
 from platelet.predict import queries
 from platelet.progress import Progress
@@ -23,6 +25,8 @@ from platelet.tracing.binding import Model
 from platelet.tracing.rows.appending import sequence_keys
 from platelet.tracing.rows.steps import read_steps
 from platelet.tracing.rows.subsets import is_ordered
+
+_COUNTED = re.compile(r"(\D*\d{4}\D+|\D*(?<!-))\d+\D*")  # one number, perhaps after a year, and no minus before it
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Folds:
     @staticmethod
     def of(table: Table, length: int, count: int, by: str | None, is_forward: bool, seed: int) -> "Folds":
         count = whole_number("folds", count, 1 if is_forward else 2)
-        units = np.arange(length) if by is None else _groups(table, by, length)
+        units = np.arange(length) if by is None else _groups(table, by, length, is_forward)
         n_units, blocks = int(units.max(initial=-1)) + 1, count + is_forward
         if n_units < blocks:
             what = "rows" if by is None else f"different values of {by!r}"
@@ -48,16 +52,35 @@ class Folds:
         return np.flatnonzero(is_kept), np.flatnonzero(self.numbers == fold)
 
 
-def _groups(table: Table, name: str, length: int) -> np.ndarray:
+def _groups(table: Table, name: str, length: int, is_forward: bool) -> np.ndarray:
     """Numbered in their own order, which for times is that of time."""
     if (column := table.find(name)) is None:
         raise DataError(f"There is no column {name!r} to make folds by.{did_you_mean(name, table.columns)}")
     if column.shape != (length,):
         raise DataError(f"Folds by {name!r} need one value for each of the {length} rows.")
-    codes = column.codes(column.ordered_labels())
+    codes = column.codes(_in_order_of_time(column) if is_forward else column.ordered_labels())
     if codes.min() < 0:
         raise DataError(f"The cell at {column.where(int(codes.argmin()))} is missing, so that row has no fold.")
     return np.unique(codes, return_inverse=True)[1]
+
+
+def _in_order_of_time(column: Column) -> Sequence[Any]:
+    """The alphabet would put week 10 before week 2, and April before March."""
+    labels = column.ordered_labels()
+    if not column.is_text or column.is_dates or column.declared_states is not None:
+        return labels
+    texts = [str(label) for label in labels]
+    counters = [re.findall(r"\d+", text) for text in texts]
+    is_one_pattern = len({re.sub(r"\d+", "0", text).casefold() for text in texts}) == 1
+    if is_one_pattern and all(map(_COUNTED.fullmatch, texts)):
+        return [labels[at] for at in sorted(range(len(labels)), key=lambda at: [*map(int, counters[at])])]
+    codes = column.codes(labels)
+    if all(map(read_interval, texts)) or (np.diff(codes[codes >= 0]) >= 0).all():
+        return labels
+    raise DataError(
+        f"Forward folds need the order of {column.name!r}, but its labels ({listing(labels)}) do not tell it. Give "
+        "dates or numbers, or a pandas Categorical in the order of time."
+    )
 
 
 class Validated(NamedTuple):
@@ -106,7 +129,9 @@ def cross_validate(
         scores = {name: own.set_axis(held[len(held) - len(own) :]) for name, own in scores.items()}
         undefined = 0 * scores["bayes"].fillna(0).clip(upper=1)
         undefined["undefined"] = scores["bayes"][["rows", "undefined"]].sum(axis=1)
-        return {name: scores.get(name, undefined) for name in ESTIMATES}, notes
+        return {name: scores.get(name, undefined) for name in ESTIMATES}, notes + score_notes(
+            part, predictions["bayes"]
+        )
 
     parts, notes = [], Counter[str]()
     with Progress("Folds", count, options.get("progress")) as progress:

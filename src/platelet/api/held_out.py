@@ -13,6 +13,7 @@ from platelet.data import Column, Table
 from platelet.errors import DataError, PlateletError
 from platelet.predict import queries
 from platelet.predict.prediction import Prediction
+from platelet.predict.targets import is_before_censoring
 from platelet.tracing import Program, Site, isolated
 from platelet.tracing.axes.weights import as_one_plate
 from platelet.tracing.observations import read_cells
@@ -127,17 +128,31 @@ def row_scores(posterior: Posterior, prediction: Prediction, rows: Table | Progr
         else:
             mean, (low, high) = prediction.mean.reshape(truth.shape), prediction.interval(0.9)
             defined = ~np.isnan(mean)
-            program, options = posterior.program, posterior.options
-            log_prob = partial(
-                queries.log_prob, program, posterior.result, rows, "missing", options.seed, device=options.device
-            )
-            loss = log_prob(without=program.site(prediction.site.name)) - log_prob()
-            scores["log_loss"] = np.broadcast_to(loss.reshape(-1, *[1] * (truth.ndim - 1)), truth.shape)
+            scores["log_loss"] = _log_loss(posterior, prediction, rows, truth.shape)
             scores["rmse"] = (mean - truth) ** 2
             scores["coverage_90"] = (low.reshape(truth.shape) <= truth) & (truth <= high.reshape(truth.shape))
+        if is_before_censoring(posterior.program, prediction.site):  # a bound is no truth to measure against
+            scores |= dict.fromkeys(scores.keys() - {"log_loss"}, np.full(truth.shape, np.nan))
+            if prediction.states:
+                scores["log_loss"] = _log_loss(posterior, prediction, rows, truth.shape)
     cells = {name: np.where(present & defined, score, 0) for name, score in scores.items()}
     cells |= {"rows": present & defined, "undefined": present & ~defined}
     return pd.DataFrame({name: own.reshape(len(truth), -1).sum(1) for name, own in cells.items()})
+
+
+def _log_loss(posterior: Posterior, prediction: Prediction, rows: Table | Program, shape: tuple[int, ...]) -> Any:
+    program, options = posterior.program, posterior.options
+    log_prob = partial(
+        queries.log_prob, program, posterior.result, rows, "missing", options.seed, device=options.device
+    )
+    loss = log_prob(without=program.site(prediction.site.name)) - log_prob()
+    return np.broadcast_to(loss.reshape(-1, *[1] * (len(shape) - 1)), shape)
+
+
+def score_notes(program: Program, prediction: Prediction) -> list[str]:
+    if not is_before_censoring(program, prediction.site):
+        return []
+    return ["A censored row has only a bound, so log loss is the only score."]
 
 
 def mean_scores(by_row: pd.DataFrame, weights: np.ndarray | None = None) -> dict[str, float]:

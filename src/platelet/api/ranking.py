@@ -15,6 +15,7 @@ import torch
 from platelet.api.fitting import fit_program
 from platelet.api.posterior import Posterior
 from platelet.data import read_data
+from platelet.distributions import Censored
 from platelet.engines.problem import Options
 from platelet.errors import LimitError, NotApplicableError, PlateletError, UndefinedError, listing
 from platelet.executors import each
@@ -23,9 +24,10 @@ from platelet.posterior.averaging.mixture import PredictiveMixture
 from platelet.posterior.averaging.weighted import Average
 from platelet.posterior.evidence import evidence_of
 from platelet.posterior.pointwise import LeftOut, by_rows, leave_one_out, n_observations
+from platelet.posterior.standard_errors import StandardErrors
 from platelet.predict.prediction import Part, Prediction
 from platelet.progress import Progress
-from platelet.tracing import Program, isolated, read_program
+from platelet.tracing import Program, Site, isolated, read_program
 from platelet.tracing.binding import Model
 from platelet.tracing.rows.steps import read_steps
 
@@ -90,7 +92,7 @@ def rank_models(
     for model in models.values():  # all see the same rows
         table = read_steps(model, table)
     programs = {name: read_program(model, table, weights=weights) for name, model in models.items()}
-    _require_same_data(programs)
+    caveats = _require_same_data(programs)
     assess, found = partial(_assess, replace(settings, progress=False), method, loo, bic), {}
     with Progress("Ranking models", len(programs), settings.progress) as progress:
         for name, assessment in zip(programs, each(executor, assess, programs.values()), strict=True):
@@ -106,7 +108,7 @@ def rank_models(
     skipped = [*(() if loo else COLUMNS[4:9]), *(() if bic else COLUMNS[9:11])]
     ranking = Ranking(frame.sort_values(key, ascending=False, kind="stable").drop(columns=skipped))
     ranking.fits = {name: one.posterior for name, one in found.items()}
-    ranking.notes = tuple(f"{name}: {note}" for name, one in found.items() for note in one.notes)
+    ranking.notes = (*caveats, *(f"{name}: {note}" for name, one in found.items() for note in one.notes))
     return ranking
 
 
@@ -135,6 +137,7 @@ class _Observed(NamedTuple):
     values: np.ndarray  # sorted; states count by their codes
     is_whole: bool  # every cell of those keys, as it is
     is_discrete: bool
+    censored: np.ndarray  # sorted: those of the values that have a probability, where the rest have a density
 
     def is_like(self, other: "_Observed") -> bool:
         if (self.is_whole and other.is_whole) or len(self.values) != len(other.values):
@@ -146,7 +149,7 @@ class _Observed(NamedTuple):
 
 
 def _observed_by(program: Program) -> _Observed:
-    keys, table, values = set(), program.binding.table, [np.zeros(0)]
+    keys, table, values, censored = set(), program.binding.table, [np.zeros(0)], [np.zeros(0)]
     sites = [site for site in program.sites.values() if site.kind == "sample" and site.holds_data]
     for site in sites:
         own = site.columns if site.columns and table.find(site.columns[0]) else site.fed_by or [site.name]
@@ -158,15 +161,26 @@ def _observed_by(program: Program) -> _Observed:
                 mask = program.fixed(site.mask).expand(site.cell_shape)
                 counts = counts & mask.reshape(*mask.shape, *[1] * (cells.dim() - mask.dim()))
             values.append(cells[counts].numpy().ravel())
+            for bound in _censoring_bounds(program, site):
+                censored.append(cells[counts & (cells == bound)].numpy().ravel())
     is_whole = all(
         site.mask is None and site.fed_by and (site.observed is None or column_of(site.observed)) for site in sites
     )
     is_whole &= all(site.name in program.aliases.values() for site in sites if site.observed is not None)
-    return _Observed(keys, np.sort(np.concatenate(values)), is_whole, all(site.is_discrete for site in sites))
+    seen, at_bounds = (np.sort(np.concatenate(parts)) for parts in (values, censored))
+    return _Observed(keys, seen, is_whole, all(site.is_discrete for site in sites), at_bounds)
 
 
-def _require_same_data(programs: Mapping[str, Program]) -> None:
-    """A model that has only factors says nothing of what it describes, and is taken on trust."""
+def _censoring_bounds(program: Program, site: Site) -> list[Any]:
+    if site.spec is None or site.spec.family is not Censored or site.is_discrete:
+        return []
+    with isolated():
+        built: Any = site.spec.build([program.fixed(node) for node in site.spec.nodes])
+    return [bound for bound in (built.lower, built.upper) if bound is not None]
+
+
+def _require_same_data(programs: Mapping[str, Program]) -> list[str]:
+    """A model that has only factors says nothing of what it describes, and is taken on trust. Returns any caveat."""
     described = [(name, found) for name, program in programs.items() if (found := _observed_by(program)).keys]
     for (one, first), (other, second) in itertools.pairwise(described):
         keys = listing(sorted(first.keys))
@@ -174,11 +188,21 @@ def _require_same_data(programs: Mapping[str, Program]) -> None:
             difference = f"describes {keys}, but {other!r} describes {listing(sorted(second.keys))}"
         elif not first.is_like(second):
             difference = f"and {other!r} observe different functions, or different rows, of {keys}"
+        elif not np.array_equal(first.censored, second.censored):
+            counts = f"{len(first.censored)} and {len(second.censored)}"
+            difference = f"and {other!r} take different values of {keys} as censored ({counts} of them)"
         else:
             continue
         raise PlateletError(
             f"Model {one!r} {difference}. Scores can be compared only on the same data: make both observe the same."
         )
+    discrete = [name for name, found in described if found.is_discrete]
+    if len(discrete) in (0, len(described)):
+        return []
+    return [
+        f"The scores of {listing(discrete)} are of probabilities, and the others' are of densities. They compare only "
+        "if the values are one apart, and the densities change little over that distance."
+    ]
 
 
 def _left_out(posterior: Posterior, notes: list[str]) -> tuple[LeftOut, float] | None:
@@ -207,8 +231,11 @@ def _information(posterior: Posterior, notes: list[str]) -> dict[str, float]:
     except NotApplicableError:
         observations = program.binding.n_rows or sum(site.holds_data for site in program.sites.values())
     assert best.log_likelihood is not None
-    penalty = best.n_parameters / 2 * math.log(max(observations, 1))
-    return {"log_likelihood": best.log_likelihood, "bic": best.log_likelihood - penalty}
+    count = best.n_parameters - (redundant := StandardErrors(best).n_redundant())
+    if redundant:
+        notes.append(f"The data determines only {count} of its {best.n_parameters} parameters, and BIC counts those.")
+    penalty = count / 2 * math.log(max(observations, 1))
+    return {"log_likelihood": best.log_likelihood, "bic": best.log_likelihood - penalty, "n_parameters": count}
 
 
 def _add_left_out(frame: pd.DataFrame, left_out: Mapping[str, LeftOut]) -> None:

@@ -69,9 +69,9 @@ class Stream:
             raise PlateletError("The stream has no posterior yet. Give it rows with .learn(rows).")
         return self._posterior
 
-    def learn(self, rows: Any) -> Step:
-        """Take one row or several. If they are refused, the stream is as it was."""
-        table, before, first = read_steps(self.model, read_data(rows)), self._posterior, None
+    def learn(self, rows: Any, *, weights: Any = None) -> Step:
+        """Take one row or several, each as often as its weight. If they are refused, the stream is as it was."""
+        table, before, first = read_steps(self.model, read_data(rows)).repeated(weights), self._posterior, None
         if before is None:
             before = first = self._fit(self._first_program(table))
         count = n_rows_in(before.program, table)

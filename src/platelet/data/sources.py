@@ -13,7 +13,7 @@ from platelet.data.column import Column, Origin
 from platelet.data.frames import by_name, from_arrow, from_pandas
 from platelet.data.options import ReadOptions
 from platelet.data.sparse import SparseColumn
-from platelet.data.table import Table
+from platelet.data.table import Table, refuse_misaligned
 from platelet.errors import DataError
 
 
@@ -94,15 +94,10 @@ def _from_mapping(source: Mapping[Any, Any]) -> Table:
 
 
 def _refuse_misaligned(indices: Mapping[Any, Any]) -> None:
-    """pandas would pair such rows by their labels, and NumPy by their places."""
     by_length: dict[int, Any] = {}
     for key, index in indices.items():
         first = by_length.setdefault(len(index), key)
-        if not index.equals(other := indices[first]) and index.is_unique and index.isin(other).all():
-            raise DataError(
-                f"The Series {first!r} and {key!r} have the same index in different orders. Pass pd.DataFrame(data) "
-                "to pair their rows by the index, or .to_numpy() of each to pair them as they stand."
-            )
+        refuse_misaligned(f"The Series {first!r} and {key!r}", indices[first], index, "Pass pd.DataFrame(data)")
 
 
 def _is_sparse(value: Any) -> bool:

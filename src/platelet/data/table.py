@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from platelet.data.cells import is_instance
 from platelet.data.column import Column, Origin
 from platelet.data.options import ReadOptions
 from platelet.data.spelling import loose_name
@@ -16,6 +17,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_REPEATED_CELLS = 200_000_000
+
+
+def refuse_misaligned(both: str, index: Any, other: Any, remedy: str) -> None:
+    """pandas would pair such rows by their labels, and NumPy by their places."""
+    if len(index) == len(other) and not other.equals(index) and other.is_unique and other.isin(index).all():
+        raise DataError(
+            f"{both} have the same index in different orders. {remedy} to pair their rows by the index, or pass "
+            ".to_numpy() to pair them as they stand."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +99,22 @@ class Table:
             found[key] = None if key in found else column
         return found
 
-    def without_weights(self, name: str) -> tuple["Table", Column]:
-        """The other columns, and the one of this name."""
-        if (column := self.find(name)) is None:
-            raise DataError(f"There is no column {name!r} to take weights from.{did_you_mean(name, self.columns)}")
+    def without_weights(self, weights: Any) -> tuple["Table", Column]:
+        """The other columns, and the weights, which are given as a column's name or as a number for each row."""
+        if not isinstance(weights, str):
+            if is_instance(weights, "pandas", "Series") and self.index is not None:
+                refuse_misaligned("The rows and the weights", self.index, weights.index, "Name a column of weights")
+            return self, Column.of("weights", weights)
+        if (column := self.find(weights)) is None:
+            hint = did_you_mean(weights, self.columns)
+            raise DataError(f"There is no column {weights!r} to take weights from.{hint}")
         return replace(self, columns={key: other for key, other in self.columns.items() if other is not column}), column
 
     def repeated(self, weights: Any) -> "Table":
         """Each row as many times as its weight. `weights` is a column's name, a number for each row, or None."""
         if weights is None:
             return self
-        table, column = self.without_weights(weights) if isinstance(weights, str) else (self, Column.of("w", weights))
+        table, column = self.without_weights(weights)
         counts = column.numbers()
         is_aligned = counts.ndim == 1 and any(own.length == len(counts) for own in table.columns.values())
         if not is_aligned or not (counts >= 0).all() or (counts % 1).any() or not counts.any():

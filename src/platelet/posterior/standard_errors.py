@@ -80,6 +80,19 @@ class StandardErrors:
             lower, upper = (low + (high - low) / (1 + below / above * each) for each in (growth, 1 / growth))
         return lower, upper
 
+    def n_redundant(self) -> int:
+        """The directions in which coefficients can move at no cost, as when predictors are collinear."""
+        fit = self.fit
+        loose = [fit.program.sites[name] for name in fit.result.diagnostics.get("undetermined", ())]
+        if not loose or not all(map(is_real, loose)) or fit.n_parameters > MOST_PARAMETERS:
+            return 0
+        with isolated(fit.options.seed, fit.program.cells):
+            if isinstance(peak := self._peak, UndefinedError):
+                return 0
+        coordinates, _, spread = peak
+        unused = sum(spread.edges[coordinates.slices[site.name]].sum() for site in loose)
+        return int(unused) + spread.ridges.shape[1]
+
     @cached_property
     def _known(self) -> dict[str, Tensor]:
         return {name: values[0] for name, values in self.fit.result.belief.samples.items()}

@@ -40,6 +40,7 @@ class Intervention:
                 cells[key] = value
                 observed |= {site.name} if site else set()
             else:
+                _require_used(program, site)
                 others[site.name] = Column.of(key, value)
         return Intervention(cells, frozenset(observed), others)
 
@@ -86,6 +87,22 @@ class Intervention:
             return _pinned(rows, belief, values)
         require_followed(program.named_in_python & values.keys())
         return replace(rows, program=with_sites_set(program, values), given=rows.given - values.keys()), belief
+
+
+def _require_used(program: Program, site: Site) -> None:
+    """Setting a mere report of the parameters, such as a slope in the data's units, would seem to have no effect."""
+    sources = [program.sites[name] for name in sorted(program.sources(site))]
+    if site.kind != "deterministic" or program.opacity or site.name in program.named_in_python:
+        return
+    if not sources or any(source.role != "parameter" or source.is_discrete for source in sources):
+        return
+    used = ancestors([node for other in program.sites.values() if other is not site for node in other.nodes])
+    if not any(node.op == "deterministic" and node.name == site.name for node in used):
+        names = listing(source.name for source in sources)
+        raise NotApplicableError(
+            f"{site.name!r} only reports a function of {names}. The model does not use it, so do= would change "
+            "nothing. Set those instead."
+        )
 
 
 def require_followed(read_in_python: Collection[str]) -> None:

@@ -22,7 +22,7 @@ from platelet.predict.interventions import Intervention
 from platelet.predict.prediction import Part, Prediction
 from platelet.predict.question import Question
 from platelet.predict.surprises import with_surprises_integrated
-from platelet.predict.targets import with_predicted_target
+from platelet.predict.targets import with_predicted_target, without_stand_ins
 from platelet.predict.turns import Turn, TurnPrediction, given_turn
 from platelet.tracing import Program, Site, isolated
 from platelet.tracing.axes.weights import as_one_plate, merged
@@ -267,7 +267,8 @@ def log_prob(
         program = as_one_plate(program) if table.is_frame or program.binding.table.is_frame else program
         scored = _axis_to_score(program, table)
         program = merged(program, [scored]) if scored == program.row_axis else program
-    for rows in new_rows(program, table, without, scored, unknown):
+    for bound in new_rows(program, table, without, scored, unknown):
+        rows = bound if without is None else without_stand_ins(bound, without)
         by_step = any(site.is_chain for site in rows.program.sites.values())
         question = Question(program, result.belief, rows.on(device), None, by_step).with_ranges(seed)
         average, _, unsettled = _answer(question, seed)

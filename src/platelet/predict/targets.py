@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch.distributions import constraints
 
+from platelet.distributions import Censored
 from platelet.errors import listing
 from platelet.ir.graph import Node
 from platelet.tracing import Program, Site
@@ -37,6 +38,21 @@ def with_predicted_target(rows: NewRows, trained: Site) -> tuple[NewRows, list[s
     if site.n_states is None and (count := _count_states(program, site)):
         site = site.but(n_states=count)
     return replace(rows, program=replace(program, sites=sites | {site.name: site}), lacking=lacking), notes
+
+
+def without_stand_ins(rows: NewRows, trained: Site) -> NewRows:
+    """Rows that leave a site out leave out the factors that take its place too."""
+    factors = {factor.name for factor in _stand_ins(rows.program, rows.site(trained.name))}
+    sites = {name: site for name, site in rows.program.sites.items() if name not in factors}
+    return replace(rows, program=replace(rows.program, sites=sites)) if factors else rows
+
+
+def is_before_censoring(program: Program, predicted: Site) -> bool:
+    """Whether the data has only bounds on some of the values that are predicted."""
+    site = program.site(predicted.name)
+    if site.spec and predicted.spec and site.spec.family is Censored:
+        return len(predicted.spec.nodes) < len(site.spec.nodes)
+    return bool(_stand_ins(program, site))
 
 
 def _stand_ins(program: Program, site: Site) -> list[Site]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from platelet.api.comparison import Comparison, compare
 from platelet.api.folds import cross_validate
-from platelet.api.held_out import hold_out
+from platelet.api.held_out import hold_out, with_column
 from platelet.data import Column, Table, read_data
 from platelet.errors import PlateletError, listing
 from platelet.tracing import Program, Site, read_program
@@ -70,7 +70,12 @@ def run_folds(
     table, options = read_data(data), dict(options)
     model, weights = build(table), options.pop("weights", None)
     site = _required_target(read_program(model, read_steps(model, table), weights=weights), target)
-    rebuild = build if hasattr(model, "columns") else None
+
+    def build_on_copies(rows: Table) -> Model:
+        """A fold's rows have been written out, so each counts once."""
+        return build(with_column(rows, weights, np.ones(rows.n_rows or 0)) if isinstance(weights, str) else rows)
+
+    rebuild = build_on_copies if hasattr(model, "columns") else None
     found = cross_validate(
         model, _declaring(table, site, model), site.name, count, by, forward, rebuild, None, weights, options
     )

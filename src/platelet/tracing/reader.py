@@ -40,12 +40,12 @@ def read_program(
     model, data = with_data_as_arguments(model, data)
     table = read_data(_copied(_for_sole_argument(model, data)))
     model = under_weights(model, table, weights)
-    if isinstance(weights, str):
-        if weights in (Binding(model, table).columns or ()):
-            raise DataError(
-                f"The model was built to use the column {weights!r}, so it cannot be the weights too. Build it with "
-                f"types={{{weights!r}: 'ignore'}}."
-            )
+    if isinstance(weights, str) and weights in (Binding(model, table).columns or ()):
+        raise DataError(
+            f"The model was built to use the column {weights!r}, so it cannot be the weights too. Build it with "
+            f"types={{{weights!r}: 'ignore'}}."
+        )
+    if weights is not None:
         table, weights = table.without_weights(weights)
     program = read_bound(Binding(model, table, n, frozenset(targets), rolls=roll, joins=join))
     program.binding.remember_reading(

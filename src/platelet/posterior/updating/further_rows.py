@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.data import Column, Table, read_data
+from platelet.data import Table, read_data
 from platelet.errors import DataError, NotApplicableError, listing
 from platelet.tracing import Program, isolated
 from platelet.tracing.axes.agreement import disagreement
@@ -24,9 +24,7 @@ def weighted_rows(program: Program, rows: Any, weights: Any) -> tuple[Table, Ten
     table = as_steps(program, read_data(rows))
     if weights is None:
         return table, None
-    table, column = (
-        table.without_weights(weights) if isinstance(weights, str) else (table, Column.of("weights", weights))
-    )
+    table, column = table.without_weights(weights)
     values, count = np.atleast_1d(column.numbers()).astype(np.float64), n_rows_in(program, table)
     if values.shape != (count,) or not (values >= 0).all():
         raise DataError(f"There must be one weight, zero or more, for each of the {count} new rows.")
