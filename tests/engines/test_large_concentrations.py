@@ -4,7 +4,7 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import torch
-from pyro import plate, sample
+from pyro import factor, plate, sample
 from pytest import approx
 from scipy import optimize, stats
 
@@ -66,3 +66,27 @@ def test_counts_reach_their_limits(size):
     poisson, binomial = stats.poisson.logpmf(counts, 3), stats.binom.logpmf(counts, 8, 0.25)
     assert exact_zeros.GammaPoisson(size, size / 3).log_prob(counts).numpy() == approx(poisson, abs=1e-7)
     assert exact_zeros.BetaBinomial(size, 3 * size, 8).log_prob(counts).numpy() == approx(binomial, abs=1e-7)
+
+
+def negative_binomial(k, y):
+    return (y + k).lgamma() - k.lgamma() - (y + 1).lgamma() + k * (k / (k + 18)).log() + y * (18 / (k + 18)).log()
+
+
+def beta_binomial(k, y):
+    return (y + k).lgamma() + (8 - y + k).lgamma() - (8 + 2 * k).lgamma() - 2 * k.lgamma() + (2 * k).lgamma()
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"), [("negative binomial", negative_binomial), ("beta-binomial", beta_binomial)]
+)
+def test_the_rounding_noise_of_a_formula_in_a_factor_is_no_mode(name, formula):
+    _, data, log_density = CASES[name]
+
+    def model(y):
+        size = sample("log_size", dist.Normal(0.0, 1.0)).exp()
+        with plate("rows", len(y)):
+            factor("obs", formula(size, y))
+
+    best = optimize.minimize_scalar(lambda log: -log_density(np.exp(log)).sum(), bounds=(-3, 5))
+    found = fit(model, {"y": data}, estimate="ml")
+    assert found.converged and found.mean("log_size") == approx(best.x, abs=1e-3)

@@ -56,6 +56,7 @@ class Terrain:
     stepped: np.ndarray  # whether the density may jump along each coordinate, so that its slope is no guide
     circular: np.ndarray  # whether a full turn along it changes nothing
     noise: np.ndarray  # whether it is the logarithm of the data's noise
+    rounding: Callable[[np.ndarray], float] | None = None  # how far the value at a point may be off
 
     @property
     def dip(self) -> float:
@@ -190,11 +191,20 @@ class Survey:
             return False
         nearest = sorted(self.hills, key=lambda hill: np.abs(hill.top.point - found.point).sum())[:3]
         if same := next((hill for hill in nearest if hill.holds(found)), None):
-            if found.value > same.top.value + RISE:
+            if found.value > same.top.value + RISE and self._is_real(found):
                 self.hills[self.hills.index(same)] = Hill(self.terrain, found)
+            return False
+        if not self._is_real(found):
             return False
         self.hills.append(Hill(self.terrain, found))
         return self.hills[-1] in self.leading
+
+    def _is_real(self, found: Optimum) -> bool:
+        """Far out, a formula may be left with nothing but its rounding errors, and those have peaks of any height."""
+        if self.terrain.rounding is None or not self.hills:
+            return True
+        gain = found.value - max(hill.top.value for hill in self.hills)
+        return gain < -self.terrain.negligible or self.terrain.rounding(found.point) < max(1.0, abs(gain))
 
     def remeasure(self, whole: Target, error: float) -> None:
         """Keep the highest few, each with the height of another density at its top."""

@@ -1,10 +1,19 @@
-"""Notice draws that lie within rounding of a bound."""
+"""Notice draws that lie within rounding of a bound, and densities that rounding has swamped."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
 from pyro.distributions import constraints
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from platelet.density.coordinates import Coordinates
+from platelet.density.joint import Joint
 from platelet.errors import listing
+from platelet.ir import operations
 from platelet.tracing.supports import base_support
 
 _FAR, _OVERFLOWING = 29.0, 650.0  # logarithms, or logits
@@ -39,3 +48,31 @@ def may_be_rounded(coordinates: Coordinates, positions: np.ndarray) -> bool:
 
 def _are_far(vectors: np.ndarray, places: list[slice]) -> np.ndarray:
     return np.any([np.zeros(len(vectors), bool), *((np.abs(vectors[:, at]) > _FAR).any(1) for at in places)], axis=0)
+
+
+class _Roundings(TorchFunctionMode):
+    """Adds up each result's size times the density's derivative in it, which bounds the error to first order."""
+
+    total = 0.0
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        is_computed = isinstance(result, Tensor) and result.requires_grad and result.layout == torch.strided
+        if is_computed and operations.operation_name(function) not in operations.MOVES | operations.SAME_CELLS:
+            result.register_hook(partial(self._add, result.detach()))
+        return result
+
+    def _add(self, value: Tensor, derivative: Tensor | None) -> None:
+        if derivative is not None:
+            self.total += float((value * derivative).abs().nan_to_num(0.0, 0.0).sum())
+
+
+def rounding_error(joint: Joint, coordinates: Coordinates, point: np.ndarray) -> float:
+    """How far rounding may have moved the log density here, as it does `lgamma(k + y) - lgamma(k)` for a huge k."""
+    position, roundings = torch.tensor(point, requires_grad=True), _Roundings()
+    with torch.enable_grad():
+        with roundings:
+            value = joint.log_density(coordinates.constrain(position)[0])
+        if value.requires_grad:
+            torch.autograd.grad(value, position, allow_unused=True)
+    return roundings.total * float(np.finfo(float).eps)

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from platelet.density.forward import draw_missing
 from platelet.density.target import Target
 from platelet.engines.problem import Problem
 from platelet.engines.shared.landscape import angles, hierarchy_scales, is_log_concave, noise_scales, stepped_sites
+from platelet.engines.shared.rounding import rounding_error
 from platelet.errors import UndefinedError
 from platelet.solvers.lines import values_at
 from platelet.solvers.members import Members
@@ -117,7 +118,9 @@ class Scatter:
         finest = int(np.clip(4 * self.affordable, 256, 32_768))
         noise = self.mask(noise_scales(self.problem.joint)) & ~self.is_real
         grids = {int(index): places[:, index] for index in scanned}
-        return Terrain(self.target, grids, finest, self.stepped, self.circular, noise)
+        problem = self.problem
+        rounding = partial(rounding_error, problem.joint, problem.coordinates) if problem.whole is problem else None
+        return Terrain(self.target, grids, finest, self.stepped, self.circular, noise, rounding)
 
     @cached_property
     def plates(self) -> list[np.ndarray]:
