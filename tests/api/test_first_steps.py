@@ -184,3 +184,19 @@ def test_a_notebook_shows_the_users_line_and_the_message():
     line, message = caught.value._render_traceback_()
     assert '.mean("efect")' in line
     assert message == f"ModelError: {caught.value}"
+
+
+@pytest.mark.parametrize("states", [None, ["no", "yes"]])
+@pytest.mark.parametrize("column", [list, lambda cells: pd.Categorical(cells, ["win", "loss", "draw"])])
+def test_a_test_for_a_label_is_observed(states, column, tmp_path):
+    def model(result):
+        p = pyro.sample("p", dist.Beta(1.0, 1.0))
+        with pyro.plate("games", len(result)):
+            notes = {"states": states} if states else {}
+            pyro.sample("won", dist.Bernoulli(p), obs=(result == "win").float(), infer=notes)
+
+    found = fit(model, {"result": column(["win", "loss", None, "win", "draw", "win"])})
+    assert found.predict("won").probs["yes" if states else 1].item() == approx(4 / 7)
+    assert found.update({"result": ["win"]}).mean("p") == approx(5 / 8)
+    for each in (found, load(found.save(tmp_path / "games.fit"))):
+        assert np.exp(each.log_prob({"result": ["win", "loss"]})) == approx([4 / 7, 3 / 7])

@@ -7,7 +7,7 @@ from torch import Tensor
 from platelet.data import Column
 from platelet.errors import DataError, did_you_mean, listing
 from platelet.ir import operations
-from platelet.ir.graph import Node, Replay
+from platelet.ir.graph import Node, Replay, ancestors
 from platelet.tracing.binding import Binding
 from platelet.tracing.gaps import with_gaps
 from platelet.tracing.observations import from_cells, observe, read_cells, states_for
@@ -79,7 +79,7 @@ class Intake:
                 columns = [binding.arrays[argument]]
             elif node.arguments & set(binding.absent) or (node.arguments and binding.n_rows == 0):
                 return site
-            elif texts := [name for name in node.arguments if binding.arrays[name].is_text]:
+            elif texts := [name for name in _uncompared(node) if binding.arrays[name].is_text]:
                 site = site.but(states=states_for(site, binding.arrays[texts[0]]))
                 codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
                 gappy = {name: cells.double().where(cells >= 0, torch.nan) for name, cells in codes.items()}
@@ -98,7 +98,7 @@ class Intake:
         """What the model passes to `obs=`. It has gaps where the data has, and must have none elsewhere."""
         replay, binding = self.replay, self.binding
         gappy = [name for name in sorted(node.arguments) if binding.gaps(name) is not None]
-        raw = {name: torch.tensor(binding.arrays[name].numbers()) for name in gappy}
+        raw = {name: self._with_nan(name) for name in gappy}
         values = with_gaps(node, replay, raw)
         if node.arguments and values.isnan().any():
             whole = {name: cells.nan_to_num(float(cells.nan_to_num(0.0).max())) for name, cells in raw.items()}
@@ -109,3 +109,15 @@ class Intake:
                     "Correct the value, or make it missing."
                 )
         return values
+
+    def _with_nan(self, argument: str) -> Tensor:
+        if self.binding.labels_of(argument) is None:
+            return torch.tensor(self.binding.arrays[argument].numbers())
+        codes = torch.tensor(self.binding.array(argument)).double()
+        return codes.where(codes >= 0, torch.nan)
+
+
+def _uncompared(node: Node) -> list[str]:
+    """The arguments whose own values may reach a node. Of `y == "win"` only the answer does, which has no labels."""
+    steps = ancestors([node], lambda step: bool(step.arguments) and step.op not in ("eq", "ne"))
+    return [step.name for step in steps if step.op == "argument"]
