@@ -151,3 +151,16 @@ def test_a_value_that_went_through_python_is_not_written_as_a_constant():
 
     nodes = diagram(model, distributions=True).graph.nodes
     assert not nodes["y"].get("caption") and nodes["z"]["caption"] == "∼ Normal(a, 1)"
+
+
+def test_one_symbol_does_not_stand_for_several_members():
+    def model():
+        dice = [normal(f"d_{i}") for i in pyro.plate("dice", 3)]
+        normal("gap", dice[0] - dice[1])
+        with pyro.plate("people", 2):
+            z = normal("z")
+        with pyro.plate("i", 2, dim=-2), pyro.plate("j", 2, dim=-1):
+            normal("tie", z[:, None] - z[None, :])
+
+    captions = dict(diagram(model, distributions=True).graph.nodes(data="caption"))
+    assert (captions["gap"], captions["tie"]) == ("∼ Normal(f(d), 1)", "∼ Normal(f(z), 1)")

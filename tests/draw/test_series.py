@@ -135,3 +135,32 @@ def test_an_argument_that_is_bounded_in_python_keeps_its_edge():
         pyro.sample("w", dist.Normal(0.0, 2.0))
 
     assert set(diagram(model, hyperparameters=["b"]).graph.succ["b"]) == {"u", "v"}
+
+
+def urn():
+    total = 0.0
+    for n in pyro.plate("draws", 4):
+        total = total + normal(f"x_{n}", total)
+
+
+def field():
+    x = {}
+    for i in pyro.markov(range(3)):
+        for j in pyro.markov(range(3)):
+            x[i, j] = normal(f"x_{i}_{j}", x.get((i - 1, j), 0.0) + x.get((i, j - 1), 0.0))
+
+
+def test_no_node_is_conditioned_on_itself():
+    assert diagram(urn).factorization() == "∏ₙ P(xₙ|x_{<n})"
+    assert diagram(urn).learning().factorization() == "[∏ₙ P(xₙ|x_{<n})] P(x_new|x)"
+    assert diagram(field).factorization() == "∏ₜ P(xₜ₀|x_{<t,0}) ∏ₖ₌₁ P(xₜₖ|x_{<t,k},xₜ,ₖ₋₁)"
+
+
+def test_two_series_that_look_back_at_each_other():
+    def model(x, y):
+        with pyro.plate("t", len(x) - 1):
+            pyro.sample("u", dist.Normal(y[:-1], 1.0), obs=x[1:])
+            pyro.sample("v", dist.Normal(x[:-1], 1.0), obs=y[1:])
+
+    found = diagram(model, SERIES | {"x": SERIES["y"]}).factorization()
+    assert found == "P(u₀|y_given) P(v₀|x_given) ∏ₜ₌₁ P(uₜ|vₜ₋₁) P(vₜ|uₜ₋₁)"

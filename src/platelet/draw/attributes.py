@@ -107,7 +107,7 @@ _OF_EDGES: dict[str, Check] = {
     **{"tail": _one_of(ENDS), "head": _one_of(ENDS), "color": _colour, "width": _number(0.1, 10)},
     **{"confidence": _number(0, 1), "label": _anything, "weight": _anything},
     **dict.fromkeys(("undirected", "bidirected", "dashed", "cut", "constraint"), _flag),
-    **dict.fromkeys(("lags", "steps", "whole", "when", "twin", "recurs"), _anything),
+    **dict.fromkeys(("lags", "steps", "whole", "sides", "when", "twin", "recurs"), _anything),
 }
 _OF_GRAPHS: dict[str, Check] = {
     **{"direction": _one_of(DIRECTIONS), "plates": _plates},

@@ -98,6 +98,7 @@ class _Writer:
     def __init__(self, outline: Outline, family: SiteFamily, at: Index, namer: Namer) -> None:
         self.outline, self.family, self.namer = outline, family, namer
         self.at, self.site = at, family.members[at]
+        self._meanings: dict[str, object] = {}  # of the symbols in the formula
 
     def parts(self) -> tuple[str, list[Typeset]]:
         spec, program = self.site.spec, self.outline.program
@@ -138,6 +139,17 @@ class _Writer:
             return self.namer(parent.name, step_name(self.outline.plates[chain].letter, lag))
         return self.namer(parent.name, "")
 
+    def _symbol(self, node: Node) -> Typeset:
+        """A symbol with no index cannot stand for one turn of a loop that is over, nor for two things at once."""
+        if node.op != "argument" and not self.family.axes and self.outline.places[node.name][0].loops:
+            raise _UnwritableError
+        return self._meaning(self._name(node), node.name)
+
+    def _meaning(self, text: Typeset, meaning: object, use: str = "") -> Typeset:
+        if self._meanings.setdefault(f"{text}{use}", meaning) != meaning:
+            raise _UnwritableError
+        return text
+
     def _formula(self, node: Any, depth: int) -> _Formula:
         if isinstance(node, int | float):
             return _Formula(joined(_number(node)), _ATOM if node >= 0 else _PRODUCT)
@@ -147,7 +159,7 @@ class _Writer:
             raise _UnwritableError
         node = _bare(node)
         if node.name:
-            return _Formula(self._name(node))
+            return _Formula(self._symbol(node))
         if not node.sites and not node.arguments:
             return _Formula(labels.formula(numbers(self.outline, node)))
         if node.op == "getitem":
@@ -181,6 +193,8 @@ class _Writer:
         while indices and indices[-1] == ":":
             indices.pop()
         text = self._formula(table, depth).within(_ATOM)
+        if not indices:  # z[:, None] is not z[None, :]
+            self._meaning(text, key, "[]")
         return _Formula(joined(text, "[", joined(*indices, between=", "), "]") if indices else text)
 
     def _follows_loop(self, argument: str) -> bool:

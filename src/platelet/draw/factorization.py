@@ -2,7 +2,7 @@
 
 import html
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -13,6 +13,7 @@ from platelet.errors import require_known
 
 MOST_LAGS = 3
 MOST_PHASES = 4  # terms for one node of a chain
+_RELATIONS = {(-1,): "<", (-1, 0): "≤", (0,): "", (0, 1): "≥", (1,): ">"}  # by the signs of a parent's turns
 
 
 class _Range(NamedTuple):
@@ -156,11 +157,12 @@ def _factor(graph: nx.DiGraph, node: str, phase: _Phase, style: _TextStyle) -> s
     time = plates[own["chain"]].letter if phase.steps else None
     running = {plates[plate].letter for plate in own["plates"]}
 
-    def mention(name: str, step: str, whole: Sequence[str] = ()) -> str:
-        """A parent that is not paired along a plate has no index for it."""
-        data, paired = graph.nodes[name], running - {plates[plate].letter for plate in whole}
+    def mention(name: str, step: str, unpaired: Mapping[str, str] | None = None) -> str:
+        """`unpaired` has the indices, by letter, along which a parent is not paired with its child."""
+        data = graph.nodes[name]
+        written = {letter: step if letter == time else letter for letter in running} | dict(unpaired or {})
         indices = [
-            (letter, shown if shown != letter else "" if letter not in paired else step if letter == time else letter)
+            (letter, shown if shown != letter else written.get(letter, ""))
             for letter, shown in zip(data["letters"], data["subscripts"], strict=True)
         ]
         return style.variable(symbols.symbol(data.get("site", name), indices, data.get("label")))
@@ -168,14 +170,22 @@ def _factor(graph: nx.DiGraph, node: str, phase: _Phase, style: _TextStyle) -> s
     def step(lag: int) -> str:
         return str(phase.steps[0] - lag) if len(phase.steps) == 1 else step_name(time or "", lag)
 
+    def unpaired(parent: str, lag: int | None) -> dict[str, str]:
+        """No index, unless that would put a node among its own ancestors: then it says which turns are meant."""
+        found = {}
+        for plate in graph.edges[parent, node].get("whole", ()):
+            relation = _RELATIONS.get(sides_of(graph, parent, node, plate, lag)) if plate in own["plates"] else None
+            found[plates[plate].letter] = "" if relation is None else relation + plates[plate].letter
+        return found
+
     def mentions(parent: str) -> Iterator[str]:
-        lags, whole = phase.parents[parent], graph.edges[parent, node].get("whole", ())
+        lags = phase.parents[parent]
         if lags[-1] is None and (lags[0] or 0) < 0:  # it looks ahead too
             yield mention(parent, "")
             return
-        yield from (style.dots if lag is None else mention(parent, step(lag), whole) for lag in lags)
+        yield from (style.dots if lag is None else mention(parent, step(lag), unpaired(parent, lag)) for lag in lags)
         if lags[-1] is None:
-            yield mention(parent, str(_first_step(graph, parent)), whole)
+            yield mention(parent, str(_first_step(graph, parent)), unpaired(parent, None))
 
     nearest_first = sorted(phase.parents, key=lambda name: -len({*graph.nodes[name]["letters"]} & {*own["letters"]}))
     parents = style.comma.join(text for parent in nearest_first for text in mentions(parent))
@@ -185,6 +195,13 @@ def _factor(graph: nx.DiGraph, node: str, phase: _Phase, style: _TextStyle) -> s
     if own["kind"] == "factor":
         return f"{name}({parents})"
     return f"P({name}{style.bar + parents if parents else ''})"
+
+
+def sides_of(graph: nx.DiGraph, parent: str, child: str, plate: str, lag: int | None = None) -> tuple[int, ...]:
+    """For an edge on a cycle: −1 if it comes from earlier turns of a loop, 0 from the same, and 1 from later ones."""
+    sides = graph.edges[parent, child].get("sides", ())
+    signs = {sign for own, loop, sign in sides if loop == plate and lag in (None, own)}
+    return tuple(sorted(signs)) if signs and nx.has_path(graph, child, parent) else ()
 
 
 def shortened(lags: tuple[int, ...]) -> Lags:

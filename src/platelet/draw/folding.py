@@ -1,7 +1,8 @@
 """The plate diagram of a program, as a graph with one node for each family.
 
 A node in a chain has `turns`, the steps at which it exists. An edge into it has `when`, which gives for each lag the
-steps that look that far back. An edge's `whole` names the shared plates that it is not paired along.
+steps that look that far back. An edge's `whole` names the shared plates that it is not paired along. Its `sides` are
+triples of a lag, a loop other than the child's chain, and the sign of the parent's turn less the child's.
 """
 
 from collections import defaultdict
@@ -109,7 +110,7 @@ def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
     """Each parent with the attributes of its edge."""
     chain = outline.chain_of(family)
     when: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-    whole = defaultdict(set)
+    whole, sides = defaultdict(set), defaultdict(set)
     for at, site, steps in _representatives(outline, family):
         cells = outline.cells(site) if outline.is_lagged(family) else outline.samples(site)
         own = np.column_stack([np.tile(np.array(at, dtype=np.int64), (len(cells), 1)), cells])
@@ -127,6 +128,7 @@ def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
                         lags = apart
                     elif apart.any():
                         whole[parent].add(plate)
+            sides[parent].update(_sides(outline, family, at, parent, table, lags))
             for lag in set(lags.tolist()) or {0}:
                 if outline.is_lagged(family):
                     when[parent][lag].update(own[table[lags == lag, 0], family.axes.index(str(chain))].tolist())
@@ -138,9 +140,19 @@ def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
     order = {name: place for place, name in enumerate([*outline.families, *inputs])}
     return {
         parent: {"whole": tuple(sorted(whole[parent])), "lags": tuple(sorted(when[parent]))}
+        | ({"sides": tuple(sorted(sides[parent]))} if sides[parent] else {})
         | ({"when": dict(when[parent])} if chain else {})
         for parent in sorted(when, key=lambda name: order.get(name, len(order)))
     }
+
+
+def _sides(
+    outline: Outline, family: SiteFamily, at: Index, parent: str, table: np.ndarray, lags: np.ndarray
+) -> Iterator[tuple[int, str, int]]:
+    loops = outline.families[parent].loops if parent in outline.families else ()
+    for loop in set(loops) & set(family.loops) - {outline.chain_of(family)}:
+        signs = np.sign(table[:, 1 + loops.index(loop)] - at[family.loops.index(loop)])
+        yield from ((lag, loop, sign) for lag, sign in zip(lags.tolist(), signs.tolist(), strict=True))
 
 
 def _asking(outline: Outline, site: Site, cells: np.ndarray, steps: list[int]) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import networkx as nx
 
-from platelet.draw.factorization import factorization
+from platelet.draw.factorization import factorization, sides_of
 from platelet.draw.layout import Layout, lay_out
 from platelet.draw.picture import Picture
 from platelet.draw.sketches import Mirror
@@ -95,7 +95,8 @@ def _with_test_case(graph: nx.DiGraph, target: str, plate: str) -> nx.DiGraph:
         result.add_node(copy, **attributes)
     for parent, child, attributes in graph.edges(data=True):
         if child in copies:
-            result.add_edge(copies.get(parent, parent), copies[child], **attributes)
+            if 0 in (sides_of(graph, parent, child, plate) or (0,)):  # otherwise it needs only other turns
+                result.add_edge(copies.get(parent, parent), copies[child], **attributes)
             if plate in attributes.get("whole", ()):  # it needs the training rows too
                 result.add_edge(parent, copies[child], **attributes)
     return result

@@ -132,7 +132,7 @@ def _join(graph: nx.DiGraph, parent: str, child: str, edge: Mapping[str, Any]) -
         graph.add_edge(parent, child, **edge)
         return
     known = graph.edges[parent, child]
-    for key in {"lags", "whole"} & edge.keys():
+    for key in {"lags", "whole", "sides"} & edge.keys():
         known[key] = tuple(sorted({*known.get(key, ()), *edge[key]}))
     if "recurs" in edge:
         known["recurs"] = edge["recurs"]

@@ -261,6 +261,12 @@ class Outline:
                     self._outcomes[family.name, name] = outcome
                 else:
                     self._unfollowed.append((name, family))
+        # Along a plate that is a chain, a site may also look back at one that the model declares before it.
+        chains = set(self._lagged.values())
+        for family in (self.families[name] for name, _ in self._outcomes):
+            for plate in () if family.loops or family.first.is_chain else family.plates:
+                if plate in chains:
+                    self._lagged.setdefault(family.name, plate)
 
     def _reads_the_past(self, site: Site, argument: str, outcome: Outcome) -> bool:
         """If it looks back along a plate, that plate is noted as its chain."""
