@@ -14,7 +14,7 @@ from scipy import stats
 
 from platelet import PlateletError, compare, fit, learning_curve
 from platelet.api.plots import panels
-from platelet.api.plots.curves import smoothed
+from platelet.api.plots.curves import Entry, smoothed
 from platelet.draw.plots import ESTIMATES, Plot
 from platelet.models import candy, coin, naive_bayes
 
@@ -247,3 +247,38 @@ def test_the_marks_of_a_large_fit_come_from_its_statistics():
     flips = np.arange(120_000) % 3 == 0
     marks = lines(fit(coin(), {"flip": flips.astype(int)}).plot().axes[0])
     assert (marks["ML"][0, 0], marks["MAP"][0, 0]) == pytest.approx((1 / 3, 40_001 / 120_002), rel=1e-9)
+
+
+def test_a_prior_is_zero_outside_its_support():
+    def tanks(y):
+        theta = pyro.sample("theta", dist.Pareto(1.0, 2.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(theta, 1.0), obs=y)
+
+    entry = Entry(found := fit(tanks, {"y": [1.0, 3.0]}, draws=50), found.program.sites["theta"], 0)
+    grid = np.linspace(-1, 5, 24)
+    assert entry.curves(grid)["prior"] == pytest.approx(stats.pareto.pdf(grid, 2))
+
+
+def test_bands_of_a_model_with_a_trend_are_those_of_the_next_row():
+    def trend(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("response", dist.Normal(slope * x + torch.arange(len(x)), 1.0), obs=y)
+
+    axes = fit(trend, {"x": [3.0, 1.0, 2.0], "y": [6.0, 3.0, 6.0]}, estimate="ml").plot(kind="bands").axes[0]
+    grid, mean = axes.lines[0].get_data()
+    assert (mean, axes.get_title()) == (pytest.approx(2 * grid + 3), "at the next row")
+
+
+def test_bands_of_a_binomial_run_along_the_covariate_or_whole_trials():
+    def doses(trials, dose, dead):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(dose)):
+            pyro.sample("y", dist.Binomial(trials, logits=slope * dose), obs=dead)
+
+    found = fit(doses, {"trials": [4, 8, 6], "dose": [1.0, 1.0, 0.0], "dead": [3, 6, 3]}, estimate="ml")
+    grid, mean = found.plot(kind="bands").axes[0].lines[0].get_data()
+    assert mean == pytest.approx(6 / (1 + 3.0**-grid), rel=1e-4)
+    grid, mean = found.plot(kind="bands", x="trials").axes[0].lines[0].get_data()
+    assert (list(grid), mean) == ([4, 5, 6, 7, 8], pytest.approx(0.75 * grid, rel=1e-4))

@@ -271,3 +271,34 @@ def test_the_command_exports_a_page(tmp_path, capsys):
     assert main([*words, str(tmp_path / "coin.html")]) == 0
     assert not re.search(r"""(src|href)=["'](?!data:)""", (tmp_path / "coin.html").read_text("utf-8"))
     assert main([*words, str(data)]) == 1 and "also uses that file" in capsys.readouterr().err
+
+
+def test_a_model_with_a_trend_predicts_the_next_row():
+    def trend(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(slope * x + torch.arange(len(x)), 1.0), obs=y)
+
+    view = tab(explore(trend, {"x": [3.0, 1.0, 2.0], "y": [6.0, 3.0, 6.0]}))
+    assert table(view, {})["mean of the next obs"][:2] == close([2 * 2 + 3, 28 / 15 * 2 + 3])
+
+
+def test_an_added_row_follows_a_slider_in_obs():
+    def shifted(y, shift=1.0):
+        mu = pyro.sample("mu", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("z", dist.Normal(mu, 1.0), obs=y - shift)
+
+    view = tab(explore(shifted, {"y": [1.0, 2.0, 6.0]}))
+    assert table(view, {"shift": "2", "edits": json.dumps([{"add": {"z": 5}}])})["μ"][:2] == close([8 / 4, 8 / 5])
+
+
+def test_a_prior_that_python_computes_from_the_rows_is_reported():
+    def centred(y):
+        mu = pyro.sample("mu", dist.Normal(y.mean().item(), 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(mu, 1.0), obs=y)
+
+    view = tab(explore(centred, {"y": [1.0, 2.0, 6.0]}))
+    assert "mu.loc, which is 1.5 here" in view.answer({"rows seen": "2"})["parts"][-1]
+    assert "mu.loc" not in view.answer({"rows seen": "2", "mu.loc": "1"})["parts"][-1]

@@ -11,7 +11,9 @@ import torch
 from platelet.data import Column
 from platelet.errors import NotApplicableError, listing
 from platelet.ir.graph import Node, ancestors
-from platelet.tracing import Program, Site
+from platelet.tracing import Program, Site, isolated
+from platelet.tracing.axes.independence import stands_alone
+from platelet.tracing.axes.kernels import is_exchangeable
 from platelet.tracing.outlets import outlet_of
 
 
@@ -66,6 +68,14 @@ def quantities_of(program: Program) -> dict[str, Quantity]:
             own = _split(keys.get(site.name, site.name), values, site, site.labels if site.n_states else None)
             found += [replace(each, is_whole=site.is_discrete, computed_in=if_computed(program, site)) for each in own]
     return {quantity.name: quantity for quantity in found}
+
+
+def depends_on_place(program: Program) -> bool:
+    """Whether new rows follow on from one another, as with a trend, so that a grid of them traces no curve."""
+    if program.rows is None or not (axis := program.axes[program.row_axis]).obstacle:
+        return False
+    with isolated():
+        return not ((axis.is_symbolic and is_exchangeable(program)) or stands_alone(program, program.row_axis))
 
 
 def if_computed(program: Program, site: Site) -> Program | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from platelet.api.quantities import Quantity, if_computed, quantities_of
+from platelet.api.quantities import Quantity, depends_on_place, if_computed, quantities_of
 from platelet.data import Table, read_data
 from platelet.errors import PlateletError, require_known
 from platelet.explorer.controls import Settings, Slider, counts_between, stops_around
@@ -113,6 +113,11 @@ class Experiment:
         return bool(self.program.axes) and is_ordered(self.program, self.program.row_axis)
 
     @cached_property
+    def is_in_order(self) -> bool:
+        """Whether a row's place matters, so that the rows are drawn in their order."""
+        return self.is_sequence or depends_on_place(self.program)
+
+    @cached_property
     def sliders(self) -> list[Slider]:
         rows = Slider(ROWS, "rows seen", self.n_rows, counts_between(0, self.n_rows), "Data", is_count=True)
         priors = [each.slider for each in self._hyperparameters.values()]
@@ -135,6 +140,13 @@ class Experiment:
         """Less the numbers in the priors that ML drops."""
         dropped = {key for key, each in self._hyperparameters.items() if not each.counts_under_ml}
         return {key: value for key, value in settings.items() if key not in dropped}
+
+    def strayed(self, program: Program, settings: Settings) -> dict[str, float]:
+        """The values of the priors' unmoved numbers that the model has since changed, by computing them in Python."""
+        resting = [key for key in self._hyperparameters if key not in settings]
+        now = hyperparameters_of(program) if resting and settings else {}
+        starts = {key: now[key].slider.start for key in resting if key in now}
+        return {key: start for key, start in starts.items() if start != self._hyperparameters[key].slider.start}
 
     def rows_seen(self, settings: Settings) -> int:
         return int(self.sliders[0].read(settings)) if self.n_rows else 0

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Rows:
         if not self.new:
             return program
         try:
-            whole = appended(program, _table(list(self.new.values()), self.held), None)
+            whole = appended(program, _table(list(self.new.values()), self.held, program), None)
         except PlateletError as why:
             raise SettingError(EDITS, str(why)) from None
         for place, row in enumerate(self.new.values(), start=-len(self.new)):
@@ -102,12 +102,17 @@ def _typed(quantity: Quantity, cell: Any) -> float:
     return number
 
 
-def _table(rows: list[Mapping[Quantity, float]], held: Mapping[Quantity, Any]) -> Table:
+def _table(rows: list[Mapping[Quantity, float]], held: Mapping[Quantity, Any], program: Program) -> Table:
+    """What `obs=` computes is undone as in `program`, since a slider may have changed it."""
+
     def labelled(quantity: Quantity, row: Mapping[Quantity, float]) -> Any:
         if quantity not in row:
             return held.get(quantity, None if quantity.states else np.nan)
         return quantity.states[int(row[quantity])] if quantity.states else row[quantity]
 
     used = dict.fromkeys([*held, *(quantity for row in rows for quantity in row)] if rows else ())
-    columns: dict[Quantity, Any] = {quantity: [labelled(quantity, row) for row in rows] for quantity in used}
+    current = {
+        q: replace(q, computed_in=program, site=program.sites[q.site.name]) for q in used if q.computed_in and q.site
+    }
+    columns: dict[Quantity, Any] = {current.get(q, q): [labelled(q, row) for row in rows] for q in used}
     return read_every_row(as_given(columns, to_append=True) or None)

@@ -237,5 +237,8 @@ def _sampled(distribution: Any) -> np.ndarray:
 
 
 def _log_density(distribution: Any, grid: np.ndarray) -> Any:
-    with isolated():
-        return None if distribution is None else distribution.log_prob(torch.from_numpy(grid)).numpy()
+    if distribution is None:
+        return None
+    with isolated():  # a formula such as Pareto's goes on past the end of its support
+        points = torch.from_numpy(grid)
+        return distribution.log_prob(points).where(distribution.support.check(points), -torch.inf).numpy()

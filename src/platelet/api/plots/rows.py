@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from platelet.api.plots import panels
 from platelet.api.plots.parameters import MOST_PANELS
-from platelet.api.quantities import Quantity, as_given, on_mesh, quantities_of
+from platelet.api.quantities import Quantity, as_given, depends_on_place, on_mesh, quantities_of
 from platelet.api.refitting import after_em_steps
 from platelet.data import Column
 from platelet.draw.plots import ESTIMATES, Plot, colour, keep_on, literal, symbol, title
@@ -100,25 +100,32 @@ def plot_bands(
     responses = [q for q in reversed(quantities) if q.site and q.entry is None and (not sites or q.site in sites)]
     y = _pick(responses, None, "response")
     assert y.site is not None
-    across = _pick([q for q in quantities if q is not y and q.states is None], x, "x")
+    numbers = [q for q in quantities if q is not y and q.states is None]
+    across = _pick(sorted(numbers, key=lambda q: q.is_whole and q.site is None), x, "x")  # trials come last
     grid = across.grid(_LINE, 0.05) if limits is None else np.linspace(*limits, _LINE)
+    if across.is_whole:
+        grid = np.unique(grid.round().clip(min(np.nanmin(across.values), 0)))
     others = {q.name: q for q in quantities if q is not across and q.site is not y.site}
     for name in (given or {}).keys() - others.keys():
         raise PlateletError(f"given= cannot set {name!r}.{did_you_mean(name, others)}")
     held = {name: q.typical for name, q in others.items() if q.site is None} | dict(given or {})
-    columns = {across: grid} | {others[name]: np.full(_LINE, value) for name, value in held.items()}
-    prediction = posterior.predict(y.site.name, as_given(columns))
+    columns = {across: grid} | {others[name]: np.full(len(grid), value) for name, value in held.items()}
+    is_next = depends_on_place(posterior.program)  # then each point must be asked for as the next row
+    parts = np.split(np.arange(len(grid)), len(grid) if is_next else 1)
+    predictions = [
+        posterior.predict(y.site.name, as_given({q: values[part] for q, values in columns.items()})) for part in parts
+    ]
     alike = np.ones(len(y.values), bool)  # rows of other categories would seem to miss the bands
     for name, value in held.items():
         if (states := others[name].states) is not None:
             alike &= others[name].values == Column.of(name, [value]).codes(states)[0]
     plot = Plot.of()
     axes = plot.axes[0]
-    if y.states is None:
+    if y.states is None or (y.site.spec and "total_count" in y.site.spec.names):  # its states vary with the trials
         place = y.site.columns.index(y.key) if y.site.columns else 0
         mean, *ends = (
-            array.reshape(_LINE, -1)[:, place]
-            for array in (prediction.mean, *prediction.interval(0.9), *prediction.interval(0.5))
+            np.concatenate(arrays).reshape(len(grid), -1)[:, place]
+            for arrays in zip(*((p.mean, *p.interval(0.9), *p.interval(0.5)) for p in predictions), strict=True)
         )
         panels.bands(axes, grid, mean, {0.9: ends[:2], 0.5: ends[2:]}, posterior.estimate)
         panels.dots(axes, across.values[alike], y.values[alike])
@@ -126,16 +133,17 @@ def plot_bands(
         keep_on(axes, np.concatenate([y.values[alike], mean, *(end[is_inside] for end in ends[2:])]), 1.0)
         axes.set_ylabel(_label(y))
     else:
+        probs = np.concatenate([prediction.probs for prediction in predictions])
         for place, state in list(enumerate(y.states))[len(y.states) == 2 :]:
             ink = ESTIMATES[posterior.estimate]["color"] if len(y.states) == 2 else colour(place)
-            axes.plot(grid, prediction.probs.iloc[:, place], color=ink, label=symbol(y.key, f" = {state}"))
+            axes.plot(grid, probs[:, place], color=ink, label=symbol(y.key, f" = {state}"))
         if len(y.states) == 2:
             panels.dots(axes, across.values[alike], y.values[alike])
         axes.set(ylabel="probability", ylim=(-0.04, 1.04))
     axes.set(xlabel=_label(across), xlim=(grid[0], grid[-1]))
-    if held:
-        shown = (f"{name} = {f'{value:.4g}' if isinstance(value, float) else value}" for name, value in held.items())
-        axes.set_title(literal(f"at {', '.join(shown)}", 90), fontsize="small")
+    if held or is_next:
+        shown = [f"{name} = {f'{value:.4g}' if isinstance(value, float) else value}" for name, value in held.items()]
+        axes.set_title(literal(f"at {', '.join(['the next row'] * is_next + shown)}", 90), fontsize="small")
     return plot
 
 
@@ -176,6 +184,8 @@ def component_site(program: Program, among: Sequence[Site] = ()) -> Site | None:
 
 def component_densities(posterior: Posterior, cluster: Site, grids: Mapping[Quantity, np.ndarray]) -> np.ndarray:
     """Each component's share of the density: (x, components) on one grid, or (y, x, components) on two."""
+    if depends_on_place(posterior.program):
+        raise NotApplicableError("A row's distribution depends on its place, so a component has no one density.")
     rows = on_mesh(grids)
     joint = np.exp(posterior.log_prob(rows))[:, None] * posterior.predict(cluster.name, rows).probs.to_numpy()
     return joint.reshape(*reversed([len(grid) for grid in grids.values()]), -1)

@@ -36,7 +36,7 @@ class Learning(View):
         super().__init__(experiment)
         quantities = experiment.quantities
         self._up, self._candidates = axes_of(list(quantities.values()), experiment.target)
-        if experiment.is_sequence:  # its rows are drawn in their order
+        if experiment.is_in_order:
             self._candidates = []
         for name in given.keys() - quantities.keys():
             raise PlateletError(f"given= cannot set {name!r}.{did_you_mean(name, quantities)}")
@@ -73,7 +73,10 @@ class Learning(View):
         rows = Rows.of(
             settings, experiment.rows_seen(settings), experiment.n_rows, experiment.quantities, self._covariates
         )
-        fits, notes = self._fits(experiment.at(settings, rows), settings)
+        program = experiment.at(settings, rows)
+        fits, notes = self._fits(program, settings)
+        for key, value in experiment.strayed(program, settings).items():
+            notes.append(f"The model computes {key}, which is {value:g} here. Move its slider to fix it instead.")
         numbers = parameters.numbers_of(fits)
         charts, editor, prediction = self._predictions(settings, rows, fits, notes, is_live)
         charts += parameters.charts_of(fits, numbers)
@@ -116,7 +119,7 @@ class Learning(View):
         try:
             if self._up is not None and self.experiment.is_editable:
                 across = self._candidates[self._across.read(settings)] if self._candidates else None
-                plane = Plane(self._up, across, self._held, self.experiment.is_sequence)
+                plane = Plane(self._up, across, self._held, self.experiment.is_in_order)
                 charts.append(plane.data_chart(rows, is_live))
                 fields = [(label_of(q), q.name, q.states) for q in (across, self._up) if q is not None]
                 editor = fragment("editor", fields) if is_live else ""
@@ -158,7 +161,8 @@ def _by_row(names: list[str], columns: Mapping[str, np.ndarray]) -> Numbers:
 
 def _methods(fits: Fits, n_rows: int) -> str:
     how = ", ".join(f"{NAMES[name]} {'exact' if fit.exact else f'by {fit.method}'}" for name, fit in fits.items())
-    return f"{counted(n_rows, 'row')}. {how}."
+    has_rows = n_rows or fits["bayes"].program.axes
+    return f"{counted(n_rows, 'row')}. {how}." if has_rows else f"{how}."
 
 
 def _table(numbers: Numbers, program: Program, is_cut: bool) -> str:
