@@ -200,3 +200,13 @@ def test_a_test_for_a_label_is_observed(states, column, tmp_path):
     assert found.update({"result": ["win"]}).mean("p") == approx(5 / 8)
     for each in (found, load(found.save(tmp_path / "games.fit"))):
         assert np.exp(each.log_prob({"result": ["win", "loss"]})) == approx([4 / 7, 3 / 7])
+
+
+def test_a_gap_in_a_tested_column_leaves_the_observation_missing():
+    def model(wording, answer):
+        p = pyro.sample("p", dist.Beta(1.0, 1.0))
+        with pyro.plate("rows", len(answer)):
+            agrees = torch.where(wording == "reversed", 1 - answer, answer).double()
+            pyro.sample("agrees", dist.Bernoulli(p), obs=agrees, infer={"states": ["no", "yes"]})
+
+    assert fit(model, {"wording": ["plain", "reversed", None], "answer": ["yes", "no", "no"]}).mean("p") == approx(0.75)

@@ -1,5 +1,7 @@
 """Find each site's data: by its name, by its declared columns, or through `obs=`."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -83,6 +85,7 @@ class Intake:
                 site = site.but(states=states_for(site, binding.arrays[texts[0]]))
                 codes = {name: torch.tensor(read_cells(site, binding.arrays[name], binding.unknown)) for name in texts}
                 gappy = {name: cells.double().where(cells >= 0, torch.nan) for name, cells in codes.items()}
+                gappy |= self._with_nan(node.arguments - gappy.keys())
                 cells = with_gaps(node, self.replay, gappy).nan_to_num(-1.0).long().numpy()
                 return site.but(data=from_cells(site, cells, lambda at: f"position {at} of obs="))
             else:
@@ -96,9 +99,7 @@ class Intake:
 
     def _computed(self, site: Site, node: Node) -> Tensor:
         """What the model passes to `obs=`. It has gaps where the data has, and must have none elsewhere."""
-        replay, binding = self.replay, self.binding
-        gappy = [name for name in sorted(node.arguments) if binding.gaps(name) is not None]
-        raw = {name: self._with_nan(name) for name in gappy}
+        replay, raw = self.replay, self._with_nan(node.arguments)
         values = with_gaps(node, replay, raw)
         if node.arguments and values.isnan().any():
             whole = {name: cells.nan_to_num(float(cells.nan_to_num(0.0).max())) for name, cells in raw.items()}
@@ -110,11 +111,14 @@ class Intake:
                 )
         return values
 
-    def _with_nan(self, argument: str) -> Tensor:
-        if self.binding.labels_of(argument) is None:
-            return torch.tensor(self.binding.arrays[argument].numbers())
-        codes = torch.tensor(self.binding.array(argument)).double()
-        return codes.where(codes >= 0, torch.nan)
+    def _with_nan(self, arguments: Iterable[str]) -> dict[str, Tensor]:
+        """The numbers or codes of those that have gaps."""
+        binding, found = self.binding, {}
+        for name in sorted(arguments):
+            if (gaps := binding.gaps(name)) is not None:
+                cells = binding.array(name) if binding.labels_of(name) else binding.arrays[name].numbers()
+                found[name] = torch.tensor(np.where(gaps, np.nan, cells))
+        return found
 
 
 def _uncompared(node: Node) -> list[str]:
