@@ -110,7 +110,8 @@ def _parents(outline: Outline, family: SiteFamily) -> dict[str, dict[str, Any]]:
     """Each parent with the attributes of its edge."""
     chain = outline.chain_of(family)
     when: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-    whole, sides = defaultdict(set), defaultdict(set)
+    whole = defaultdict(set)
+    sides: dict[str, set[tuple[int, str, int]]] = defaultdict(set)
     for at, site, steps in _representatives(outline, family):
         cells = outline.cells(site) if outline.is_lagged(family) else outline.samples(site)
         own = np.column_stack([np.tile(np.array(at, dtype=np.int64), (len(cells), 1)), cells])
