@@ -302,3 +302,12 @@ def test_a_prior_that_python_computes_from_the_rows_is_reported():
     view = tab(explore(centred, {"y": [1.0, 2.0, 6.0]}))
     assert "mu.loc, which is 1.5 here" in view.answer({"rows seen": "2"})["parts"][-1]
     assert "mu.loc" not in view.answer({"rows seen": "2", "mu.loc": "1"})["parts"][-1]
+
+
+def test_a_model_with_no_plate_counts_no_rows():
+    def tosses(k, n):
+        pyro.sample("heads", dist.Binomial(n, pyro.sample("p", dist.Beta(1.0, 1.0))), obs=torch.tensor(float(k)))
+
+    heading = tab(explore(tosses, {"k": 7, "n": 10})).answer({})["parts"][0]
+    assert "Beta(8, 4)" in heading
+    assert "0 rows" not in heading

@@ -161,7 +161,7 @@ def _by_row(names: list[str], columns: Mapping[str, np.ndarray]) -> Numbers:
 
 def _methods(fits: Fits, n_rows: int) -> str:
     how = ", ".join(f"{NAMES[name]} {'exact' if fit.exact else f'by {fit.method}'}" for name, fit in fits.items())
-    has_rows = n_rows or fits["bayes"].program.axes
+    has_rows = n_rows or fits["bayes"].program.rows
     return f"{counted(n_rows, 'row')}. {how}." if has_rows else f"{how}."
 
 
