@@ -91,9 +91,11 @@ class Marginals:
                 return torch.where(settled, values[0], torch.nan), torch.where(settled, 0.0, torch.nan)
             if site.kind == "sample" and not site.is_latent and site.expression is None:
                 return site.observed_values(), torch.zeros(site.shape)
+            # Draws all come from the first of several equally good estimates, and would hide their disagreement.
+            fills_gaps = isinstance(belief, PointEstimate) and (site.is_normal_vector or len(belief.weights) > 1)
             if (
                 not isinstance(belief, Draws)
-                and (site.data is None or (isinstance(belief, PointEstimate) and site.is_normal_vector))
+                and (site.data is None or fills_gaps)
                 and site.name not in belief.samples
                 and (not site.spec or site.spec.is_plain)
             ):
