@@ -47,7 +47,7 @@ def glm(
     facts = {"features": scope.features, "target": outcome.site, "source": source}
     model = defined(source)
     vars(model).setdefault("keywords", [])
-    return taking(model, table, labels_of(scope.features.values()), **facts)
+    return taking(model, table, dict.fromkeys(vars(model)["columns"]) | labels_of(scope.features.values()), **facts)
 
 
 def _other_columns(table: Table, types: Mapping[str, str] | None, taken: Collection[str]) -> list[str]:

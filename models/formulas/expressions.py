@@ -148,8 +148,8 @@ class Scope:
             case ast.Call(ast.Name("log"), [argument, ast.Constant(int() | float() as base)], []) if 0 < base != 1:
                 return ast.BinOp(self._applied("log", argument), ast.Div(), _code(literal(math.log(base))))
             case ast.Call(function, [_, _] as sides, []) if ast.unparse(function) in _CLAMPS and columns_in(tree):
-                value, limit = sides if columns_in(sides[0]) else sides[::-1]
-                return _code(f"torch.clamp({self.real(value)}, {_CLAMPS[ast.unparse(function)]}={self.real(limit)})")
+                inner, limit = sides if columns_in(sides[0]) else sides[::-1]
+                return _code(f"torch.clamp({self.real(inner)}, {_CLAMPS[ast.unparse(function)]}={self.real(limit)})")
             case ast.Call(ast.Name() | ast.Attribute(ast.Name("np")), [argument], []):
                 return self._applied(ast.unparse(tree.func).removeprefix("np."), argument)
         raise ModelError(

@@ -60,6 +60,8 @@ class Writer:
         labelled = [name for name in scope.variables if scope.features[name].states]
         labels = [f"{literal(name)}: {_as_tuple(scope.features[name].states)}" for name in labelled]
         others = [f"{literal(f.name)}: {bool(f.states)}" for f in scope.features.values() if f.name not in labelled]
+        if self.outcome.obs and self.family.has_labels:  # a drawn `y > 0` gives no y, so it is read by its own name
+            others.append(f"{literal(self.outcome.site)}: False")
         renamed = [name for name, own in scope.variables.items() if own != name]
         return [
             "# For Platelet: each argument's labels in the order of their codes, and the only columns to read.",

@@ -140,3 +140,30 @@ def test_setting_a_site_that_only_reports_the_parameters_is_refused():
     with pytest.raises(NotApplicableError, match="only reports a function of 'level', 'slopes'"):
         found.predict("y", {"x": 1.0}, do={"intercept": 0.0})
     assert_allclose(found.predict("y", {"x": 1.0}, do={"slopes": [0.0]}).mean, found.mean("level"))
+
+
+def deaths(compared, states):
+    def model(status):
+        risk = pyro.sample("risk", dist.Beta(1.0, 1.0))
+        with pyro.plate("rows", len(status)):
+            infer = {"states": states} if states else {}
+            pyro.sample("died", dist.Bernoulli(risk), obs=(status == compared).float(), infer=infer)
+
+    return model
+
+
+@pytest.mark.parametrize("states", [None, ["alive", "dead"], ["no", "yes"]])
+@pytest.mark.parametrize("kind", [list, lambda cells: pd.Categorical(cells, ["dead", "alive"])])
+def test_an_observed_comparison_is_true_for_its_label_in_any_order(states, kind):
+    found = fit(deaths("dead", states), {"status": kind(["dead"] * 3 + ["alive"] * 7 + [None])}, estimate="ml")
+    assert found.predict("died").probs.iloc[0].to_dict() == pytest.approx(
+        dict(zip(states or [0, 1], [0.7, 0.3], strict=True))
+    )
+    assert_allclose(found.log_prob({"status": ["dead"]}), np.log(0.3))
+    assert_allclose(found.update({"status": ["dead"] * 10}).mean("risk"), 0.65)
+
+
+@pytest.mark.parametrize("states", [None, ["dead", "alive"]])
+def test_an_observed_comparison_of_text_with_a_number_is_refused(states):
+    with pytest.raises(DataError, match="Compare with a label"):
+        fit(deaths(1, states), {"status": ["dead", "alive"]})

@@ -340,3 +340,24 @@ def test_one_predictor_in_two_units_is_undetermined(seed):
     assert_allclose(found.predict("y", rows).mean, design @ best, atol=1e-8)
     assert "slopes" in found.diagnostics["undetermined"]
     assert_allclose(found.summary(["slopes"])["mean"], [np.nan, np.nan, best[2]])
+
+
+@pytest.mark.parametrize("kind", [list, lambda cells: pd.Categorical(cells, ["mid", "high", "low"])])
+def test_the_outcome_may_be_a_comparison_with_a_label(kind):
+    rows = pd.DataFrame({"grade": kind(["high", "low", "mid", "low", None, "high", "high", "low"]), "x": [0, 1] * 4})
+    found = ml("I(grade == 'high') ~ x", rows, "bernoulli")
+    assert_allclose(found.predict("I(grade == 'high')", {"x": [0, 1]}).mean, [2 / 3, 1 / 4], atol=1e-4)
+
+
+def test_a_replicated_comparison_is_what_a_refit_sees():
+    model = glm("I(accel > -20) ~ 1", CRASH, "bernoulli")
+    again = fit(model, CRASH, estimate="ml").replicate()
+    share = again["I(accel > -20)"].mean()
+    assert share != (CRASH.accel > -20).mean()
+    assert_allclose(fit(model, again, estimate="ml").mean("intercept"), np.log(share / (1 - share)), atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+def test_a_gap_is_not_filled_from_a_slope_that_no_row_determines(family):
+    rows = pd.DataFrame({"a": list("pppqqrr"), "y": [1, 3, None, 4, 6, None, None]})
+    assert_allclose(ml("y ~ a", rows, family).mean("y"), [1, 3, 2, 4, 6, np.nan, np.nan], atol=1e-4)

@@ -1,6 +1,6 @@
 """Find each site's data: by its name, by its declared columns, or through `obs=`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import torch
@@ -50,6 +50,20 @@ class Intake:
             if not all((values.to(dtype) == values).all() for dtype in narrowed):
                 return ""
         return node.name
+
+    def require_clear_codes(self, site: Site, by_text: Collection[str]) -> None:
+        """In `obs=y == 1`, which label is 1? `by_text` are the arguments that the model compares with a label."""
+        binding, node = self.binding, site.observed
+        for name in () if node is None else sorted(node.arguments.difference(_uncompared(node), by_text)):
+            column, labels = binding.arrays.get(name), binding.labels_of(name) or ()
+            if column is None or not column.is_text:
+                continue
+            is_declared = column.declared_states is not None or name in binding.labels
+            if not (site.states == labels or (is_declared and site.states is None)):
+                raise DataError(
+                    f"Site {site.name!r} compares the labels of {name!r} with a number, and their order is never "
+                    f"guessed. Compare with a label, as in {name} == {labels[-1]!r}."
+                )
 
     def _keys(self, site: Site) -> frozenset[str]:
         return frozenset([site.name] if self._whole_column(site) else site.columns or ())

@@ -136,6 +136,9 @@ class Tracer(Messenger):
         for name, mask in self._masks.items():  # Pyro reads them after the run, and so sees what was written since
             self.sites[name] = self.sites[name].but(mask=self.recorder.node(mask))
         self.recorder.codebooks.refuse_lost_labels()
+        by_text = {book.name for book in self.recorder.codebooks.books if book.consulted}
+        for site in self.sites.values() if self.binding.is_training else ():
+            self.intake.require_clear_codes(site, by_text)
         self._require_one_coding()
         return self
 
