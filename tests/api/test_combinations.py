@@ -167,3 +167,18 @@ def test_an_observed_comparison_is_true_for_its_label_in_any_order(states, kind)
 def test_an_observed_comparison_of_text_with_a_number_is_refused(states):
     with pytest.raises(DataError, match="Compare with a label"):
         fit(deaths(1, states), {"status": ["dead", "alive"]})
+
+
+def test_a_deterministic_site_can_be_set_only_if_the_outcome_or_the_target_uses_it():
+    def model(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        pyro.deterministic("tenfold", 2 * pyro.deterministic("fivefold", 5 * slope))
+        effect = pyro.deterministic("effect", 1 + pyro.deterministic("twice", 2 * slope))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Normal(effect * x, 1.0), obs=y)
+
+    found = fit(model, ROWS, estimate="ml")
+    assert_allclose(found.predict("y", {"x": 2.0}, do={"twice": 3.0}).mean, 8.0)
+    assert_allclose(found.predict("tenfold", do={"fivefold": 3.0}).mean, 6.0)
+    with pytest.raises(NotApplicableError, match="only reports"):
+        found.predict("y", {"x": 2.0}, do={"fivefold": 3.0})

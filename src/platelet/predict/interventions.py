@@ -40,7 +40,7 @@ class Intervention:
                 cells[key] = value
                 observed |= {site.name} if site else set()
             else:
-                _require_used(program, site)
+                _require_used(program, site, target)
                 others[site.name] = Column.of(key, value)
         return Intervention(cells, frozenset(observed), others)
 
@@ -89,14 +89,15 @@ class Intervention:
         return replace(rows, program=with_sites_set(program, values), given=rows.given - values.keys()), belief
 
 
-def _require_used(program: Program, site: Site) -> None:
+def _require_used(program: Program, site: Site, target: Site) -> None:
     """Setting a mere report of the parameters, such as a slope in the data's units, would seem to have no effect."""
     sources = [program.sites[name] for name in sorted(program.sources(site))]
     if site.kind != "deterministic" or program.opacity or site.name in program.named_in_python:
         return
     if not sources or any(source.role != "parameter" or source.is_discrete for source in sources):
         return
-    used = ancestors([node for other in program.sites.values() if other is not site for node in other.nodes])
+    users = [other for other in program.sites.values() if other.kind != "deterministic" or other.name == target.name]
+    used = ancestors([node for other in users for node in other.nodes])
     if not any(node.op == "deterministic" and node.name == site.name for node in used):
         names = listing(source.name for source in sources)
         raise NotApplicableError(
