@@ -182,3 +182,13 @@ def test_a_deterministic_site_can_be_set_only_if_the_outcome_or_the_target_uses_
     assert_allclose(found.predict("tenfold", do={"fivefold": 3.0}).mean, 6.0)
     with pytest.raises(NotApplicableError, match="only reports"):
         found.predict("y", {"x": 2.0}, do={"fivefold": 3.0})
+
+
+def test_a_site_named_like_its_column_is_scored_on_what_it_observes():
+    def logs(y):
+        centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(centre, 1.0), obs=y.log())
+
+    scores = compare(logs, {"y": [1.0, 1.0, 1.0]}, "y", test={"y": [np.e]}).table.loc["ml"]
+    assert_allclose(scores[["rmse", "coverage_90"]], [1, 1])

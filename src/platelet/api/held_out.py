@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from platelet.api.posterior import Posterior
+from platelet.api.quantities import if_computed
 from platelet.data import Column, Table
 from platelet.errors import DataError, PlateletError
 from platelet.predict import queries
@@ -84,11 +85,8 @@ def split_rows(table: Table, fraction: float, seed: int) -> tuple[np.ndarray, np
 
 def true_values(program: Program, site: Site, rows: Table | Program) -> np.ndarray:
     """The target in these rows: codes with -1 for gaps, or numbers."""
-    if isinstance(rows, Program) or site.fed_by - {
-        site.name,
-        *(site.columns or ()),
-        *program.aliases,
-    }:  # it is computed, as by obs=y.log()
+    has_other_keys = site.fed_by - {site.name, *(site.columns or ()), *program.aliases}
+    if isinstance(rows, Program) or has_other_keys or if_computed(program, site):  # as by obs=y.log()
         parts = list(new_rows(program, rows, None, default_new(program, site) or None, "missing"))
         found = np.concatenate([_observed(part.site(site.name)) for part in parts])
         return found if len(parts) == 1 else found[np.concatenate([part.rows for part in parts]).argsort()]
