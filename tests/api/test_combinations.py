@@ -15,6 +15,7 @@ from platelet import Stream, compare, fit, models, rank_models
 from platelet.cli import main
 from platelet.distributions import Censored
 from platelet.errors import DataError, NotApplicableError, PlateletError
+from platelet.estimators import Regressor
 
 RNG = np.random.default_rng(0)
 ROWS = pd.DataFrame({"x": RNG.normal(size=12), "y": RNG.normal(size=12), "w": RNG.integers(1, 4, 12)})
@@ -108,6 +109,18 @@ def test_a_censored_row_is_scored_by_its_chance_of_lasting(model, scheme):
     rate = early.died.sum() / early.time.sum()
     assert_allclose(found.table.loc["ml", "log_loss"], (rate * late.time - late.died * np.log(rate)).mean(), 1e-4)
     assert found.table[["rmse", "coverage_90"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("model", [censored, censored_by_hand])
+def test_a_censored_row_has_the_same_conditional_density_however_it_is_written(model):
+    regressor = Regressor(model, "time", estimate="ml").fit(LIVES[["died"]], LIVES.time)
+    rate = LIVES.died.sum() / LIVES.time.sum()
+    assert_allclose(regressor.log_prob(LIVES[["died"]], LIVES.time), LIVES.died * np.log(rate) - rate * LIVES.time)
+
+
+def test_bounds_are_not_plotted_as_true_values():
+    found = compare(censored, LIVES[:6], "time", test=LIVES[6:], draws=20, warmup=20, chains=1)
+    assert ["held-out" in axes.get_title() for axes in found.plot().axes] == [False] * len(LIVES[6:])
 
 
 def test_models_that_censor_different_rows_are_not_ranked():

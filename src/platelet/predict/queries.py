@@ -268,7 +268,7 @@ def log_prob(
         scored = _axis_to_score(program, table)
         program = merged(program, [scored]) if scored == program.row_axis else program
     for bound in new_rows(program, table, without, scored, unknown):
-        rows = bound if without is None else without_stand_ins(bound, without)
+        rows = without_stand_ins(bound, program)
         by_step = any(site.is_chain for site in rows.program.sites.values())
         question = Question(program, result.belief, rows.on(device), None, by_step).with_ranges(seed)
         average, _, unsettled = _answer(question, seed)

@@ -40,9 +40,11 @@ def with_predicted_target(rows: NewRows, trained: Site) -> tuple[NewRows, list[s
     return replace(rows, program=replace(program, sites=sites | {site.name: site}), lacking=lacking), notes
 
 
-def without_stand_ins(rows: NewRows, trained: Site) -> NewRows:
-    """Rows that leave a site out leave out the factors that take its place too."""
-    factors = {factor.name for factor in _stand_ins(rows.program, rows.site(trained.name))}
+def without_stand_ins(rows: NewRows, training: Program) -> NewRows:
+    """Rows that leave an observed site out leave out the factors that take its place too."""
+    observed = (rows.twins.get(name, name) for name, site in training.sites.items() if site.holds_data)
+    absent = (site for name in observed if (site := rows.program.sites.get(name)) and site.data is None)
+    factors = {factor.name for site in absent for factor in _stand_ins(rows.program, site)}
     sites = {name: site for name, site in rows.program.sites.items() if name not in factors}
     return replace(rows, program=replace(rows.program, sites=sites)) if factors else rows
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from platelet.api.comparison import Comparison
+from platelet.api.plots.comparison import has_true_values
 from platelet.api.posterior import Posterior
 from platelet.report.wording import NAMES, counted
 from platelet.solvers.nuts.trust import LARGEST_R_HAT, SMALLEST_ESS
@@ -77,7 +78,7 @@ def of_comparison(comparison: Comparison, said: Collection[str]) -> Iterator[Fin
                 "so its log loss is infinite.",
                 True,
             )
-    if comparison.predictions["bayes"].states:
+    if comparison.predictions["bayes"].states and has_true_values(comparison):
         yield from _differences(comparison)
 
 

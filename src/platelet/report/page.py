@@ -18,6 +18,7 @@ from markupsafe import Markup
 from platelet.api.diagram import diagram
 from platelet.api.entries import entry_names
 from platelet.api.fitting import explain, fit
+from platelet.api.plots.comparison import has_true_values
 from platelet.api.plots.parameters import MOST_DENSITIES, point_fits
 from platelet.api.posterior import Posterior
 from platelet.data import Table, read_data
@@ -189,7 +190,7 @@ def _comparison(trial: Trial) -> dict[str, Any]:
         "text": describe_trial(trial),
         "table": _table(table.rename(index=SCORES) if trial.n_test else table, fixed),
         "picture": _image(trial.comparison.plot()),
-        "is_scored": bool(trial.n_test),
+        "has_calibration": has_true_values(trial.comparison),
     }
 
 

@@ -1,6 +1,7 @@
 """Read a model and its data into a Program."""
 
 import copy
+import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -72,8 +73,10 @@ def _copied(data: Any) -> Any:
         return {key: value if isinstance(value, Mapping) else _copied(value) for key, value in data.items()}
     if isinstance(data, Tensor):
         return data.detach().clone()
-    is_writeable = isinstance(data, np.ndarray) and data.flags.writeable
-    return copy.copy(data) if is_writeable else data.copy() if is_instance(data, "pandas", "Series") else data
+    is_shared_frame = is_instance(data, "pandas", "DataFrame") and sys.modules["pandas"].__version__.startswith("2.")
+    if is_shared_frame or is_instance(data, "pandas", "Series"):  # pandas 3 copies a held frame before it writes
+        return data.copy()
+    return copy.copy(data) if isinstance(data, np.ndarray) and data.flags.writeable else data
 
 
 def _for_sole_argument(model: Model, data: Any) -> Any:

@@ -10,6 +10,7 @@ from platelet.api.plots import panels, plot_posterior, with_options
 from platelet.draw.plots import ESTIMATES, Plot, symbol, title
 from platelet.errors import PlateletError, require_known
 from platelet.predict.prediction import Prediction
+from platelet.predict.targets import is_before_censoring
 
 if TYPE_CHECKING:
     from platelet.api.comparison import Comparison, LearningCurve
@@ -26,7 +27,14 @@ def plot_comparison(comparison: Comparison, **options: Any) -> Plot:
         return plot_posterior(comparison["bayes"], *sites, points=comparison, **options)
     if comparison.losses is not None:
         return with_options(_differences, comparison, **options)
-    return with_options(_predictions if comparison.truth is None else _calibration, comparison, **options)
+    return with_options(_calibration if has_true_values(comparison) else _predictions, comparison, **options)
+
+
+def has_true_values(comparison: Comparison) -> bool:
+    """Whether there are held-out rows, and censoring hides none of their values."""
+    if comparison.truth is None:
+        return False
+    return not is_before_censoring(comparison["bayes"].program, comparison.predictions["bayes"].site)
 
 
 def _differences(comparison: Comparison) -> Plot:
