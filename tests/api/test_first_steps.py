@@ -68,6 +68,82 @@ def test_a_misspelt_label_is_refused():
         fit(trial(lambda arm: arm == "Drug"), TRIAL)
 
 
+POTENCY = {"drug": 1.0, "both": 2.0}
+ARMS = ["drug", "placebo"]
+
+
+def as_array(column):
+    return column.numpy()
+
+
+def by_name_and_code(arm):
+    return sum(torch.tensor(arm.numpy() == code) for code in range(2) if ARMS[code] == "drug")
+
+
+@pytest.mark.parametrize(
+    "indicator",
+    [
+        lambda arm: torch.tensor([{"drug": 1.0, "placebo": 0.0}[own] for own in arm]),
+        lambda arm: torch.tensor([POTENCY.get(own, 0.0) for own in arm]),
+        lambda arm: torch.tensor([own in {"drug", "both"} for own in arm]),
+        lambda arm: torch.tensor([POTENCY.get(ARMS[int(own)], 0.0) for own in arm]),
+        lambda arm: torch.tensor([1 - float(own) for own in arm]),
+        by_name_and_code,
+    ],
+)
+def test_a_cell_is_looked_up_by_its_label_or_its_code(indicator):
+    found = fit(trial(indicator), TRIAL, estimate="ml")
+    assert found.predict("y", {"arm": ["placebo", "drug"]}).mean == approx([1.5, 5.0])
+
+
+@pytest.mark.parametrize("chance", [lambda z: {"ill": 0.95}.get(z, 0.05), lambda z: [0.95, 0.05][int(z)]])
+def test_a_site_is_looked_up_by_its_state_or_its_code(chance):
+    def model():
+        health = pyro.sample("health", dist.Bernoulli(0.99), infer={"states": ["ill", "well"]})
+        pyro.sample("test", dist.Bernoulli(chance(health)))
+
+    assert fit(model, {"test": 1}).probs("health")["ill"] == approx(0.0095 / (0.0095 + 0.0495))
+
+
+def shifted(by):
+    def model(first, second, y):
+        effect = pyro.sample("effect", dist.Normal(0.0, 10.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("obs", dist.Normal(effect * by(first, second), 1.0), obs=y)
+
+    return model
+
+
+def test_two_columns_are_compared_by_their_labels():
+    rows = {"first": ["ant", "bee", "cat"], "second": ["bee", "bee", "dog"], "y": [1.0, 4.0, 2.0]}
+    by_cell = shifted(lambda first, second: torch.tensor([bool(a == b) for a, b in zip(first, second, strict=True)]))
+    assert fit(by_cell, rows, estimate="ml").mean("effect") == approx(4.0)
+    with pytest.raises(PlateletError, match="whose codes differ"):
+        fit(shifted(lambda first, second: torch.tensor(first.numpy() == second.numpy())), rows)
+
+
+def test_codes_are_not_read_as_dates():
+    rows = {"first": ["2024-01-06", "2024-02-07", "2024-03-08"], "second": [0, 0, 0], "y": [1.0, 4.0, 2.0]}
+    with pytest.raises(PlateletError, match="reads dates from 'first'"):
+        fit(shifted(lambda first, _: torch.tensor(pd.to_datetime(first.numpy()).month.to_numpy())), rows)
+
+
+def test_truth_values_that_had_gaps_are_negated_as_truth_values():
+    rows = pd.DataFrame({"first": [True, None, False], "second": 0, "y": [1.0, 4.0, 2.0]}).dropna()
+    assert fit(shifted(lambda first, _: ~first), rows, estimate="ml").mean("effect") == approx(2.0)
+
+
+def test_reversed_rows_are_scored_under_a_mask():
+    def model(seen, y):
+        rate = pyro.sample("rate", dist.Gamma(1.0, 1.0))
+        with pyro.plate("rows", len(y)), pyro.poutine.mask(mask=seen):
+            pyro.sample("obs", dist.Exponential(rate), obs=y)
+
+    rows = pd.DataFrame({"seen": [True, False, True], "y": [1.0, 4.0, 3.0]})
+    expected = stats.expon(scale=2.0).logpdf([3.0, 4.0, 1.0]) * [1, 0, 1]
+    assert fit(model, rows, estimate="ml").log_prob(rows.iloc[::-1]) == approx(expected, abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("indicator", "message"),
     [
@@ -77,6 +153,11 @@ def test_a_misspelt_label_is_refused():
         (lambda arm: torch.tensor(arm.numpy() == "drug"), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor([own.item() == "drug" for own in arm]), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor([own in ("drug", "both") for own in arm.tolist()]), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor([POTENCY.get(own, 0.0) for own in arm.tolist()]), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor([POTENCY.get(str(own), 0.0) for own in arm]), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor(pd.Series(arm).map(POTENCY).fillna(0.0)), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor(np.isin(arm, ["drug", "both"])), "takes 'arm' out of PyTorch"),
+        (lambda arm, active="drug": torch.tensor(as_array(arm) == active), "takes 'arm' out of PyTorch"),
     ],
 )
 def test_codes_that_have_lost_their_labels_are_not_compared(indicator, message):

@@ -134,7 +134,10 @@ def from_pandas_column(values: Any, trust_unordered: bool = True) -> Cells | Non
         index, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError):  # cells that are themselves lists
         return _from_list(values.tolist())
-    return Pooled(index.astype(code_type(len(distinct))), [plain_cell(cell) for cell in distinct.tolist()])
+    pool = [plain_cell(cell) for cell in distinct.tolist()]
+    if pool and index.min() >= 0 and pd.api.types.infer_dtype(values) == "boolean":  # as `dropna` leaves them
+        return np.asarray(values, bool)
+    return Pooled(index.astype(code_type(len(distinct))), pool)
 
 
 def plain_cell(cell: Any) -> str | int | float | None:

@@ -400,7 +400,8 @@ class Column:
         if not self._is_finite and (infinite := np.flatnonzero(np.isinf(cells))).size:
             raise DataError(f"{_sentence(self.where(infinite[0]))}: {cells.flat[infinite[0]]} {INFINITE}")
         is_whole = cells.dtype.kind in "bi" or (cells.dtype.kind == "u" and cells.max(initial=0) < 2**63)
-        return cells.astype(np.int64 if is_whole else np.float64, copy=False)
+        is_reversed = min(cells.strides, default=0) < 0  # which PyTorch cannot take
+        return cells.astype(np.int64 if is_whole else np.float64, copy=is_reversed)
 
     def _parse(self, cells: Pooled) -> np.ndarray:
         values = self._meaning.values

@@ -29,7 +29,7 @@ def sharing_labels(program: Program) -> list[list[str]]:
             trail = trail_of(program, lookup.table, lookup.axis)
             homes = [*(("plate", name) for name in trail.plates), *trail.unplated.items(), *trail.keys.items()]
             links.append([lookup.column, (lookup.table, lookup.axis), *homes])
-    for node in ancestors(program.nodes, lambda node: len(node.arguments) > 1):
+    for node in ancestors([*program.nodes, *program.escapes], lambda node: len(node.arguments) > 1):
         if node.op in ("eq", "ne") and len(node.inputs) == 2 and all(map(cells_from, node.inputs)):
             links.append([cells_from(source) for source in node.inputs])
     return [[name for name in program.binding.parameters if name in joined] for joined in connected(links)]

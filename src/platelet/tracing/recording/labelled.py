@@ -1,15 +1,14 @@
 """Codes that know their labels, so that a model may write `group == "drug"`. To PyTorch that is just False."""
 
-import dis
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import pairwise
+from itertools import takewhile
 from numbers import Number
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,13 @@ from platelet.errors import ModelError, did_you_mean
 from platelet.ir import operations
 from platelet.ir.graph import flatten
 from platelet.torch_hooks import version_of
+from platelet.tracing.binding import Binding
+from platelet.tracing.recording.comparisons import Comparison, comparisons_in, names_in, texts_in
 
 _KEEP_CODES = operations.SAME_CELLS | {"getitem", "select", "index_select", "unbind", "float"}
-_GIVE_CODES = {"item", "tolist", "numpy", "array", "int"}
+_GIVE_CODES = {"item", "tolist", "numpy", "array", "int", "float", "repr", "format"}
+_GIVE_ARRAYS = {"tolist", "numpy", "array", "asarray", "Series"}
+_READ_DATES = {"to_datetime", "DatetimeIndex", "Timestamp", "datetime64", "to_timedelta"}
 _LIBRARIES = ("platelet.", "torch.", "pyro.", "numpy.", "pandas.")
 
 
@@ -33,7 +36,7 @@ class Codebook:
     name: str
     labels: tuple[Any, ...]
     consulted: set[str] = field(default_factory=set)
-    readers: set[CodeType] = field(default_factory=set)  # the functions that took its codes out of PyTorch
+    readers: dict[CodeType, FrameType] = field(default_factory=dict)  # those that took its codes out of PyTorch
 
 
 class Codebooks:
@@ -54,16 +57,14 @@ class Codebooks:
     def follow(self, op: str, source: Any, result: Any) -> None:
         if (book := self._of(source)) is None:
             return
-        if op in _KEEP_CODES:
+        if op in _KEEP_CODES and not isinstance(result, Number):  # `int(z)` has the name of `z.int()`
             self._held |= {id(part): (part, version_of(part), book) for part in flatten([result])}
         elif op in _GIVE_CODES:
-            frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-            own = (frame for frame in frames if not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES))
-            book.readers.add(next(own).f_code)
+            book.readers.update((frame.f_code, frame) for frame in _models_frames())
 
     @contextmanager
     def comparing(self, is_data: Callable[[Tensor], bool]) -> Iterator[None]:
-        """PyTorch does not report a comparison with text, so the two operators are replaced for the run."""
+        """PyTorch does not report a comparison with text, nor a hash, so those are replaced for the run."""
 
         def operator(name: str) -> Callable[[Tensor, Any], Any]:
             def compare(tensor: Tensor, other: Any) -> Any:
@@ -75,11 +76,25 @@ class Codebooks:
 
             return compare
 
+        def hashed(tensor: Tensor) -> int:
+            """A cell is found in a dictionary or a set by its label."""
+            book = self._of(tensor)
+            if book is None or _is_librarys(sys._getframe(1)) or tensor.dim():
+                return by_identity(tensor)
+            return hash(self._label(tensor, book))
+
+        by_identity = Tensor.__hash__
         with ExitStack() as undo:
-            for name in ("eq", "ne"):
+            for name, method in {"eq": operator("eq"), "ne": operator("ne"), "hash": hashed}.items():
                 undo.callback(setattr, Tensor, f"__{name}__", getattr(Tensor, f"__{name}__"))
-                setattr(Tensor, f"__{name}__", operator(name))
+                setattr(Tensor, f"__{name}__", method)
             yield
+
+    def _label(self, cell: Tensor, book: Codebook) -> Any:
+        """The model never sees the code that is read here, so it does not become a reader."""
+        readers, book.readers = book.readers, {}
+        code, book.readers = int(cell), readers
+        return book.labels[code] if 0 <= code < len(book.labels) else None
 
     def _code(self, tensor: Tensor, text: str, is_data: bool) -> int | None:
         """None for a constant of the model's own, as in `scale == "auto"`."""
@@ -98,25 +113,46 @@ class Codebooks:
         book.consulted.add(text)
         return book.labels.index(text)
 
-    def refuse_lost_labels(self) -> None:
-        """Outside PyTorch no comparison can be watched, but the reader's code shows which texts it compares."""
+    def refuse_lost_labels(self, holds_dates: Callable[[str], bool]) -> None:
+        """Outside PyTorch no comparison can be watched, but the reader's code shows what it compares."""
         consulted = {text for book in self.books for text in book.consulted}
-        for book in self.books:
-            compared = {text for reader in book.readers for text in _compared_texts(reader)}
-            for text in sorted(compared.intersection(book.labels) - consulted):
+        try:
+            for book in self.books:
+                for code, frame in book.readers.items():
+                    if not _READ_DATES.isdisjoint(names_in(code)) and holds_dates(book.name):
+                        raise ModelError(
+                            f"The model reads dates from {book.name!r}, but gets their codes 0, 1, 2 and so on. "
+                            "Compute the day, month or interval before the fit, and pass it as a column of numbers."
+                        )
+                    for comparison in comparisons_in(code):
+                        self._require_codes(book, comparison, comparison.values(frame), consulted)
+        finally:
+            for book in self.books:  # their frames would keep the data alive too long
+                book.readers.clear()
+
+    def _require_codes(self, book: Codebook, comparison: Comparison, values: list[Any], consulted: set[str]) -> None:
+        lost = f"The model takes {book.name!r} out of PyTorch, where its labels are plain codes, and compares with"
+        if any(isinstance(value, list | tuple) and tuple(texts_in(value)) == book.labels for value in values):
+            return  # as in `STATES[int(z)] == "wet"`, where the model turns the codes back itself
+        if values and all(map(texts_in, values)):
+            return  # as in `name == "control"`, where no code takes part
+        texts = {text for value in (*comparison.constants, *values) for text in texts_in(value)}
+        for text in sorted(texts.intersection(book.labels) - consulted):
+            raise ModelError(f"{lost} {text!r}. Compare the tensor itself: {book.name} == {text!r}.")
+        books = [other for other in map(self._of, values) if other and other.readers]
+        for other in books if book in books and comparison.attributes & _GIVE_ARRAYS else ():
+            if other.labels != book.labels and not set(other.labels).isdisjoint(book.labels):
                 raise ModelError(
-                    f"The model takes {book.name!r} out of PyTorch, where its labels are plain codes, and compares "
-                    f"with {text!r}. Compare the tensor itself: {book.name} == {text!r}."
+                    f"{lost} {other.name!r}, whose codes differ. Compare the tensors: {book.name} == {other.name}."
                 )
 
 
-@lru_cache(256)
-def _compared_texts(code: CodeType) -> frozenset[str]:
-    def constants(code: CodeType) -> Iterator[Any]:
-        for step, then in pairwise(dis.get_instructions(code)):
-            if isinstance(step.argval, CodeType):
-                yield from constants(step.argval)
-            elif step.opname == "LOAD_CONST" and then.opname in ("COMPARE_OP", "CONTAINS_OP"):
-                yield from step.argval if isinstance(step.argval, tuple | frozenset) else [step.argval]
+def _is_librarys(frame: FrameType) -> bool:
+    return f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES)
 
-    return frozenset(constant for constant in constants(code) if isinstance(constant, str))
+
+def _models_frames() -> Iterator[FrameType]:
+    """The function that is running, and the model's own functions that called it."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = takewhile(lambda frame: frame.f_code is not Binding.call.__code__, frames)
+    return (frame for frame in inside if not _is_librarys(frame))

@@ -210,6 +210,8 @@ class Recorder(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if self._is_busy or (op := operations.operation_name(function)) in operations.METADATA:
+            if not self._is_busy and op in ("repr", "format") and not args[0].dim():  # `str(cell)` is no label
+                self.codebooks.follow(op, args[0], "")
             return function(*args, **kwargs) if kwargs else function(*args)
         if op == "tensor" and type(args[0]) is float and sys._getframe(1).f_globals["__name__"] == _BROADCASTER:
             return self.made(torch.tensor(args[0]))  # Normal(0.5, integers) would otherwise round its mean

@@ -135,12 +135,15 @@ class Tracer(Messenger):
             self.recorder.before_long_loop = None  # a cycle would keep the data alive too long
         for name, mask in self._masks.items():  # Pyro reads them after the run, and so sees what was written since
             self.sites[name] = self.sites[name].but(mask=self.recorder.node(mask))
-        self.recorder.codebooks.refuse_lost_labels()
+        self.recorder.codebooks.refuse_lost_labels(self._holds_dates)
         by_text = {book.name for book in self.recorder.codebooks.books if book.consulted}
         for site in self.sites.values() if self.binding.is_training else ():
             self.intake.require_clear_codes(site, by_text)
         self._require_one_coding()
         return self
+
+    def _holds_dates(self, name: str) -> bool:
+        return name in self.binding.arrays and self.binding.arrays[name].dates is not None
 
     def _require_one_coding(self) -> None:
         """An argument that is a site's data stands for that site, whose states may be in another order."""
