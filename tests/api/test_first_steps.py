@@ -88,6 +88,7 @@ def by_name_and_code(arm):
         lambda arm: torch.tensor([own in {"drug", "both"} for own in arm]),
         lambda arm: torch.tensor([POTENCY.get(ARMS[int(own)], 0.0) for own in arm]),
         lambda arm: torch.tensor([1 - float(own) for own in arm]),
+        lambda arm: torch.tensor([str(own).startswith("dr") for own in arm]),
         by_name_and_code,
     ],
 )
@@ -133,6 +134,21 @@ def test_truth_values_that_had_gaps_are_negated_as_truth_values():
     assert fit(shifted(lambda first, _: ~first), rows, estimate="ml").mean("effect") == approx(2.0)
 
 
+def test_truth_values_from_a_file_are_not_negated_bit_by_bit(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("first,second,y\nTrue,True,1\nFalse,True,2\nFalse,False,7\n")
+    with pytest.raises(PlateletError, match=r"~first is -1 or -2. Write \(first == 0\)"):
+        fit(shifted(lambda first, _: ~first), path)
+    assert fit(shifted(lambda first, second: ~first & second), path, estimate="ml").mean("effect") == approx(2.0)
+
+
+def test_a_saved_fit_keeps_the_labels_of_a_column_that_only_numpy_reads(tmp_path):
+    model = trial(lambda arm: torch.tensor(np.array([1.0, 0.0])[arm.numpy()]))
+    with pytest.warns(UserWarning, match="outside PyTorch"):
+        path = fit(model, TRIAL, estimate="ml").save(tmp_path / "trial.fit")
+    assert load(path, model).predict("y", {"arm": ["placebo"]}).mean == approx([1.5])
+
+
 def test_reversed_rows_are_scored_under_a_mask():
     def model(seen, y):
         rate = pyro.sample("rate", dist.Gamma(1.0, 1.0))
@@ -154,7 +170,7 @@ def test_reversed_rows_are_scored_under_a_mask():
         (lambda arm: torch.tensor([own.item() == "drug" for own in arm]), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor([own in ("drug", "both") for own in arm.tolist()]), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor([POTENCY.get(own, 0.0) for own in arm.tolist()]), "takes 'arm' out of PyTorch"),
-        (lambda arm: torch.tensor([POTENCY.get(str(own), 0.0) for own in arm]), "takes 'arm' out of PyTorch"),
+        (lambda arm: torch.tensor([POTENCY.get(f"{own}", 0.0) for own in arm]), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor(pd.Series(arm).map(POTENCY).fillna(0.0)), "takes 'arm' out of PyTorch"),
         (lambda arm: torch.tensor(np.isin(arm, ["drug", "both"])), "takes 'arm' out of PyTorch"),
         (lambda arm, active="drug": torch.tensor(as_array(arm) == active), "takes 'arm' out of PyTorch"),

@@ -153,10 +153,12 @@ def require_readable(program: Program, unwritable: str) -> None:
         )
 
 
-def _made_up(program: Program, key: str) -> np.ndarray:
+def _made_up(program: Program, key: str) -> np.ndarray | Column:
     blank = program.binding.array(key)
     if key in program.aliases and (site := program.site(key)).example.numel() == blank.size:
         return site.example.numpy().reshape(blank.shape)
+    if labels := program.binding.labels_of(key):
+        return Cells(np.arange(blank.size).reshape(blank.shape) % len(labels), labels).column(key)
     return np.linspace(0.1, 0.9, blank.size).reshape(blank.shape) if blank.dtype.kind == "f" else blank
 
 

@@ -9,7 +9,7 @@ import torch
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.ir import operations
 from platelet.ir.graph import Node, ancestors
-from platelet.ir.relations import Lookup, lookups
+from platelet.ir.relations import Lookup, cells_from, lookups
 from platelet.tracing.binding import Binding
 from platelet.tracing.observations import check_support
 from platelet.tracing.program import Program
@@ -58,6 +58,23 @@ def refuse_ignored_data(program: Program) -> None:
             f"No site has data, and the model does not use the values of {listing(unused)}.{hint} Pass the outcome as "
             "obs=, or give its column the name of a site. For the prior alone, leave those columns out."
         )
+
+
+def refuse_inverted_integers(program: Program) -> None:
+    """A file's true and false arrive as 1 and 0, as two labels do, and `~` makes those -2 and -1."""
+    binding = program.binding
+    roots = [*program.nodes, *program.escapes]
+    steps = ancestors(roots, lambda node: bool(node.arguments))
+    used = [source for step in steps if step.op not in ("and", "bitwise_and") for source in step.inputs]
+    for node in (*roots, *used):
+        if node.op in ("invert", "bitwise_not") and node.dtype != torch.bool:
+            if (name := cells_from(node.inputs[0])) in binding.arrays and np.isin(binding.array(name), (0, 1)).all():
+                assert name is not None
+                first = (binding.labels_of(name) or (0,))[0]
+                raise DataError(
+                    f"The model gets {name!r} as the integers 0 and 1, so ~{name} is -1 or -2. Write "
+                    f"({name} == {first!r})."
+                )
 
 
 def _needs_every_cell(node: Node) -> bool:

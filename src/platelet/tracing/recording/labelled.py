@@ -23,7 +23,7 @@ from platelet.tracing.binding import Binding
 from platelet.tracing.recording.comparisons import Comparison, comparisons_in, names_in, texts_in
 
 _KEEP_CODES = operations.SAME_CELLS | {"getitem", "select", "index_select", "unbind", "float"}
-_GIVE_CODES = {"item", "tolist", "numpy", "array", "int", "float", "repr", "format"}
+_GIVE_CODES = {"item", "tolist", "numpy", "array", "int", "float", "format"}
 _GIVE_ARRAYS = {"tolist", "numpy", "array", "asarray", "Series"}
 _READ_DATES = {"to_datetime", "DatetimeIndex", "Timestamp", "datetime64", "to_timedelta"}
 _LIBRARIES = ("platelet.", "torch.", "pyro.", "numpy.", "pandas.")
@@ -64,7 +64,7 @@ class Codebooks:
 
     @contextmanager
     def comparing(self, is_data: Callable[[Tensor], bool]) -> Iterator[None]:
-        """PyTorch does not report a comparison with text, nor a hash, so those are replaced for the run."""
+        """PyTorch does not report a comparison with text, a hash or `str`, so those are replaced for the run."""
 
         def operator(name: str) -> Callable[[Tensor, Any], Any]:
             def compare(tensor: Tensor, other: Any) -> Any:
@@ -78,20 +78,24 @@ class Codebooks:
 
         def hashed(tensor: Tensor) -> int:
             """A cell is found in a dictionary or a set by its label."""
-            book = self._of(tensor)
-            if book is None or _is_librarys(sys._getframe(1)) or tensor.dim():
-                return by_identity(tensor)
-            return hash(self._label(tensor, book))
+            label = self._label(tensor, sys._getframe(1))
+            return by_identity(tensor) if label is None else hash(label)
+
+        def spelled(tensor: Tensor) -> str:
+            label = self._label(tensor, sys._getframe(1))
+            return repr(tensor) if label is None else str(label)
 
         by_identity = Tensor.__hash__
         with ExitStack() as undo:
-            for name, method in {"eq": operator("eq"), "ne": operator("ne"), "hash": hashed}.items():
+            for name, method in {"eq": operator("eq"), "ne": operator("ne"), "hash": hashed, "str": spelled}.items():
                 undo.callback(setattr, Tensor, f"__{name}__", getattr(Tensor, f"__{name}__"))
                 setattr(Tensor, f"__{name}__", method)
             yield
 
-    def _label(self, cell: Tensor, book: Codebook) -> Any:
-        """The model never sees the code that is read here, so it does not become a reader."""
+    def _label(self, cell: Tensor, caller: FrameType) -> Any:
+        """If the model asks about a single cell. It never sees the code that is read here, so it is no reader."""
+        if (book := self._of(cell)) is None or _is_librarys(caller) or cell.dim():
+            return None
         readers, book.readers = book.readers, {}
         code, book.readers = int(cell), readers
         return book.labels[code] if 0 <= code < len(book.labels) else None

@@ -210,7 +210,7 @@ class Recorder(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if self._is_busy or (op := operations.operation_name(function)) in operations.METADATA:
-            if not self._is_busy and op in ("repr", "format") and not args[0].dim():  # `str(cell)` is no label
+            if not self._is_busy and op == "format":  # f"{cell}" spells its code
                 self.codebooks.follow(op, args[0], "")
             return function(*args, **kwargs) if kwargs else function(*args)
         if op == "tensor" and type(args[0]) is float and sys._getframe(1).f_globals["__name__"] == _BROADCASTER:

@@ -195,7 +195,8 @@ def _placeholders(program: Program, sizes: dict[str, int], withheld: Collection[
 def _is_needed(program: Program, key: str) -> bool:
     """The labels of a column that only numbers the sequences, or is not used at all, may name the rows."""
     users = [site for site in program.sites.values() if any(key in node.arguments for node in site.every_node)]
-    return bool(program.opacity) or any(not site.is_chain for site in users)
+    is_read_in_python = any(key in node.arguments for node in program.escapes)
+    return bool(program.opacity) or is_read_in_python or any(not site.is_chain for site in users)
 
 
 def _read_on_placeholders(program: Program, binding: Binding) -> Program:
