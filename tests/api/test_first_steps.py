@@ -142,6 +142,21 @@ def test_truth_values_from_a_file_are_not_negated_bit_by_bit(tmp_path):
     assert fit(shifted(lambda first, second: ~first & second), path, estimate="ml").mean("effect") == approx(2.0)
 
 
+def test_truth_values_from_a_file_are_not_taken_for_row_numbers(tmp_path):
+    def marked(first, _):
+        marks = torch.zeros(len(first))
+        marks[first] = 1
+        return marks
+
+    path = tmp_path / "rows.csv"
+    path.write_text("first,second,y\nFalse,1,1\nFalse,2,2\nTrue,4,8\n")
+    for feature in (marked, lambda first, second: second / second[first].sum()):
+        with pytest.raises(PlateletError, match=r"write \[first == 1\]"):
+            fit(shifted(feature), path)
+    looked_up = shifted(lambda first, _: torch.tensor([0.0, 2.0])[first])
+    assert fit(looked_up, path, estimate="ml").mean("effect") == approx(4.0)
+
+
 def test_a_saved_fit_keeps_the_labels_of_a_column_that_only_numpy_reads(tmp_path):
     model = trial(lambda arm: torch.tensor(np.array([1.0, 0.0])[arm.numpy()]))
     with pytest.warns(UserWarning, match="outside PyTorch"):

@@ -90,6 +90,16 @@ def test_a_branch_is_not_lost_in_a_saved_fit(tmp_path):
         load(tmp_path / "fit").predict("y", {"x": 30.0})
 
 
+@pytest.mark.parametrize("is_special", [lambda x: x == 7, lambda x: (x > 6) & (x < 8)])
+def test_a_branch_for_a_few_values_is_not_lost_in_a_saved_fit(is_special, tmp_path):
+    model = line(lambda slope, x: slope * (x.where(~is_special(x), 0.0) if is_special(x).any() else x))
+    posterior = fit(model, {"x": X, "y": Y}, estimate="ml")
+    with pytest.raises(PlateletError, match="rows=True"):
+        posterior.save(tmp_path / "fit")
+    again = load(posterior.save(tmp_path / "fit", rows=True), model)
+    assert again.predict("y", {"x": [7.0, 9.0]}).mean == approx([0, 9 * slope_of(X, Y)])
+
+
 def test_a_branch_that_would_change_the_training_rows_stays_as_it_was(tmp_path):
     posterior = fit(line(lambda slope, x: slope * (x / 100 if (x > 14).any() else x)), {"x": X, "y": Y}, estimate="ml")
     posterior.save(tmp_path / "fit")

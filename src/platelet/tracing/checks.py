@@ -8,6 +8,7 @@ import torch
 
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.ir import operations
+from platelet.ir.axis_rules import index_terms
 from platelet.ir.graph import Node, ancestors
 from platelet.ir.relations import Lookup, cells_from, lookups
 from platelet.tracing.binding import Binding
@@ -74,6 +75,21 @@ def refuse_inverted_integers(program: Program) -> None:
                 raise DataError(
                     f"The model gets {name!r} as the integers 0 and 1, so ~{name} is -1 or -2. Write "
                     f"({name} == {first!r})."
+                )
+
+
+def refuse_truths_as_places(program: Program) -> None:
+    """A file's true and false are integers, so `x[flag]` is no selection."""
+    arrays = program.binding.arrays
+    for node in ancestors([*program.nodes, *program.escapes], lambda node: bool(node.arguments)):
+        shape = node.inputs[0].shape if node.op in ("getitem", "setitem_") else ()
+        terms = [term for term in index_terms(node.args[1], len(shape)) if term is not None] if shape else []
+        for size, term in zip(shape, terms, strict=False):
+            name = cells_from(term) if size > 2 and isinstance(term, Node) and term.dtype != torch.bool else None
+            if name in arrays and term.shape[:1] == (size,) and arrays[name].has_truth_values:
+                raise DataError(
+                    f"The model gets {name!r} as the integers 0 and 1, so [{name}] picks the first two rows. To select "
+                    f"the true ones, write [{name} == 1]."
                 )
 
 

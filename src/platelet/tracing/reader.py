@@ -107,6 +107,7 @@ def read_bound(binding: Binding) -> Program:
         program = replace(program, sites=assign_roles(program, binding.targets))
         refuse_codes_as_amounts(program)
         checks.refuse_inverted_integers(program)
+        checks.refuse_truths_as_places(program)
         checks.check_indices(program)
         checks.check_values(program, program.sites)
         return program

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from platelet.tracing.program import Program
 from platelet.tracing.rows.rereading import require_same_meaning, reread, reread_grown
 
 BRANCHES = "the model's Python code does something for some rows that it did for no training row"
-_FAR = 1000
+_FAR, _MOST_BOUNDS = 1000, 16
 
 
 def may_branch(program: Program) -> bool:
@@ -91,11 +92,18 @@ def _with_unusual_row(program: Program, name: str) -> Iterator[Binding]:
         if own.labels_of(key):
             continue
         far = _FAR * (1 + np.abs(np.nan_to_num(binding.dense(key).astype(float))).max())
-        for value in (0, 1, min(far, 2**62), -min(far, 2**62)):
+        for value in dict.fromkeys((0, 1, min(far, 2**62), -min(far, 2**62), *_near_bounds(questions, key))):
             cells = binding.dense(key)
             np.moveaxis(cells, axis.keys[key], 0)[-1] = value
             columns = binding.table.columns | {key: Column.of(key, cells)}
             yield replace(binding, table=replace(binding.table, columns=columns))
+
+
+def _near_bounds(questions: list[Node], key: str) -> list[float]:
+    """The numbers that the conditions compare a column with, and those halfway between them."""
+    tests = (node for node in ancestors(questions) if node.dtype == torch.bool and key in node.arguments)
+    bounds = sorted({term for node in tests for term in node.args if type(term) in (int, float) and abs(term) < 2**62})
+    return [*bounds, *(sum(pair) / 2 for pair in pairwise(bounds))][:_MOST_BOUNDS]
 
 
 def _steps(program: Program) -> list[Any]:
