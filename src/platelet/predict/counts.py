@@ -16,6 +16,8 @@ def without_new_counts(program: Program, given: Table, target: str | None) -> tu
     for name in sorted(program.binding.counts.intersection(program.sites) - {target}):
         if (column := given.cells_for(name)) is None or column.is_text:
             continue
+        if set(column.labels()) <= set(program.sites[name].labels):  # which are found once, for its codes too
+            continue
         numbers = column.numbers()
         is_new = (numbers >= 0) & (numbers % 1 == 0) & ~np.isin(numbers, program.sites[name].labels)
         if is_new.any():

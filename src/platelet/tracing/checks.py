@@ -162,7 +162,8 @@ def _check_transformed_covariates(program: Program, sites: list[Site]) -> None:
             continue
         for step in steps:
             if step.inputs and step.arguments and not step.sites and not step.arguments & lacking:
-                if step.op not in operations.MOVES and (undefined := program.fixed(step).isnan().flatten()).any():
+                is_suspect = step.op not in operations.MOVES and program.fixed(step).sum().isnan()  # a quicker pass
+                if is_suspect and (undefined := program.fixed(step).isnan().flatten()).any():
                     raise DataError(
                         f"What the model computes from {listing(sorted(step.arguments))} for site {site.name!r} is "
                         f"NaN at position {int(undefined.int().argmax())}, after {step.op}(). Correct the data."

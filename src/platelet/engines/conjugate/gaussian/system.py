@@ -39,7 +39,7 @@ from platelet.factors.gaussian.regression import (
     known_squares,
     residual_sums,
 )
-from platelet.ir.graph import Node
+from platelet.ir.graph import Node, unbroadcast
 from platelet.tracing import Site, State
 from platelet.tracing.placement import on_device
 
@@ -368,7 +368,7 @@ def _precision(state: State, site: Site) -> Tensor:
     assert site.spec is not None
     name, spread = site.spec.names[-1], state.replay(site.spec.nodes[-1])
     if name == "scale":
-        return spread[..., None, None] ** -2
+        return unbroadcast(spread)[..., None, None] ** -2
     if name == "precision_matrix":
         return spread
     return inverses(spread @ spread.mT if name == "scale_tril" else spread)
