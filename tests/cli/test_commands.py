@@ -35,6 +35,15 @@ def network(shell):
     Network(states, {"ache": ["cavity"]}, tables).save("teeth.bif")
 
 
+def test_an_effect_in_a_network_file_needs_no_pytorch(tmp_path):
+    tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.25, 0.75]]}
+    network = Network({node: ["no", "yes"] for node in tables}, {"wet": ["rain"]}, tables)
+    words = ["effect", str(network.save(tmp_path / "lawn.bif")), "--treatment", "rain", "--outcome", "wet"]
+    run = subprocess.run([sys.executable, "-X", "importtime", "-m", "platelet", *words], capture_output=True, text=True)
+    assert "0.7500" in run.stdout
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
     run = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "platelet", "--help"], capture_output=True, text=True

@@ -160,6 +160,17 @@ def kernels(posterior):
     return KernelCache(posterior.program, posterior.result)
 
 
+def test_a_logistic_kernel_takes_any_number_of_rows():
+    def model(x, y):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("obs", dist.Bernoulli(logits=slope * x), obs=y)
+
+    posterior, x = fit(model, {"x": [1.0] * 4, "y": [1, 1, 1, 0]}, estimate="ml"), np.linspace(-5, 5, 100_000)
+    found = kernels(posterior).predict("obs", read_data({"x": x}), 0)
+    assert_allclose(found.probs[1], 1 / (1 + 3.0**-x), 1e-4)
+
+
 def general(posterior, target, rows, unknown="error"):
     if target is None:
         return queries.log_prob(posterior.program, posterior.result, read_data(rows), unknown, 0)

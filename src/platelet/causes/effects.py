@@ -14,8 +14,6 @@ import pandas as pd
 
 from platelet.causes.estimands import Estimand, names_of
 from platelet.causes.labels import Ends, ranges_in_words, tails
-from platelet.causes.regression import RegressionEstimates
-from platelet.causes.samples import Sample
 from platelet.causes.tabular import WORTH_A_NOTE, TabularEstimates, families_needed
 from platelet.data import read_data
 from platelet.errors import NotApplicableError, NotIdentifiedError, PlateletError, listing
@@ -24,9 +22,10 @@ from platelet.networks.identification.formulas import Formula
 from platelet.networks.identification.guard import cuts_in
 
 if TYPE_CHECKING:
+    from platelet.causes.regression import RegressionEstimates
     from platelet.draw import Picture
 
-Estimates = TabularEstimates | RegressionEstimates
+    Estimates = TabularEstimates | RegressionEstimates
 
 
 def causal_effect(
@@ -58,13 +57,16 @@ def causal_effect(
         if cuts := cuts_in(definition):
             raise NotApplicableError(f"{listing(cuts)} was set with .do(). Pass the network as it was learned.")
         return CausalEffect(estimand, TabularEstimates.of_network(estimand, definition))
+    from platelet.causes.regression import RegressionEstimates  # only rows need PyTorch
+    from platelet.causes.samples import Sample, tabular_estimates
+
     sample = Sample(read_data(data), estimate, prior, types or {}, options)
     sample.require_columns(estimand.graph.parents)
     families = families_needed(estimand)
     continuous = [node for node, feature in sample.features(families).items() if not feature.states]
     _require_all_states(values.keys() - continuous)
     if not continuous:
-        return CausalEffect(estimand, TabularEstimates.of_sample(estimand, sample, families))
+        return CausalEffect(estimand, tabular_estimates(estimand, sample, families))
     if not estimand.found.identified:
         return CausalEffect(estimand, f"Bounds need states: cut {listing(continuous)} into bins with discretize().")
     return CausalEffect(estimand, RegressionEstimates.of(estimand, sample, values, continuous))

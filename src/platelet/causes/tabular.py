@@ -1,31 +1,25 @@
 """An effect among discrete nodes: its formula, or its bounds, on tables of the observed distribution."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from platelet.api.posterior import Posterior
 from platelet.causes.estimands import Estimand
 from platelet.causes.labels import index_by_state
-from platelet.causes.samples import Sample, basis_of, rows_by_state
-from platelet.errors import ModelError, NotApplicableError, UndefinedError, listing
+from platelet.errors import ModelError, NotApplicableError, listing
 from platelet.factors.discrete.elimination import Scope
-from platelet.models.columns import avoiding
 from platelet.networks.definition import Definition
 from platelet.networks.identification.bounds import EffectBounds, terms_needed
-from platelet.networks.identification.graph import CausalGraph
-from platelet.networks.identification.tables import Factor, Range, Tables
+from platelet.networks.identification.tables import Range, Tables
 from platelet.networks.identification.terms import Probability, free_in, walk
 from platelet.reachability import reachable
 
-_MOST_DRAWN_CELLS = 2**22  # in one chain's draws of all the tables
 _SOLVED_DRAWS = (400, 100)  # where each needs linear programmes
 _NEGLIGIBLE = 1e-7
-_FEW_ROWS = 0.01  # as a share of all
 WORTH_A_NOTE = 5e-4  # probability, in strata with no rows
 _CLEARLY = 4  # posterior standard deviations
 
@@ -52,40 +46,6 @@ class TabularEstimates:
             raise NotApplicableError(f"The network has no table for {listing(others)}. Pass data, or ask its .query().")
         tables = Tables.of(definition)
         return TabularEstimates(estimand, definition.states, tables, tables)
-
-    @staticmethod
-    def of_sample(estimand: Estimand, sample: Sample, families: Mapping[str, Scope]) -> "TabularEstimates":
-        if gappy := sample.with_gaps(families):  # whether a cell is missing may depend on any column
-            ancestors_first = estimand.found.graph.parents | estimand.graph.parents
-            families = CausalGraph(ancestors_first, estimand.graph.confounded).conditioning
-        posterior = sample.fitted(families)
-        _require_recorded(posterior, gappy, families)
-        sites = posterior.program.sites
-        states = {node: list(sites[node].labels) for node in families if sites[node].n_states}
-        scopes = {node: (*sorted(own), node) for node, own in families.items() if states.keys() >= {node, *own}}
-        names = {node: avoiding(families)(f"theta_{node}") for node in scopes}
-        empty = {node: rows_by_state(posterior, scope).sum(-1) == 0 for node, scope in scopes.items()}
-
-        def tables(values: Mapping[str, np.ndarray], is_filled: bool = False) -> Tables:
-            kept = {node: own if is_filled else own * ~empty[node][..., None] for node, own in values.items()}
-            factors = {node: Factor(scopes[node], own) for node, own in kept.items()}
-            return Tables({node: len(own) for node, own in states.items()}, factors)
-
-        means = {node: posterior.mean(name)[None] for node, name in names.items()}
-        means = {node: np.where(np.isnan(own).any(-1, keepdims=True), 0.0, own) for node, own in means.items()}
-
-        @cache
-        def draws() -> Tables:
-            bayes = posterior if sample.estimate == "bayes" else sample.fitted(families, "bayes")
-            affordable = max(_MOST_DRAWN_CELLS // sum(own.size for own in means.values()), 50)
-            if bayes.exact and bayes.shape_of_draws[1] > affordable:
-                bayes = sample.fitted(families, "bayes", draws=affordable)
-            return tables({node: np.concatenate(bayes.draws(name)) for node, name in names.items()})
-
-        shown = tables(means)
-        filled = shown if sample.estimate == "ml" else tables(means, is_filled=True)
-        notes = tuple(sample.table.merges if posterior.converged else posterior.notes)
-        return TabularEstimates(estimand, states, shown, filled, draws, empty, basis_of(posterior), notes)
 
     @cached_property
     def _range(self) -> EffectBounds:
@@ -170,19 +130,6 @@ class TabularEstimates:
         codes = np.argwhere(self.empty[node])[0]
         parents = self.shown.factors[node].scope[:-1]
         return ", ".join(f"{parent}={self.states[parent][code]}" for parent, code in zip(parents, codes, strict=True))
-
-
-def _require_recorded(posterior: Posterior, gappy: Sequence[str], families: Mapping[str, Scope]) -> None:
-    """A cause that is never recorded beside some state of its child has a distribution that the rows leave open."""
-    sites = posterior.program.sites
-    for child, node in ((child, node) for child, own in families.items() for node in own if node in gappy):
-        if sites[child].n_states and sites[node].n_states:
-            rows, shown = rows_by_state(posterior, (child,)), rows_by_state(posterior, (child, node)).sum(1)
-            for code in np.flatnonzero((shown == 0) & (rows > _FEW_ROWS * rows.sum()))[:1]:
-                raise UndefinedError(
-                    f"{node!r} is missing in every row with {child}={sites[child].labels[code]}, so the data does not "
-                    f"determine how it is distributed. For bounds, name {node!r} in hidden=."
-                )
 
 
 def families_needed(estimand: Estimand) -> dict[str, Scope]:

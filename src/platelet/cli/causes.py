@@ -10,8 +10,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from platelet.api.posterior import load
-from platelet.causes import CausalEffect, Counterfactual, causal_effect, counterfactual
+import platelet
+from platelet.causes import CausalEffect, Counterfactual, causal_effect
 from platelet.cli.models import is_network_file, read_function
 from platelet.cli.output import CommandOutput, Records
 from platelet.cli.reading import read_rows
@@ -107,13 +107,13 @@ def run_counterfactual(arguments: argparse.Namespace, output: CommandOutput) -> 
     elif ".py:" in text or text.endswith(".py"):
         source = read_function(text)
     elif Path(text).is_file():
-        source = load(text)
+        source = platelet.load(text)
     else:
         raise PlateletError(f"There is no file {text!r}. MODEL is file.py:function, a saved fit, or a network file.")
     if not is_network_file(text):
         given, do = ({name: literal(value) for name, value in own.items()} for own in (given, do))
     options = {"assume_identified": arguments.assume_identified, "seed": arguments.seed}
-    found = counterfactual(source, arguments.target, given, do, **options)
+    found = platelet.counterfactual(source, arguments.target, given, do, **options)
     table = found.table()
     output.say(found.heading, identified=found.identified, sharp=found.sharp, answers=table.to_dict("index"))
     if isinstance(found, Counterfactual):

@@ -51,13 +51,19 @@ class KernelCache:
     def log_prob(self, rows: Table) -> np.ndarray | None:
         return self._answer(None, rows, lambda kernel: kernel.log_prob(rows))
 
+    def _is_regression(self, target: str | None) -> bool:
+        """Whether the target is a number, or else the rows' only site and has two states."""
+        if target is None or not (states := self._program.sites[target].n_states):
+            return target is not None
+        return states == 2 and sum(self._program.rows in site.plates for site in self._program.sites.values()) == 1
+
     def _answer(self, target: str | None, table: Table, ask: Callable[[PredictionKernel], Answer]) -> Answer | None:
         if not self._may_apply or table.constants or not table.n_rows:
             return None
         if may_change(self._program):
             with isolated():
                 require_same_next_turns(self._program, self._program.row_axis, table.n_rows)
-        if table.n_rows > MOST_CELLS and (target is None or self._program.sites[target].n_states):
+        if table.n_rows > MOST_CELLS and not self._is_regression(target):
             return None  # only a regression's kernel takes so many rows
         key = target, table.is_frame, *table.columns
         try:

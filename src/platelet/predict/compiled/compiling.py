@@ -1,6 +1,7 @@
 """Prove that a question about a few rows is the same question about any, and make its kernel."""
 
 import math
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -61,7 +62,7 @@ def compile_kernel(training: Program, result: Result, target: str | None, table:
     draws = len(belief.weights) if isinstance(belief, Draws) else None
     widths = [f.grid.n_settings * sizes.get(name, math.prod(f.site.shape[1:])) for name, f in factors.items()]
     cells = max(*widths, math.prod(sizes[name] for name in hidden))
-    most_rows = MOST_CELLS // cells
+    most_rows = sys.maxsize if answer and answer.logits else MOST_CELLS // cells
     if draws:
         budget = _MOST_LOGITS if answer and answer.logits else _MOST_DRAWN_CELLS
         most_rows = min(budget // (cells * draws), PROBE_ROWS * averager.headroom)
