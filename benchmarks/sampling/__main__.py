@@ -164,9 +164,10 @@ def unseen() -> None:
         draws = DRAWS.get(model, 400)
         ours = until_enough("platelet", model, draws)
         theirs = until_enough("numpyro", model, draws, dense=model in CORRELATED)
+        work = f"{ours.saved['gradients'] / ours.ess:.0f}" if "gradients" in ours.saved else "none: no NUTS"
         row(
             model, *seconds(ours, theirs), f"{theirs.call / ours.call:.1f}x", f"{theirs.process / ours.process:.1f}x",
-            f"{ours.saved['gradients'] / ours.ess:.0f}", f"{ours.distance(theirs):.2f}",
+            work, f"{ours.distance(theirs):.2f}",
         )  # fmt: skip
 
 
