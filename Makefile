@@ -9,10 +9,10 @@ demo: install
 	$(BIN)/platelet compare naive_bayes examples/penguins.csv --target species
 
 test: install $(VENV)/.test
-	$(BIN)/pytest --numprocesses=auto
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 slow: install $(VENV)/.test
-	$(BIN)/pytest --numprocesses=auto -m slow
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m slow
 
 lint: install $(VENV)/.test
 	$(BIN)/ruff check .
