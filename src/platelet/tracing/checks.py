@@ -86,7 +86,8 @@ def refuse_truths_as_places(program: Program) -> None:
         terms = [term for term in index_terms(node.args[1], len(shape)) if term is not None] if shape else []
         for size, term in zip(shape, terms, strict=False):
             name = cells_from(term) if size > 2 and isinstance(term, Node) and term.dtype != torch.bool else None
-            if name in arrays and term.shape[:1] == (size,) and arrays[name].has_truth_values:
+            column = arrays.get(name or "")
+            if column and term.shape[:1] == (size,) and not column.is_text and column.has_truth_values:
                 raise DataError(
                     f"The model gets {name!r} as the integers 0 and 1, so [{name}] picks the first two rows. To select "
                     f"the true ones, write [{name} == 1]."
