@@ -4,9 +4,14 @@ import difflib
 import traceback
 from collections.abc import Collection, Iterable
 from numbers import Integral
+from types import FrameType
 from typing import Any
 
 _LIBRARIES = ("platelet.", "IPython.", "pyro.", "torch.", "contextlib.", "functools.")
+
+
+def runs_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
+    return f"{frame.f_globals.get('__name__')}.".startswith(packages)
 
 
 class PlateletError(Exception):
@@ -15,7 +20,7 @@ class PlateletError(Exception):
     def _render_traceback_(self) -> list[str]:
         """What IPython and Jupyter show: the user's own lines, and the message."""
         frames = traceback.walk_tb(self.__traceback__)
-        own = [each for each in frames if not f"{each[0].f_globals.get('__name__')}.".startswith(_LIBRARIES)]
+        own = [(frame, line) for frame, line in frames if not runs_in(frame, _LIBRARIES)]
         lines = traceback.StackSummary.extract(iter(own)).format()
         return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
 

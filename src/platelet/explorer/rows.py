@@ -54,11 +54,13 @@ class Rows:
             whole = appended(program, _table(list(self.new.values()), self.held, program), None)
         except PlateletError as why:
             raise SettingError(EDITS, str(why)) from None
-        for place, row in enumerate(self.new.values(), start=-len(self.new)):
-            for quantity in (quantity for quantity in row if quantity.computed_in):
-                fitted = quantities_of(whole).get(quantity.name)
-                if fitted is None or not math.isclose(fitted.values[place], row[quantity], rel_tol=1e-6, abs_tol=1e-9):
-                    raise SettingError(EDITS, f"No data would make {quantity.name} {row[quantity]:g}.")
+        rows = enumerate(self.new.values(), start=-len(self.new))
+        computed = [(place, q, value) for place, row in rows for q, value in row.items() if q.computed_in]
+        quantities = quantities_of(whole) if computed else {}
+        for place, quantity, value in computed:
+            fitted = quantities.get(quantity.name)
+            if fitted is None or not math.isclose(fitted.values[place], value, rel_tol=1e-6, abs_tol=1e-9):
+                raise SettingError(EDITS, f"No data would make {quantity.name} {value:g}.")
         return whole
 
     def __len__(self) -> int:
@@ -110,9 +112,9 @@ def _table(rows: list[Mapping[Quantity, float]], held: Mapping[Quantity, Any], p
             return held.get(quantity, None if quantity.states else np.nan)
         return quantity.states[int(row[quantity])] if quantity.states else row[quantity]
 
-    used = dict.fromkeys([*held, *(quantity for row in rows for quantity in row)] if rows else ())
+    used = dict.fromkeys([*held, *(quantity for row in rows for quantity in row)])
     current = {
         q: replace(q, computed_in=program, site=program.sites[q.site.name]) for q in used if q.computed_in and q.site
     }
     columns: dict[Quantity, Any] = {current.get(q, q): [labelled(q, row) for row in rows] for q in used}
-    return read_every_row(as_given(columns, to_append=True) or None)
+    return read_every_row(as_given(columns, to_append=True))

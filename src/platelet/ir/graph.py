@@ -265,7 +265,7 @@ def for_each(function: Callable[[dict[str, Tensor]], Any], values: Mapping[str, 
     return swap(Tensor, lambda _: next(stacked), results[0])
 
 
-def is_selection(node: Node) -> bool:
+def is_filter(node: Node) -> bool:
     """Whether it keeps the cells where a condition holds, so that values decide its size."""
     if node.op == "getitem":
         return any(index.dtype == torch.bool for index in node.inputs[1:])

@@ -111,11 +111,14 @@ def lookups(roots: Iterable[Node]) -> Iterator[Lookup]:
                     yield Lookup(node, table, axis % len(table.shape) - len(table.shape), index)
 
 
+def subscripts(node: Node) -> list[object]:
+    """What `a[...]`, read or written, has for each axis of `a`."""
+    return [term for term in index_terms(node.args[1], len(node.inputs[0].shape)) if term is not None]
+
+
 def _indices(node: Node) -> list[tuple[Node, int, object]]:
     if node.op == "getitem":
-        table = node.inputs[0]
-        terms = [term for term in index_terms(node.args[1], len(table.shape)) if term is not None]
-        return [(table, axis, term) for axis, term in enumerate(terms)]
+        return [(node.inputs[0], axis, term) for axis, term in enumerate(subscripts(node))]
     if node.op in ("index_select", "gather"):
         given = dict(zip(("input", "dim", "index"), node.args, strict=False)) | dict(node.kwargs)
         return [(given["input"], given["dim"], given["index"])]

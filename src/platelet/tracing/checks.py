@@ -8,9 +8,8 @@ import torch
 
 from platelet.errors import DataError, ModelError, did_you_mean, listing
 from platelet.ir import operations
-from platelet.ir.axis_rules import index_terms
 from platelet.ir.graph import Node, ancestors
-from platelet.ir.relations import Lookup, cells_from, lookups
+from platelet.ir.relations import Lookup, cells_from, lookups, subscripts
 from platelet.tracing.binding import Binding
 from platelet.tracing.observations import check_support
 from platelet.tracing.program import Program
@@ -82,12 +81,16 @@ def refuse_truths_as_places(program: Program) -> None:
     """A file's true and false are integers, so `x[flag]` is no selection."""
     arrays = program.binding.arrays
     for node in ancestors([*program.nodes, *program.escapes], lambda node: bool(node.arguments)):
-        shape = node.inputs[0].shape if node.op in ("getitem", "setitem_") else ()
-        terms = [term for term in index_terms(node.args[1], len(shape)) if term is not None] if shape else []
-        for size, term in zip(shape, terms, strict=False):
-            name = cells_from(term) if size > 2 and isinstance(term, Node) and term.dtype != torch.bool else None
-            column = arrays.get(name or "")
-            if column and term.shape[:1] == (size,) and not column.is_text and column.has_truth_values:
+        if node.op not in ("getitem", "setitem_"):
+            continue
+        for size, term in zip(node.inputs[0].shape, subscripts(node), strict=False):
+            if not (size > 2 and isinstance(term, Node) and term.dtype != torch.bool and term.shape[:1] == (size,)):
+                continue
+            if (
+                (name := cells_from(term) or "") in arrays
+                and not arrays[name].is_text
+                and arrays[name].has_truth_values
+            ):
                 raise DataError(
                     f"The model gets {name!r} as the integers 0 and 1, so [{name}] picks the first two rows. To select "
                     f"the true ones, write [{name} == 1]."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from platelet.ir.graph import Node, ancestors, is_selection
+from platelet.ir.graph import Node, ancestors, is_filter
 from platelet.ir.operations import REGISTRY
 from platelet.tracing.axes.agreement import disagreement
 from platelet.tracing.axes.growth import EXTRA, longer, on_members, with_sizes
@@ -100,4 +100,4 @@ def generic(program: Program, name: str) -> Program | None:
 def _is_sized_by_values(node: Node) -> bool:
     """As `x[k == 0]` is, and as any operation may be that the registry does not know."""
     is_counted = node.op in ("bincount", "repeat_interleave")
-    return bool(node.inputs) and (is_selection(node) or is_counted or node.op not in REGISTRY)
+    return bool(node.inputs) and (is_filter(node) or is_counted or node.op not in REGISTRY)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from platelet.errors import ModelError, did_you_mean
+from platelet.errors import ModelError, did_you_mean, runs_in
 from platelet.ir import operations
 from platelet.ir.graph import flatten
 from platelet.torch_hooks import version_of
@@ -94,7 +94,7 @@ class Codebooks:
 
     def _label(self, cell: Tensor, caller: FrameType) -> Any:
         """If the model asks about a single cell. It never sees the code that is read here, so it is no reader."""
-        if (book := self._of(cell)) is None or _is_librarys(caller) or cell.dim():
+        if (book := self._of(cell)) is None or runs_in(caller, _LIBRARIES) or cell.dim():
             return None
         readers, book.readers = book.readers, {}
         code, book.readers = int(cell), readers
@@ -151,12 +151,8 @@ class Codebooks:
                 )
 
 
-def _is_librarys(frame: FrameType) -> bool:
-    return f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES)
-
-
 def _models_frames() -> Iterator[FrameType]:
     """The function that is running, and the model's own functions that called it."""
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     inside = takewhile(lambda frame: frame.f_code is not Binding.call.__code__, frames)
-    return (frame for frame in inside if not _is_librarys(frame))
+    return (frame for frame in inside if not runs_in(frame, _LIBRARIES))

@@ -15,7 +15,7 @@ from platelet.distributions.special import DIFFERENTIABLE
 from platelet.ir import operations
 from platelet.ir.axis_rules import index_terms
 from platelet.ir.functions import OnCopy, Output
-from platelet.ir.graph import Node, Replay, constant, find, flatten, is_selection, swap
+from platelet.ir.graph import Node, Replay, constant, find, flatten, is_filter, swap
 from platelet.torch_hooks import version_of
 from platelet.tracing.recording.counting import MANY
 from platelet.tracing.recording.frozen import FrozenSummaries
@@ -351,7 +351,7 @@ class Recorder(TorchFunctionMode):
     def _note_if_empty(self, result: Any) -> None:
         """Python may branch unseen on the length of `x[x > 9]`, and skip what it would do for such rows."""
         if isinstance(result, Tensor) and not result.numel():
-            if is_selection(node := self.node(result)) and not node.sites:
+            if is_filter(node := self.node(result)) and not node.sites:
                 self.escapes.append(("len", node))
 
     def _escape(self, call: "_Call") -> None:

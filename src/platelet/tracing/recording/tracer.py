@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, transform_to
 
 from platelet.distributions import MarkovChain
-from platelet.errors import ModelError, PlateletError
+from platelet.errors import ModelError, PlateletError, runs_in
 from platelet.ir.graph import Node, Replay, unbroadcast
 from platelet.tracing.binding import Binding
 from platelet.tracing.intake import Intake
@@ -385,7 +385,7 @@ def _scale(msg: dict[str, Any], base: Any) -> Tensor | None:
 def _users_line(frames: Iterable[tuple[FrameType, int]], is_short: bool = False) -> str:
     """The innermost line that is not a library's. A short one, which may be saved, leaves the folder out."""
     for frame, line in frames:
-        if not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES):
+        if not runs_in(frame, _LIBRARIES):
             file = frame.f_code.co_filename
             return f"{file.rpartition(os.sep)[2] if is_short else file}, line {line}"
     return ""

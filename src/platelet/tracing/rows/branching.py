@@ -10,7 +10,7 @@ import torch
 
 from platelet.data import Column
 from platelet.errors import PlateletError
-from platelet.ir.graph import Node, ancestors, flatten, is_selection
+from platelet.ir.graph import Node, ancestors, flatten, is_filter
 from platelet.tracing.axes.columns import with_members
 from platelet.tracing.axes.proofs import having, relations_in
 from platelet.tracing.axes.summaries import is_pick, summaries
@@ -34,7 +34,7 @@ def may_branch(program: Program) -> bool:
 def _questions(program: Program) -> list[Node]:
     """A graph whose sizes are symbols takes the size of `x[x > 9]` for fixed, if repeating some rows left it so."""
     is_symbolic = any(axis.is_symbolic for axis in program.axes.values())
-    selections = filter(is_selection, ancestors(program.nodes) if is_symbolic else ())
+    selections = filter(is_filter, ancestors(program.nodes) if is_symbolic else ())
     return [*filter(_is_question, program.escapes), *(node for node in selections if node.sites or node.arguments)]
 
 
@@ -116,6 +116,6 @@ def _steps(program: Program) -> list[Any]:
 
     def step(node: Node) -> tuple[Any, ...]:
         terms = flatten([node.args[1]]) if node.op in ("getitem", "setitem_") else []
-        return node.op, is_selection(node) and node.shape, *map(size, terms)
+        return node.op, is_filter(node) and node.shape, *map(size, terms)
 
     return [*program.sites, *(step(node) for node in ancestors(program.nodes) if node.sites or node.arguments)]
